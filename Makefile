@@ -1,0 +1,25 @@
+# SPDX-License-Identifier: GPL-2.0
+#
+# The front door: `make help`. The work is done by the scripts in vm/, tests/ and packaging/.
+
+# These reach the scripts as typed: make expands no `$` in them, and no shell parses them.
+verbatim := CMD SHARE PMEM PMEM2 QEMU_ARGS APPEND TESTS
+$(foreach name,$(verbatim),$(eval override $(name) := $$(value $(name))))
+export $(verbatim)
+export PMFS_GOALS := $(MAKECMDGOALS)
+
+.DEFAULT_GOAL := $(if $(KDIR),modules,help)
+.NOTPARALLEL:
+.PHONY: help modules kernel clean
+
+help: ## List the targets
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-15s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
+
+modules: ## Build the modules for the guest, or with LLVM=1 KDIR=<kernel> for your own kernel
+	@vm/build modules
+
+kernel: ## Build the guest's kernel
+	@vm/build kernel
+
+clean: ## Remove what was built from this checkout
+	@vm/build clean

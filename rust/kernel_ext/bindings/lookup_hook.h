@@ -1,0 +1,8 @@
+/* SPDX-License-Identifier: GPL-2.0 */
+/*
+ * What bindgen reads for the feature "lookup_hook". Names that start with kext_ or
+ * KEXT_ are always generated; lookup_hook.allow lists the rest.
+ */
+#include <linux/types.h>
+
+u32 kext_nr_cpu_ids(void);

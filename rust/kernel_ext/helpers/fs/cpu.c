@@ -1,0 +1,9 @@
+// SPDX-License-Identifier: GPL-2.0
+#include <linux/cpumask.h>
+
+#include "bindings/fs.h"
+
+u32 kext_nr_cpu_ids(void)
+{
+	return nr_cpu_ids;
+}

@@ -1,0 +1,85 @@
+# SPDX-License-Identifier: GPL-2.0
+# shellcheck shell=bash
+# What is built from this checkout: the modules, and the programs on the guest's PATH.
+
+# shellcheck source=kernel.sh
+. "$(dirname "${BASH_SOURCE[0]}")/kernel.sh"
+
+# make_modules DIRECTORY [MAKE ARGUMENT...]: builds against `kernel`, in DIRECTORY under `out`.
+make_modules() {
+	local directory=$1 key
+	shift
+	# Kbuild takes seconds to find that there is nothing to do.
+	key=$({
+		echo "$kernel $*"
+		cd "$checkout" && find Kbuild rust -type f -print0 | LC_ALL=C sort -z | xargs -0 sha256sum
+	} | digest)
+	! stamped "$out/$directory/.key" "$key" || return 0
+	stamped "$out/$directory/.kernel" "$kernel" || rm -rf "${out:?}/$directory"
+	mkdir -p "$out/$directory"
+	rm -f "$out/$directory/.key"
+	echo "$kernel" >"$out/$directory/.kernel"
+	say "building $directory"
+	in_root make -s -C "/cache/$kernel/build" LLVM=1 M=/src "MO=/out/$directory" -j "$jobs" \
+		"$@" modules >&2 </dev/null || die "the modules did not build"
+	echo "$key" >"$out/$directory/.key"
+}
+
+# ensure_modules KERNEL: sets `modules` to the directory that holds the .ko files.
+ensure_modules() {
+	local cfgs=${MODULE_CFGS:-} directory
+	[[ $cfgs =~ ^[a-z0-9_\ ]*$ ]] || die "MODULE_CFGS takes lower-case names with spaces between"
+	directory=modules/$1${cfgs:+-${cfgs// /-}}
+	ensure_kernel "$1"
+	modules=$out/$directory
+	locked "$modules.lock" "these modules" make_modules "$directory" "MODULE_CFGS=$cfgs"
+}
+
+# Copies the compiled dependencies of the checkout that ran Cargo last, which spares a new clone
+# minutes. Cargo judges our own crates by file times, which mean nothing across checkouts, so
+# their fingerprints are dropped.
+seed_cargo() {
+	local donor name partial=$out/cargo.partial
+	[[ ! -d $out/cargo ]] || return 0
+	rm -rf "$partial"
+	mkdir -p "$partial/debug"
+	while read -r _ donor; do
+		flock -n -s "$donor/.cargo-lock" cp -a "$donor"/{.fingerprint,build,deps} "$partial/debug" && break
+		rm -rf "$partial"/debug/{.fingerprint,build,deps}
+	done < <(find "$cache"/checkouts/*/cargo/debug/deps -maxdepth 0 -printf '%T@ %h\n' 2>/dev/null | sort -rn)
+	# In the lock file, only a package from a registry has a source.
+	while read -r name; do
+		rm -rf "$partial/debug/.fingerprint/$name"-????????????????
+		rm -f "$partial/debug/deps/"{,lib}"${name//-/_}"-*
+	done < <(awk -v RS= -F '"' '/^\[\[package\]\]/ && !/\nsource = / { print $2 }' "$checkout/Cargo.lock")
+	mv "$partial" "$out/cargo"
+	forget_deleted_checkouts
+}
+
+forget_deleted_checkouts() {
+	local link
+	for link in "$cache"/checkouts/*/checkout; do
+		[[ $(checkout_products "$(readlink "$link")" 2>/dev/null) == "${link%/*}" ]] || rm -rf "${link%/*}"
+	done
+}
+
+ensure_cargo() {
+	[[ -d $out/cargo ]] || locked "$out/cargo.lock" "the Cargo directory" seed_cargo
+}
+
+# link_programs DIRECTORY: builds the guest's programs and links them into DIRECTORY.
+link_programs() {
+	local built program
+	ensure_cargo
+	built=$(in_root cargo build --message-format=json-render-diagnostics </dev/null) ||
+		die "the programs did not build"
+	while read -r program; do
+		ln -f "$out/${program#/out/}" "$1"
+	done < <(sed -n 's/.*"executable":"\([^"]*\)".*/\1/p' <<<"$built")
+	in_root make -s -f vm/programs.mk -j "$jobs" >&2 </dev/null || die "the C programs did not build"
+	find "$out/programs" -type f -executable -exec ln -f -t "$1" {} +
+	if [[ -e $1/pmfs ]]; then
+		ln -s pmfs "$1/mkfs.pmfs_rs"
+		ln -s pmfs "$1/fsck.pmfs_rs"
+	fi
+}
