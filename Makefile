@@ -10,10 +10,16 @@ export PMFS_GOALS := $(MAKECMDGOALS)
 
 .DEFAULT_GOAL := $(if $(KDIR),modules,help)
 .NOTPARALLEL:
-.PHONY: help modules kernel clean
+.PHONY: help run shell modules kernel clean
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-15s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
+
+run: ## Run CMD='<shell command>' as root in the guest
+	@vm/run
+
+shell: ## Open a shell in the guest
+	@vm/run --shell
 
 modules: ## Build the modules for the guest, or with LLVM=1 KDIR=<kernel> for your own kernel
 	@vm/build modules

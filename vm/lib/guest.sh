@@ -1,0 +1,66 @@
+# SPDX-License-Identifier: GPL-2.0
+# shellcheck shell=bash
+# What a guest is given: a private copy of the build products, and QEMU's command line.
+
+# shellcheck source=products.sh
+. "$(dirname "${BASH_SOURCE[0]}")/products.sh"
+# shellcheck source=pmem.sh
+. "$(dirname "${BASH_SOURCE[0]}")/pmem.sh"
+
+# Makes a scratch directory, `scratch`, that is removed when we exit, or by a later run if we are
+# killed.
+make_scratch() {
+	local old fd
+	mkdir -p "$out/runs"
+	while read -r old; do
+		flock -n "$old" rm -rf "$old" || true
+	done < <(find "$out/runs" -mindepth 1 -maxdepth 1 -mmin +1)
+	scratch=$(mktemp -d "$out/runs/XXXXXX")
+	exec {fd}<"$scratch"
+	flock "$fd"
+	trap 'rm -rf "$scratch"' EXIT
+}
+
+# stage_products KERNEL DIRECTORY: builds everything, and gathers it where later builds leave it be.
+stage_products() {
+	local stage=$2 installed
+	ensure_modules "$1"
+	installed=$stage/modules/$(<"$cache/$kernel/build/include/config/kernel.release")
+	mkdir -p "$stage/bin" "$installed/extra"
+	flock "$modules.lock" cp "$modules"/*.ko "$installed/extra"
+	touch "$installed"/modules.{order,builtin,builtin.modinfo}
+	in_root depmod -b "/out/${stage#"$out"/}" -m /modules "${installed##*/}"
+	link_programs "$stage/bin"
+	ln -s "$cache/$kernel/bzImage" "$stage/bzImage"
+}
+
+# add_share TAG DIRECTORY [OPTIONS]
+add_share() {
+	qemu+=(-fsdev "local,id=fs${#qemu[@]},path=${2//,/,,},security_model=none,multidevs=remap${3:-}"
+		-device "virtio-9p-pci,fsdev=fs${#qemu[@]},mount_tag=$1")
+}
+
+# add_port NAME: what the guest writes to the port is appended to NAME in the scratch directory.
+add_port() {
+	: >"$scratch/$1"
+	qemu+=(-chardev "file,id=$1,path=${scratch//,/,,}/$1,append=on"
+		-device "virtserialport,chardev=$1,name=$1,nr=$2")
+}
+
+# add_nvdimm NUMBER FILE
+add_nvdimm() {
+	local bytes
+	bytes=$(stat -L -c %s "$2")
+	qemu+=(-object "memory-backend-file,id=pm$1,share=on,mem-path=${2//,/,,},size=$bytes,align=2M"
+		-device "nvdimm,memdev=pm$1,slot=$1,label-size=$LABEL_BYTES")
+	pmem_bytes=$((${pmem_bytes:-0} + bytes))
+}
+
+# Starts `qemu`. The root's QEMU runs outside the root, so that paths in QEMU_ARGS are the host's.
+start_qemu_command() {
+	local libraries=$root/usr/lib/x86_64-linux-gnu
+	qemu=(env -u LD_PRELOAD "QEMU_MODULE_DIR=$libraries/qemu"
+		"$libraries/ld-linux-x86-64.so.2" --library-path "$libraries"
+		"$root/usr/bin/qemu-system-x86_64" -L "$root/usr/share/qemu" -L "$root/usr/share/seabios"
+		-nodefaults -no-user-config -display none -no-reboot -machine "q35,nvdimm=on,sata=off,smbus=off")
+}
