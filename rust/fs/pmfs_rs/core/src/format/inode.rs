@@ -1,0 +1,274 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! An inode: a header of one line, then two twins, of which one is live.
+
+use core::mem::offset_of;
+
+use zerocopy::byteorder::little_endian::{I64, U16, U32, U64};
+use zerocopy::IntoBytes as _;
+use zerocopy_derive::{FromBytes, Immutable, IntoBytes};
+
+use super::layout::{in_pool, INODE_SIZE, LINE, PAGE};
+use super::word::{Salt, FANOUT_BITS};
+use super::U40;
+use crate::{Attrs, Ino, Kind, Platform, Time, MAX_ENTRIES, MAX_FILE_SIZE, MAX_LINKS, MAX_TARGET};
+
+/// The offsets of the header's fields. The first two words are a directory's links to its first
+/// entry, as in [`entry`](super::entry). The next four are sealed.
+pub mod header {
+    /// Which twin is live: 0 or 1.
+    pub const LIVE: u64 = 16;
+    /// The names that the inode has in the consistent view. The root counts as having one.
+    pub const LINKS: u64 = 24;
+    /// The next orphan's number, or 0.
+    pub const ORPHAN_NEXT: u64 = 32;
+    /// The previous orphan's number, [`FIRST_ORPHAN`], or 0 when off the list.
+    pub const ORPHAN_PREV: u64 = 40;
+    /// The [`Identity`](super::Identity).
+    pub const IDENTITY: u64 = 48;
+    /// Stands for the superblock in [`ORPHAN_PREV`].
+    pub const FIRST_ORPHAN: u64 = 1;
+}
+
+/// The tallest file map.
+pub const MAX_HEIGHT: u8 = 6;
+
+/// The offset of twin 0 or 1 of `ino`.
+#[inline]
+pub const fn twin_offset(ino: Ino, twin: u64) -> u64 {
+    ino.offset()
+        .saturating_add(LINE + (twin & 1) * size_of::<Twin>() as u64)
+}
+
+/// What never changes in an inode. The twins' checksums cover it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+pub struct Identity {
+    /// The birth time's seconds.
+    pub born_secs: I64,
+    /// The birth time's nanoseconds.
+    pub born_nanos: U32,
+    /// Differs from that of the cell's last inode.
+    pub generation: U32,
+}
+
+impl Identity {
+    /// The birth time.
+    pub fn born(&self) -> Time {
+        Time {
+            secs: self.born_secs.get(),
+            nanos: self.born_nanos.get().min(NANOS - 1),
+        }
+    }
+
+    #[inline]
+    fn digest(&self) -> u64 {
+        let small = u64::from(self.generation.get()) << 32 | u64::from(self.born_nanos.get());
+        (self.born_secs.get() as u64).wrapping_mul(0x9e37_79b9_7f4a_7c15) ^ small
+    }
+}
+
+/// The top of a file map. Height 0 is one data page; each further level is a page of 512 slots.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Root {
+    /// The page number, or 0 for a map with no page.
+    pub page: u64,
+    /// The levels of nodes.
+    pub height: u8,
+}
+
+impl Root {
+    /// The word: the height in its top byte.
+    #[inline]
+    pub const fn encode(self) -> u64 {
+        (self.height as u64) << 56 | self.page
+    }
+
+    /// The root that `word` holds.
+    #[inline]
+    pub const fn decode(word: u64) -> Self {
+        Self {
+            page: word & ((1 << 56) - 1),
+            height: (word >> 56) as u8,
+        }
+    }
+
+    /// How many pages a map of `height` spans.
+    #[inline]
+    pub const fn span(height: u8) -> u64 {
+        1u64.wrapping_shl(FANOUT_BITS * height as u32)
+    }
+}
+
+/// The contents of a twin.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Inode {
+    /// Its type.
+    pub kind: Kind,
+    /// What callers set.
+    pub attrs: Attrs,
+    /// A shrink has yet to free the pages past the end. The inode is on the orphan list.
+    pub trimming: bool,
+    /// The bytes of a file or of a symlink's target; the names in a directory.
+    pub size: u64,
+    /// The map of a file's data or of a directory's table.
+    pub root: Root,
+    /// The pages of that map, its nodes included.
+    pub pages: u64,
+    /// The offset of a symlink's target, or a device node's number.
+    pub special: u64,
+    /// The offset of the extended attributes, or 0.
+    pub xattrs: u64,
+    /// A directory's parent.
+    pub parent: Ino,
+    /// A directory's subdirectories.
+    pub subdirs: u32,
+    /// A directory's sentinels, which are numbered from 1.
+    pub sentinels: u32,
+}
+
+/// An [`Inode`] as it lies on the device.
+#[derive(Clone, Copy, Debug, FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+pub struct Twin {
+    size: U64,
+    /// The root of a file or directory; otherwise [`Inode::special`].
+    body: U64,
+    /// Of the access, modification and change times.
+    secs: [I64; 3],
+    nanos: [U32; 3],
+    mode: U16,
+    flags: U16,
+    uid: U32,
+    gid: U32,
+    project: U32,
+    subdirs: U32,
+    sentinels: U32,
+    pages: U40,
+    /// In lines.
+    xattrs: U40,
+    parent: U40,
+    trimming: u8,
+    checksum: U32,
+}
+
+const _: () = assert!(LINE + 2 * size_of::<Twin>() as u64 == INODE_SIZE);
+const _: () = assert!(header::IDENTITY + size_of::<Identity>() as u64 == LINE);
+
+const NANOS: u32 = 1_000_000_000;
+const PERMISSIONS: u16 = 0o7777;
+
+const fn has_map(kind: Kind) -> bool {
+    matches!(kind, Kind::File | Kind::Directory)
+}
+
+impl Twin {
+    #[inline]
+    fn sum<P: Platform>(&self, salt: Salt, ino: Ino, identity: &Identity) -> u32 {
+        let covered = self.as_bytes().get(..offset_of!(Self, checksum));
+        P::crc32c(
+            salt.seed(ino.offset(), identity.digest()),
+            covered.unwrap_or_default(),
+        )
+    }
+
+    /// Encodes `inode` as a twin of `ino`.
+    #[inline]
+    pub fn new<P: Platform>(salt: Salt, ino: Ino, identity: &Identity, inode: &Inode) -> Self {
+        let attrs = &inode.attrs;
+        let times = [attrs.atime, attrs.mtime, attrs.ctime];
+        let mut twin = Self {
+            size: inode.size.into(),
+            body: if has_map(inode.kind) {
+                inode.root.encode()
+            } else {
+                inode.special
+            }
+            .into(),
+            secs: times.map(|time| time.secs.into()),
+            nanos: times.map(|time| time.nanos.min(NANOS - 1).into()),
+            mode: (inode.kind.mode_bits() | attrs.permissions & PERMISSIONS).into(),
+            flags: attrs.flags.into(),
+            uid: attrs.uid.into(),
+            gid: attrs.gid.into(),
+            project: attrs.project.into(),
+            subdirs: inode.subdirs.into(),
+            sentinels: inode.sentinels.into(),
+            pages: U40::new(inode.pages),
+            xattrs: U40::new(inode.xattrs / LINE),
+            parent: U40::new(inode.parent.0),
+            trimming: inode.trimming.into(),
+            checksum: 0.into(),
+        };
+        twin.checksum = twin.sum::<P>(salt, ino, identity).into();
+        twin
+    }
+
+    /// Decodes a twin of `ino` in a file system of `pages` pages, unless it is damaged.
+    #[inline]
+    pub fn decode<P: Platform>(
+        &self,
+        salt: Salt,
+        pages: u64,
+        ino: Ino,
+        identity: &Identity,
+    ) -> Option<Inode> {
+        if self.checksum.get() != self.sum::<P>(salt, ino, identity) {
+            return None;
+        }
+        let kind = Kind::from_mode(self.mode.get())?;
+        let time = |secs: I64, nanos: U32| {
+            (nanos.get() < NANOS).then_some(Time {
+                secs: secs.get(),
+                nanos: nanos.get(),
+            })
+        };
+        let ([atime, mtime, ctime], [a_nanos, m_nanos, c_nanos]) = (self.secs, self.nanos);
+        let (root, special) = match has_map(kind) {
+            true => (Root::decode(self.body.get()), 0),
+            false => (Root::default(), self.body.get()),
+        };
+        let inode = Inode {
+            kind,
+            attrs: Attrs {
+                permissions: self.mode.get() & PERMISSIONS,
+                flags: self.flags.get(),
+                uid: self.uid.get(),
+                gid: self.gid.get(),
+                project: self.project.get(),
+                atime: time(atime, a_nanos)?,
+                mtime: time(mtime, m_nanos)?,
+                ctime: time(ctime, c_nanos)?,
+            },
+            trimming: self.trimming != 0,
+            size: self.size.get(),
+            root,
+            pages: self.pages.get(),
+            special,
+            xattrs: self.xattrs.get() * LINE,
+            parent: Ino(self.parent.get()),
+            subdirs: self.subdirs.get(),
+            sentinels: self.sentinels.get(),
+        };
+        inode.is_possible(pages).then_some(inode)
+    }
+}
+
+impl Inode {
+    /// Whether every field is within its limits, in a file system of `pages` pages.
+    #[inline]
+    fn is_possible(&self, pages: u64) -> bool {
+        let sized = match self.kind {
+            Kind::File => self.size <= MAX_FILE_SIZE,
+            Kind::Directory => self.size <= MAX_ENTRIES && self.subdirs <= MAX_LINKS - 2,
+            Kind::Symlink => (1..=MAX_TARGET as u64).contains(&self.size),
+            _ => self.size == 0 && self.special <= u32::MAX.into(),
+        };
+        sized
+            && (self.kind == Kind::File || !self.trimming)
+            && self.pages <= pages
+            && self.root.height <= MAX_HEIGHT
+            && (self.root == Root::default() || in_pool(self.root.page, pages))
+            && (self.xattrs == 0 || in_pool(self.xattrs / PAGE, pages))
+    }
+}

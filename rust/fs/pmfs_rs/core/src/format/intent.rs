@@ -1,0 +1,149 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The intents of the last batch: each change that it makes to the consistent view.
+//!
+//! A batch starts only after the one before it is durable, and overwrites its intents. So intents
+//! that fail their checksum need no work, and sound ones may be carried out any number of times.
+
+use zerocopy::byteorder::little_endian::{U32, U64};
+use zerocopy_derive::{FromBytes, Immutable, IntoBytes};
+
+use super::layout::{LINE, LOG};
+use super::word::Salt;
+
+/// The offset of the [`LogHeader`].
+pub const HEADER: u64 = LOG.start;
+/// The offset of the commit mark: a word that repeats the header's `sequence` once the batch must
+/// be finished and not undone.
+pub const COMMIT: u64 = HEADER + size_of::<LogHeader>() as u64;
+/// The offset of the first [`RawIntent`].
+pub const INTENTS: u64 = HEADER + LINE;
+/// The most intents that fit.
+pub const CAPACITY: usize = (LOG.end - INTENTS) as usize / size_of::<RawIntent>();
+
+/// What the intents follow.
+#[derive(Clone, Copy, Debug, Default, FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+pub struct LogHeader {
+    /// Differs from the commit mark when the batch starts.
+    pub sequence: U64,
+    /// How many intents there are; 0 when there is nothing to recover.
+    pub count: U32,
+    /// The CRC32C of the intents, from [`seed`](Self::seed).
+    pub checksum: U32,
+}
+
+impl LogHeader {
+    /// Ties the checksum to the other two fields.
+    pub fn seed(&self, salt: Salt) -> u32 {
+        salt.seed(self.count.get().into(), self.sequence.get())
+    }
+}
+
+/// The steps of a batch that change the consistent view. Step 1 only prepares.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Step {
+    /// Allocation marks, raised link counts, the commit mark.
+    Claim = 2,
+    /// Pointers to new things.
+    Link = 3,
+    /// Pointers to old things.
+    Unlink = 4,
+    /// Lowered link counts, free marks.
+    Release = 5,
+}
+
+/// One change. None holds a structure's contents.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Change {
+    /// A word.
+    Word {
+        /// Its offset.
+        at: u64,
+        /// Its value before.
+        old: u64,
+        /// Its value after.
+        new: u64,
+    },
+    /// The marks of a run of pages.
+    Marks {
+        /// The first page.
+        page: u64,
+        /// How many.
+        count: u16,
+        /// Their byte before.
+        old: u8,
+        /// Their byte after.
+        new: u8,
+    },
+    /// A run of slots in one node of a file map.
+    Slots {
+        /// The offset of the first.
+        at: u64,
+        /// How many.
+        count: u16,
+        /// They become final pointers to the pages from this one on, or holes if it is 0.
+        page: u64,
+    },
+}
+
+/// A [`Change`] and its [`Step`] as they lie on the device.
+#[derive(Clone, Copy, Debug, Default, FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+pub struct RawIntent {
+    /// From the top: 3 bits of step, 2 of kind, 13 of count, 46 of offset or page number.
+    head: U64,
+    old: U64,
+    new: U64,
+}
+
+impl RawIntent {
+    /// Encodes `change`.
+    #[inline]
+    pub fn new(step: Step, change: Change) -> Self {
+        let (kind, count, at, old, new) = match change {
+            Change::Word { at, old, new } => (1, 0, at, old, new),
+            Change::Marks {
+                page,
+                count,
+                old,
+                new,
+            } => (2, count, page, old.into(), new.into()),
+            Change::Slots { at, count, page } => (3, count, at, 0, page),
+        };
+        let head = (step as u64) << 61 | kind << 59 | u64::from(count) << 46 | at;
+        Self {
+            head: head.into(),
+            old: old.into(),
+            new: new.into(),
+        }
+    }
+
+    /// Whether it belongs to `step`.
+    #[inline]
+    pub fn is_in(&self, step: Step) -> bool {
+        self.head.get() >> 61 == step as u64
+    }
+
+    /// The change, unless its kind is unknown.
+    #[inline]
+    pub fn change(&self) -> Option<Change> {
+        let (head, old, new) = (self.head.get(), self.old.get(), self.new.get());
+        let (count, at) = ((head >> 46) as u16 & 0x1fff, head & ((1 << 46) - 1));
+        match head >> 59 & 3 {
+            1 => Some(Change::Word { at, old, new }),
+            2 => Some(Change::Marks {
+                page: at,
+                count,
+                old: old as u8,
+                new: new as u8,
+            }),
+            3 => Some(Change::Slots {
+                at,
+                count,
+                page: new,
+            }),
+            _ => None,
+        }
+    }
+}

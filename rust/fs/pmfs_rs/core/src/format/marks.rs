@@ -1,0 +1,186 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The consistent view of the allocator: a byte for each page, and a word in each page of cells.
+//!
+//! A page of cells holds one [`Class`], which its mark names, so nothing that a user writes can
+//! pass for an inode. Its first word has bit `i` set while cell `i` is used. The cells fill the
+//! end of the page.
+
+use super::layout::{INODE_SIZE, LINE, PAGE};
+
+/// A kind and size of cell.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Class(u8);
+
+impl Class {
+    /// The lines in a cell of each class: inodes, five sizes of entry, four of blob.
+    const LINES: [u8; Self::COUNT] = [(INODE_SIZE / LINE) as u8, 1, 2, 3, 4, 5, 2, 7, 21, 63];
+    const FIRST_ENTRY: u8 = 1;
+    const FIRST_BLOB: u8 = 6;
+
+    /// How many classes there are.
+    pub const COUNT: usize = 10;
+    /// The class of inodes.
+    pub const INODE: Self = Self(0);
+    /// The largest class of blobs.
+    pub const LARGEST_BLOB: Self = Self(Self::COUNT as u8 - 1);
+
+    /// Every class, by rising [`index`](Self::index).
+    pub fn all() -> impl Iterator<Item = Self> {
+        (0..Self::COUNT as u8).map(Self)
+    }
+
+    /// The smallest class for an entry of `bytes`, header included.
+    #[inline]
+    pub fn for_entry(bytes: usize) -> Self {
+        let lines = bytes.div_ceil(LINE as usize);
+        Self(lines.clamp(Self::FIRST_ENTRY.into(), (Self::FIRST_BLOB - 1).into()) as u8)
+    }
+
+    /// The smallest class for a blob of `bytes`, header included, or else the largest.
+    pub fn for_blob(bytes: usize) -> Self {
+        let mut classes = Self::all().filter(|class| class.holds_blobs());
+        classes
+            .find(|class| class.size() >= bytes as u64)
+            .unwrap_or(Self::LARGEST_BLOB)
+    }
+
+    /// Whether its cells are directory entries.
+    pub const fn holds_entries(self) -> bool {
+        self.0 >= Self::FIRST_ENTRY && self.0 < Self::FIRST_BLOB
+    }
+
+    /// Whether its cells are pieces of blobs.
+    pub const fn holds_blobs(self) -> bool {
+        self.0 >= Self::FIRST_BLOB
+    }
+
+    /// Its number, below [`COUNT`](Self::COUNT).
+    #[inline]
+    pub const fn index(self) -> usize {
+        self.0 as usize
+    }
+
+    /// The bytes of a cell.
+    #[inline]
+    pub fn size(self) -> u64 {
+        Self::LINES
+            .get(self.index())
+            .map_or(PAGE - LINE, |&lines| u64::from(lines) * LINE)
+    }
+
+    /// The cells in a page.
+    #[inline]
+    pub fn cells(self) -> u64 {
+        (PAGE - LINE) / self.size()
+    }
+
+    /// The first word of a page whose cells are all used.
+    #[inline]
+    pub fn full(self) -> u64 {
+        (1 << self.cells()) - 1
+    }
+
+    /// The offset of cell `index` in `page`.
+    #[inline]
+    pub fn cell(self, page: u64, index: u64) -> u64 {
+        (page + 1) * PAGE - (self.cells() - index) * self.size()
+    }
+
+    /// The bit in its page's first word for the cell at `at`, if a cell can start there.
+    #[inline]
+    pub fn bit(self, at: u64) -> Option<u64> {
+        let from_end = PAGE - at % PAGE;
+        let index = self.cells().checked_sub(from_end / self.size())?;
+        (from_end % self.size() == 0).then(|| 1 << index)
+    }
+}
+
+/// What the page map says of a page.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Mark {
+    /// Unused: 0.
+    Free,
+    /// File data, a node of a file map, or part of a directory's table: 1.
+    Whole,
+    /// At least one cell is used: 0x10 plus the class, plus 0x80 if `full`.
+    Cells {
+        /// What the cells are.
+        class: Class,
+        /// All are used, so the allocator need not read the page.
+        full: bool,
+    },
+}
+
+impl Mark {
+    const CELLS: u8 = 0x10;
+    const FULL: u8 = 0x80;
+
+    /// The mark of a page of `class` whose first word is `used`.
+    #[inline]
+    pub fn of_cells(class: Class, used: u64) -> Self {
+        match used {
+            0 => Self::Free,
+            _ => Self::Cells {
+                class,
+                full: used == class.full(),
+            },
+        }
+    }
+
+    /// The mark's byte.
+    #[inline]
+    pub const fn encode(self) -> u8 {
+        match self {
+            Self::Free => 0,
+            Self::Whole => 1,
+            Self::Cells { class, full } => {
+                Self::CELLS | class.0 | if full { Self::FULL } else { 0 }
+            }
+        }
+    }
+
+    /// The mark that `byte` holds, unless it is damaged.
+    #[inline]
+    pub const fn decode(byte: u8) -> Option<Self> {
+        let class = (byte & !Self::FULL).wrapping_sub(Self::CELLS);
+        match byte {
+            0 => Some(Self::Free),
+            1 => Some(Self::Whole),
+            _ if (class as usize) < Class::COUNT => Some(Self::Cells {
+                class: Class(class),
+                full: byte & Self::FULL != 0,
+            }),
+            _ => None,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn cells_start_only_where_their_bits_say() {
+        for class in Class::all() {
+            let starts: Vec<_> = (PAGE..2 * PAGE)
+                .filter_map(|at| Some((at, class.bit(at)?)))
+                .collect();
+            let cells: Vec<_> = (0..class.cells())
+                .map(|i| (class.cell(1, i), 1 << i))
+                .collect();
+            assert_eq!(starts, cells);
+            assert!(cells[0].0 >= PAGE + LINE);
+        }
+        assert_eq!(Class::INODE.cell(1, 0) % INODE_SIZE, 0);
+    }
+
+    #[test]
+    fn only_valid_bytes_are_marks() {
+        let marks: Vec<_> = (0..=255)
+            .filter_map(|byte| Some((byte, Mark::decode(byte)?)))
+            .collect();
+        assert_eq!(marks.len(), 2 + 2 * Class::COUNT);
+        assert!(marks.iter().all(|(byte, mark)| mark.encode() == *byte));
+    }
+}

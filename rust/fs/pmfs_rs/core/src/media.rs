@@ -1,0 +1,106 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The device as the core sees it: DAX memory, an image file or a simulator.
+
+use crate::Result;
+
+/// Byte-addressable storage behind a volatile cache.
+///
+/// Every method checks its bounds: an offset past the end gives [`Damage::Address`], and memory
+/// that cannot be read gives [`Error::Io`]. A cached store may become durable at any time, but
+/// is sure to be only after a [`flush`](Self::flush) and then a [`fence`](Self::fence).
+///
+/// [`Damage::Address`]: crate::Damage::Address
+/// [`Error::Io`]: crate::Error::Io
+pub trait Media: Send + Sync {
+    /// The size of the device in bytes.
+    fn size(&self) -> u64;
+
+    /// Loads an aligned little-endian word, atomically and with acquire ordering.
+    fn load(&self, at: u64) -> Result<u64>;
+
+    /// Stores an aligned little-endian word through the cache, atomically and with release
+    /// ordering. A power cut leaves the old word or the new one.
+    fn store(&self, at: u64, value: u64) -> Result;
+
+    /// Copies out of the device. For metadata, the offset and the length are multiples of 8.
+    fn read(&self, at: u64, into: &mut [u8]) -> Result;
+
+    /// Copies metadata in through the cache. The offset and the length are multiples of 8.
+    fn write(&self, at: u64, from: &[u8]) -> Result;
+
+    /// Stores zeros through the cache. The offset and the length are multiples of 8.
+    fn clear(&self, at: u64, len: u64) -> Result {
+        (at..at.saturating_add(len))
+            .step_by(8)
+            .try_for_each(|at| self.store(at, 0))
+    }
+
+    /// Copies file data in past the cache, at any alignment. It needs no flush, but a
+    /// [`drain`](Self::drain) on the same CPU.
+    fn stream(&self, at: u64, from: &[u8]) -> Result;
+
+    /// Like [`stream`](Self::stream), with zeros.
+    fn stream_zeros(&self, at: u64, len: u64) -> Result;
+
+    /// Starts writing back the cache lines of a range, whichever CPU stored to them.
+    fn flush(&self, at: u64, len: u64) -> Result;
+
+    /// Waits for this CPU's streamed stores. They are durable no later than the next
+    /// [`fence`](Self::fence) on any CPU.
+    fn drain(&self);
+
+    /// An ordering point: all that this CPU has flushed or streamed is durable on return.
+    fn fence(&self) -> Result;
+
+    /// Clears known poison from pages that have just been allocated. Their contents may change.
+    fn heal(&self, _at: u64, _len: u64) -> Result {
+        Ok(())
+    }
+}
+
+/// Where a write takes its bytes from. It runs under the file's lock and must not fault.
+pub trait Source<M> {
+    /// Streams up to `len` further bytes to `at`, and returns how many.
+    fn copy_to(&mut self, media: &M, at: u64, len: usize) -> Result<usize>;
+}
+
+/// Where a read puts its bytes. It runs under the file's lock and must not fault.
+pub trait Sink<M> {
+    /// Takes up to `len` bytes from `at`, and returns how many.
+    fn copy_from(&mut self, media: &M, at: u64, len: usize) -> Result<usize>;
+
+    /// Takes up to `len` zeros, and returns how many.
+    fn zeros(&mut self, len: usize) -> Result<usize>;
+}
+
+impl<M: Media> Source<M> for &[u8] {
+    fn copy_to(&mut self, media: &M, at: u64, len: usize) -> Result<usize> {
+        let (now, later) = self.split_at(len.min(self.len()));
+        media.stream(at, now)?;
+        *self = later;
+        Ok(now.len())
+    }
+}
+
+/// Splits up to `len` bytes off the front of `buffer`.
+fn advance<'a>(buffer: &mut &'a mut [u8], len: usize) -> &'a mut [u8] {
+    let len = len.min(buffer.len());
+    let (now, later) = core::mem::take(buffer).split_at_mut(len);
+    *buffer = later;
+    now
+}
+
+impl<M: Media> Sink<M> for &mut [u8] {
+    fn copy_from(&mut self, media: &M, at: u64, len: usize) -> Result<usize> {
+        let now = advance(self, len);
+        media.read(at, now)?;
+        Ok(now.len())
+    }
+
+    fn zeros(&mut self, len: usize) -> Result<usize> {
+        let now = advance(self, len);
+        now.fill(0);
+        Ok(now.len())
+    }
+}
