@@ -3,17 +3,23 @@
 # The front door: `make help`. The work is done by the scripts in vm/, tests/ and packaging/.
 
 # These reach the scripts as typed: make expands no `$` in them, and no shell parses them.
-verbatim := CMD SHARE PMEM PMEM2 QEMU_ARGS APPEND TESTS
+verbatim := CMD SHARE PMEM PMEM2 QEMU_ARGS APPEND TESTS KDIR
 $(foreach name,$(verbatim),$(eval override $(name) := $$(value $(name))))
 export $(verbatim)
 export PMFS_GOALS := $(MAKECMDGOALS)
 
 .DEFAULT_GOAL := $(if $(KDIR),modules,help)
 .NOTPARALLEL:
-.PHONY: help run shell modules kernel clean
+.PHONY: help test lint run shell modules kernel clean
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-15s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
+
+test: ## Run the lints and the tests; TESTS='<names>' picks some
+	@tests/run
+
+lint: ## Run the lints alone
+	@TESTS=host/lint tests/run
 
 run: ## Run CMD='<shell command>' as root in the guest
 	@vm/run
@@ -22,7 +28,11 @@ shell: ## Open a shell in the guest
 	@vm/run --shell
 
 modules: ## Build the modules for the guest, or with LLVM=1 KDIR=<kernel> for your own kernel
+ifneq ($(KDIR),)
+	+@packaging/build-modules
+else
 	@vm/build modules
+endif
 
 kernel: ## Build the guest's kernel
 	@vm/build kernel

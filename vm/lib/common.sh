@@ -5,6 +5,7 @@
 checkout=$(realpath "$(dirname "${BASH_SOURCE[0]}")/../..")
 cache=$(realpath -m "${PMFS_CACHE:-/var/cache/pmfs_rs}")
 jobs=${JOBS:-$(nproc)}
+# shellcheck disable=SC2034 # For the scripts that source this one.
 readonly checkout cache jobs
 # Kernel and module builds must not inherit the options of the make that started us.
 unset MAKEFLAGS MFLAGS MAKELEVEL MAKEOVERRIDES

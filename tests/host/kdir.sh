@@ -1,0 +1,61 @@
+# SPDX-License-Identifier: GPL-2.0
+# shellcheck shell=bash
+# `make KDIR=`: building for the user's own kernel.
+# timeout: 600
+
+# Makes `kernel`, which has the guest's configuration less the given options, and nothing else.
+kernel_without() {
+	local built
+	built=$("$CHECKOUT/vm/build" kernel)
+	mkdir -p kernel
+	grep -vE "^CONFIG_($1)=" "$built/build/.config" >kernel/.config
+}
+
+build() {
+	make -s -C "$CHECKOUT" LLVM=1 "KDIR=$TMP/kernel" "BUILD=$TMP/build" "$@"
+}
+
+test_each_missing_option_is_named() {
+	local option
+	for option in RUST FS_DAX MODULES FS_POSIX_ACL BLK_DEV_PMEM; do
+		kernel_without "$option"
+		assert_fails "lacks CONFIG_$option:" build
+	done
+	kernel_without 'RUST|FS_DAX'
+	assert_fails 'lacks CONFIG_RUST:' build
+	assert_fails 'lacks CONFIG_FS_DAX:' build
+}
+
+test_a_directory_that_is_no_kernel_is_refused() {
+	assert_fails 'is not a directory' build
+	mkdir kernel
+	assert_fails 'has no .config' build
+}
+
+test_missing_metadata_and_another_compiler_are_explained() {
+	kernel_without NOTHING
+	assert_fails 'no rust/libkernel.rmeta' build
+	install -D /dev/null kernel/rust/libkernel.rmeta
+	printf '#!/bin/sh\necho rustc 1.0.0\n' | install /dev/stdin rustc
+	assert_fails 'but this is rustc 1.0.0' build "RUSTC=$TMP/rustc" BINDGEN=true
+}
+
+# The guest's headers, with the option struck out, stand in for a kernel without the patch.
+test_an_ordinary_user_builds_pmfs_rs_alone_without_the_patch() {
+	local built output
+	built=$("$CHECKOUT/vm/build" kernel)
+	# shellcheck disable=SC2016 # The inner shell expands these.
+	output=$(enter bash -ec '
+		work=$(mktemp -d)
+		trap "rm -rf $work" EXIT
+		mkdir "$work"/{kernel,source}
+		cp -as "$1"/build/. "$work/kernel"
+		cp --remove-destination "$1/build/Makefile" "$work/kernel"
+		sed -i /CONFIG_VFS_LOOKUP_HOOK/d "$work"/kernel/{.config,include/config/auto.conf}
+		cp -r Makefile Kbuild rust packaging "$work/source"
+		chown -hR nobody "$work"
+		setpriv --reuid nobody --regid nogroup --clear-groups make -s -C "$work/source" LLVM=1 "KDIR=$work/kernel"
+		cd "$work/source" && echo "modules:" build/*.ko' build "/cache/kernels/${built##*/}")
+	assert_contains "$output" 'pmfs_rs.ko was built alone'
+	assert_matches "$output" 'modules: build/pmfs_rs.ko$'
+}

@@ -1,0 +1,56 @@
+# SPDX-License-Identifier: GPL-2.0
+# shellcheck shell=bash
+# Each way in which a run must fail.
+
+# A small machine boots sooner.
+export CPUS=1 MEM=512M PMEM_SIZE=32M
+
+test_a_warning_fails_a_command_that_succeeds() {
+	assert_fails 'oopsed or warned' guest 'echo "<4>WARNING: possible recursive locking detected" >/dev/kmsg'
+}
+
+test_a_warning_counts_with_the_console_silenced() {
+	assert_fails 'console silenced' guest 'dmesg -n 1; echo 512 >/proc/sys/kernel/tainted'
+}
+
+test_a_panic_ends_the_run() {
+	assert_fails 'Kernel panic' guest 'echo c >/proc/sysrq-trigger; sleep 1000'
+}
+
+test_a_timeout_ends_the_run() {
+	TIMEOUT=1 assert_fails 'timed out (TIMEOUT=1)' guest 'sleep 1000'
+}
+
+test_the_kernels_reports_are_told_from_ordinary_lines() {
+	local line regex=$CHECKOUT/vm/guest/trouble.regex
+	for line in '------------[ cut here ]------------' 'BUG: KASAN: slab-use-after-free in f+0x1/0x2' \
+		'[    1.500000] WARNING: possible circular locking dependency detected' 'Oops: 0002 [#1] SMP' \
+		'BUG: sleeping function called from invalid context' 'INFO: task a:1 blocked for more than 120 seconds.'; do
+		grep -qEf "$regex" <<<"$line" || fail "missed: $line"
+	done
+	assert_fails '' grep -Ef "$regex" <<<'pmfs_rs: no file named BUG: here'
+}
+
+test_bad_settings_are_refused_by_name() {
+	local setting
+	for setting in KERNEL=slow CPUS=0 CPUS=two MEM=lots PMEM_SIZE=4X PMEM_SIZE=1M PMEM_SIZE=999T \
+		TIMEOUT=soon ICOUNT=2 ACCEL=xen SHARE=absent; do
+		assert_fails "$setting" make -s -C "$CHECKOUT" run CMD=true "$setting"
+	done
+	assert_fails 'name a command' guest ''
+	PMEM=twice PMEM2=twice assert_fails 'already in use' guest true
+}
+
+test_a_file_that_is_no_nvdimm_is_left_alone() {
+	echo precious >image
+	truncate -s 34M image
+	cp image before
+	PMEM=image assert_fails 'is left as it is' guest true
+	cmp image before
+}
+
+test_an_ordinary_user_is_told_what_to_run() {
+	chmod 755 .
+	cp -r "$CHECKOUT"/{Makefile,vm} .
+	assert_fails 'sudo make run' setpriv --reuid nobody --regid nogroup --clear-groups make run CMD=true
+}
