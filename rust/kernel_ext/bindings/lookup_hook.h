@@ -3,6 +3,9 @@
  * What bindgen reads for the feature "lookup_hook". Names that start with kext_ or
  * KEXT_ are always generated; lookup_hook.allow lists the rest.
  */
-#include <linux/types.h>
+#include <linux/vfs_lookup_hook.h>
+#include <linux/workqueue.h>
 
-u32 kext_nr_cpu_ids(void);
+void kext_init_delayed_work(struct delayed_work *work, work_func_t func);
+void kext_queue_delayed_work(struct delayed_work *work, unsigned long delay);
+void kext_mod_delayed_work(struct delayed_work *work, unsigned long delay);

@@ -6,8 +6,11 @@
 //! the feature `fs` for `pmfs_rs.ko`, and with `lookup_hook` for `vfs_bypass.ko`.
 
 mod bindings;
+#[cfg(feature = "lookup_hook")]
+pub mod lookup_hook;
 
 /// Returns how many CPU numbers there can be.
+#[cfg(feature = "fs")]
 pub fn possible_cpus() -> u32 {
     // SAFETY: The helper has no preconditions.
     unsafe { bindings::kext_nr_cpu_ids() }

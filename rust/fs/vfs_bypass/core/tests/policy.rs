@@ -1,0 +1,260 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The pool against a brute-force longest match, and the rules of heat, admission and back-off.
+
+#![forbid(unsafe_code)]
+
+use proptest::prelude::*;
+use std::{cell::Cell, rc::Rc};
+use vfs_bypass_core::backoff::{Backoff, DEBT_LIMIT, PAYOFF, TRIAL_INTERVAL};
+use vfs_bypass_core::candidates::{heat_to_beat, Candidate, Candidates, Outcome, ADMISSION_HEAT};
+use vfs_bypass_core::heat::{HeatTable, Key, Slot, Version};
+use vfs_bypass_core::pool::{arrange, search, Entry, Probe};
+use vfs_bypass_core::{Anchor, Pivot};
+
+const NOW: Version = Version(1);
+const NEXT: Version = Version(2);
+
+/// A pivot or a path. Clones share `broken`.
+#[derive(Clone, Debug)]
+struct Path {
+    anchor: Anchor,
+    text: Vec<u8>,
+    broken: Rc<Cell<bool>>,
+}
+
+impl Path {
+    fn new(anchor: usize, text: impl Into<Vec<u8>>) -> Self {
+        Self {
+            anchor: Anchor(anchor),
+            text: text.into(),
+            broken: Rc::default(),
+        }
+    }
+
+    fn key(&self) -> Key {
+        Key::new(self.anchor, &self.text)
+    }
+
+    fn shared_with(&self, other: &Path) -> u32 {
+        let pairs = self.text.iter().zip(&other.text);
+        pairs.take_while(|(a, b)| a == b).count() as u32
+    }
+}
+
+impl Pivot for Path {
+    fn anchor(&self) -> Anchor {
+        self.anchor
+    }
+
+    fn text(&self) -> &[u8] {
+        &self.text
+    }
+
+    fn usable(&self) -> bool {
+        !self.broken.get()
+    }
+}
+
+/// Stands in for the kernel, and fails on any offer that the kernel would have to reject.
+struct Walk<'a> {
+    path: &'a Path,
+    matched: u32,
+}
+
+impl Probe<Path> for Walk<'_> {
+    fn anchor(&self) -> Anchor {
+        self.path.anchor
+    }
+
+    fn next_byte(&self) -> u8 {
+        *self.path.text.get(self.matched as usize).unwrap_or(&0)
+    }
+
+    fn offer(&mut self, pivot: &Path, from: u32) -> u32 {
+        let shared = self.path.shared_with(pivot);
+        assert_eq!(pivot.anchor, self.path.anchor);
+        assert_eq!(from, self.matched, "a byte would be read twice");
+        assert!(shared >= from, "the overlap is wrong");
+        assert!(shared > from || self.next_byte() == 0, "a useless offer");
+        self.matched = shared;
+        shared
+    }
+}
+
+/// Few anchors and few letters, so that paths share much. `!` and `a` share a filter bit, and
+/// sort on either side of the slash.
+fn paths() -> impl Strategy<Value = Path> {
+    (0..3usize, "([!abé]{1,2}/){1,5}").prop_map(|(anchor, text)| Path::new(anchor, text))
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig {
+        cases: 2000,
+        failure_persistence: None,
+        ..ProptestConfig::default()
+    })]
+
+    #[test]
+    fn the_search_finds_the_longest_match_and_reads_the_path_once(
+        pivots in prop::collection::vec(paths(), 0..40),
+        strangers in prop::collection::vec(paths(), 10),
+        cut in 0..12usize,
+    ) {
+        let mut entries: Vec<_> = pivots.iter().cloned().map(Entry::new).collect();
+        let groups: Vec<_> = arrange(&mut entries).collect();
+
+        let shortened = pivots.iter().map(|pivot| {
+            Path::new(pivot.anchor.0, &pivot.text[..cut.min(pivot.text.len())])
+        });
+        for path in strangers.into_iter().chain(pivots.clone()).chain(shortened) {
+            let mut walk = Walk { path: &path, matched: 0 };
+            search(&groups, &entries, &mut walk);
+            let rivals = pivots.iter().filter(|pivot| pivot.anchor == path.anchor);
+            let longest = rivals.map(|pivot| path.shared_with(pivot)).max();
+            prop_assert_eq!(walk.matched, longest.unwrap_or(0));
+        }
+    }
+}
+
+fn table(slots: usize) -> HeatTable<Vec<Slot>> {
+    HeatTable::new(vec![Slot::default(); slots])
+}
+
+fn numbered(number: usize) -> Path {
+    Path::new(0, format!("usr/share/{number}/"))
+}
+
+#[test]
+fn heat_restarts_in_each_period() {
+    let (mut table, key) = (table(8), numbered(0).key());
+    assert_eq!([NOW; 3].map(|now| table.visit(key, now)), [1, 2, 3]);
+    assert_eq!(table.visit(key, NEXT), 1);
+}
+
+#[test]
+fn cold_paths_do_not_dislodge_a_hot_one() {
+    let (mut table, hot) = (table(1), numbered(0).key());
+    for cold in 1..=100 {
+        table.visit(hot, NOW);
+        table.visit(hot, NOW);
+        assert_eq!(table.visit(numbered(cold).key(), NOW), 0);
+    }
+    assert_eq!(table.visit(hot, NOW), 101);
+}
+
+#[test]
+fn similar_paths_spread_over_the_table() {
+    let mut table = table(256);
+    let keys: Vec<_> = (0..32)
+        .flat_map(|n| [numbered(n).key(), Path::new((n + 1) * 192, "a/b/").key()])
+        .collect();
+    for &key in &keys {
+        table.visit(key, NOW);
+    }
+    let kept = keys.iter().filter(|&&key| table.visit(key, NOW) == 2);
+    assert!(kept.count() >= 40);
+}
+
+#[test]
+fn a_barren_path_is_ignored_until_the_next_period() {
+    let (mut table, key) = (table(8), numbered(0).key());
+    table.visit(key, NOW);
+    table.mark_barren(key, NOW);
+    assert_eq!(table.visit(key, NOW), 0);
+    assert_eq!(table.visit(key, NEXT), 1);
+}
+
+struct Set(Candidates<Vec<Option<Candidate<Path>>>>);
+
+impl Set {
+    fn new(places: usize) -> Self {
+        Self(Candidates::new((0..places).map(|_| None).collect()))
+    }
+
+    fn sample(&mut self, path: &Path, heat: u32, now: Version) -> Outcome {
+        self.0.sample(path.key(), heat, now, || Some(path.clone()))
+    }
+
+    fn holds(&self, path: &Path) -> bool {
+        self.0.members().any(|it| it.pivot.text == path.text)
+    }
+}
+
+#[test]
+fn an_outsider_replaces_the_coldest_member_only_by_a_margin() {
+    let mut set = Set::new(2);
+    let [hot, cold, outsider] = [0, 1, 2].map(numbered);
+    assert_eq!(set.sample(&hot, ADMISSION_HEAT - 1, NOW), Outcome::Settled);
+    assert_eq!(set.sample(&hot, 100, NOW), Outcome::NewPivot);
+    assert_eq!(set.sample(&cold, ADMISSION_HEAT, NOW), Outcome::NewPivot);
+
+    let bar = heat_to_beat(ADMISSION_HEAT);
+    assert!(bar > ADMISSION_HEAT);
+    assert_eq!(set.sample(&outsider, bar, NOW), Outcome::Settled);
+    assert_eq!(set.sample(&outsider, bar + 1, NOW), Outcome::NewPivot);
+    assert!(set.holds(&hot) && set.holds(&outsider) && !set.holds(&cold));
+}
+
+#[test]
+fn past_heat_does_not_protect_a_member() {
+    let mut set = Set::new(1);
+    set.sample(&numbered(0), 1000, NOW);
+    assert_eq!(set.sample(&numbered(1), 10, NOW), Outcome::Settled);
+    assert_eq!(set.sample(&numbered(1), 10, NEXT), Outcome::NewPivot);
+}
+
+#[test]
+fn a_pivot_is_rebuilt_once_a_period_or_when_it_breaks() {
+    let (mut set, path) = (Set::new(1), numbered(0));
+    set.sample(&path, 9, NOW);
+    assert!(set.0.settle());
+    let not_yet = set.0.sample(path.key(), 9, NOW, || unreachable!());
+    assert_eq!((not_yet, set.0.settle()), (Outcome::Settled, false));
+
+    let renewed = set.sample(&path, 9, NEXT);
+    assert_eq!((renewed, set.0.settle()), (Outcome::Settled, true));
+
+    path.broken.set(true);
+    assert_eq!(set.0.sample(path.key(), 9, NEXT, || None), Outcome::Barren);
+    assert_eq!(set.sample(&numbered(0), 9, NEXT), Outcome::NewPivot);
+}
+
+#[test]
+fn a_broken_pivot_gives_up_its_place() {
+    let (mut set, path) = (Set::new(1), numbered(0));
+    set.sample(&path, 1000, NOW);
+    set.0.settle();
+    path.broken.set(true);
+    assert!(set.0.settle() && !set.holds(&path));
+}
+
+#[test]
+fn a_failed_build_evicts_nobody() {
+    let (mut set, member) = (Set::new(1), numbered(0));
+    set.sample(&member, ADMISSION_HEAT, NOW);
+    let outcome = set.0.sample(numbered(1).key(), 1000, NOW, || None);
+    assert_eq!(outcome, Outcome::Barren);
+    assert!(set.holds(&member));
+}
+
+/// Returns how many of `misses` are peeked at.
+fn peeks(backoff: &Backoff, misses: usize, present: impl Fn(usize) -> bool) -> usize {
+    let tried = (0..misses).filter(|_| backoff.worth_trying());
+    tried.map(|miss| backoff.record(present(miss))).count()
+}
+
+#[test]
+fn peeking_stops_while_names_are_present_and_resumes_when_they_are_not() {
+    let backoff = Backoff::default();
+    let (limit, interval) = (usize::from(DEBT_LIMIT), usize::from(TRIAL_INTERVAL));
+    assert_eq!(peeks(&backoff, limit, |_| true), limit);
+    assert_eq!(peeks(&backoff, 100 * interval, |_| true), 100);
+    assert_eq!(peeks(&backoff, 1000, |_| false), 1000 - (interval - 1));
+}
+
+#[test]
+fn peeking_goes_on_while_it_pays() {
+    let one_in = usize::from(PAYOFF);
+    assert_eq!(peeks(&Backoff::default(), 1000, |n| n % one_in != 0), 1000);
+}
