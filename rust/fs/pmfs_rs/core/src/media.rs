@@ -59,6 +59,59 @@ pub trait Media: Send + Sync {
     }
 }
 
+impl<M: Media> Media for &M {
+    fn size(&self) -> u64 {
+        (**self).size()
+    }
+
+    fn load(&self, at: u64) -> Result<u64> {
+        (**self).load(at)
+    }
+
+    fn store(&self, at: u64, value: u64) -> Result {
+        (**self).store(at, value)
+    }
+
+    fn read(&self, at: u64, into: &mut [u8]) -> Result {
+        (**self).read(at, into)
+    }
+
+    fn write(&self, at: u64, from: &[u8]) -> Result {
+        (**self).write(at, from)
+    }
+
+    fn clear(&self, at: u64, len: u64) -> Result {
+        (**self).clear(at, len)
+    }
+
+    fn stream(&self, at: u64, from: &[u8]) -> Result {
+        (**self).stream(at, from)
+    }
+
+    fn stream_zeros(&self, at: u64, len: u64) -> Result {
+        (**self).stream_zeros(at, len)
+    }
+
+    #[track_caller]
+    fn flush(&self, at: u64, len: u64) -> Result {
+        (**self).flush(at, len)
+    }
+
+    #[track_caller]
+    fn drain(&self) {
+        (**self).drain()
+    }
+
+    #[track_caller]
+    fn fence(&self) -> Result {
+        (**self).fence()
+    }
+
+    fn heal(&self, at: u64, len: u64) -> Result {
+        (**self).heal(at, len)
+    }
+}
+
 /// Where a write takes its bytes from. It runs under the file's lock and must not fault.
 pub trait Source<M> {
     /// Streams up to `len` further bytes to `at`, and returns how many.

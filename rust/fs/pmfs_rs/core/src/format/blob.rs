@@ -45,7 +45,7 @@ impl Piece {
 
     /// The checksum that it should hold at `at`, in front of `bytes`.
     pub fn sum<P: Platform>(&self, salt: Salt, at: u64, bytes: &[u8]) -> u32 {
-        let fields = self.next.get() ^ u64::from(self.remaining.get()) << 46;
+        let fields = self.next.get() ^ (u64::from(self.remaining.get()) << 46);
         P::crc32c(salt.seed(at, fields), bytes)
     }
 }
@@ -55,7 +55,7 @@ pub const XATTR_HEADER: usize = 4;
 
 /// Writes one attribute at the front of `into`, and returns what is left of `into`.
 pub fn put_xattr<'a>(into: &'a mut [u8], name: &[u8], value: &[u8]) -> Option<&'a mut [u8]> {
-    let header = ((value.len() as u32) << 8 | name.len() as u32).to_le_bytes();
+    let header = (((value.len() as u32) << 8) | name.len() as u32).to_le_bytes();
     let parts = [header.as_slice(), name, value];
     parts.iter().try_fold(into, |into, part| {
         let (room, rest) = into.split_at_mut_checked(part.len())?;

@@ -53,7 +53,7 @@ pub const fn sentinel_before(key: u64, sentinels: u32) -> u32 {
     let mask = u32::MAX >> sentinels.leading_zeros();
     let number = ((key >> 31) as u32).reverse_bits() & mask;
     if number > sentinels {
-        number & mask >> 1
+        number & (mask >> 1)
     } else {
         number
     }

@@ -63,7 +63,7 @@ impl Identity {
 
     #[inline]
     fn digest(&self) -> u64 {
-        let small = u64::from(self.generation.get()) << 32 | u64::from(self.born_nanos.get());
+        let small = (u64::from(self.generation.get()) << 32) | u64::from(self.born_nanos.get());
         (self.born_secs.get() as u64).wrapping_mul(0x9e37_79b9_7f4a_7c15) ^ small
     }
 }
@@ -81,7 +81,7 @@ impl Root {
     /// The word: the height in its top byte.
     #[inline]
     pub const fn encode(self) -> u64 {
-        (self.height as u64) << 56 | self.page
+        ((self.height as u64) << 56) | self.page
     }
 
     /// The root that `word` holds.

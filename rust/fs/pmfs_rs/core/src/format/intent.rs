@@ -53,6 +53,11 @@ pub enum Step {
     Release = 5,
 }
 
+impl Step {
+    /// Every step, in order.
+    pub const ALL: [Self; 4] = [Self::Claim, Self::Link, Self::Unlink, Self::Release];
+}
+
 /// One change. None holds a structure's contents.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Change {
@@ -111,7 +116,7 @@ impl RawIntent {
             } => (2, count, page, old.into(), new.into()),
             Change::Slots { at, count, page } => (3, count, at, 0, page),
         };
-        let head = (step as u64) << 61 | kind << 59 | u64::from(count) << 46 | at;
+        let head = ((step as u64) << 61) | (kind << 59) | (u64::from(count) << 46) | at;
         Self {
             head: head.into(),
             old: old.into(),
@@ -130,7 +135,7 @@ impl RawIntent {
     pub fn change(&self) -> Option<Change> {
         let (head, old, new) = (self.head.get(), self.old.get(), self.new.get());
         let (count, at) = ((head >> 46) as u16 & 0x1fff, head & ((1 << 46) - 1));
-        match head >> 59 & 3 {
+        match (head >> 59) & 3 {
             1 => Some(Change::Word { at, old, new }),
             2 => Some(Change::Marks {
                 page: at,

@@ -50,7 +50,7 @@ impl Salt {
 /// The word that holds `value` during `epoch`.
 #[inline]
 pub const fn in_epoch(epoch: u64, value: u64) -> u64 {
-    epoch << VALUE_BITS | value & VALUE_MASK
+    (epoch << VALUE_BITS) | value & VALUE_MASK
 }
 
 /// The value of `word`, if it belongs to `epoch`.
@@ -103,11 +103,13 @@ impl Pointer {
     pub const fn encode(self, salt: Salt, at: u64) -> u64 {
         match self {
             Self::Hole => 0,
-            Self::Final(page) => salt.seal(at, Self::FINAL << Self::PAGE_BITS | page),
+            Self::Final(page) => salt.seal(at, (Self::FINAL << Self::PAGE_BITS) | page),
             Self::Tentative { page, epoch } => {
-                in_epoch(epoch, Self::TENTATIVE << Self::PAGE_BITS | page)
+                in_epoch(epoch, (Self::TENTATIVE << Self::PAGE_BITS) | page)
             }
-            Self::Doomed { page, epoch } => in_epoch(epoch, Self::DOOMED << Self::PAGE_BITS | page),
+            Self::Doomed { page, epoch } => {
+                in_epoch(epoch, (Self::DOOMED << Self::PAGE_BITS) | page)
+            }
         }
     }
 
@@ -149,7 +151,7 @@ mod tests {
         assert_eq!(Pointer::decode(SALT, 8192, word), Some(Pointer::Final(777)));
         for bit in 0..64 {
             assert_eq!(
-                Pointer::decode(SALT, 8192, word ^ 1 << bit),
+                Pointer::decode(SALT, 8192, word ^ (1 << bit)),
                 None,
                 "bit {bit}"
             );

@@ -1,0 +1,173 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The radix tree that maps a file's data, or a directory's table.
+//!
+//! Both views share the nodes, and each has its own root. The CPU may write a line back at any
+//! time, so a call never stores a pointer that another epoch would follow or miss: it adds
+//! tentative pointers ([`fill`]) and dooms final ones ([`unmap`]), and a batch settles both.
+
+pub(crate) mod fill;
+pub(crate) mod unmap;
+
+use crate::device::Device;
+use crate::format::inode::Root;
+use crate::format::layout::PAGE;
+use crate::format::word::{Pointer, FANOUT, FANOUT_BITS};
+use crate::{Extent, Media, Platform, Result};
+
+/// What some slots in a row hold in the latest view.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Holds {
+    Nothing,
+    /// Nothing, and they cannot be filled until a batch has cleared them.
+    Doomed,
+    /// Pages in a row from this one.
+    Final(u64),
+    /// The same, but they cannot be doomed until a batch has made them final.
+    Tentative(u64),
+}
+
+impl Holds {
+    #[inline]
+    fn read<M: Media, P: Platform>(device: &Device<M, P>, slot: u64) -> Result<Self> {
+        let pointer = device.pointer(slot)?;
+        Ok(match (pointer, pointer.page(device.epoch())) {
+            (Pointer::Tentative { .. }, Some(page)) => Self::Tentative(page),
+            (_, Some(page)) => Self::Final(page),
+            (Pointer::Doomed { .. }, None) => Self::Doomed,
+            (_, None) => Self::Nothing,
+        })
+    }
+
+    #[inline]
+    pub(crate) fn page(self) -> Option<u64> {
+        match self {
+            Self::Final(page) | Self::Tentative(page) => Some(page),
+            Self::Nothing | Self::Doomed => None,
+        }
+    }
+
+    /// What the slot `count` further on holds if it is part of the same run.
+    #[inline]
+    fn after(self, count: u64) -> Self {
+        match self {
+            Self::Final(page) => Self::Final(page + count),
+            Self::Tentative(page) => Self::Tentative(page + count),
+            other => other,
+        }
+    }
+}
+
+/// Where a search of the map ended.
+#[derive(Clone, Copy)]
+pub(crate) struct Spot {
+    pub(crate) holds: Holds,
+    /// The pages of the file, from the one sought, for which that is so.
+    pub(crate) count: u64,
+    /// The slot's offset, or 0 if the root alone settled it.
+    pub(crate) slot: u64,
+    /// The levels of nodes that are missing below the slot.
+    pub(crate) level: u8,
+}
+
+/// The slot for page `index` of the file in the `node` that has `level` levels below it.
+#[inline]
+fn slot_in(node: u64, index: u64, level: u8) -> u64 {
+    node * PAGE + (index >> (FANOUT_BITS * u32::from(level))) % FANOUT * 8
+}
+
+/// Looks up page `index` of the file, and at most `most - 1` that follow in the same node.
+#[inline]
+pub(crate) fn find<M: Media, P: Platform>(
+    device: &Device<M, P>,
+    root: Root,
+    index: u64,
+    most: u64,
+) -> Result<Spot> {
+    if root.page == 0 || index >= Root::span(root.height) {
+        return Ok(Spot {
+            holds: Holds::Nothing,
+            count: most,
+            slot: 0,
+            level: 0,
+        });
+    }
+    let mut spot = Spot {
+        holds: Holds::Final(root.page),
+        count: 1,
+        slot: 0,
+        level: root.height,
+    };
+    while let (Some(node), Some(level)) = (spot.holds.page(), spot.level.checked_sub(1)) {
+        let slot = slot_in(node, index, level);
+        spot = Spot {
+            holds: Holds::read(device, slot)?,
+            count: 1,
+            slot,
+            level,
+        };
+    }
+
+    let span = Root::span(spot.level);
+    spot.count = span - index % span;
+    let mut slots = 1;
+    while spot.count < most && spot.slot != 0 && (spot.slot + 8 * slots) % PAGE != 0 {
+        if Holds::read(device, spot.slot + 8 * slots)? != spot.holds.after(slots) {
+            break;
+        }
+        slots += 1;
+        spot.count += span;
+    }
+    spot.count = spot.count.min(most);
+    Ok(spot)
+}
+
+/// Like [`find`], for a reader, to whom it does not matter what a batch has settled.
+#[inline]
+pub(crate) fn extent<M: Media, P: Platform>(
+    device: &Device<M, P>,
+    root: Root,
+    index: u64,
+    most: u64,
+) -> Result<Extent> {
+    let first = find(device, root, index, most)?;
+    let (page, mut pages) = (first.holds.page(), first.count);
+    // A 2 MiB mapping needs its whole node in one piece.
+    while page.is_some() && pages < most && (index + pages) % FANOUT != 0 {
+        let next = find(device, root, index + pages, most - pages)?;
+        if next.holds.page() != page.map(|page| page + pages) {
+            break;
+        }
+        pages += next.count;
+    }
+    Ok(Extent {
+        at: page.map(|page| page * PAGE),
+        pages,
+    })
+}
+
+/// Calls `visit` with the pages of a map, nodes included, until `left` of them have been seen.
+pub(crate) fn each_page<M: Media, P: Platform>(
+    device: &Device<M, P>,
+    root: Root,
+    left: &mut u64,
+    visit: &mut impl FnMut(u64) -> Result,
+) -> Result {
+    if root.page == 0 || *left == 0 {
+        return Ok(());
+    }
+    *left -= 1;
+    visit(root.page)?;
+    let Some(height) = root.height.checked_sub(1) else {
+        return Ok(());
+    };
+    for slot in (root.page * PAGE..).step_by(8).take(FANOUT as usize) {
+        if *left == 0 {
+            break;
+        }
+        if let Some(page) = Holds::read(device, slot)?.page() {
+            each_page(device, Root { page, height }, left, visit)?;
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,323 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Reads, writes and maps the data of files.
+//!
+//! Bytes past the end of a file are never trusted: they are zeroed when the size grows over them
+//! and before their page is mapped. So a new page needs zeros only where it lies within the file
+//! and the write does not cover it.
+
+use crate::file_map::fill::Hole;
+use crate::file_map::{self, unmap};
+use crate::format::layout::{CHUNK_PAGES, PAGE};
+use crate::node::{NodeRef, State};
+use crate::platform::RwLock;
+use crate::space::{Placement, Run};
+use crate::volume::Attempt;
+use crate::{
+    Error, Extent, Handle, Media, Platform, Result, Sink, Source, Time, Volume, MAX_FILE_SIZE,
+};
+
+/// The most pages that are copied for each hold of a file's lock.
+const PAGES_AT_ONCE: u64 = CHUNK_PAGES;
+
+/// How many pages the `len` bytes from `pos` touch, up to [`PAGES_AT_ONCE`].
+#[inline]
+pub(super) fn pages_of(pos: u64, len: u64) -> u64 {
+    (pos % PAGE)
+        .saturating_add(len)
+        .div_ceil(PAGE)
+        .clamp(1, PAGES_AT_ONCE)
+}
+
+/// The part of a call's result that survives an error after `done` bytes.
+fn partly(done: usize, error: Error) -> Result<usize> {
+    if done == 0 {
+        Err(error)
+    } else {
+        Ok(done)
+    }
+}
+
+/// How a step of a write ended.
+enum Wrote {
+    All(usize),
+    /// The source ran short.
+    Short(usize),
+    /// What lies between the end of the file and the write must first be made zeros.
+    NotYet,
+}
+
+impl<M: Media, P: Platform> Volume<M, P> {
+    /// Reads up to `len` bytes from `pos`. It stops at the end of the file, or when `sink` does.
+    pub fn read(
+        &self,
+        file: &Handle<P>,
+        pos: u64,
+        len: usize,
+        sink: &mut impl Sink<M>,
+    ) -> Result<usize> {
+        let node = file.file()?;
+        let mut done = 0;
+        loop {
+            match self.read_some(node, pos.saturating_add(done as u64), len - done, sink) {
+                Ok((count, more)) => {
+                    done += count;
+                    if !more || done >= len || !P::may_continue() {
+                        return Ok(done);
+                    }
+                }
+                Err(error) => return partly(done, error),
+            }
+        }
+    }
+
+    /// Returns the bytes read from one extent, and whether more can follow.
+    #[inline]
+    fn read_some(
+        &self,
+        node: &NodeRef<P>,
+        pos: u64,
+        len: usize,
+        sink: &mut impl Sink<M>,
+    ) -> Result<(usize, bool)> {
+        let state = node.state.read();
+        let left = state.inode.size.saturating_sub(pos).min(len as u64);
+        if left == 0 {
+            return Ok((0, false));
+        }
+        let spot = file_map::find(
+            &self.device,
+            state.inode.root,
+            pos / PAGE,
+            pages_of(pos, left),
+        )?;
+        let want = left.min(spot.count * PAGE - pos % PAGE) as usize;
+        let count = match spot.holds.page() {
+            Some(page) => sink.copy_from(self.media(), page * PAGE + pos % PAGE, want)?,
+            None => sink.zeros(want)?,
+        };
+        Ok((count.min(want), count == want && (want as u64) < left))
+    }
+
+    /// Writes up to `len` bytes at `pos`, and with them sets the times to `now` if that is given.
+    /// It stops when `source` does, and at the largest size.
+    pub fn write(
+        &self,
+        file: &Handle<P>,
+        pos: u64,
+        len: usize,
+        source: &mut impl Source<M>,
+        now: Option<Time>,
+    ) -> Result<usize> {
+        let node = file.file()?;
+        if len > 0 && pos >= MAX_FILE_SIZE {
+            return Err(Error::FileTooLarge);
+        }
+        let len = (len as u64).min(MAX_FILE_SIZE.saturating_sub(pos)) as usize;
+        let (mut done, mut gap_is_clear) = (0, false);
+        while done < len {
+            let at = pos + done as u64;
+            let step = self.change(|| {
+                let mut state = node.state.write(0);
+                if state.inode.trimming || (at > state.inode.size && !gap_is_clear) {
+                    return Ok(Wrote::NotYet);
+                }
+                self.write_some(node, &mut state, at, len - done, source, now)
+            });
+            match step {
+                Ok(Wrote::NotYet) => {
+                    self.prepare_growth(node, at)?;
+                    gap_is_clear = true;
+                }
+                Ok(Wrote::All(count)) if count == len - done || P::may_continue() => done += count,
+                Ok(Wrote::All(count) | Wrote::Short(count)) => return Ok(done + count),
+                Err(error) => return partly(done, error),
+            }
+        }
+        Ok(done)
+    }
+
+    #[inline]
+    fn write_some(
+        &self,
+        node: &NodeRef<P>,
+        state: &mut State,
+        pos: u64,
+        len: usize,
+        source: &mut impl Source<M>,
+        now: Option<Time>,
+    ) -> Attempt<Wrote> {
+        let (media, size) = (self.media(), state.inode.size);
+        let (index, skip) = (pos / PAGE, pos % PAGE);
+        let spot = file_map::find(
+            &self.device,
+            state.inode.root,
+            index,
+            pages_of(pos, len as u64),
+        )?;
+        let fits = |pages: u64| (len as u64).min(pages * PAGE - skip) as usize;
+        let (mut want, mut count) = (0, 0);
+
+        if let Some(page) = spot.holds.page() {
+            want = fits(spot.count);
+            if pos + want as u64 > size {
+                self.touch(node, state)?;
+            } else if now.is_some() {
+                let data_batch = state.data_batch;
+                self.touch(node, state)?;
+                state.data_batch = data_batch;
+            }
+            count = source.copy_to(media, page * PAGE + skip, want)?.min(want);
+            media.drain();
+        } else {
+            let hole = Hole::new(index, spot)?;
+            let place = Placement {
+                ino: node.ino,
+                index,
+                growing: pos == size,
+            };
+            let take = || self.allocator().file_pages(place, hole.count);
+            self.fill(node, state, hole, take, |run| {
+                let start = run.page * PAGE;
+                want = fits(run.count);
+                count = source.copy_to(media, start + skip, want)?.min(want);
+                if count == 0 {
+                    return Ok(0);
+                }
+                let end = skip + count as u64;
+                if skip > 0 {
+                    media.stream_zeros(start, skip)?;
+                }
+                if pos + (count as u64) < size && end % PAGE != 0 {
+                    media.stream_zeros(start + end, PAGE - end % PAGE)?;
+                }
+                media.drain();
+                Ok(end.div_ceil(PAGE))
+            })?;
+        }
+
+        if count > 0 {
+            state.inode.size = size.max(pos + count as u64);
+            now.into_iter()
+                .for_each(|now| state.inode.attrs.modified(now));
+        }
+        Ok(if count == want {
+            Wrote::All(count)
+        } else {
+            Wrote::Short(count)
+        })
+    }
+
+    /// What holds page `index` of the file and at most `most - 1` after it. Pages past the end
+    /// of the file may be mapped, and hold anything.
+    pub fn extent(&self, file: &Handle<P>, index: u64, most: u64) -> Result<Extent> {
+        let state = file.file()?.state.read();
+        file_map::extent(
+            &self.device,
+            state.inode.root,
+            index,
+            most.clamp(1, unmap::END),
+        )
+    }
+
+    /// Like [`extent`](Self::extent), for pages that a process is about to see. With `fill` a
+    /// hole gets zeroed pages: one, or a whole chunk if 2 MiB are asked for. Tells whether it did.
+    /// All that lies past the end of the file is a hole.
+    ///
+    /// A read-only volume cannot zero the rest of a file's last page, and gives
+    /// [`Error::ReadOnly`] for that page if it would have to. The caller then shows a copy.
+    pub fn map(
+        &self,
+        file: &Handle<P>,
+        index: u64,
+        most: u64,
+        fill: bool,
+    ) -> Result<(Extent, bool)> {
+        let (node, most) = (file.file()?, most.clamp(1, PAGES_AT_ONCE));
+        {
+            let state = node.state.read();
+            let extent = self.mappable(&state, index, most)?;
+            if extent.at.is_some() || !fill {
+                return Ok((extent, false));
+            }
+        }
+        self.change(|| {
+            let mut state = node.state.write(0);
+            let extent = self.mappable(&state, index, most)?;
+            if extent.at.is_some() || index >= state.inode.size.div_ceil(PAGE) {
+                return Ok((extent, false));
+            }
+            let spot = file_map::find(&self.device, state.inode.root, index, extent.pages)?;
+            let hole = Hole::new(index, spot)?;
+            let take = || {
+                let place = Placement {
+                    ino: node.ino,
+                    index,
+                    growing: false,
+                };
+                let chunk = match hole.count {
+                    CHUNK_PAGES => self.allocator().chunk_pages(place, CHUNK_PAGES)?,
+                    _ => None,
+                };
+                chunk.map_or_else(|| self.allocator().pages(1), Ok)
+            };
+            let run = self.fill(node, &mut state, hole, take, |run| self.zero_pages(run))?;
+            Ok((
+                Extent {
+                    at: Some(run.page * PAGE),
+                    pages: run.count,
+                },
+                true,
+            ))
+        })
+    }
+
+    fn mappable(&self, state: &State, index: u64, most: u64) -> Result<Extent> {
+        let size = state.inode.size;
+        let left = size.div_ceil(PAGE).saturating_sub(index);
+        if left == 0 {
+            return Ok(Extent {
+                at: None,
+                pages: most,
+            });
+        }
+        let extent = file_map::extent(&self.device, state.inode.root, index, most.min(left))?;
+        let Some(at) = extent
+            .at
+            .filter(|_| extent.pages == left && size % PAGE != 0)
+        else {
+            return Ok(extent);
+        };
+        let (tail, len) = (at + (left - 1) * PAGE + size % PAGE, PAGE - size % PAGE);
+        match self.check_writable() {
+            Ok(()) => {
+                self.media().stream_zeros(tail, len)?;
+                self.media().drain();
+                Ok(extent)
+            }
+            Err(_) if self.is_clear_from(tail)? => Ok(extent),
+            Err(_) if left > 1 => Ok(Extent {
+                pages: left - 1,
+                ..extent
+            }),
+            Err(error) => Err(error),
+        }
+    }
+
+    /// Whether there are only zeros from `at` to the end of its page.
+    fn is_clear_from(&self, at: u64) -> Result<bool> {
+        let mut seen = self.media().load(at & !7)? >> (at % 8 * 8);
+        for word in ((at & !7) + 8..(at + 1).next_multiple_of(PAGE)).step_by(8) {
+            seen |= self.media().load(word)?;
+        }
+        Ok(seen == 0)
+    }
+
+    /// Zeroes new pages, and returns their count.
+    pub(super) fn zero_pages(&self, run: Run) -> Result<u64> {
+        self.media()
+            .stream_zeros(run.page * PAGE, run.count * PAGE)?;
+        self.media().drain();
+        Ok(run.count)
+    }
+}

@@ -1,0 +1,14 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The calls. Each locks its inodes, does everything that can fail, takes a place in the queue,
+//! and then changes the latest view.
+
+mod create;
+mod data;
+mod inode;
+mod link;
+mod locked;
+mod reap;
+pub(crate) mod rename;
+mod resize;
+pub(crate) mod xattr;

@@ -1,0 +1,116 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! What calls tell the persister, beyond the state of the inodes that they touch.
+
+use crate::format::blob::Piece;
+use crate::format::inode::Root;
+use crate::format::layout::PAGE;
+use crate::format::marks::Class;
+use crate::lease::Blob;
+use crate::space::Run;
+
+/// An inode's position among those of its batch.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Owner(pub(crate) u32);
+
+/// Pages of a file map, and the slots in a row that point to them.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Mapped {
+    /// The offset of the first slot, or 0 for the root, which the twin points to.
+    pub(crate) slot: u64,
+    pub(crate) run: Run,
+}
+
+impl Mapped {
+    /// Whether `next` can become part of this.
+    #[inline]
+    pub(crate) fn leads_to(&self, next: &Self) -> bool {
+        self.slot != 0
+            && next.slot == self.slot + 8 * self.run.count
+            && next.slot % PAGE != 0
+            && next.run.page == self.run.end()
+    }
+}
+
+/// A member of a directory's list.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Member {
+    pub(crate) at: u64,
+    /// The class of its cell. A sentinel has none.
+    pub(crate) class: Option<Class>,
+}
+
+/// In a directory's latest list, what lay between `prev` and `next` was `old` and is now `new`.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Splice {
+    pub(crate) prev: u64,
+    pub(crate) old: Option<Member>,
+    pub(crate) new: Option<Member>,
+    pub(crate) next: u64,
+}
+
+impl Splice {
+    /// What now follows `prev`.
+    #[inline]
+    pub(crate) fn successor(&self) -> u64 {
+        self.new.map_or(self.next, |new| new.at)
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) enum Record {
+    #[default]
+    Nothing,
+    Splice(Owner, Splice),
+    /// Pages were added behind tentative pointers. Their contents need no flush.
+    AddPages(Owner, Mapped),
+    /// A node was added behind a tentative pointer.
+    AddNode(Owner, Mapped),
+    /// The pointers to these pages were doomed.
+    RemovePages(Owner, Mapped),
+    /// A whole map of this many pages was dropped.
+    RemoveMap(Owner, Root, u32),
+    AddBlob(Blob),
+    RemoveBlob(Blob),
+}
+
+/// The most intents that each thing can need. A batch is sealed by the sum, so that its intents
+/// always fit the log and the persister's memory.
+pub(crate) mod weight {
+    /// A cell: its page's first word and mark, when claimed and when released.
+    pub(crate) const CELL: usize = 4;
+    /// An inode: its cell, twin, link count, four words of the orphan list, and pending pages.
+    pub(crate) const INODE: usize = 16;
+    /// A splice: two cells and their links.
+    pub(crate) const SPLICE: usize = 12;
+    /// A run of pages: its marks and its slots.
+    pub(crate) const RUN: usize = 2;
+    /// The most pages of a map that one record may free.
+    pub(crate) const LARGEST_MAP: usize = 512;
+    /// Any one operation, with the totals in the superblock. The heaviest frees an inode with the
+    /// largest map and the longest attributes.
+    pub(crate) const OPERATION: usize = 1024;
+}
+
+const _: () = {
+    let blob_cells = crate::MAX_XATTR_TOTAL / (PAGE as usize - 2 * 64) + 3;
+    assert!(2 * blob_cells * weight::CELL + weight::INODE + 8 <= weight::OPERATION);
+    assert!(
+        blob_cells * weight::CELL + weight::LARGEST_MAP + weight::INODE + 8 <= weight::OPERATION
+    );
+};
+
+impl Record {
+    #[inline]
+    pub(super) fn weight(&self) -> usize {
+        match self {
+            Self::Nothing => 0,
+            Self::Splice(..) => weight::SPLICE,
+            Self::AddPages(..) | Self::AddNode(..) | Self::RemovePages(..) => weight::RUN,
+            Self::RemoveMap(_, _, pages) => (*pages as usize).max(weight::RUN),
+            Self::AddBlob(blob) | Self::RemoveBlob(blob) => {
+                Piece::count(blob.len as usize).max(1) * weight::CELL
+            }
+        }
+    }
+}

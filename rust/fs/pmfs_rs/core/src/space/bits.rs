@@ -1,0 +1,142 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Sets of free pages and of chunks.
+
+use crate::format::layout::CHUNK_PAGES;
+use crate::{Platform, Result};
+
+/// Pages that follow one another on the device.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Run {
+    pub(crate) page: u64,
+    pub(crate) count: u64,
+}
+
+impl Run {
+    pub(crate) const fn one(page: u64) -> Self {
+        Self { page, count: 1 }
+    }
+
+    pub(crate) const fn end(self) -> u64 {
+        self.page + self.count
+    }
+}
+
+/// Some of the pages of one chunk, by their position in it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(super) struct Pages([u64; CHUNK_PAGES as usize / 64]);
+
+/// `count` bits from bit `first`, where `count` is from 1 to `64 - first`.
+const fn mask(first: u64, count: u64) -> u64 {
+    u64::MAX >> (64 - count) << first
+}
+
+impl Pages {
+    pub(super) const ALL: Self = Self([u64::MAX; CHUNK_PAGES as usize / 64]);
+
+    pub(super) fn count(&self) -> u64 {
+        self.0.iter().map(|word| u64::from(word.count_ones())).sum()
+    }
+
+    pub(super) fn is_all(&self) -> bool {
+        self.0.iter().all(|&word| word == u64::MAX)
+    }
+
+    pub(super) fn first(&self) -> Option<u64> {
+        let (index, word) = self.0.iter().enumerate().find(|(_, &word)| word != 0)?;
+        Some(index as u64 * 64 + u64::from(word.trailing_zeros()))
+    }
+
+    /// Removes up to `want` pages in a row from `first`, and returns how many.
+    pub(super) fn take(&mut self, first: u64, want: u64) -> u64 {
+        let mut next = first;
+        while let Some(word) = self.0.get_mut(next as usize / 64) {
+            let free = u64::from((*word >> (next % 64)).trailing_ones());
+            let count = free.min(want - (next - first));
+            if count == 0 {
+                break;
+            }
+            *word &= !mask(next % 64, count);
+            next += count;
+        }
+        next - first
+    }
+
+    /// Adds `count` pages from `first`.
+    pub(super) fn put(&mut self, first: u64, count: u64) {
+        let (mut next, end) = (first, first + count);
+        while let Some(word) = self.0.get_mut(next as usize / 64).filter(|_| next < end) {
+            let count = (64 - next % 64).min(end - next);
+            *word |= mask(next % 64, count);
+            next += count;
+        }
+    }
+
+    pub(super) fn merge(&mut self, other: &Self) {
+        self.0
+            .iter_mut()
+            .zip(other.0)
+            .for_each(|(word, other)| *word |= other);
+    }
+}
+
+/// Some of the chunks of a device.
+pub(super) struct Chunks<P: Platform> {
+    words: P::Slice<u64>,
+    /// No earlier word has a bit set.
+    lowest: usize,
+}
+
+impl<P: Platform> Chunks<P> {
+    pub(super) fn new(chunks: u64) -> Result<Self> {
+        let len = chunks.div_ceil(64) as usize;
+        Ok(Self {
+            words: P::slice(len, || Ok(0))?,
+            lowest: len,
+        })
+    }
+
+    pub(super) fn contains(&self, chunk: u64) -> bool {
+        self.words
+            .get(chunk as usize / 64)
+            .is_some_and(|word| (word >> (chunk % 64)) & 1 != 0)
+    }
+
+    pub(super) fn insert(&mut self, chunk: u64) {
+        let index = chunk as usize / 64;
+        if let Some(word) = self.words.get_mut(index) {
+            *word |= 1 << (chunk % 64);
+            self.lowest = self.lowest.min(index);
+        }
+    }
+
+    pub(super) fn take_lowest(&mut self) -> Option<u64> {
+        loop {
+            let word = self.words.get_mut(self.lowest)?;
+            if *word != 0 {
+                let bit = word.trailing_zeros();
+                *word &= *word - 1;
+                return Some(self.lowest as u64 * 64 + u64::from(bit));
+            }
+            self.lowest += 1;
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_run_crosses_words_and_stops_at_a_used_page() {
+        let mut pages = Pages::default();
+        pages.put(60, 140);
+        pages.put(201, 311);
+        assert_eq!((pages.first(), pages.count()), (Some(60), 451));
+        assert_eq!(pages.take(60, 10), 10);
+        assert_eq!(pages.take(70, 512), 130);
+        assert_eq!(pages.take(200, 512), 0);
+        assert_eq!(pages.take(201, 512), 311);
+        assert_eq!(pages, Pages::default());
+    }
+}

@@ -1,0 +1,357 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The latest view of the allocator: cells, pages and 2 MiB chunks.
+//!
+//! Each CPU allocates from a cache of its own, which it refills from the [`Stock`] a page of
+//! cells or a chunk of pages at a time. Nothing here writes to the device: the persister marks
+//! what was taken, and gives back what it has unmarked.
+
+mod bits;
+mod stock;
+
+use core::mem::take;
+use core::sync::atomic::{AtomicBool, Ordering};
+
+pub(crate) use bits::Run;
+use stock::{Cells, Share, Stock};
+
+use crate::collections::Padded;
+use crate::device::Device;
+use crate::format::layout::{self, state, CHUNK_PAGES, PAGE};
+use crate::format::marks::Class;
+use crate::platform::{LockClass, Mutex};
+use crate::{Damage, Error, Ino, Media, Platform, Result};
+
+/// How many large files can grow at once, each into a chunk of its own.
+const STREAMS: usize = 16;
+/// How often an allocation gathers the other caches before it gives up.
+const GATHERINGS: usize = 3;
+
+#[derive(Default)]
+struct Cache {
+    share: Share,
+    cells: [Cells; Class::COUNT],
+    /// In a stream: the file, and the 2 MiB of it, that `share` is kept for.
+    kept_for: (Ino, u64),
+    /// The inodes made on this CPU.
+    births: u32,
+}
+
+/// Where in a file some pages will go.
+#[derive(Clone, Copy)]
+pub(crate) struct Placement {
+    pub(crate) ino: Ino,
+    pub(crate) index: u64,
+    /// The rest of this 2 MiB of the file is likely to follow.
+    pub(crate) growing: bool,
+}
+
+pub(crate) struct Space<P: Platform> {
+    /// One for each CPU, then the streams.
+    caches: P::Slice<Padded<P::Mutex<Cache>>>,
+    cpus: usize,
+    stock: P::Mutex<Stock<P>>,
+    /// The pages that only root may take.
+    reserved: u64,
+    /// The stock alone no longer covers the reserve.
+    scarce: AtomicBool,
+}
+
+/// What an allocation needs besides the allocator.
+pub(crate) struct Allocator<'a, M: Media, P: Platform> {
+    pub(crate) space: &'a Space<P>,
+    pub(crate) device: &'a Device<M, P>,
+    pub(crate) platform: &'a P,
+}
+
+impl<P: Platform> Space<P> {
+    pub(crate) fn new<M: Media>(device: &Device<M, P>, cpus: usize) -> Result<Self> {
+        let used = device.sealed(state::USED_PAGES, Damage::State)?;
+        let free = layout::pool_pages(device.pages()).checked_sub(used);
+        let free = free.ok_or(Damage::State.at(state::USED_PAGES))?;
+        let (cpus, reserved) = (cpus.max(1), device.superblock().reserved_pages.get());
+        let cache = || P::mutex(LockClass::Cache, Cache::default()).map(Padded);
+        Ok(Self {
+            caches: P::slice(cpus + STREAMS, cache)?,
+            cpus,
+            stock: P::mutex(LockClass::Stock, Stock::new(device.pages(), free)?)?,
+            reserved,
+            scarce: AtomicBool::new(free < reserved),
+        })
+    }
+
+    fn with_stock<T>(&self, work: impl FnOnce(&mut Stock<P>) -> T) -> T {
+        let mut stock = self.stock.lock();
+        let result = work(&mut stock);
+        let scarce = stock.free < self.reserved;
+        if self.scarce.load(Ordering::Relaxed) != scarce {
+            self.scarce.store(scarce, Ordering::Relaxed);
+        }
+        result
+    }
+
+    #[inline]
+    fn cache(&self, index: usize) -> Result<&P::Mutex<Cache>> {
+        self.caches
+            .get(index)
+            .map(|cache| &cache.0)
+            .ok_or(Error::Invalid)
+    }
+
+    /// Returns the caches' cells to the stock, and if asked their pages too.
+    fn gather(&self, pages_too: bool) -> Result {
+        self.caches.iter().try_for_each(|cache| {
+            let mut cache = cache.0.lock();
+            let cells = take(&mut cache.cells);
+            let share = if pages_too {
+                take(&mut cache.share)
+            } else {
+                Share::default()
+            };
+            self.with_stock(|stock| {
+                Class::all()
+                    .zip(cells)
+                    .try_for_each(|(class, cells)| stock.give_cells(class, cells))?;
+                stock.give_share(share)
+            })
+        })
+    }
+
+    /// The free pages, with those that only the caches' spare cells keep in use.
+    pub(crate) fn count_exactly(&self) -> u64 {
+        // A failure leaves the count low by a few pages.
+        let _ = self.gather(false);
+        self.count()
+    }
+
+    fn count(&self) -> u64 {
+        let cached: u64 = self
+            .caches
+            .iter()
+            .map(|cache| cache.0.lock().share.pages.count())
+            .sum();
+        self.stock.lock().free.saturating_add(cached)
+    }
+
+    pub(crate) fn reserved(&self) -> u64 {
+        self.reserved
+    }
+
+    /// Makes the stock read the chunks of these runs. That must precede unmarking them, or it
+    /// could hand them out before the batch is durable.
+    pub(crate) fn expect_back<M: Media>(
+        &self,
+        device: &Device<M, P>,
+        mut runs: impl Iterator<Item = Run>,
+    ) -> Result {
+        self.with_stock(|stock| {
+            runs.try_for_each(|run| {
+                stock.read_chunk(device, run.page / CHUNK_PAGES)?;
+                stock.read_chunk(device, (run.end() - 1) / CHUNK_PAGES)
+            })
+        })
+    }
+
+    /// Frees runs of pages, and sets of cells as (class, page, bits), that neither view reaches.
+    pub(crate) fn give(
+        &self,
+        runs: impl IntoIterator<Item = Run>,
+        cells: impl IntoIterator<Item = (Class, u64, u64)>,
+    ) -> Result {
+        self.with_stock(|stock| {
+            runs.into_iter().try_for_each(|run| stock.give_pages(run))?;
+            let mut cells = cells.into_iter();
+            cells.try_for_each(|(class, page, free)| stock.give_cells(class, Cells { page, free }))
+        })
+    }
+}
+
+impl<M: Media, P: Platform> Allocator<'_, M, P> {
+    #[inline]
+    fn own_cache(&self) -> Result<&P::Mutex<Cache>> {
+        self.space.cache(self.platform.cpu() % self.space.cpus)
+    }
+
+    /// The pages that the caller may take.
+    pub(crate) fn available(&self) -> u64 {
+        let kept = if self.platform.privileged() {
+            0
+        } else {
+            self.space.reserved
+        };
+        self.space.count_exactly().saturating_sub(kept)
+    }
+
+    /// How many of `want` pages the reserve leaves to the caller.
+    #[inline]
+    fn allowance(&self, want: u64) -> Result<u64> {
+        if !self.space.scarce.load(Ordering::Relaxed) || self.platform.privileged() {
+            return Ok(want);
+        }
+        match self.space.count().saturating_sub(self.space.reserved) {
+            0 => Err(Error::NoSpace),
+            allowed => Ok(want.min(allowed)),
+        }
+    }
+
+    /// Takes from 1 to `want` pages in a row.
+    #[inline]
+    pub(crate) fn pages(&self, want: u64) -> Result<Run> {
+        for _ in 0..GATHERINGS {
+            if let Some(run) = self.cached_pages(want)? {
+                return self.heal(run);
+            }
+            self.space.gather(true)?;
+        }
+        Err(Error::NoSpace)
+    }
+
+    fn cached_pages(&self, want: u64) -> Result<Option<Run>> {
+        loop {
+            let want = self.allowance(want)?;
+            let share = &mut self.own_cache()?.lock().share;
+            if let Some(first) = share.pages.first() {
+                let count = share.pages.take(first, want);
+                return Ok(Some(Run {
+                    page: share.chunk * CHUNK_PAGES + first,
+                    count,
+                }));
+            }
+            match self
+                .space
+                .with_stock(|stock| stock.take_pages(self.device))?
+            {
+                Some(more) => *share = more,
+                None => return Ok(None),
+            }
+        }
+    }
+
+    /// Pages that cannot be healed are not given back, so they stay out of use until unmount.
+    #[inline]
+    fn heal(&self, run: Run) -> Result<Run> {
+        self.device
+            .media()
+            .heal(run.page * PAGE, run.count * PAGE)?;
+        Ok(run)
+    }
+
+    /// Like [`pages`](Self::pages), but gives each 2 MiB of a large file one chunk if it can.
+    #[inline]
+    pub(crate) fn file_pages(&self, place: Placement, want: u64) -> Result<Run> {
+        if want == CHUNK_PAGES || (place.growing && place.index >= CHUNK_PAGES) {
+            if let Some(run) = self.chunk_pages(place, want)? {
+                return Ok(run);
+            }
+        }
+        self.pages(want)
+    }
+
+    /// Takes pages that lie in their chunk as they will in the file's 2 MiB.
+    pub(crate) fn chunk_pages(&self, place: Placement, want: u64) -> Result<Option<Run>> {
+        let want = self.allowance(want)?;
+        let (owner, first) = (
+            (place.ino, place.index / CHUNK_PAGES),
+            place.index % CHUNK_PAGES,
+        );
+        let stream = self
+            .space
+            .cache(self.space.cpus + place.ino.0 as usize % STREAMS)?;
+        let run = {
+            let mut stream = stream.lock();
+            if first == 0 {
+                stream.kept_for = owner;
+                let left = take(&mut stream.share);
+                let fresh = self.space.with_stock(|stock| {
+                    stock.give_share(left)?;
+                    stock.take_chunk(self.device)
+                })?;
+                stream.share = fresh.unwrap_or_default();
+            }
+            let count = if stream.kept_for == owner {
+                stream.share.pages.take(first, want)
+            } else {
+                0
+            };
+            Run {
+                page: stream.share.chunk * CHUNK_PAGES + first,
+                count,
+            }
+        };
+        (run.count > 0).then(|| self.heal(run)).transpose()
+    }
+
+    /// Takes a cell, and returns its offset.
+    #[inline]
+    pub(crate) fn cell(&self, class: Class) -> Result<u64> {
+        match self.cached_cell(class)? {
+            Some(at) => Ok(at),
+            None => self.refill_cells(class),
+        }
+    }
+
+    #[inline]
+    fn cached_cell(&self, class: Class) -> Result<Option<u64>> {
+        let mut cache = self.own_cache()?.lock();
+        let cells = cache
+            .cells
+            .get_mut(class.index())
+            .filter(|cells| cells.free != 0);
+        Ok(cells.map(|cells| Self::first_cell(class, cells)))
+    }
+
+    #[inline]
+    fn first_cell(class: Class, cells: &mut Cells) -> u64 {
+        let index = cells.free.trailing_zeros();
+        cells.free &= cells.free.wrapping_sub(1);
+        class.cell(cells.page, index.into())
+    }
+
+    #[cold]
+    fn refill_cells(&self, class: Class) -> Result<u64> {
+        let spare = self.space.stock.lock().take_cells(class);
+        let mut cells = match spare.ok_or(()).or_else(|()| self.page_of_cells(class)) {
+            Err(Error::NoSpace) => self.last_cells(class)?,
+            other => other?,
+        };
+        let at = Self::first_cell(class, &mut cells);
+        if let Some(cached) = self.own_cache()?.lock().cells.get_mut(class.index()) {
+            core::mem::swap(cached, &mut cells);
+        }
+        // Another thread on this CPU may have refilled the cache meanwhile.
+        if cells.free != 0 {
+            self.space
+                .with_stock(|stock| stock.give_cells(class, cells))?;
+        }
+        Ok(at)
+    }
+
+    fn page_of_cells(&self, class: Class) -> Result<Cells> {
+        Ok(Cells {
+            page: self.pages(1)?.page,
+            free: class.full(),
+        })
+    }
+
+    /// With no page to be had, looks for a free cell in every cache and chunk.
+    fn last_cells(&self, class: Class) -> Result<Cells> {
+        self.space.gather(false)?;
+        self.space.with_stock(|stock| loop {
+            if let Some(cells) = stock.take_cells(class) {
+                return Ok(cells);
+            }
+            if !stock.read_more(self.device)? {
+                return Err(Error::NoSpace);
+            }
+        })
+    }
+
+    /// A generation that the last inodes in any one cell are most unlikely to have had.
+    pub(crate) fn generation(&self) -> Result<u32> {
+        let cpu = self.platform.cpu() % self.space.cpus;
+        let mut cache = self.space.cache(cpu)?.lock();
+        cache.births = cache.births.wrapping_add(1);
+        let start = self.device.salt().seed(cpu as u64, self.device.epoch());
+        Ok(start.wrapping_add(cache.births))
+    }
+}

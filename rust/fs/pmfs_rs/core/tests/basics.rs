@@ -1,0 +1,192 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! What the two views promise to a caller, on a device in memory. The model and the power cuts
+//! are in the explorer's crate.
+
+use pmfs_core::format::layout::{CHUNK_PAGES, PAGE};
+use pmfs_core::host::{Host, Memory};
+use pmfs_core::{
+    mkfs, Attrs, Config, Error, Handle, Kind, MkfsOptions, NewInode, Peek, Rename, RenameMode,
+    Time, Volume,
+};
+
+type Fs = Volume<Memory, Host>;
+
+const NOW: Time = Time { secs: 1, nanos: 2 };
+const MARKER: u8 = 0xa5;
+const MIB: u64 = 1 << 20;
+
+fn device(size: u64) -> Memory {
+    let media = Memory::new(size, MARKER);
+    let options = MkfsOptions {
+        pages: size / PAGE,
+        salt: 7,
+        hash_key: [1, 2],
+        ..Default::default()
+    };
+    mkfs::<_, Host>(&media, &options).unwrap();
+    media
+}
+
+fn mount(media: &Memory, read_only: bool) -> (Fs, Handle<Host>) {
+    let config = Config {
+        read_only,
+        ..Config::default()
+    };
+    let fs = Volume::mount(media.clone(), Host::default(), config).unwrap();
+    let root = fs.root().unwrap();
+    (fs, root)
+}
+
+fn create(fs: &Fs, dir: &Handle<Host>, name: &str, kind: Kind) -> Handle<Host> {
+    let new = NewInode {
+        kind,
+        attrs: Attrs::new(0o644, NOW),
+        ..Default::default()
+    };
+    fs.create(dir, name.as_bytes(), &new).unwrap()
+}
+
+fn remove(fs: &Fs, dir: &Handle<Host>, name: &str) {
+    let inode = fs.lookup(dir, name.as_bytes()).unwrap();
+    fs.unlink(dir, name.as_bytes(), &inode, NOW).unwrap();
+    fs.release(&inode);
+}
+
+fn rename(fs: &Fs, from_dir: &Handle<Host>, from: &str, to_dir: &Handle<Host>, to: &str) {
+    let inode = &fs.lookup(from_dir, from.as_bytes()).unwrap();
+    let (from_name, to_name, mode) = (from.as_bytes(), to.as_bytes(), RenameMode::Plain);
+    fs.rename(&Rename {
+        from_dir,
+        from_name,
+        inode,
+        to_dir,
+        to_name,
+        replaced: None,
+        mode,
+        now: NOW,
+    })
+    .unwrap();
+    fs.release(inode);
+}
+
+fn write(fs: &Fs, file: &Handle<Host>, pos: u64, mut bytes: &[u8]) {
+    let len = bytes.len();
+    assert_eq!(fs.write(file, pos, len, &mut bytes, Some(NOW)), Ok(len));
+}
+
+fn count(fs: &Fs, dir: &Handle<Host>) -> usize {
+    let mut names = 0;
+    fs.read_dir(dir, 0, |_| {
+        names += 1;
+        true
+    })
+    .unwrap();
+    names
+}
+
+#[test]
+fn namespace_calls_neither_flush_nor_fence() {
+    let media = device(16 * MIB);
+    let (fs, root) = mount(&media, false);
+    let dir = create(&fs, &root, "dir", Kind::Directory);
+    let before = media.barriers();
+    for i in 0..2000 {
+        let kind = if i % 2 == 0 {
+            Kind::File
+        } else {
+            Kind::Directory
+        };
+        fs.release(&create(&fs, &root, &format!("a{i}"), kind));
+        rename(&fs, &root, &format!("a{i}"), &dir, &format!("b{i}"));
+    }
+    (0..2000).for_each(|i| remove(&fs, &dir, &format!("b{i}")));
+    assert_eq!(media.barriers(), before);
+    fs.sync().unwrap();
+    assert!(media.barriers() > before);
+}
+
+#[test]
+fn the_consistent_view_moves_only_with_a_batch() {
+    let media = device(4 * MIB);
+    let (fs, root) = mount(&media, false);
+    write(&fs, &create(&fs, &root, "f", Kind::File), 5000, b"data");
+    let after_a_cut = || {
+        let (fs, root) = mount(&media.snapshot(), true);
+        fs.peek(&root, b"f")
+    };
+    assert_eq!(after_a_cut(), Peek::Absent);
+    fs.sync().unwrap();
+    assert!(matches!(after_a_cut(), Peek::Found(stat) if stat.size == 5004));
+}
+
+#[test]
+fn a_file_that_comes_and_goes_within_a_batch_is_cancelled() {
+    let (fs, root) = mount(&device(4 * MIB), false);
+    let empty = fs.usage();
+    let file = create(&fs, &root, "f", Kind::File);
+    write(&fs, &file, 0, &[1; 20_000]);
+    fs.release(&file);
+    remove(&fs, &root, "f");
+    fs.sync().unwrap();
+    assert_eq!((fs.counters().cancelled, fs.usage()), (1, empty));
+}
+
+#[test]
+fn a_large_directory_is_compact_and_gives_all_its_space_back() {
+    let media = device(32 * MIB);
+    let (fs, root) = mount(&media, false);
+    let empty = fs.usage();
+    let name = |i| format!("{i:020}");
+    (0..30_000).for_each(|i| fs.release(&create(&fs, &root, &name(i), Kind::File)));
+    fs.set_read_only(true).unwrap();
+
+    let (fs, root) = mount(&media, false);
+    assert_eq!(count(&fs, &root), 30_000);
+    assert!((empty.free_pages - fs.usage().free_pages) * PAGE / 30_000 <= 400);
+    (0..30_000).for_each(|i| remove(&fs, &root, &name(i)));
+    fs.sync().unwrap();
+    assert_eq!((count(&fs, &root), root.pages(), fs.usage()), (0, 0, empty));
+}
+
+#[test]
+fn a_growing_file_gets_whole_chunks_and_the_reaper_frees_them() {
+    let (fs, root) = mount(&device(32 * MIB), false);
+    let empty = fs.usage();
+    let files = ["a", "b"].map(|name| create(&fs, &root, name, Kind::File));
+    for pos in (0..8 * MIB).step_by(PAGE as usize) {
+        files
+            .iter()
+            .for_each(|file| write(&fs, file, pos, &[1; PAGE as usize]));
+    }
+    for (file, chunk) in files
+        .iter()
+        .flat_map(|file| (1..4).map(move |chunk| (file, chunk)))
+    {
+        let extent = fs.extent(file, chunk * CHUNK_PAGES, CHUNK_PAGES).unwrap();
+        assert_eq!(
+            (extent.at.unwrap() % (2 * MIB), extent.pages),
+            (0, CHUNK_PAGES)
+        );
+    }
+    fs.set_size(&files[0], 0, |_| ()).unwrap();
+    files.iter().for_each(|file| fs.release(file));
+    ["a", "b"].iter().for_each(|name| remove(&fs, &root, name));
+    fs.reap().unwrap();
+    assert_eq!(fs.usage(), empty);
+}
+
+#[test]
+fn a_read_only_mount_never_maps_the_junk_past_the_end() {
+    let media = device(4 * MIB);
+    let (fs, root) = mount(&media, false);
+    let file = create(&fs, &root, "f", Kind::File);
+    write(&fs, &file, 0, &[1; 4099]);
+    fs.set_read_only(true).unwrap();
+    assert_eq!(fs.map(&file, 1, 1, false), Err(Error::ReadOnly));
+
+    fs.set_read_only(false).unwrap();
+    let mapped = fs.map(&file, 1, 1, false).unwrap();
+    fs.set_read_only(true).unwrap();
+    assert_eq!(fs.map(&file, 1, 1, false), Ok(mapped));
+}
