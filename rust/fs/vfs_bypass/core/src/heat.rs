@@ -73,7 +73,10 @@ pub struct Slot {
     barren: Option<Version>,
 }
 
-/// A direct-mapped table of the paths that are sampled most.
+/// How many slots a path may choose from, so that a few hot paths with one index can all stay.
+const WAYS: usize = 4;
+
+/// A set-associative table of the paths that are sampled most.
 pub struct HeatTable<S>(S);
 
 impl<S: DerefMut<Target = [Slot]>> HeatTable<S> {
@@ -82,17 +85,20 @@ impl<S: DerefMut<Target = [Slot]>> HeatTable<S> {
         Self(slots)
     }
 
-    fn slot(&mut self, key: Key) -> Option<&mut Slot> {
-        let index = key.index(self.0.len())?;
-        self.0.get_mut(index)
+    /// Returns the path's own slot, or else the coldest that it may have.
+    fn slot(&mut self, key: Key, now: Version) -> Option<&mut Slot> {
+        let index = key.index(self.0.len().div_ceil(WAYS))?;
+        let ways = self.0.chunks_mut(WAYS).nth(index)?;
+        ways.iter_mut()
+            .min_by_key(|slot| (slot.key != key, slot.heat.at(now)))
     }
 
     /// Counts a sample, and returns the path's heat: 0 if it has no slot or is barren.
     ///
-    /// A stranger takes one unit of heat from the slot's owner and gets the slot when none is
+    /// A stranger takes one unit of heat from the coldest owner and gets its slot when none is
     /// left, so a stream of cold paths cannot dislodge a hot one.
     pub fn visit(&mut self, key: Key, now: Version) -> u32 {
-        let Some(slot) = self.slot(key) else {
+        let Some(slot) = self.slot(key, now) else {
             return 0;
         };
         if slot.key != key {
@@ -113,9 +119,8 @@ impl<S: DerefMut<Target = [Slot]>> HeatTable<S> {
 
     /// Ignores the path for the rest of the period, because it yields no pivot.
     pub fn mark_barren(&mut self, key: Key, now: Version) {
-        if let Some(slot) = self.slot(key).filter(|slot| slot.key == key) {
+        if let Some(slot) = self.slot(key, now).filter(|slot| slot.key == key) {
             slot.barren = Some(now);
-            slot.heat = Heat::default();
         }
     }
 }

@@ -60,13 +60,6 @@ pub struct Group {
     anchor: Anchor,
     start: usize,
     end: usize,
-    /// A filter on the first byte of their texts, which turns most other paths away at once.
-    initials: u64,
-}
-
-#[inline]
-fn initial_bit(byte: u8) -> u64 {
-    1 << (byte % 64)
 }
 
 /// Sorts by insertion: a pool is small, and the library's sort keeps a buffer on the stack.
@@ -114,12 +107,10 @@ pub fn arrange<P: Pivot>(entries: &mut [Entry<P>]) -> impl Iterator<Item = Group
             link(group);
             let start = end;
             end += group.len();
-            let initials = group.iter().filter(|entry| entry.overlap == 0);
             Some(Group {
                 anchor: group.first()?.pivot.anchor(),
                 start,
                 end,
-                initials: initials.fold(0, |bits, entry| bits | initial_bit(entry.branch)),
             })
         })
 }
@@ -133,7 +124,6 @@ pub fn search<P>(groups: &[Group], entries: &[Entry<P>], probe: &mut impl Probe<
         .binary_search_by_key(&anchor, |group| group.anchor)
         .ok()
         .and_then(|found| groups.get(found))
-        .filter(|group| group.initials & initial_bit(byte) != 0)
         .and_then(|group| entries.get(group.start..group.end))
     else {
         return;

@@ -82,8 +82,7 @@ impl Probe<Path> for Walk<'_> {
     }
 }
 
-/// Few anchors and few letters, so that paths share much. `!` and `a` share a filter bit, and
-/// sort on either side of the slash.
+/// Few anchors and few letters, so that paths share much. `!` sorts before the slash.
 fn paths() -> impl Strategy<Value = Path> {
     (0..3usize, "([!abé]{1,2}/){1,5}").prop_map(|(anchor, text)| Path::new(anchor, text))
 }
@@ -153,7 +152,16 @@ fn similar_paths_spread_over_the_table() {
         table.visit(key, NOW);
     }
     let kept = keys.iter().filter(|&&key| table.visit(key, NOW) == 2);
-    assert!(kept.count() >= 40);
+    assert!(kept.count() >= 60);
+}
+
+#[test]
+fn hot_paths_with_one_index_all_warm_up() {
+    let mut table = table(4);
+    for number in 0..4 {
+        let heats = [NOW; 3].map(|now| table.visit(numbered(number).key(), now));
+        assert_eq!(heats, [1, 2, 3]);
+    }
 }
 
 #[test]
