@@ -2,7 +2,145 @@
 /*
  * What bindgen reads for the feature "fs". Names that start with kext_ or
  * KEXT_ are always generated; fs.allow lists the rest.
+ *
+ * A kext_ function stands for the macro or inline function that it is named
+ * after, and has the same contract, unless a comment here says more.
  */
-#include <linux/types.h>
+#include <linux/blkdev.h>
+#include <linux/crc32.h>
+#include <linux/dax.h>
+#include <linux/exportfs.h>
+#include <linux/fiemap.h>
+#include <linux/fileattr.h>
+#include <linux/filelock.h>
+#include <linux/fs.h>
+#include <linux/fs_context.h>
+#include <linux/iomap.h>
+#include <linux/kobject.h>
+#include <linux/memremap.h>
+#include <linux/posix_acl.h>
+#include <linux/posix_acl_xattr.h>
+#include <linux/statfs.h>
+#include <linux/uio.h>
+#include <linux/xattr.h>
+#include <uapi/linux/falloc.h>
+#include <asm/extable_fixup_types.h>
 
+/* Constants that bindgen cannot evaluate, or gives the wrong type. */
+#define KEXT_CONST(type, name) static const type KEXT_##name = name
+
+KEXT_CONST(fmode_t, FMODE_CAN_ODIRECT);
+KEXT_CONST(fop_flags_t, FOP_MMAP_SYNC);
+KEXT_CONST(unsigned long, SB_RDONLY);
+KEXT_CONST(unsigned long, SB_SYNCHRONOUS);
+KEXT_CONST(unsigned long, SB_DIRSYNC);
+KEXT_CONST(unsigned long, SB_POSIXACL);
+KEXT_CONST(unsigned long, SB_ACTIVE);
+KEXT_CONST(unsigned long, SB_BORN);
+KEXT_CONST(u16, IOMAP_HOLE);
+KEXT_CONST(u16, IOMAP_MAPPED);
+KEXT_CONST(u16, IOMAP_F_NEW);
+KEXT_CONST(u16, IOMAP_F_DIRTY);
+KEXT_CONST(u64, IOMAP_NULL_ADDR);
+KEXT_CONST(unsigned int, IOMAP_WRITE);
+KEXT_CONST(int, FALLOC_FL_KEEP_SIZE);
+KEXT_CONST(int, FALLOC_FL_PUNCH_HOLE);
+KEXT_CONST(int, FALLOC_FL_ZERO_RANGE);
+KEXT_CONST(int, FILEID_INO64_GEN);
+KEXT_CONST(int, FILEID_INO64_GEN_PARENT);
+KEXT_CONST(int, FILEID_INVALID);
+KEXT_CONST(int, ACL_TYPE_ACCESS);
+KEXT_CONST(int, ACL_TYPE_DEFAULT);
+KEXT_CONST(int, XATTR_CREATE);
+KEXT_CONST(int, XATTR_REPLACE);
+KEXT_CONST(u32, FS_XFLAG_COMMON);
+KEXT_CONST(u32, FS_IOC_SHUTDOWN);
+KEXT_CONST(u32, FS_IOC_GETFSLABEL);
+KEXT_CONST(u32, FS_IOC_SETFSLABEL);
+KEXT_CONST(size_t, FSLABEL_MAX);
+KEXT_CONST(u64, PMD_SIZE);
+KEXT_CONST(int, EX_TYPE_DEFAULT_MCE_SAFE);
+
+/*
+ * The lookup hook's view of a file system. This copy lets one module serve
+ * kernels with and without the hook: the latter ignore the flag.
+ */
+static const unsigned long KEXT_SB_I_PEEK = 0x00010000;
+
+struct kext_peek {
+	unsigned int kind;
+	u32 request_mask;
+	struct kstat *stat;	/* zeroed, or NULL if only existence is asked */
+	bool no_acl;
+};
+
+struct kext_super_operations {
+	struct super_operations base;
+	int (*peek)(struct inode *dir, const struct qstr *name, struct kext_peek *peek);
+};
+
+/* task.c */
 u32 kext_nr_cpu_ids(void);
+unsigned int kext_memalloc_nofs_save(void);
+void kext_memalloc_nofs_restore(unsigned int flags);
+void kext_memalloc_retry_wait(void);
+void kext_cond_resched(void);
+bool kext_fatal_signal_pending(void);
+kuid_t kext_current_fsuid(void);
+u64 *kext_alloc_percpu(size_t count);
+void kext_this_cpu_add(u64 *counter, u64 amount);
+u64 kext_per_cpu_sum(u64 *counter);
+void kext_set_freezable(void);
+/* Sleeps until *rung is set, the thread is to stop, or the time is up. */
+void kext_wait_event(struct wait_queue_head *queue, const bool *rung, unsigned int millis);
+struct module *kext_this_module(void);
+bool kext_module_is_going(void);
+
+/* lock.c. These locks may have moved since they were initialised. */
+void kext_mutex_lock(struct mutex *lock);
+bool kext_mutex_trylock(struct mutex *lock);
+void kext_down_read(struct rw_semaphore *lock);
+bool kext_down_read_trylock(struct rw_semaphore *lock);
+void kext_down_write(struct rw_semaphore *lock, int subclass);
+
+/* dax.c. The three copies run with page faults disabled. */
+size_t kext_copy_from_iter_flushcache(void *to, size_t len, struct iov_iter *from);
+size_t kext_copy_mc_to_iter(const void *from, size_t len, struct iov_iter *to);
+size_t kext_iov_iter_zero(size_t len, struct iov_iter *to);
+void kext_memcpy_flushcache(void *to, const void *from, size_t len);
+void kext_put_dev_pagemap(struct dev_pagemap *pgmap);
+u64 kext_bdev_nr_bytes(struct block_device *bdev);
+/* The length of the disk's list of bad blocks, or NULL if it keeps none. */
+const int *kext_bad_block_count(struct block_device *bdev);
+/* The file that has this page mapped, if any, and the page's index in it. */
+struct address_space *kext_pfn_mapping(unsigned long pfn, unsigned long *index);
+bool kext_daxdev_mapping_supported(struct vm_area_desc *desc, struct dax_device *dax);
+void kext_vma_desc_set_hugepage(struct vm_area_desc *desc);
+bool kext_is_shared_write(struct vm_fault *vmf);
+
+/* fs.c */
+struct kmem_cache *kext_inode_cache_create(const char *name, unsigned int size,
+					   unsigned int align, void (*init)(void *));
+void *kext_alloc_inode_sb(struct super_block *sb, struct kmem_cache *cache);
+int kext_inode_generic_drop(struct inode *inode);
+void kext_inode_has_no_xattr(struct inode *inode);
+void kext_inode_lock(struct inode *inode);
+void kext_sb_start_intwrite(struct super_block *sb);
+void kext_sb_end_intwrite(struct super_block *sb);
+void kext_sb_start_pagefault(struct super_block *sb);
+void kext_sb_end_pagefault(struct super_block *sb);
+void kext_super_set_ids(struct super_block *sb, const u8 *uuid);
+void kext_file_accessed(struct file *file);
+ssize_t kext_generic_write_sync(struct kiocb *iocb, ssize_t count);
+bool kext_dir_emit_dots(struct file *file, struct dir_context *ctx);
+/* Whether this reader of a directory can hold only 31 bits of a position. */
+bool kext_dir_wants_32_bits(struct file *file);
+void kext_cache_no_acl(struct inode *inode);
+void kext_posix_acl_release(struct posix_acl *acl);
+int kext_security_inode_init_security(struct inode *inode, struct inode *dir,
+				      const struct qstr *name,
+				      int (*collect)(struct inode *, const struct xattr *, void *),
+				      void *data);
+bool kext_sysfs_has(struct kobject *parent, const char *name);
+int kext_sysfs_create_file(struct kobject *dir, struct kobj_attribute *attr, const char *name,
+			   ssize_t (*show)(struct kobject *, struct kobj_attribute *, char *));

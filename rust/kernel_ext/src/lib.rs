@@ -6,12 +6,23 @@
 //! the feature `fs` for `pmfs_rs.ko`, and with `lookup_hook` for `vfs_bypass.ko`.
 
 mod bindings;
+#[cfg(feature = "fs")]
+pub mod dax;
+#[cfg(feature = "fs")]
+pub mod fs;
+#[cfg(feature = "fs")]
+pub mod hash;
+#[cfg(feature = "fs")]
+pub mod lock;
 #[cfg(feature = "lookup_hook")]
 pub mod lookup_hook;
-
-/// Returns how many CPU numbers there can be.
 #[cfg(feature = "fs")]
-pub fn possible_cpus() -> u32 {
-    // SAFETY: The helper has no preconditions.
-    unsafe { bindings::kext_nr_cpu_ids() }
-}
+pub mod percpu;
+#[cfg(feature = "fs")]
+pub mod sysfs;
+#[cfg(feature = "fs")]
+pub mod task;
+#[cfg(feature = "fs")]
+mod tests;
+#[cfg(feature = "fs")]
+pub mod thread;

@@ -1,31 +1,68 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! File system for persistent memory.
+//! File system for persistent memory: the portable core behind the VFS.
+//!
+//! [`platform`] and [`device`] give the core the kernel and the DAX device. [`mount`] holds what
+//! one mounted device needs, [`persister`] is its thread, and [`health`] deals with its errors.
+//! The other modules each answer one concern of the VFS.
 
 #![forbid(unsafe_code)]
 
+mod attr;
+mod counters;
+mod device;
+mod dir;
+mod export;
+mod file;
+mod health;
+mod mapping;
+mod mount;
+mod options;
+mod persister;
+mod platform;
+mod tests;
+mod xattr;
+
+use kernel::debugfs;
 use kernel::prelude::*;
+use kernel_ext::fs::{self, FileSystem as _};
+use kernel_ext::sysfs;
+
+use crate::mount::Pmfs;
 
 module! {
-    type: PmfsRs,
+    type: PmfsModule,
     name: "pmfs_rs",
     description: "File system for persistent memory",
     license: "GPL",
+    alias: ["fs-pmfs_rs"],
 }
 
-struct PmfsRs;
+/// A VFS inode.
+type Inode = fs::Inode<Pmfs>;
+/// The core's hold on an inode.
+type Handle = pmfs_core::Handle<platform::Kernel>;
+/// The core's view of a mounted device.
+type Volume = pmfs_core::Volume<device::Device, platform::Kernel>;
 
-impl kernel::Module for PmfsRs {
+/// Where each mount has a directory, named after its device.
+struct Directories {
+    debugfs: debugfs::Dir,
+    sysfs: sysfs::Directory,
+}
+
+struct PmfsModule {
+    _registration: fs::Registration<Pmfs>,
+}
+
+impl kernel::Module for PmfsModule {
     fn init(_module: &'static ThisModule) -> Result<Self> {
-        pr_debug!("{} possible CPUs\n", kernel_ext::possible_cpus());
-        Ok(Self)
-    }
-}
-
-#[kunit_tests(pmfs_rs)]
-mod tests {
-    #[test]
-    fn there_is_a_cpu() {
-        assert!(kernel_ext::possible_cpus() > 0);
+        static TYPE: fs::Type<Pmfs> = fs::Type::new();
+        let directories = Directories {
+            debugfs: debugfs::Dir::new(Pmfs::NAME),
+            sysfs: sysfs::Directory::for_file_system(Pmfs::NAME)?,
+        };
+        let _registration = TYPE.register(directories)?;
+        Ok(Self { _registration })
     }
 }

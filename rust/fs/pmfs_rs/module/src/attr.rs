@@ -1,0 +1,174 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Attributes, times, flags and symlink targets, and their two forms: the VFS's and the core's.
+
+use kernel::prelude::*;
+use kernel_ext::fs::{flags, AttrOps, Attributes, Change, FileOps, Status, TimeUpdate, Timestamp};
+use pmfs_core::{Attrs, Stat, Time, XattrMode};
+
+use crate::health::Checked;
+use crate::mount::Pmfs;
+use crate::Inode;
+
+#[inline]
+pub(crate) fn time(Timestamp { secs, nanos }: Timestamp) -> Time {
+    Time { secs, nanos }
+}
+
+#[inline]
+fn timestamp(Time { secs, nanos }: Time) -> Timestamp {
+    Timestamp { secs, nanos }
+}
+
+/// The flags that have the same bit on the device as for `chattr`.
+const PLAIN_FLAGS: u32 = flags::ALL & !flags::DIRSYNC;
+
+#[inline]
+pub(crate) fn pack_flags(flags: u32) -> u16 {
+    (flags & PLAIN_FLAGS) as u16 | u16::from(flags & flags::DIRSYNC != 0) * Attrs::DIRSYNC
+}
+
+#[inline]
+pub(crate) fn unpack_flags(packed: u16) -> u32 {
+    u32::from(packed) & PLAIN_FLAGS | u32::from(packed & Attrs::DIRSYNC != 0) * flags::DIRSYNC
+}
+
+#[inline]
+pub(crate) fn attrs(attributes: &Attributes) -> Attrs {
+    Attrs {
+        permissions: attributes.permissions,
+        flags: pack_flags(attributes.flags),
+        uid: attributes.uid,
+        gid: attributes.gid,
+        project: 0,
+        atime: time(attributes.atime),
+        mtime: time(attributes.mtime),
+        ctime: time(attributes.ctime),
+    }
+}
+
+/// What `stat` says, whether it comes by way of a dentry or not.
+#[inline(always)]
+pub(crate) fn status(stat: &Stat) -> Status {
+    let attrs = &stat.attrs;
+    Status {
+        ino: stat.ino.0,
+        generation: stat.generation,
+        kind: stat.kind.mode_bits(),
+        attributes: Attributes {
+            permissions: attrs.permissions,
+            flags: unpack_flags(attrs.flags),
+            uid: attrs.uid,
+            gid: attrs.gid,
+            atime: timestamp(attrs.atime),
+            mtime: timestamp(attrs.mtime),
+            ctime: timestamp(attrs.ctime),
+        },
+        btime: timestamp(stat.btime),
+        links: stat.nlink,
+        size: stat.size,
+        pages: stat.pages,
+        rdev: stat.rdev,
+        has_xattrs: stat.has_xattrs,
+    }
+}
+
+fn apply(change: &Change, attrs: &mut Attrs) {
+    attrs.permissions = change.permissions.unwrap_or(attrs.permissions);
+    attrs.uid = change.uid.unwrap_or(attrs.uid);
+    attrs.gid = change.gid.unwrap_or(attrs.gid);
+    attrs.atime = change.atime.map_or(attrs.atime, time);
+    attrs.mtime = change.mtime.map_or(attrs.mtime, time);
+    attrs.ctime = change.ctime.map_or(attrs.ctime, time);
+}
+
+/// Makes a change to an inode, durably if its flags or the mount's ask for that.
+#[inline]
+pub(crate) fn changing(inode: &Inode, change: impl FnOnce() -> Result) -> Result {
+    inode.fs().health.writable()?;
+    change()?;
+    match inode.is_sync() {
+        true => Pmfs::commit(inode, false),
+        false => Ok(()),
+    }
+}
+
+fn resize(inode: &Inode, size: u64, change: &Change) -> Result {
+    let volume = &inode.fs().volume;
+    // Even at the same size, pages that were allocated past the end go.
+    let cut = if size < inode.size() {
+        size..u64::MAX
+    } else {
+        0..0
+    };
+    let unmapped = inode.unmap(cut)?;
+    let outcome = volume.set_size(inode.node(), size, |attrs| apply(change, attrs));
+    unmapped.set_size(match outcome {
+        Ok(()) => size,
+        Err(_) => volume.stat(inode.node()).size,
+    });
+    outcome.checked(inode)
+}
+
+impl AttrOps for Pmfs {
+    #[inline(always)]
+    fn status(inode: &Inode) -> Status {
+        status(&inode.fs().volume.stat(inode.node()))
+    }
+
+    fn change(inode: &Inode, change: &Change) -> Result {
+        let (volume, node) = (&inode.fs().volume, inode.node());
+        let update = |attrs: &mut Attrs| apply(change, attrs);
+        changing(inode, || {
+            if let Some(size) = change.size {
+                resize(inode, size, change)?;
+            }
+            match &change.acl {
+                Some(acl) => {
+                    volume.set_xattr(node, acl.name(), Some(acl.value()), XattrMode::Any, update)
+                }
+                None if change.size.is_none() => volume.set_attrs(node, update),
+                None => Ok(()),
+            }
+            .checked(inode)
+        })
+    }
+
+    fn update_time(inode: &Inode, update: TimeUpdate, now: Timestamp) -> Result {
+        inode.fs().health.writable()?;
+        let outcome = inode
+            .fs()
+            .volume
+            .set_attrs(inode.node(), |attrs| match update {
+                TimeUpdate::Accessed => attrs.atime = time(now),
+                TimeUpdate::Modified => attrs.modified(time(now)),
+            });
+        outcome.checked(inode)
+    }
+
+    fn project(inode: &Inode) -> u32 {
+        inode.fs().volume.stat(inode.node()).attrs.project
+    }
+
+    fn set_flags(inode: &Inode, flags: u32, project: u32, now: Timestamp) -> Result {
+        let update = |attrs: &mut Attrs| {
+            (attrs.flags, attrs.project, attrs.ctime) = (pack_flags(flags), project, time(now));
+        };
+        changing(inode, || {
+            inode
+                .fs()
+                .volume
+                .set_attrs(inode.node(), update)
+                .checked(inode)
+        })
+    }
+
+    fn read_link(inode: &Inode, into: &mut [u8]) -> Result<usize> {
+        inode.fs().health.readable()?;
+        inode
+            .fs()
+            .volume
+            .read_link(inode.node(), into)
+            .checked(inode)
+    }
+}

@@ -1,0 +1,81 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! What a mount has done, for `/sys/kernel/debug/pmfs_rs/<device>/counters`.
+
+use kernel::fmt;
+use kernel::prelude::*;
+use kernel::sync::Arc;
+use kernel_ext::percpu;
+use kernel_ext::thread::Doorbell;
+
+/// Work on the device. The persister's is counted apart from that of all other threads.
+#[derive(Clone, Copy)]
+pub(crate) enum Cost {
+    /// Cache lines written back.
+    Flushes,
+    Fences,
+    /// Requests to the host of a device that a fence does not make durable.
+    DeviceFlushes,
+    BytesWritten,
+}
+
+const COSTS: [&str; 4] = ["flushes", "fences", "device_flushes", "bytes_written"];
+const THREADS: [&str; 2] = ["caller", "persister"];
+
+/// Anything else that is counted.
+#[derive(Clone, Copy)]
+pub(crate) enum Event {
+    PageFault,
+    HugeFault,
+}
+
+const EVENTS: [&str; 2] = ["page_faults", "huge_faults"];
+const FIRST_EVENT: usize = THREADS.len() * COSTS.len();
+
+pub(crate) struct Counters {
+    counts: percpu::Counters<{ FIRST_EVENT + EVENTS.len() }>,
+    persister: Arc<Doorbell>,
+}
+
+impl Counters {
+    pub(crate) fn new(persister: Arc<Doorbell>) -> Result<Self> {
+        let counts = percpu::Counters::new()?;
+        Ok(Self { counts, persister })
+    }
+
+    #[inline]
+    pub(crate) fn charge(&self, cost: Cost, amount: u64) {
+        let thread = usize::from(self.persister.is_listener());
+        self.counts
+            .add(cost as usize * THREADS.len() + thread, amount);
+    }
+
+    pub(crate) fn note(&self, event: Event) {
+        self.counts.add(FIRST_EVENT + event as usize, 1);
+    }
+
+    /// Prints a line with the name and the value of each.
+    pub(crate) fn show(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let costs = COSTS
+            .iter()
+            .flat_map(|cost| THREADS.map(|thread| (thread, cost)));
+        for (index, (thread, cost)) in costs.enumerate() {
+            writeln!(f, "{thread}_{cost} {}", self.counts.sum(index))?;
+        }
+        for (index, event) in (FIRST_EVENT..).zip(EVENTS) {
+            writeln!(f, "{event} {}", self.counts.sum(index))?;
+        }
+        Ok(())
+    }
+}
+
+/// Prints the counters of the device, and then those of the core.
+pub(crate) fn show(volume: &crate::Volume, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+    volume.media().counters.show(f)?;
+    let core = volume.counters();
+    writeln!(f, "batches {}", core.batches)?;
+    writeln!(f, "records {}", core.records)?;
+    writeln!(f, "cancelled {}", core.cancelled)?;
+    writeln!(f, "stalls {}", core.stalls)?;
+    writeln!(f, "queue_depth {}", core.queue_depth)
+}

@@ -1,0 +1,155 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The DAX device as the core's [`Media`], with the counting of what is done to it.
+
+use core::sync::atomic::{AtomicBool, Ordering};
+
+use kernel::sync::Arc;
+use kernel_ext::dax::{self, Dax, Fault};
+use pmfs_core::format::layout::{LINE, PAGE};
+use pmfs_core::{Damage, Error, Media, Result};
+
+use crate::counters::{Cost, Counters};
+
+pub(crate) struct Device {
+    pub(crate) dax: Arc<Dax>,
+    pub(crate) counters: Counters,
+    /// Whether data has been written that only a flush of the device will make durable.
+    unflushed: AtomicBool,
+}
+
+#[cold]
+pub(crate) fn to_error(fault: Fault) -> Error {
+    match fault {
+        Fault::Range(at) => Damage::Address.at(at),
+        Fault::Poison(at) | Fault::Gone(at) => Error::Io { at },
+    }
+}
+
+/// How many cache lines a range touches.
+#[inline]
+pub(crate) fn lines(at: u64, len: u64) -> u64 {
+    match len {
+        0 => 0,
+        _ => (at % LINE).saturating_add(len).div_ceil(LINE),
+    }
+}
+
+impl Device {
+    pub(crate) fn new(dax: Arc<Dax>, counters: Counters) -> Self {
+        Self {
+            dax,
+            counters,
+            unflushed: AtomicBool::new(false),
+        }
+    }
+
+    #[inline(always)]
+    fn wrote(&self, len: u64, outcome: Result<(), Fault>) -> Result {
+        self.counters.charge(Cost::BytesWritten, len);
+        outcome.map_err(to_error)
+    }
+
+    /// Copies in up to `len` bytes of a write, and returns how many. A bad page that the write
+    /// covers whole is healed.
+    #[inline]
+    pub(crate) fn copy_in(
+        &self,
+        at: u64,
+        len: usize,
+        from: &mut dax::Source<'_>,
+    ) -> Result<usize, Fault> {
+        let copied = match self.dax.copy_in(at, len, from) {
+            Err(Fault::Poison(_)) if at % PAGE == 0 && len as u64 >= PAGE => {
+                self.dax.clear_poison(at, PAGE)?;
+                self.dax.copy_in(at, len, from)
+            }
+            outcome => outcome,
+        }?;
+        self.counters.charge(Cost::BytesWritten, copied as u64);
+        Ok(copied)
+    }
+
+    /// Makes data that was written in place durable. Most devices need nothing for that.
+    #[inline]
+    pub(crate) fn settle(&self) -> Result {
+        match self.dax.is_synchronous() {
+            true => Ok(()),
+            false => self.fence(),
+        }
+    }
+
+    /// [`Self::settle`], unless nothing has been written since the last call.
+    pub(crate) fn settle_if_written(&self) -> Result {
+        match self.unflushed.swap(false, Ordering::AcqRel) {
+            true => self.settle(),
+            false => Ok(()),
+        }
+    }
+}
+
+impl Media for Device {
+    #[inline]
+    fn size(&self) -> u64 {
+        self.dax.size()
+    }
+
+    #[inline(always)]
+    fn load(&self, at: u64) -> Result<u64> {
+        self.dax.load(at).map_err(to_error)
+    }
+
+    fn store(&self, at: u64, value: u64) -> Result {
+        self.wrote(size_of::<u64>() as u64, self.dax.store(at, value))
+    }
+
+    #[inline(always)]
+    fn read(&self, at: u64, into: &mut [u8]) -> Result {
+        self.dax.read(at, into).map_err(to_error)
+    }
+
+    fn write(&self, at: u64, from: &[u8]) -> Result {
+        self.wrote(from.len() as u64, self.dax.write(at, from))
+    }
+
+    fn clear(&self, at: u64, len: u64) -> Result {
+        self.wrote(len, self.dax.clear(at, len as usize))
+    }
+
+    fn stream(&self, at: u64, from: &[u8]) -> Result {
+        self.wrote(from.len() as u64, self.dax.stream(at, from))
+    }
+
+    fn stream_zeros(&self, at: u64, len: u64) -> Result {
+        self.wrote(len, self.dax.stream_zeros(at, len as usize))
+    }
+
+    fn flush(&self, at: u64, len: u64) -> Result {
+        self.counters.charge(Cost::Flushes, lines(at, len));
+        self.dax.flush(at, len as usize).map_err(to_error)
+    }
+
+    #[inline]
+    fn drain(&self) {
+        self.counters.charge(Cost::Fences, 1);
+        self.dax.fence();
+        if !self.dax.is_synchronous() {
+            self.unflushed.store(true, Ordering::Release);
+        }
+    }
+
+    fn fence(&self) -> Result {
+        self.counters.charge(Cost::Fences, 1);
+        self.dax.fence();
+        if self.dax.is_synchronous() {
+            return Ok(());
+        }
+        self.counters.charge(Cost::DeviceFlushes, 1);
+        self.dax.flush_device().map_err(|_| Error::Io { at: 0 })
+    }
+
+    #[inline]
+    fn heal(&self, at: u64, len: u64) -> Result {
+        self.dax.clear_poison(at, len).map_err(to_error)
+    }
+}

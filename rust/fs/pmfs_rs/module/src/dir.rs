@@ -1,0 +1,151 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Names in directories.
+
+use kernel::prelude::*;
+use kernel_ext::fs::{Created, DirOps, InodeRef, Listing, NewFile, Peeked, Rename, RenameKind};
+use kernel_ext::fs::{Status, SuperBlock, Timestamp};
+use pmfs_core::{Damage, Kind, NewInode, Peek, RenameMode};
+
+use crate::attr::{self, time};
+use crate::health::Checked;
+use crate::mount::Pmfs;
+use crate::{Handle, Inode};
+
+/// The VFS inode for a handle, which it keeps or releases.
+pub(crate) fn inode_for(sb: &SuperBlock<Pmfs>, handle: Handle) -> Result<InodeRef<'_, Pmfs>> {
+    let status = attr::status(&sb.fs().volume.stat(&handle));
+    sb.inode(handle, &status)
+}
+
+/// Has the core make an inode in `dir`.
+#[inline]
+fn make(dir: &Inode, name: Option<&[u8]>, new: &NewFile<'_>) -> Result<Handle> {
+    let fs = dir.fs();
+    fs.health.writable()?;
+    let mut xattrs = KVec::new();
+    for xattr in new.xattrs() {
+        xattrs.push(xattr, GFP_KERNEL)?;
+    }
+    let new = NewInode {
+        kind: Kind::from_mode(new.kind).ok_or(EINVAL)?,
+        attrs: attr::attrs(&new.attributes),
+        rdev: new.rdev,
+        target: new.target,
+        xattrs: &xattrs,
+    };
+    match name {
+        Some(name) => fs.volume.create(dir.node(), name, &new),
+        None => fs.volume.create_unnamed(&new),
+    }
+    .checked(dir)
+}
+
+#[inline]
+fn move_name(rename: &Rename<'_, Pmfs>, mode: RenameMode<'_, crate::platform::Kernel>) -> Result {
+    let outcome = rename.from_dir.fs().volume.rename(&pmfs_core::Rename {
+        from_dir: rename.from_dir.node(),
+        from_name: rename.from_name,
+        inode: rename.inode.node(),
+        to_dir: rename.to_dir.node(),
+        to_name: rename.to_name,
+        replaced: rename.replaced.map(Inode::node),
+        mode,
+        now: time(rename.now),
+    });
+    outcome.checked(rename.from_dir)
+}
+
+impl DirOps for Pmfs {
+    #[inline]
+    fn lookup<'a>(dir: &'a Inode, name: &[u8]) -> Result<Option<InodeRef<'a, Self>>> {
+        let fs = dir.fs();
+        fs.health.readable()?;
+        fs.dax().notice_bad_blocks();
+        let handle = match fs.volume.lookup(dir.node(), name) {
+            Err(pmfs_core::Error::NotFound) => return Ok(None),
+            found => found.checked(dir)?,
+        };
+        // The VFS would take a directory with two parents for one that has moved.
+        let stat = fs.volume.stat(&handle);
+        if stat.kind == Kind::Directory && (stat.parent.0 != dir.ino() || stat.ino == stat.parent) {
+            fs.volume.release(&handle);
+            return Err(Damage::Inode.at(stat.ino.offset())).checked(dir);
+        }
+        dir.sb().inode(handle, &attr::status(&stat)).map(Some)
+    }
+
+    #[inline]
+    fn peek(&self, dir: &Handle, name: &[u8], report: Option<impl FnOnce(&Status)>) -> Peeked {
+        if self.health.readable().is_err() {
+            return Peeked::Unknown;
+        }
+        let Some(report) = report else {
+            return match self.volume.peek_exists(dir, name) {
+                Some(true) => Peeked::Present,
+                Some(false) => Peeked::Absent,
+                None => Peeked::Unknown,
+            };
+        };
+        match &self.volume.peek(dir, name) {
+            Peek::Found(stat) => {
+                report(&attr::status(stat));
+                Peeked::Present
+            }
+            Peek::Absent => Peeked::Absent,
+            Peek::Unknown => Peeked::Unknown,
+        }
+    }
+
+    fn list(dir: &Inode, listing: &mut Listing<'_>) -> Result {
+        let fs = dir.fs();
+        fs.health.readable()?;
+        fs.dax().notice_bad_blocks();
+        let outcome = fs.volume.read_dir(dir.node(), listing.position(), |entry| {
+            listing.add(entry.name, entry.ino.0, entry.kind as u8, entry.cookie)
+        });
+        outcome.checked(dir)
+    }
+
+    #[inline]
+    fn create(dir: &Inode, name: Option<&[u8]>, new: &NewFile<'_>) -> Result<Created<Handle>> {
+        let node = make(dir, name, new)?;
+        Ok(Created {
+            ino: node.ino().0,
+            generation: node.generation(),
+            node,
+        })
+    }
+
+    fn link(dir: &Inode, name: &[u8], inode: &Inode, now: Timestamp) -> Result {
+        let fs = dir.fs();
+        fs.health.writable()?;
+        fs.volume
+            .link(dir.node(), name, inode.node(), time(now))
+            .checked(dir)
+    }
+
+    #[inline]
+    fn unlink(dir: &Inode, name: &[u8], inode: &Inode, now: Timestamp) -> Result {
+        let fs = dir.fs();
+        fs.health.writable()?;
+        fs.volume
+            .unlink(dir.node(), name, inode.node(), time(now))
+            .checked(dir)
+    }
+
+    fn rename(rename: &Rename<'_, Self>) -> Result {
+        let fs = rename.from_dir.fs();
+        fs.health.writable()?;
+        match rename.kind {
+            RenameKind::Plain => move_name(rename, RenameMode::Plain),
+            RenameKind::Exchange => move_name(rename, RenameMode::Exchange),
+            RenameKind::Whiteout(new) => {
+                let whiteout = make(rename.from_dir, None, new)?;
+                let outcome = move_name(rename, RenameMode::Whiteout(&whiteout));
+                fs.volume.release(&whiteout);
+                outcome
+            }
+        }
+    }
+}

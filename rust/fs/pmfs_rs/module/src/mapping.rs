@@ -1,0 +1,82 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Where a file's pages are, for page faults, `FIEMAP` and `SEEK_HOLE`.
+
+use kernel::prelude::*;
+use kernel_ext::dax::Fault;
+use kernel_ext::fs::{Extent, MappingOps, Purpose};
+use pmfs_core::format::layout::PAGE;
+use pmfs_core::Damage;
+
+use crate::counters::Event;
+use crate::health::Checked;
+use crate::mount::Pmfs;
+use crate::Inode;
+
+/// The longest extent from `page`. The core may stop short, as at the end of a node of its map.
+fn report(inode: &Inode, page: u64, pages: u64) -> pmfs_core::Result<pmfs_core::Extent> {
+    let extent = |skip: u64| {
+        inode
+            .fs()
+            .volume
+            .extent(inode.node(), page + skip, pages - skip)
+    };
+    let mut run = extent(0)?;
+    while run.pages < pages && kernel_ext::task::may_continue() {
+        let next = extent(run.pages)?;
+        if next.at != run.at.map(|at| at + run.pages * PAGE) {
+            break;
+        }
+        run.pages += next.pages;
+    }
+    Ok(run)
+}
+
+fn map(inode: &Inode, page: u64, pages: u64, write: bool) -> Result<(pmfs_core::Extent, bool)> {
+    let fs = inode.fs();
+    if write {
+        fs.health.writable()?;
+    }
+    let (extent, is_new) = match fs.volume.map(inode.node(), page, pages, write) {
+        // Reads go on after a failed batch, as they do on a read-only mount.
+        Err(pmfs_core::Error::ShutDown) if !write => return Err(EROFS),
+        outcome => outcome.checked(inode)?,
+    };
+    let counters = &fs.volume.media().counters;
+    match (pages, extent.at) {
+        (1, at) => {
+            counters.note(Event::PageFault);
+            if let Some(bad) = at.and_then(|at| fs.dax().first_bad_page(at, PAGE)) {
+                return Err(fs.fail_data(inode, page * PAGE, Fault::Poison(bad)));
+            }
+        }
+        // Anything else makes the kernel try again, a page at a time.
+        (_, Some(at)) if extent.pages >= pages && fs.dax().is_huge_page(at) => {
+            counters.note(Event::HugeFault);
+        }
+        _ => {}
+    }
+    Ok((extent, is_new))
+}
+
+impl MappingOps for Pmfs {
+    fn extent(inode: &Inode, page: u64, pages: u64, purpose: Purpose) -> Result<Extent> {
+        let fs = inode.fs();
+        fs.health.readable()?;
+        let write = purpose == Purpose::Write;
+        let (extent, is_new) = match purpose {
+            Purpose::Report => (report(inode, page, pages).checked(inode)?, false),
+            Purpose::Read | Purpose::Write => map(inode, page, pages, write)?,
+        };
+        Ok(Extent {
+            at: extent.at,
+            pages: extent.pages,
+            is_new,
+            needs_commit: write && fs.volume.needs_sync(inode.node()),
+        })
+    }
+
+    fn page_is_shared(inode: &Inode, at: u64) -> Error {
+        inode.fs().fail(Damage::FileMap.at(at), Some(inode.ino()))
+    }
+}

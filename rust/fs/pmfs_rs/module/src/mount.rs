@@ -1,0 +1,299 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! A mounted device, from mount to unmount.
+
+use core::ops::Deref;
+use core::sync::atomic::Ordering;
+
+use kernel::debugfs::Scope;
+use kernel::prelude::*;
+use kernel::seq_file::{seq_print, SeqFile};
+use kernel::str::CString;
+use kernel::sync::Arc;
+use kernel_ext::dax::Dax;
+use kernel_ext::fs::{
+    Description, FileSystem, InodeRef, IoctlOps, Log, Mounting, Space, SuperBlock,
+};
+use kernel_ext::sysfs;
+use kernel_ext::thread::{Doorbell, Thread};
+use pmfs_core::format::layout::{INODE_SIZE, LINE, PAGE};
+use pmfs_core::{Config, MAX_FILE_SIZE, MAX_LINKS, MAX_NAME};
+
+use crate::counters::{self, Counters};
+use crate::device::Device;
+use crate::health::{self, errno, Checked, Health};
+use crate::options::{Options, DEFAULT_PERSIST_MS};
+use crate::persister::{Controls, Persister};
+use crate::platform::Kernel;
+use crate::{dir, Directories, Handle, Volume};
+
+/// `f_type`.
+const MAGIC: u32 = u32::from_be_bytes(*b"PMRS");
+
+/// What the VFS, the persister, sysfs and debugfs all see of a mount.
+pub(crate) struct Mount {
+    pub(crate) volume: Volume,
+    pub(crate) health: Health,
+    pub(crate) controls: Controls,
+    /// The device's name.
+    pub(crate) name: CString,
+    transient_dentries: bool,
+}
+
+/// A mount, with what must end before it does.
+pub(crate) struct Pmfs {
+    mount: Arc<Mount>,
+    persister: Thread<Persister>,
+    _sysfs: sysfs::Files<Mount>,
+    _debugfs: Pin<KBox<Scope<Arc<Mount>>>>,
+}
+
+impl Deref for Pmfs {
+    type Target = Mount;
+
+    #[inline]
+    fn deref(&self) -> &Mount {
+        &self.mount
+    }
+}
+
+impl Mount {
+    fn open(request: &Mounting<'_, Pmfs>, persister: &Arc<Doorbell>) -> Result<Arc<Self>> {
+        let Mounting {
+            name,
+            log,
+            options,
+            read_only,
+            ..
+        } = *request;
+        let dax = request.dax.clone().inspect_err(|&error| match error {
+            EOPNOTSUPP => log.error(fmt!(
+                "{name}: the device has no DAX; use persistent memory in fsdax mode, and \
+                 page-aligned partitions. To convert a raw or sector namespace, erasing it: \
+                 ndctl create-namespace --force --reconfig=<namespace> --mode=fsdax"
+            )),
+            _ => log.error(fmt!("{name}: cannot map the device: {error:?}")),
+        })?;
+        let room = kernel::sync::UniqueArc::new_uninit(GFP_KERNEL)?;
+        let owned_name = CString::try_from(name)?;
+        let device = Device::new(dax, Counters::new(persister.clone())?);
+        let persister = persister.clone();
+        let config = Config {
+            read_only,
+            ..Config::default()
+        };
+        let volume = Volume::mount(device, Kernel { persister }, config).map_err(|error| {
+            log.error(format_args!("{}: {error}", name.to_bytes().escape_ascii()));
+            errno(error)
+        })?;
+        let mount = Self {
+            volume,
+            health: Health::new(options.errors.unwrap_or_default()),
+            controls: Controls::new(options.persist_ms.unwrap_or(DEFAULT_PERSIST_MS), read_only),
+            name: owned_name,
+            transient_dentries: options.transient_dentries,
+        };
+        Ok(room.write(mount).into())
+    }
+
+    #[inline]
+    pub(crate) fn dax(&self) -> &Dax {
+        &self.volume.media().dax
+    }
+
+    fn warn_of_shortcomings(&self) {
+        let (name, errors) = (&*self.name, self.error_log().count.get());
+        if errors != 0 {
+            pr_warn!("{name}: errors on record: {errors}; unmount it and run fsck.pmfs_rs\n");
+        }
+        if !self.dax().allows_huge_pages() {
+            pr_notice!("{name}: no 2 MiB mappings, as the device does not start on a multiple\n");
+        }
+    }
+
+    /// Finishes all work and marks the device clean. A failure is logged and goes no further.
+    fn stop_writing(&self) {
+        let mut pause = self.controls.pause.lock();
+        pause.read_only = true;
+        let _ = self.volume.set_read_only(true).checked_for(self);
+    }
+
+    fn start_writing(&self, log: &Log) -> Result {
+        let mut pause = self.controls.pause.lock();
+        if pause.read_only {
+            let name = self.name.to_bytes().escape_ascii();
+            self.health.writable().inspect_err(|_| {
+                log.error(format_args!(
+                    "{name}: it has failed; unmount it and run fsck.pmfs_rs"
+                ));
+            })?;
+            let outcome = self.volume.set_read_only(false);
+            let outcome = outcome.inspect_err(|error| log.error(format_args!("{name}: {error}")));
+            outcome.checked_for(self)?;
+            pause.read_only = false;
+        }
+        Ok(())
+    }
+}
+
+impl Pmfs {
+    fn start(
+        mount: &Arc<Mount>,
+        request: &Mounting<'_, Self>,
+        bell: Arc<Doorbell>,
+    ) -> Result<Self> {
+        let Mounting {
+            name, shared, log, ..
+        } = *request;
+        let _sysfs = shared.sysfs.publish(name, mount, health::FILES);
+        let _sysfs = _sysfs.inspect_err(|&error| {
+            if error == EEXIST {
+                log.error(fmt!(
+                    "{name}: first unmount the removed device of this name"
+                ));
+            }
+        })?;
+        let debugfs = shared.debugfs.scope(mount.clone(), name, |mount, dir| {
+            dir.read_callback_file(c"counters", mount, &|mount, f| {
+                counters::show(&mount.volume, f)
+            });
+        });
+        let _debugfs = KBox::pin_init(debugfs, GFP_KERNEL)?;
+        let (node, work) = (mount.dax().node(), Persister::new(mount.clone()));
+        Ok(Self {
+            mount: mount.clone(),
+            persister: Thread::spawn(fmt!("pmfs_rs/{name}"), node, bell, work)?,
+            _sysfs,
+            _debugfs,
+        })
+    }
+}
+
+impl FileSystem for Pmfs {
+    const NAME: &'static CStr = c"pmfs_rs";
+
+    type Shared = Directories;
+    type Options = Options;
+    type Node = Handle;
+
+    fn parse_option(into: &mut Options, key: &[u8], value: Option<&[u8]>, log: &Log) -> Result {
+        into.parse(key, value).map_err(|advice| {
+            let (key, equals) = (key.escape_ascii(), value.map_or("", |_| "="));
+            let value = value.unwrap_or_default().escape_ascii();
+            log.error(format_args!("option '{key}{equals}{value}': {advice}"));
+            EINVAL
+        })
+    }
+
+    fn mount(request: Mounting<'_, Self>) -> Result<(Self, Description)> {
+        let bell = Doorbell::new()?;
+        let mount = Mount::open(&request, &bell)?;
+        let fs = Self::start(&mount, &request, bell).inspect_err(|_| mount.stop_writing())?;
+        mount.warn_of_shortcomings();
+        let description = Description {
+            magic: MAGIC,
+            uuid: mount.volume.superblock().uuid,
+            max_size: MAX_FILE_SIZE,
+            max_links: MAX_LINKS,
+            transient: mount.transient_dentries,
+        };
+        Ok((fs, description))
+    }
+
+    fn root(sb: &SuperBlock<Self>) -> Result<InodeRef<'_, Self>> {
+        dir::inode_for(sb, sb.fs().volume.root().checked_for(sb.fs())?)
+    }
+
+    fn remount(&self, options: &Options, read_only: bool, log: &Log) -> Result {
+        if options.transient_dentries && !self.transient_dentries {
+            log.error(fmt!(
+                "a remount cannot turn transient_dentries on; unmount first"
+            ));
+            return Err(EINVAL);
+        }
+        match read_only {
+            true => self.stop_writing(),
+            false => self.start_writing(log)?,
+        }
+        if let Some(on_error) = options.errors {
+            self.health.set_on_error(on_error);
+        }
+        if let Some(millis) = options.persist_ms {
+            self.controls.interval_ms.store(millis, Ordering::Relaxed);
+        }
+        self.volume.platform().persister.ring();
+        Ok(())
+    }
+
+    fn unmount(self) {
+        drop(self.persister);
+        self.mount.stop_writing();
+    }
+
+    fn show_options(&self, to: &SeqFile) {
+        let interval = self.controls.interval_ms.load(Ordering::Relaxed);
+        let on_error = self.health.on_error().name();
+        seq_print!(to, ",dax=always,persist_ms={interval},errors={on_error}");
+        if self.transient_dentries {
+            seq_print!(to, ",transient_dentries");
+        }
+        match self.health.writable() {
+            Ok(()) => {}
+            Err(EROFS) => seq_print!(to, ",emergency_ro"),
+            Err(_) => seq_print!(to, ",shutdown"),
+        }
+    }
+
+    fn space(&self) -> Space {
+        let usage = self.volume.usage();
+        Space {
+            pages: usage.pages,
+            free_pages: usage.free_pages,
+            available_pages: usage.free_pages.saturating_sub(usage.reserved_pages),
+            used_inodes: usage.inodes,
+            // An empty file takes an inode, and a line for its name.
+            free_inodes: usage.free_pages.saturating_mul(PAGE / (INODE_SIZE + LINE)),
+            max_name: MAX_NAME,
+        }
+    }
+
+    fn sync(&self) -> Result {
+        self.sync_all()
+    }
+
+    fn set_frozen(&self, frozen: bool) -> Result {
+        let mut pause = self.controls.pause.lock();
+        if frozen {
+            // Files may have been deleted since the VFS's own sync.
+            self.sync_unpaused()?;
+        }
+        pause.frozen = frozen;
+        Ok(())
+    }
+
+    fn shut_down(&self) {
+        self.stop();
+    }
+
+    #[inline]
+    fn release(&self, node: &Handle) {
+        self.volume.release(node);
+    }
+}
+
+impl IoctlOps for Pmfs {
+    fn label(&self, into: &mut [u8]) {
+        let superblock = self.volume.superblock();
+        into.iter_mut()
+            .zip(superblock.label())
+            .for_each(|(to, &byte)| *to = byte);
+    }
+
+    fn set_label(&self, label: &[u8]) -> Result {
+        self.health.writable()?;
+        let outcome = self
+            .volume
+            .update_superblock(|superblock| superblock.set_label(label));
+        outcome.checked_for(self)
+    }
+}

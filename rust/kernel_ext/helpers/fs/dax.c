@@ -1,0 +1,75 @@
+// SPDX-License-Identifier: GPL-2.0
+#include <linux/badblocks.h>
+#include <linux/mm.h>
+#include <linux/string.h>
+#include <linux/uaccess.h>
+
+#include "bindings/fs.h"
+
+size_t kext_copy_from_iter_flushcache(void *to, size_t len, struct iov_iter *from)
+{
+	pagefault_disable();
+	len = _copy_from_iter_flushcache(to, len, from);
+	pagefault_enable();
+	return len;
+}
+
+size_t kext_copy_mc_to_iter(const void *from, size_t len, struct iov_iter *to)
+{
+	pagefault_disable();
+	len = _copy_mc_to_iter(from, len, to);
+	pagefault_enable();
+	return len;
+}
+
+size_t kext_iov_iter_zero(size_t len, struct iov_iter *to)
+{
+	pagefault_disable();
+	len = iov_iter_zero(len, to);
+	pagefault_enable();
+	return len;
+}
+
+void kext_memcpy_flushcache(void *to, const void *from, size_t len)
+{
+	memcpy_flushcache(to, from, len);
+}
+
+void kext_put_dev_pagemap(struct dev_pagemap *pgmap)
+{
+	put_dev_pagemap(pgmap);
+}
+
+u64 kext_bdev_nr_bytes(struct block_device *bdev)
+{
+	return bdev_nr_bytes(bdev);
+}
+
+const int *kext_bad_block_count(struct block_device *bdev)
+{
+	return bdev->bd_disk->bb ? &bdev->bd_disk->bb->count : NULL;
+}
+
+struct address_space *kext_pfn_mapping(unsigned long pfn, unsigned long *index)
+{
+	struct page *page = pfn_to_page(pfn);
+	struct folio *folio = page_folio(page);
+
+	*index = READ_ONCE(folio->index) + folio_page_idx(folio, page);
+	return READ_ONCE(folio->mapping);
+}
+
+bool kext_daxdev_mapping_supported(struct vm_area_desc *desc, struct dax_device *dax)
+{
+	return daxdev_mapping_supported(desc, file_inode(desc->file), dax);
+}
+
+void kext_vma_desc_set_hugepage(struct vm_area_desc *desc)
+{
+	vma_desc_set_flags(desc, VMA_HUGEPAGE_BIT);
+}
+
+bool kext_is_shared_write(struct vm_fault *vmf)
+{
+	return (vmf->flags & FAULT_FLAG_WRITE) && (vmf->vma->vm_flags & VM_SHARED);
+}

@@ -1,0 +1,116 @@
+// SPDX-License-Identifier: GPL-2.0
+#include <linux/compat.h>
+#include <linux/security.h>
+#include <linux/slab.h>
+#include <linux/sysfs.h>
+
+#include "bindings/fs.h"
+
+struct kmem_cache *kext_inode_cache_create(const char *name, unsigned int size,
+					   unsigned int align, void (*init)(void *))
+{
+	return kmem_cache_create(name, size, align, SLAB_RECLAIM_ACCOUNT | SLAB_ACCOUNT, init);
+}
+
+void *kext_alloc_inode_sb(struct super_block *sb, struct kmem_cache *cache)
+{
+	return alloc_inode_sb(sb, cache, GFP_KERNEL);
+}
+
+int kext_inode_generic_drop(struct inode *inode)
+{
+	return inode_generic_drop(inode);
+}
+
+void kext_inode_has_no_xattr(struct inode *inode)
+{
+	inode_has_no_xattr(inode);
+}
+
+void kext_inode_lock(struct inode *inode)
+{
+	inode_lock(inode);
+}
+
+void kext_sb_start_intwrite(struct super_block *sb)
+{
+	sb_start_intwrite(sb);
+}
+
+void kext_sb_end_intwrite(struct super_block *sb)
+{
+	sb_end_intwrite(sb);
+}
+
+void kext_sb_start_pagefault(struct super_block *sb)
+{
+	sb_start_pagefault(sb);
+}
+
+void kext_sb_end_pagefault(struct super_block *sb)
+{
+	sb_end_pagefault(sb);
+}
+
+void kext_super_set_ids(struct super_block *sb, const u8 *uuid)
+{
+	super_set_uuid(sb, uuid, UUID_SIZE);
+	super_set_sysfs_name_bdev(sb);
+}
+
+void kext_file_accessed(struct file *file)
+{
+	file_accessed(file);
+}
+
+ssize_t kext_generic_write_sync(struct kiocb *iocb, ssize_t count)
+{
+	return generic_write_sync(iocb, count);
+}
+
+bool kext_dir_emit_dots(struct file *file, struct dir_context *ctx)
+{
+	return dir_emit_dots(file, ctx);
+}
+
+bool kext_dir_wants_32_bits(struct file *file)
+{
+	return (file->f_mode & FMODE_32BITHASH) ||
+	       (!(file->f_mode & FMODE_64BITHASH) && in_compat_syscall());
+}
+
+void kext_cache_no_acl(struct inode *inode)
+{
+	cache_no_acl(inode);
+}
+
+void kext_posix_acl_release(struct posix_acl *acl)
+{
+	posix_acl_release(acl);
+}
+
+int kext_security_inode_init_security(struct inode *inode, struct inode *dir,
+				      const struct qstr *name,
+				      int (*collect)(struct inode *, const struct xattr *, void *),
+				      void *data)
+{
+	return security_inode_init_security(inode, dir, name, collect, data);
+}
+
+bool kext_sysfs_has(struct kobject *parent, const char *name)
+{
+	struct kernfs_node *node = parent->sd ? sysfs_get_dirent(parent->sd, name) : NULL;
+
+	sysfs_put(node);
+	return node;
+}
+
+int kext_sysfs_create_file(struct kobject *dir, struct kobj_attribute *attr, const char *name,
+			   ssize_t (*show)(struct kobject *, struct kobj_attribute *, char *))
+{
+	sysfs_attr_init(&attr->attr);
+	attr->attr.name = name;
+	attr->attr.mode = 0444;
+	attr->show = show;
+	return sysfs_create_file(dir, &attr->attr);
+}

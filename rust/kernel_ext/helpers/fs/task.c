@@ -1,0 +1,86 @@
+// SPDX-License-Identifier: GPL-2.0
+#include <linux/cred.h>
+#include <linux/freezer.h>
+#include <linux/kthread.h>
+#include <linux/module.h>
+#include <linux/percpu.h>
+#include <linux/sched/mm.h>
+#include <linux/sched/signal.h>
+
+#include "bindings/fs.h"
+
+u32 kext_nr_cpu_ids(void)
+{
+	return nr_cpu_ids;
+}
+
+unsigned int kext_memalloc_nofs_save(void)
+{
+	return memalloc_nofs_save();
+}
+
+void kext_memalloc_nofs_restore(unsigned int flags)
+{
+	memalloc_nofs_restore(flags);
+}
+
+void kext_memalloc_retry_wait(void)
+{
+	memalloc_retry_wait(GFP_NOFS);
+}
+
+void kext_cond_resched(void)
+{
+	cond_resched();
+}
+
+bool kext_fatal_signal_pending(void)
+{
+	return fatal_signal_pending(current);
+}
+
+kuid_t kext_current_fsuid(void)
+{
+	return current_fsuid();
+}
+
+u64 *kext_alloc_percpu(size_t count)
+{
+	return (u64 __force *)__alloc_percpu(count * sizeof(u64), sizeof(u64));
+}
+
+void kext_this_cpu_add(u64 *counter, u64 amount)
+{
+	this_cpu_add(*(u64 __percpu __force *)counter, amount);
+}
+
+u64 kext_per_cpu_sum(u64 *counter)
+{
+	u64 sum = 0;
+	int cpu;
+
+	for_each_possible_cpu(cpu)
+		sum += READ_ONCE(*per_cpu_ptr((u64 __percpu __force *)counter, cpu));
+	return sum;
+}
+
+void kext_set_freezable(void)
+{
+	set_freezable();
+}
+
+void kext_wait_event(struct wait_queue_head *queue, const bool *rung, unsigned int millis)
+{
+	wait_event_freezable_timeout(*queue, READ_ONCE(*rung) || kthread_should_stop(),
+				     msecs_to_jiffies(millis));
+}
+
+struct module *kext_this_module(void)
+{
+	return THIS_MODULE;
+}
+
+bool kext_module_is_going(void)
+{
+	return !module_is_live(THIS_MODULE);
+}

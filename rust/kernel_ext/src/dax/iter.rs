@@ -1,0 +1,126 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Copies between the device and the buffers of a read or a write.
+//!
+//! They take no page fault, so they may run under any lock. A copy that meets an absent page is
+//! short; the caller then drops its locks and has the page faulted in.
+
+use kernel::iov::{IovIterDest, IovIterSource};
+use kernel::prelude::*;
+
+use super::access::Change;
+use super::{Dax, Fault, OnPoison, PAGE};
+use crate::bindings;
+
+const LINE: usize = 64;
+
+/// The buffers of a write.
+///
+/// # Invariants
+///
+/// `iter` had `total` bytes when this value was made.
+pub struct Source<'a> {
+    iter: &'a mut IovIterSource<'a>,
+    total: usize,
+}
+
+impl<'a> Source<'a> {
+    pub(crate) fn new(iter: &'a mut IovIterSource<'a>) -> Self {
+        let total = iter.len();
+        Self { iter, total }
+    }
+
+    /// The bytes that are still to be copied.
+    #[inline]
+    pub fn remaining(&self) -> usize {
+        self.iter.len()
+    }
+
+    /// Takes back what was copied beyond the first `kept` bytes.
+    #[inline]
+    pub fn rewind_to(&mut self, kept: usize) {
+        let excess = (self.total - self.remaining()).saturating_sub(kept);
+        if excess != 0 {
+            // SAFETY: By the invariant at least `excess` bytes have been consumed.
+            unsafe { self.iter.revert(excess) };
+        }
+    }
+
+    /// Faults in some of the next `len` bytes. Fails with `EFAULT` if not even the first is there.
+    pub fn fault_in(&mut self, len: usize) -> Result {
+        // SAFETY: The iterator is valid.
+        let missing = unsafe { bindings::fault_in_iov_iter_readable(self.iter.as_raw(), len) };
+        (missing < len).then_some(()).ok_or(EFAULT)
+    }
+}
+
+/// The buffers of a read.
+pub struct Destination<'a>(pub(crate) &'a mut IovIterDest<'a>);
+
+impl Destination<'_> {
+    /// The bytes that there is still room for.
+    #[inline]
+    pub fn remaining(&self) -> usize {
+        self.0.len()
+    }
+
+    /// Appends up to `len` zeros, and returns how many.
+    pub fn zeros(&mut self, len: usize) -> usize {
+        // SAFETY: The iterator is valid.
+        unsafe { bindings::kext_iov_iter_zero(len, self.0.as_raw()) }
+    }
+
+    /// Faults in some of the next `len` bytes. Fails with `EFAULT` if not even the first is there.
+    pub fn fault_in(&mut self, len: usize) -> Result {
+        // SAFETY: The iterator is valid.
+        let missing = unsafe { bindings::fault_in_iov_iter_writeable(self.0.as_raw(), len) };
+        (missing < len).then_some(()).ok_or(EFAULT)
+    }
+}
+
+impl Dax {
+    /// How many of `len` bytes from `at` come before a bad page. Fails if none does.
+    #[inline]
+    fn sound_prefix(&self, at: u64, len: usize) -> Result<usize, Fault> {
+        match self.first_bad_page(at, len as u64) {
+            None => Ok(len),
+            Some(bad) if bad > at => Ok((bad - at) as usize),
+            Some(_) => Err(Fault::Poison(at)),
+        }
+    }
+
+    /// Copies up to `len` bytes in past the cache, and returns how many. It stops before a bad
+    /// page, and fails if it starts in one.
+    #[inline]
+    pub fn copy_in(&self, at: u64, len: usize, from: &mut Source<'_>) -> Result<usize, Fault> {
+        let len = self.sound_prefix(at, len)?;
+        let copied = self.change(Change::Stream, at, len, |to, _, len| {
+            // SAFETY: The piece is writable, and the iterator is valid.
+            unsafe { bindings::kext_copy_from_iter_flushcache(to.cast(), len, from.iter.as_raw()) }
+        })?;
+        if copied != 0 && copied < len {
+            // The kernel writes back the edge of the copy that was asked for, not of this one.
+            self.flush(at + copied as u64 - 1, 1)?;
+        }
+        Ok(copied)
+    }
+
+    /// Copies up to `len` bytes out, and returns how many. It stops before poison, and fails if
+    /// it starts at poison.
+    #[inline]
+    pub fn copy_out(&self, at: u64, len: usize, to: &mut Destination<'_>) -> Result<usize, Fault> {
+        let len = self.sound_prefix(at, len)?;
+        let copied = self.access(at, len, OnPoison::Fail, |from, _, len| {
+            // SAFETY: The piece is mapped, the copy survives poison, and the iterator is valid.
+            unsafe { bindings::kext_copy_mc_to_iter(from.cast(), len, to.0.as_raw()) }
+        })?;
+        if copied == 0 && len != 0 {
+            // Either end can stop a copy, and it may stop a little early. If the rest of this
+            // page can be read, it was the buffer.
+            let line = at - at % LINE as u64;
+            let mut lines = (line..at - at % PAGE + PAGE).step_by(LINE);
+            lines.try_for_each(|line| self.load(line).map(drop))?;
+        }
+        Ok(copied)
+    }
+}

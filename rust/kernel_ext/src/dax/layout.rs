@@ -1,0 +1,180 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Where a device's pages lie in the kernel's address space, and the pins that keep them there.
+
+use core::ptr::{self, NonNull};
+
+use kernel::page::{PAGE_SHIFT, PAGE_SIZE};
+use kernel::prelude::*;
+
+use crate::bindings;
+
+/// The most pages that the driver is asked about at once. Its count of sectors wraps at 2 TiB.
+const PAGES_AT_ONCE: usize = 1 << (40 - PAGE_SHIFT);
+
+/// A part of the device that is contiguous in memory.
+#[derive(Clone, Copy)]
+pub(super) struct Run {
+    /// Its offset on the device.
+    pub(super) start: u64,
+    /// Its bytes, in whole pages.
+    pub(super) len: u64,
+    pub(super) address: *mut u8,
+    pub(super) pfn: usize,
+}
+
+/// Holds up the removal of a range of device memory.
+///
+/// # Invariants
+///
+/// This value owns one count on the page map.
+pub(super) struct Pin(NonNull<bindings::dev_pagemap>);
+
+// SAFETY: Any task may put the count.
+unsafe impl Send for Pin {}
+
+impl Drop for Pin {
+    fn drop(&mut self) {
+        // SAFETY: By the invariant.
+        unsafe { bindings::kext_put_dev_pagemap(self.0.as_ptr()) };
+    }
+}
+
+/// The driver's side of a block device with DAX.
+///
+/// It does not register as the device's holder. A disk has only one of those, so a second
+/// partition could not, and a stacked device passes no notice on.
+///
+/// # Invariants
+///
+/// This value owns one count on `raw`.
+pub(super) struct Driver {
+    raw: NonNull<bindings::dax_device>,
+    /// The block device's offset on its disk.
+    pub(super) start: u64,
+}
+
+impl Driver {
+    /// # Safety
+    ///
+    /// `block` is an open block device.
+    pub(super) unsafe fn get(block: *mut bindings::block_device) -> Option<Self> {
+        let mut start = 0;
+        // SAFETY: By the contract. With no holder there are no holder operations.
+        let raw = unsafe {
+            bindings::fs_dax_get_by_bdev(block, &mut start, ptr::null_mut(), ptr::null())
+        };
+        NonNull::new(raw).map(|raw| Self { raw, start })
+    }
+
+    #[inline]
+    pub(super) fn raw(&self) -> *mut bindings::dax_device {
+        self.raw.as_ptr()
+    }
+
+    fn page_on_disk(&self, at: u64) -> usize {
+        (self.start.wrapping_add(at) >> PAGE_SHIFT) as usize
+    }
+
+    /// Runs `ask` while the driver cannot finish dying. This does not sleep.
+    fn while_alive<R>(ask: impl FnOnce() -> R) -> R {
+        // SAFETY: No preconditions.
+        let section = unsafe { bindings::dax_read_lock() };
+        let answer = ask();
+        // SAFETY: It ends the section above.
+        unsafe { bindings::dax_read_unlock(section) };
+        answer
+    }
+
+    /// The run that starts at the page of `at` and has at most `len` bytes. The caller is inside
+    /// [`Self::while_alive`].
+    fn access(&self, at: u64, len: u64, mode: bindings::dax_access_mode) -> Result<Run> {
+        let wanted = (len as usize).div_ceil(PAGE_SIZE).min(PAGES_AT_ONCE);
+        let (mut address, mut pfn) = (ptr::null_mut(), 0);
+        // SAFETY: By the invariant the device is valid. The call only computes addresses.
+        let pages = unsafe {
+            let (page, wanted) = (self.page_on_disk(at), wanted as isize);
+            bindings::dax_direct_access(self.raw(), page, wanted, mode, &mut address, &mut pfn)
+        };
+        let pages = u64::try_from(pages).map_err(|_| Error::from_errno(pages as c_int))?;
+        Ok(Run {
+            start: at,
+            len: pages << PAGE_SHIFT,
+            address: address.cast(),
+            pfn,
+        })
+    }
+
+    /// Finds and pins the first `size` bytes of the block device, which has that many.
+    pub(super) fn survey(&self, size: u64) -> Result<(KVVec<Run>, KVec<Pin>)> {
+        let (mut runs, mut pins) = (KVVec::<Run>::new(), KVec::<Pin>::new());
+        let mut at = 0;
+        while at < size {
+            let (run, pin) = Self::while_alive(|| {
+                // This mode answers for poisoned pages too.
+                let run =
+                    self.access(at, size - at, bindings::dax_access_mode_DAX_RECOVERY_WRITE)?;
+                // SAFETY: No preconditions.
+                let pagemap = unsafe { bindings::get_dev_pagemap(run.pfn) };
+                Ok::<_, Error>((run, NonNull::new(pagemap).map(Pin).ok_or(EOPNOTSUPP)?))
+            })?;
+            if pins.iter().all(|held| held.0 != pin.0) {
+                pins.push(pin, GFP_KERNEL)?;
+            }
+            at += run.len;
+            match runs.last_mut() {
+                Some(last) if last.is_followed_by(&run) => last.len += run.len,
+                _ => runs.push(run, GFP_KERNEL)?,
+            }
+        }
+        Ok((runs, pins))
+    }
+
+    /// Fails with `EHWPOISON` if a page of the range is known to be bad, and with `ENXIO` if its
+    /// memory is being removed. `at` is the start of a page.
+    pub(super) fn check(&self, mut at: u64, len: u64) -> Result {
+        let end = at.saturating_add(len);
+        while at < end {
+            let access = || self.access(at, end - at, bindings::dax_access_mode_DAX_ACCESS);
+            at += Self::while_alive(access)?.len;
+        }
+        Ok(())
+    }
+
+    /// Zeroes the page at `at` through the driver, which clears its poison. This may sleep.
+    ///
+    /// # Safety
+    ///
+    /// The page lies inside the block device.
+    pub(super) unsafe fn zero_page(&self, at: u64) -> Result {
+        // SAFETY: By the contract and the invariant; the call checks that the driver is alive.
+        let zero =
+            || unsafe { bindings::dax_zero_page_range(self.raw(), self.page_on_disk(at), 1) };
+        kernel::error::to_result(Self::while_alive(zero))
+    }
+}
+
+impl Drop for Driver {
+    fn drop(&mut self) {
+        // SAFETY: By the invariant.
+        unsafe { bindings::fs_put_dax(self.raw(), ptr::null_mut()) };
+    }
+}
+
+impl Run {
+    fn is_followed_by(&self, next: &Self) -> bool {
+        let len = self.len as usize;
+        self.address.wrapping_add(len) == next.address && self.pfn + (len >> PAGE_SHIFT) == next.pfn
+    }
+
+    /// The part of the run from the device offset `at`, which lies inside it.
+    pub(super) fn from(&self, at: u64) -> Self {
+        let skipped = at - self.start;
+        Self {
+            start: at,
+            len: self.len - skipped,
+            address: self.address.wrapping_add(skipped as usize),
+            pfn: self.pfn + (skipped >> PAGE_SHIFT) as usize,
+        }
+    }
+}

@@ -1,0 +1,440 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Directories: looking up, listing, adding, removing and moving names.
+//!
+//! After each change this module brings the VFS's link counts and times up to date.
+
+use core::ptr;
+
+use kernel::prelude::*;
+
+use super::creation::{self, Blank};
+use super::{attr, file, ioctl, name_bytes, pointer, status};
+use super::{Created, FileSystem, Inode, InodeRef, NewFile, Operations, Status, Timestamp};
+use crate::bindings;
+
+/// What [`DirOps::peek`] has found.
+pub enum Peeked {
+    /// The name exists.
+    Present,
+    /// It does not.
+    Absent,
+    /// Only a lookup can tell.
+    Unknown,
+}
+
+/// What a rename does besides giving the inode its new name.
+pub enum RenameKind<'a> {
+    /// The old name goes, and so does the name of what is replaced.
+    Plain,
+    /// What is replaced gets the old name.
+    Exchange,
+    /// This new inode gets the old name.
+    Whiteout(&'a NewFile<'a>),
+}
+
+/// A rename that the VFS has checked. Only a directory's emptiness is left to check.
+pub struct Rename<'a, T> {
+    /// The directory of the old name.
+    pub from_dir: &'a Inode<T>,
+    /// The old name.
+    pub from_name: &'a [u8],
+    /// What it names.
+    pub inode: &'a Inode<T>,
+    /// The directory of the new name.
+    pub to_dir: &'a Inode<T>,
+    /// The new name.
+    pub to_name: &'a [u8],
+    /// What that names now.
+    pub replaced: Option<&'a Inode<T>>,
+    /// What becomes of the old name.
+    pub kind: RenameKind<'a>,
+    /// The new times of the directories, and ctime of the inodes.
+    pub now: Timestamp,
+}
+
+/// The names in directories. Changes run under the `i_rwsem` of each directory, and set its mtime
+/// and ctime, and the ctime of each inode that gains or loses a name, to `now`.
+pub trait DirOps: FileSystem {
+    /// Finds a name.
+    fn lookup<'a>(dir: &'a Inode<Self>, name: &[u8]) -> Result<Option<InodeRef<'a, Self>>>;
+
+    /// Finds a name from inside an RCU walk, so without sleeping. `dir` may have been released.
+    /// If the name exists and there is a `report`, that must be called.
+    fn peek(&self, dir: &Self::Node, name: &[u8], report: Option<impl FnOnce(&Status)>) -> Peeked;
+
+    /// Gives `listing` the names from its position on, in the order of their positions.
+    fn list(dir: &Inode<Self>, listing: &mut Listing<'_>) -> Result;
+
+    /// Makes an inode, with no name for `O_TMPFILE`.
+    fn create(
+        dir: &Inode<Self>,
+        name: Option<&[u8]>,
+        new: &NewFile<'_>,
+    ) -> Result<Created<Self::Node>>;
+
+    /// Gives an inode a further name.
+    fn link(dir: &Inode<Self>, name: &[u8], inode: &Inode<Self>, now: Timestamp) -> Result;
+
+    /// Removes the name of a file, or of a directory if that is empty.
+    fn unlink(dir: &Inode<Self>, name: &[u8], inode: &Inode<Self>, now: Timestamp) -> Result;
+
+    /// Moves a name.
+    fn rename(rename: &Rename<'_, Self>) -> Result;
+}
+
+impl<T: Operations> Inode<T> {
+    #[inline]
+    pub(super) fn commit_if_dirsync(&self) -> Result {
+        match self.is_dirsync() {
+            true => T::commit(self, false),
+            false => Ok(()),
+        }
+    }
+
+    /// Notes that this inode has lost a name in `dir` for good.
+    #[inline]
+    fn note_removal_from(&self, dir: &Self) {
+        if self.is_directory() {
+            self.add_links(i32::MIN);
+            dir.add_links(-1);
+        } else {
+            self.add_links(-1);
+        }
+    }
+
+    /// Notes that this inode's name has gone from one directory to another.
+    #[inline]
+    fn note_move(&self, from: &Self, to: &Self) {
+        if self.is_directory() && !ptr::eq(from, to) {
+            to.add_links(1);
+            from.add_links(-1);
+        }
+    }
+}
+
+/// The positions of "." and "..".
+const DOTS: i64 = 2;
+
+/// One call's worth of a directory's names.
+///
+/// # Invariants
+///
+/// `context` is that of the `iterate_shared` in progress.
+pub struct Listing<'a> {
+    context: *mut bindings::dir_context,
+    /// How many low bits of a position this reader cannot hold.
+    dropped_bits: u32,
+    full: bool,
+    _call: core::marker::PhantomData<&'a mut ()>,
+}
+
+/// # Safety
+///
+/// `file` is open.
+unsafe fn dropped_bits(file: *mut bindings::file) -> u32 {
+    // SAFETY: By the contract.
+    u32::from(unsafe { bindings::kext_dir_wants_32_bits(file) }) * u32::BITS
+}
+
+impl Listing<'_> {
+    /// The lowest position that is still wanted.
+    #[inline]
+    pub fn position(&self) -> u64 {
+        // SAFETY: By the invariant.
+        let position = unsafe { (*self.context).pos };
+        match position {
+            ..=DOTS => 0,
+            _ => (position as u64) << self.dropped_bits,
+        }
+    }
+
+    /// Adds a name, and returns whether there was room. `position` lies between 2 and `i64::MAX`,
+    /// and `kind` is a `d_type`. This touches user memory.
+    #[inline]
+    pub fn add(&mut self, name: &[u8], ino: u64, kind: u8, position: u64) -> bool {
+        let position = ((position >> self.dropped_bits) as i64).max(DOTS);
+        let (len, kind) = (name.len() as c_int, c_uint::from(kind) & 0xf);
+        // SAFETY: By the invariant. An actor takes names that a path could hold.
+        unsafe {
+            let (context, actor) = (self.context, (*self.context).actor);
+            self.full = name.len() > bindings::NAME_MAX as usize
+                || !actor
+                    .is_some_and(|actor| actor(context, name.as_ptr(), len, position, ino, kind));
+            (*context).pos = position.saturating_add((!self.full).into());
+        }
+        !self.full
+    }
+}
+
+pub(super) fn operations<T: Operations>() -> &'static bindings::inode_operations {
+    &const {
+        bindings::inode_operations {
+            lookup: Some(lookup::<T>),
+            create: Some(creation::create::<T>),
+            mkdir: Some(creation::mkdir::<T>),
+            mknod: Some(creation::mknod::<T>),
+            symlink: Some(creation::symlink::<T>),
+            tmpfile: Some(creation::tmpfile::<T>),
+            link: Some(link::<T>),
+            unlink: Some(unlink::<T>),
+            rmdir: Some(unlink::<T>),
+            rename: Some(rename::<T>),
+            ..attr::with_flags::<T>()
+        }
+    }
+}
+
+pub(super) fn file_operations<T: Operations>() -> &'static bindings::file_operations {
+    &const {
+        bindings::file_operations {
+            llseek: Some(seek),
+            read: Some(bindings::generic_read_dir),
+            iterate_shared: Some(iterate::<T>),
+            fsync: Some(file::fsync::<T>),
+            setlease: Some(bindings::generic_setlease),
+            ..ioctl::operations::<T>()
+        }
+    }
+}
+
+/// Discards a dentry at its last use, unless it is a directory's.
+pub(super) const TRANSIENT_DENTRIES: &bindings::dentry_operations = {
+    /// # Safety
+    ///
+    /// Called as `d_delete`.
+    unsafe extern "C" fn is_transient(dentry: *const bindings::dentry) -> c_int {
+        // SAFETY: The dentry is locked, so it keeps its inode.
+        unsafe {
+            let inode = (*dentry).d_inode;
+            (inode.is_null() || u32::from((*inode).i_mode) & bindings::S_IFMT != bindings::S_IFDIR)
+                .into()
+        }
+    }
+    &bindings::dentry_operations {
+        d_delete: Some(is_transient),
+        ..pin_init::zeroed()
+    }
+};
+
+/// # Safety
+///
+/// The dentry's name is kept still for `'a`, as by the lock of its directory.
+#[inline]
+unsafe fn name_of<'a>(dentry: *mut bindings::dentry) -> &'a [u8] {
+    // SAFETY: By the contract.
+    unsafe { name_bytes(&raw const (*dentry).__bindgen_anon_1.d_name) }
+}
+
+/// # Safety
+///
+/// Called as `lookup`.
+unsafe extern "C" fn lookup<T: DirOps>(
+    dir: *mut bindings::inode,
+    dentry: *mut bindings::dentry,
+    _flags: c_uint,
+) -> *mut bindings::dentry {
+    // SAFETY: By the contract. `d_splice_alias` takes over the count, or hashes a negative dentry.
+    pointer(|| unsafe {
+        let dir = Inode::<T>::from_raw(dir);
+        let inode = T::lookup(dir, name_of(dentry))?;
+        Ok(bindings::d_splice_alias(
+            inode.map_or(ptr::null_mut(), InodeRef::into_raw),
+            dentry,
+        ))
+    })
+}
+
+/// # Safety
+///
+/// Called by the lookup hook, in an RCU read section in which `dir` had a dentry.
+pub(super) unsafe extern "C" fn peek<T: DirOps>(
+    dir: *mut bindings::inode,
+    name: *const bindings::qstr,
+    question: *mut bindings::kext_peek,
+) -> c_int {
+    // SAFETY: The inode was ready. It and its node are freed after a grace period, and `kill_sb`
+    // waits for one before anything happens to the file system.
+    let (dir, name, question) =
+        unsafe { (Inode::<T>::from_raw(dir), name_bytes(name), &mut *question) };
+    // SAFETY: The hook passes null or a `kstat` of its own, and `s_dev` never changes.
+    let (stat, device) = unsafe { (question.stat.as_mut(), (*dir.sb().raw()).s_dev) };
+    let report = stat.map(|stat| {
+        |status: &Status| {
+            status.report(device, question.request_mask, stat);
+            question.no_acl = !status.has_xattrs;
+        }
+    });
+    match dir.fs().peek(dir.node(), name, report) {
+        Peeked::Present => 0,
+        Peeked::Absent => ENOENT.to_errno(),
+        Peeked::Unknown => ECHILD.to_errno(),
+    }
+}
+
+/// # Safety
+///
+/// Called as `link`.
+unsafe extern "C" fn link<T: Operations>(
+    old: *mut bindings::dentry,
+    dir: *mut bindings::inode,
+    new: *mut bindings::dentry,
+) -> c_int {
+    // SAFETY: By the contract. The new dentry is negative, and gets a count of its own.
+    status(|| unsafe {
+        let (dir, inode) = (Inode::<T>::from_raw(dir), Inode::<T>::of_dentry(old));
+        let now = dir.now();
+        T::link(dir, name_of(new), inode, now)?;
+        dir.set_modified(now);
+        inode.set_ctime(now);
+        inode.add_links(1);
+        bindings::ihold(inode.raw());
+        bindings::d_instantiate(new, inode.raw());
+        dir.commit_if_dirsync()
+    })
+}
+
+/// # Safety
+///
+/// Called as `unlink` or `rmdir`.
+unsafe extern "C" fn unlink<T: Operations>(
+    dir: *mut bindings::inode,
+    dentry: *mut bindings::dentry,
+) -> c_int {
+    // SAFETY: By the contract.
+    let (dir, inode, name) = unsafe {
+        (
+            Inode::<T>::from_raw(dir),
+            Inode::of_dentry(dentry),
+            name_of(dentry),
+        )
+    };
+    status(|| {
+        let now = dir.now();
+        T::unlink(dir, name, inode, now)?;
+        dir.set_modified(now);
+        inode.set_ctime(now);
+        inode.note_removal_from(dir);
+        dir.commit_if_dirsync()
+    })
+}
+
+impl<T: Operations> Rename<'_, T> {
+    #[inline]
+    fn run(&self) -> Result {
+        let Self {
+            from_dir,
+            to_dir,
+            inode,
+            now,
+            ..
+        } = *self;
+        let exchange = matches!(self.kind, RenameKind::Exchange);
+        if let Some(replaced) = self.replaced {
+            // After a power cut the name must not hold less than was stored through a mapping.
+            inode.write_back(0, i64::MAX)?;
+            if exchange {
+                replaced.write_back(0, i64::MAX)?;
+            }
+        }
+        T::rename(self)?;
+        from_dir.set_modified(now);
+        to_dir.set_modified(now);
+        inode.set_ctime(now);
+        inode.note_move(from_dir, to_dir);
+        if let Some(replaced) = self.replaced {
+            replaced.set_ctime(now);
+            match exchange {
+                true => replaced.note_move(to_dir, from_dir),
+                false => replaced.note_removal_from(to_dir),
+            }
+        }
+        from_dir.commit_if_dirsync()?;
+        to_dir.commit_if_dirsync()
+    }
+}
+
+/// # Safety
+///
+/// Called as `rename`.
+unsafe extern "C" fn rename<T: Operations>(
+    idmap: *mut bindings::mnt_idmap,
+    from_dir: *mut bindings::inode,
+    from: *mut bindings::dentry,
+    to_dir: *mut bindings::inode,
+    to: *mut bindings::dentry,
+    flags: c_uint,
+) -> c_int {
+    // SAFETY: By the contract.
+    let mut rename = unsafe {
+        let from_dir = Inode::<T>::from_raw(from_dir);
+        Rename {
+            from_dir,
+            from_name: name_of(from),
+            inode: Inode::of_dentry(from),
+            to_dir: Inode::from_raw(to_dir),
+            to_name: name_of(to),
+            replaced: (!(*to).d_inode.is_null()).then(|| Inode::of_dentry(to)),
+            kind: RenameKind::Plain,
+            now: from_dir.now(),
+        }
+    };
+    // The VFS has dealt with `RENAME_NOREPLACE`.
+    status(|| match flags & !bindings::RENAME_NOREPLACE {
+        0 => rename.run(),
+        bindings::RENAME_EXCHANGE => {
+            rename.kind = RenameKind::Exchange;
+            rename.run()
+        }
+        bindings::RENAME_WHITEOUT => {
+            let blank = Blank::new(rename.from_dir)?;
+            // SAFETY: By the contract.
+            let whiteout = unsafe {
+                let name = &raw const (*from).__bindgen_anon_1.d_name;
+                blank.plan(idmap, rename.from_dir, name, bindings::S_IFCHR as u16)?
+            };
+            let kind = RenameKind::Whiteout(&whiteout);
+            Rename { kind, ..rename }.run()
+        }
+        _ => Err(EINVAL),
+    })
+}
+
+/// # Safety
+///
+/// Called as `iterate_shared`.
+unsafe extern "C" fn iterate<T: DirOps>(
+    file: *mut bindings::file,
+    context: *mut bindings::dir_context,
+) -> c_int {
+    // SAFETY: By the contract.
+    status(|| unsafe {
+        let dropped_bits = dropped_bits(file);
+        let end = i64::MAX >> dropped_bits;
+        if (*context).pos >= end || !bindings::kext_dir_emit_dots(file, context) {
+            return Ok(());
+        }
+        let mut listing = Listing {
+            context,
+            dropped_bits,
+            full: false,
+            _call: core::marker::PhantomData,
+        };
+        T::list(Inode::of_file(file), &mut listing)?;
+        if !listing.full {
+            (*context).pos = end;
+        }
+        Ok(())
+    })
+}
+
+/// # Safety
+///
+/// Called as `llseek`.
+unsafe extern "C" fn seek(file: *mut bindings::file, offset: i64, whence: c_int) -> i64 {
+    // SAFETY: By the contract.
+    unsafe {
+        let end = i64::MAX >> dropped_bits(file);
+        bindings::generic_file_llseek_size(file, offset, whence, end, end)
+    }
+}

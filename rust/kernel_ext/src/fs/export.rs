@@ -1,0 +1,127 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! File handles, for NFS and `open_by_handle_at`.
+
+use core::ptr;
+
+use kernel::prelude::*;
+
+use super::{pointer, status, FileSystem, Inode, InodeRef, Operations, SuperBlock};
+use crate::bindings::{self, KEXT_FILEID_INO64_GEN, KEXT_FILEID_INO64_GEN_PARENT};
+
+/// An inode in a handle: its number, low half first, and its generation.
+type Identity = [u32; 3];
+
+/// Finding inodes without a path.
+pub trait ExportOps: FileSystem {
+    /// Gets an inode, or fails with `ESTALE`. Both numbers come from outside.
+    fn find(sb: &SuperBlock<Self>, ino: u64, generation: u32) -> Result<InodeRef<'_, Self>>;
+
+    /// Gets a directory's parent.
+    fn parent(dir: &Inode<Self>) -> Result<InodeRef<'_, Self>>;
+}
+
+pub(super) fn operations<T: Operations>() -> &'static bindings::export_operations {
+    &const {
+        bindings::export_operations {
+            encode_fh: Some(encode::<T>),
+            fh_to_dentry: Some(decode::<T, 0>),
+            fh_to_parent: Some(decode::<T, 1>),
+            get_parent: Some(get_parent::<T>),
+            commit_metadata: Some(commit::<T>),
+            // SAFETY: The rest is optional functions, flags and a pointer.
+            ..unsafe { core::mem::zeroed() }
+        }
+    }
+}
+
+/// # Safety
+///
+/// Called as `encode_fh`.
+unsafe extern "C" fn encode<T: FileSystem>(
+    inode: *mut bindings::inode,
+    handle: *mut u32,
+    words: *mut c_int,
+    parent: *mut bindings::inode,
+) -> c_int {
+    let (inodes, kind) = match parent.is_null() {
+        true => (&[inode][..], KEXT_FILEID_INO64_GEN),
+        false => (&[inode, parent][..], KEXT_FILEID_INO64_GEN_PARENT),
+    };
+    let needed = (inodes.len() * size_of::<Identity>() / size_of::<u32>()) as c_int;
+    // SAFETY: By the contract; `handle` has room for as many words as `words` said.
+    unsafe {
+        if ptr::replace(words, needed) < needed {
+            return bindings::KEXT_FILEID_INVALID;
+        }
+        for (index, &inode) in inodes.iter().enumerate() {
+            let inode = Inode::<T>::from_raw(inode);
+            let identity = [
+                inode.ino() as u32,
+                (inode.ino() >> u32::BITS) as u32,
+                inode.generation(),
+            ];
+            handle
+                .cast::<Identity>()
+                .add(index)
+                .write_unaligned(identity);
+        }
+    }
+    kind
+}
+
+fn dentry_for<T: FileSystem>(inode: InodeRef<'_, T>) -> *mut bindings::dentry {
+    // SAFETY: The call takes over the count.
+    unsafe { bindings::d_obtain_alias(inode.into_raw()) }
+}
+
+/// # Safety
+///
+/// Called as `fh_to_dentry` with `INDEX` 0, or as `fh_to_parent` with 1.
+unsafe extern "C" fn decode<T: ExportOps, const INDEX: usize>(
+    sb: *mut bindings::super_block,
+    handle: *mut bindings::fid,
+    words: c_int,
+    kind: c_int,
+) -> *mut bindings::dentry {
+    let identities = match kind {
+        KEXT_FILEID_INO64_GEN => 1,
+        KEXT_FILEID_INO64_GEN_PARENT => 2,
+        _ => 0,
+    };
+    let room = usize::try_from(words).unwrap_or(0) * size_of::<u32>() / size_of::<Identity>();
+    pointer(|| {
+        (INDEX < identities && identities <= room)
+            .then_some(())
+            .ok_or(ESTALE)?;
+        // SAFETY: By the contract, as the handle has that many words.
+        let (sb, [low, high, generation]) = unsafe {
+            let identity = handle.cast::<Identity>().add(INDEX).read_unaligned();
+            (SuperBlock::<T>::from_raw(sb), identity)
+        };
+        T::find(
+            sb,
+            u64::from(high) << u32::BITS | u64::from(low),
+            generation,
+        )
+        .map(dentry_for)
+    })
+}
+
+/// # Safety
+///
+/// Called as `get_parent`.
+unsafe extern "C" fn get_parent<T: ExportOps>(dir: *mut bindings::dentry) -> *mut bindings::dentry {
+    // SAFETY: By the contract.
+    let dir = unsafe { Inode::<T>::of_dentry(dir) };
+    pointer(|| T::parent(dir).map(dentry_for))
+}
+
+/// # Safety
+///
+/// Called as `commit_metadata`.
+unsafe extern "C" fn commit<T: Operations>(inode: *mut bindings::inode) -> c_int {
+    // SAFETY: By the contract.
+    let inode = unsafe { Inode::<T>::from_raw(inode) };
+    status(|| T::commit(inode, false))
+}

@@ -1,0 +1,251 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Regular files: reading, writing, syncing and allocating.
+
+use core::ops::Range;
+
+use kernel::error::to_result;
+use kernel::iov::{IovIterDest, IovIterSource};
+use kernel::prelude::*;
+
+use super::{attr, count, ioctl, mapping, status, FileSystem, Inode, Operations, Timestamp};
+use crate::bindings;
+use crate::dax::{Destination, Source};
+
+/// What `fallocate` is to do with a range.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Allocation {
+    /// Fill its holes with zeroed pages.
+    Fill {
+        /// Whether the size stays, even if the range goes past it.
+        keep_size: bool,
+    },
+    /// The same, and zero the rest of it too.
+    Zero {
+        /// Whether the size stays, even if the range goes past it.
+        keep_size: bool,
+    },
+    /// Make it a hole.
+    Punch,
+}
+
+/// The contents of regular files.
+pub trait FileOps: FileSystem {
+    /// Fails if no file can be opened.
+    fn may_open(&self) -> Result;
+
+    /// Reads from `position` up to the end of the buffers or [`Inode::size`], and returns how
+    /// many bytes. It holds no lock of the VFS.
+    fn read(inode: &Inode<Self>, position: u64, to: &mut Destination<'_>) -> Result<usize>;
+
+    /// Writes, under `i_rwsem`, and returns how many bytes. `now` is the new mtime and ctime, if
+    /// those are out of date.
+    fn write(
+        inode: &Inode<Self>,
+        position: u64,
+        from: &mut Source<'_>,
+        now: Option<Timestamp>,
+    ) -> Result<usize>;
+
+    /// Makes an inode of any type durable, with the path to it. A page fault can call this.
+    fn commit(inode: &Inode<Self>, data_only: bool) -> Result;
+
+    /// Does `fallocate`, under `i_rwsem`, and sets the mtime and the ctime. If it is to remove
+    /// data, the range has been unmapped.
+    fn allocate(inode: &Inode<Self>, what: Allocation, range: Range<u64>, now: Timestamp)
+        -> Result;
+}
+
+pub(super) fn inode_operations<T: Operations>() -> &'static bindings::inode_operations {
+    &const {
+        bindings::inode_operations {
+            fiemap: Some(mapping::fiemap::<T>),
+            ..attr::with_flags::<T>()
+        }
+    }
+}
+
+pub(super) fn operations<T: Operations>() -> &'static bindings::file_operations {
+    &const {
+        bindings::file_operations {
+            fop_flags: bindings::KEXT_FOP_MMAP_SYNC,
+            open: Some(open::<T>),
+            llseek: Some(mapping::seek::<T>),
+            read_iter: Some(read::<T>),
+            write_iter: Some(write::<T>),
+            splice_read: Some(bindings::copy_splice_read),
+            splice_write: Some(bindings::iter_file_splice_write),
+            mmap_prepare: Some(mapping::prepare::<T>),
+            #[cfg(CONFIG_TRANSPARENT_HUGEPAGE)]
+            get_unmapped_area: Some(bindings::thp_get_unmapped_area),
+            fsync: Some(fsync::<T>),
+            fallocate: Some(fallocate::<T>),
+            setlease: Some(bindings::generic_setlease),
+            ..ioctl::operations::<T>()
+        }
+    }
+}
+
+/// # Safety
+///
+/// Called as `open`.
+unsafe extern "C" fn open<T: FileOps>(
+    inode: *mut bindings::inode,
+    file: *mut bindings::file,
+) -> c_int {
+    // SAFETY: By the contract. No other task has the file yet.
+    status(|| unsafe {
+        Inode::<T>::from_raw(inode).fs().may_open()?;
+        (*file).f_mode |= bindings::KEXT_FMODE_CAN_ODIRECT;
+        to_result(bindings::generic_file_open(inode, file))
+    })
+}
+
+/// # Safety
+///
+/// Called as `read_iter`.
+unsafe extern "C" fn read<T: FileOps>(
+    request: *mut bindings::kiocb,
+    buffers: *mut bindings::iov_iter,
+) -> isize {
+    // SAFETY: By the contract. The VFS has checked that the position is not negative.
+    count(|| unsafe {
+        let (file, position) = ((*request).ki_filp, (*request).ki_pos);
+        let mut to = Destination(IovIterDest::from_raw(buffers));
+        let wanted = to.remaining();
+        if wanted == 0 {
+            return Ok(0);
+        }
+        let read = T::read(Inode::of_file(file), position as u64, &mut to)?;
+        // The caller will trust this many bytes of its buffers.
+        let read = read.min(wanted - to.remaining());
+        (*request).ki_pos = position.wrapping_add(read as i64);
+        bindings::kext_file_accessed(file);
+        Ok(read)
+    })
+}
+
+/// What comes before any change to a file's contents.
+///
+/// # Safety
+///
+/// `file` is open on `inode`, and the caller holds `i_rwsem`.
+#[inline]
+unsafe fn prepare_change<T: FileOps>(inode: &Inode<T>, file: *mut bindings::file) -> Result {
+    if inode.is_immutable() {
+        return Err(EPERM);
+    }
+    if inode.has_flag(bindings::S_NOSEC) {
+        return Ok(());
+    }
+    // SAFETY: By the contract.
+    to_result(unsafe { bindings::file_remove_privs(file) })
+}
+
+/// # Safety
+///
+/// Called as `write_iter`.
+unsafe extern "C" fn write<T: FileOps>(
+    request: *mut bindings::kiocb,
+    buffers: *mut bindings::iov_iter,
+) -> isize {
+    // SAFETY: By the contract. `generic_write_checks` keeps the end below `s_maxbytes`.
+    unsafe {
+        let file = (*request).ki_filp;
+        let inode = Inode::<T>::of_file(file);
+        let written = count(|| {
+            let _locked = inode.lock();
+            let wanted = bindings::generic_write_checks(request, buffers);
+            if wanted <= 0 {
+                return to_result(wanted as c_int).map(|()| 0);
+            }
+            prepare_change(inode, file)?;
+            let position = (*request).ki_pos as u64;
+            let now = Some(inode.now()).filter(|&now| !inode.was_modified_at(now));
+            let mut from = Source::new(IovIterSource::from_raw(buffers));
+            let written =
+                T::write(inode, position, &mut from, now).inspect_err(|_| from.rewind_to(0))?;
+            let written = written.min(wanted as usize);
+            from.rewind_to(written);
+            if written != 0 {
+                let end = position.wrapping_add(written as u64);
+                if let Some(now) = now {
+                    inode.set_modified(now);
+                }
+                inode.grow_to(end);
+                inode.unmap_holes(position..end);
+                (*request).ki_pos = end as i64;
+            }
+            Ok(written)
+        });
+        match written {
+            ..=0 => written,
+            _ => bindings::kext_generic_write_sync(request, written),
+        }
+    }
+}
+
+/// # Safety
+///
+/// Called as `fsync`, of a file or a directory.
+pub(super) unsafe extern "C" fn fsync<T: FileOps>(
+    file: *mut bindings::file,
+    first: i64,
+    last: i64,
+    data_only: c_int,
+) -> c_int {
+    // SAFETY: By the contract.
+    let inode = unsafe { Inode::<T>::of_file(file) };
+    status(|| {
+        inode.write_back(first, last)?;
+        T::commit(inode, data_only != 0)
+    })
+}
+
+/// # Safety
+///
+/// Called as `fallocate`.
+unsafe extern "C" fn fallocate<T: Operations>(
+    file: *mut bindings::file,
+    mode: c_int,
+    start: i64,
+    len: i64,
+) -> c_long {
+    // SAFETY: By the contract.
+    let (inode, open_flags) = unsafe { (Inode::<T>::of_file(file), (*file).f_flags) };
+    let keep_size = mode & bindings::KEXT_FALLOC_FL_KEEP_SIZE != 0;
+    // The VFS has checked that neither is negative, and that the sum fits.
+    let range = start as u64..start.saturating_add(len) as u64;
+    status(|| {
+        let what = match mode & !bindings::KEXT_FALLOC_FL_KEEP_SIZE {
+            0 => Allocation::Fill { keep_size },
+            bindings::KEXT_FALLOC_FL_ZERO_RANGE => Allocation::Zero { keep_size },
+            bindings::KEXT_FALLOC_FL_PUNCH_HOLE => Allocation::Punch,
+            _ => return Err(EOPNOTSUPP),
+        };
+        {
+            let _locked = inode.lock();
+            // SAFETY: By the contract; we hold `i_rwsem`.
+            unsafe {
+                if !keep_size {
+                    to_result(bindings::inode_newsize_ok(inode.raw(), range.end as i64))?;
+                }
+                prepare_change(inode, file)?;
+            }
+            let removes_data = !matches!(what, Allocation::Fill { .. });
+            let _unmapped = removes_data
+                .then(|| inode.unmap(range.clone()))
+                .transpose()?;
+            let result = T::allocate(inode, what, range, inode.now());
+            // Even a failure may have changed something.
+            let status = T::status(inode);
+            inode.set_attributes(&status.attributes);
+            inode.grow_to(status.size);
+            result?;
+        }
+        match open_flags & bindings::O_DSYNC != 0 || inode.is_sync() {
+            true => T::commit(inode, false),
+            false => Ok(()),
+        }
+    }) as c_long
+}

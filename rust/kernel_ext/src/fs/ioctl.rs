@@ -1,0 +1,82 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The standard ioctls that the VFS leaves to file systems: the label, and shutting down.
+
+use kernel::error::to_result;
+use kernel::prelude::*;
+use kernel::uaccess::UserSlice;
+
+use super::{status, FileSystem, Inode, SuperBlock};
+use crate::bindings::{self, KEXT_FSLABEL_MAX};
+use crate::task;
+
+/// The file system's label.
+pub trait IoctlOps: FileSystem {
+    /// Copies the label over the front of some zeros.
+    fn label(&self, into: &mut [u8]);
+
+    /// Changes the label, durably.
+    fn set_label(&self, label: &[u8]) -> Result;
+}
+
+/// A table with nothing but the ioctls.
+pub(super) const fn operations<T: IoctlOps>() -> bindings::file_operations {
+    bindings::file_operations {
+        unlocked_ioctl: Some(ioctl::<T>),
+        #[cfg(CONFIG_COMPAT)]
+        compat_ioctl: Some(bindings::compat_ptr_ioctl),
+        ..pin_init::zeroed()
+    }
+}
+
+fn shut_down<T: FileSystem>(sb: &SuperBlock<T>, argument: UserPtr) -> Result {
+    task::require_admin()?;
+    // A failure to flush, as after an earlier shutdown, does not stop this one.
+    let _ = match UserSlice::new(argument, size_of::<u32>())
+        .reader()
+        .read::<u32>()?
+    {
+        bindings::FS_SHUTDOWN_FLAGS_DEFAULT => sb.sync_everything(),
+        bindings::FS_SHUTDOWN_FLAGS_LOGFLUSH => sb.fs().sync(),
+        bindings::FS_SHUTDOWN_FLAGS_NOLOGFLUSH => Ok(()),
+        _ => return Err(EINVAL),
+    };
+    sb.fs().shut_down();
+    Ok(())
+}
+
+/// # Safety
+///
+/// Called as `unlocked_ioctl`.
+unsafe extern "C" fn ioctl<T: IoctlOps>(
+    file: *mut bindings::file,
+    command: c_uint,
+    argument: c_ulong,
+) -> c_long {
+    // SAFETY: By the contract.
+    let sb = unsafe { Inode::<T>::of_file(file) }.sb();
+    let argument = UserPtr::from_addr(argument);
+    let users_label = || UserSlice::new(argument, KEXT_FSLABEL_MAX);
+    status(|| match command {
+        bindings::KEXT_FS_IOC_SHUTDOWN => shut_down(sb, argument),
+        bindings::KEXT_FS_IOC_GETFSLABEL => {
+            let mut label = [0; KEXT_FSLABEL_MAX];
+            sb.fs().label(&mut label);
+            users_label().writer().write_slice(&label)
+        }
+        bindings::KEXT_FS_IOC_SETFSLABEL => {
+            task::require_admin()?;
+            let mut label = [0; KEXT_FSLABEL_MAX];
+            let label = users_label().reader().strcpy_into_buf(&mut label)?;
+            // SAFETY: The file is open, and the two calls match.
+            unsafe {
+                to_result(bindings::mnt_want_write_file(file))?;
+                let result = sb.fs().set_label(label.to_bytes());
+                bindings::mnt_drop_write_file(file);
+                sb.info().dax.drop_block_cache();
+                result
+            }
+        }
+        _ => Err(ENOTTY),
+    }) as c_long
+}

@@ -1,0 +1,492 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Where a file's pages are: for mappings straight onto the device, `FIEMAP` and `SEEK_HOLE`.
+//!
+//! `fs/dax.c` keeps an entry for each page that has faulted, even after `munmap`. An entry must
+//! go before its page leaves the file, which is what [`Inode::unmap`] is for.
+
+use core::ops::Range;
+use core::sync::atomic::{AtomicBool, Ordering};
+
+use kernel::error::to_result;
+use kernel::iov::IovIterDest;
+use kernel::page::{Page, PAGE_SHIFT, PAGE_SIZE};
+use kernel::prelude::*;
+
+use super::inode::Locked;
+use super::{status, FileOps, FileSystem, Inode};
+use crate::bindings;
+use crate::dax::{Destination, HUGE_PAGE};
+
+const PAGE: u64 = PAGE_SIZE as u64;
+const SIGBUS: bindings::vm_fault_t = bindings::vm_fault_reason_VM_FAULT_SIGBUS;
+
+/// Why a file's pages are asked for.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Purpose {
+    /// Only to tell a user where they are.
+    Report,
+    /// To map them for reading. What lies past the end of the file must be zeros.
+    Read,
+    /// To map them for writing. A hole must be given zeroed pages.
+    Write,
+}
+
+/// A run of a file's pages that is a hole, or is contiguous on the device.
+pub struct Extent {
+    /// The device offset of its first page, or `None` for a hole.
+    pub at: Option<u64>,
+    /// Its length in pages.
+    pub pages: u64,
+    /// Whether it has just been allocated.
+    pub is_new: bool,
+    /// Whether a power cut could still take it from the file.
+    pub needs_commit: bool,
+}
+
+/// The map from a file's pages to the device's.
+pub trait MappingOps: FileSystem {
+    /// The extent that starts at the file's page `page`. Up to `pages` are of interest.
+    ///
+    /// `EROFS` for [`Purpose::Read`] says that the last page cannot be shown as it is. A copy from
+    /// [`FileOps::read`] is then mapped in its place, until the file changes.
+    fn extent(inode: &Inode<Self>, page: u64, pages: u64, purpose: Purpose) -> Result<Extent>;
+
+    /// Learns that it gave out the device's page at `at` while another place has it mapped.
+    /// Returns the error for the fault.
+    fn page_is_shared(inode: &Inode<Self>, at: u64) -> Error;
+}
+
+/// What has happened to a file's mappings.
+#[derive(Default)]
+pub(super) struct MappingState {
+    /// It has been mapped, so it may have entries, and is counted in `mapped_inodes`.
+    mapped: AtomicBool,
+    /// A fault may have mapped the zero page for a hole.
+    shows_holes: AtomicBool,
+    /// A fault may have mapped a copy of the last page.
+    shows_copy: AtomicBool,
+}
+
+impl MappingState {
+    #[inline]
+    pub(super) fn is_mapped(&self) -> bool {
+        self.mapped.load(Ordering::SeqCst)
+    }
+}
+
+/// Keeps faults out of a file, a range of which has no entries. See [`Inode::unmap`].
+pub struct Unmapped<'a, T: FileSystem> {
+    inode: &'a Inode<T>,
+    _locked: Locked<'a>,
+}
+
+impl<T: FileSystem> Unmapped<'_, T> {
+    /// Sets the file's size. If that shrinks it, the range must have covered what is cut off.
+    pub fn set_size(&self, size: u64) {
+        let shrinks = size < self.inode.size();
+        self.inode.set_size(size);
+        if shrinks && self.inode.is_mapped() {
+            let first = size.div_ceil(PAGE) as usize;
+            // Private copies of the pages go too. A length of zero means all the rest.
+            // SAFETY: The mapping is valid.
+            unsafe { bindings::unmap_mapping_pages(self.inode.mapping(), first, 0, true) };
+        }
+    }
+}
+
+impl<T: FileSystem> Inode<T> {
+    #[inline]
+    fn mapping(&self) -> *mut bindings::address_space {
+        // SAFETY: The inode is valid.
+        unsafe { &raw mut (*self.raw()).i_data }
+    }
+
+    #[inline]
+    fn invalidate_lock(&self) -> *mut bindings::rw_semaphore {
+        // SAFETY: The inode is valid.
+        unsafe { &raw mut (*self.mapping()).invalidate_lock }
+    }
+
+    #[inline]
+    fn state(&self) -> &MappingState {
+        // SAFETY: The inode is one of ours, and is borrowed.
+        unsafe { Self::mapping_state(self.raw()) }
+    }
+
+    #[inline]
+    pub(super) fn is_mapped(&self) -> bool {
+        self.state().is_mapped()
+    }
+
+    fn set_mapped(&self, mapped: bool) {
+        let count = &self.sb().info().removal.mapped_inodes;
+        // The count rises first and falls last, so it is never too low.
+        if mapped {
+            count.fetch_add(1, Ordering::SeqCst);
+        }
+        if self.state().mapped.swap(mapped, Ordering::SeqCst) {
+            count.fetch_sub(1, Ordering::SeqCst);
+        }
+    }
+
+    fn exclude_faults(&self) -> Locked<'_> {
+        // SAFETY: The semaphore lives as long as the inode.
+        unsafe {
+            bindings::down_write(self.invalidate_lock());
+            Locked::new(self.invalidate_lock())
+        }
+    }
+
+    /// Flushes what was stored through mappings, from the byte `first` to the byte `last`.
+    #[inline]
+    pub(super) fn write_back(&self, first: i64, last: i64) -> Result {
+        if !self.is_mapped() {
+            return Ok(());
+        }
+        // SAFETY: The mapping is valid.
+        to_result(unsafe { bindings::filemap_write_and_wait_range(self.mapping(), first, last) })
+    }
+
+    /// Stops faults, flushes and unmaps `range`, and waits until no I/O holds one of its pages.
+    /// They can then leave the file. The caller holds `i_rwsem`.
+    pub fn unmap(&self, range: Range<u64>) -> Result<Unmapped<'_, T>> {
+        /// Lets the I/O, which may need a fault, go on.
+        ///
+        /// # Safety
+        ///
+        /// The caller holds the inode's `invalidate_lock` exclusively.
+        unsafe extern "C" fn wait(inode: *mut bindings::inode) {
+            // SAFETY: By the contract.
+            unsafe {
+                let mapping = &raw mut (*inode).i_data;
+                bindings::up_write(&raw mut (*mapping).invalidate_lock);
+                bindings::schedule();
+                bindings::down_write(&raw mut (*mapping).invalidate_lock);
+                bindings::filemap_write_and_wait_range(mapping, 0, i64::MAX);
+            }
+        }
+        let _locked = self.exclude_faults();
+        if self.is_mapped() && !range.is_empty() {
+            // A large entry is deleted whole, and with it the note that it is dirty.
+            let byte = |offset: u64| i64::try_from(offset).unwrap_or(i64::MAX);
+            let first = byte(range.start & !(HUGE_PAGE - 1));
+            let last = byte((range.end - 1) | (HUGE_PAGE - 1));
+            self.write_back(first, last)?;
+            // SAFETY: We hold `invalidate_lock` exclusively.
+            to_result(unsafe { bindings::dax_break_layout(self.raw(), first, last, Some(wait)) })?;
+        }
+        Ok(Unmapped {
+            inode: self,
+            _locked,
+        })
+    }
+
+    /// Has mappings that show zeros for a range fault again, after a write to it.
+    #[inline]
+    pub(super) fn unmap_holes(&self, range: Range<u64>) {
+        if self.state().shows_holes.load(Ordering::SeqCst) {
+            let (first, end) = (range.start / PAGE, range.end.div_ceil(PAGE));
+            // This waits for a fault that was told of the hole before the write.
+            let _locked = self.exclude_faults();
+            let (first, pages) = (first as usize, (end - first) as usize);
+            // SAFETY: The mapping is valid.
+            unsafe { bindings::unmap_mapping_pages(self.mapping(), first, pages, false) };
+        }
+    }
+
+    /// Deletes every entry, dirty or not.
+    ///
+    /// # Safety
+    ///
+    /// No fault can make another.
+    #[inline]
+    pub(super) unsafe fn drop_entries(&self) {
+        if self.is_mapped() {
+            // SAFETY: By the contract.
+            unsafe {
+                bindings::dax_break_layout_final(self.raw());
+                bindings::truncate_inode_pages_final(self.mapping());
+            }
+            self.set_mapped(false);
+        }
+    }
+
+    /// Deletes every entry, once the device is gone.
+    pub(super) fn unmap_for_good(&self) {
+        let _locked = self.exclude_faults();
+        if self.sb().info().dax.is_gone() {
+            // SAFETY: No fault is in progress, and later ones stop when they see that it is gone.
+            unsafe { self.drop_entries() };
+        }
+    }
+}
+
+impl<T: MappingOps> Inode<T> {
+    /// The extent for a fault. Its pages are inside the device, and mapped nowhere else.
+    fn extent_to_map(&self, page: u64, pages: u64, purpose: Purpose) -> Result<Extent> {
+        let mut extent = T::extent(self, page, pages, purpose)?;
+        // A write that fills the hole from here on sees the flag. One may have just missed it.
+        if extent.at.is_none() && !self.state().shows_holes.swap(true, Ordering::SeqCst) {
+            extent = T::extent(self, page, pages, purpose)?;
+        }
+        let Some(at) = extent.at else {
+            return (purpose == Purpose::Read).then_some(extent).ok_or(EIO);
+        };
+        let frames = self
+            .sb()
+            .info()
+            .dax
+            .frames(at, extent.pages.min(pages) * PAGE);
+        let (frame, len) = frames.filter(|_| at % PAGE == 0).ok_or(EIO)?;
+        extent.pages = len / PAGE;
+        if extent.pages == pages {
+            for step in 0..pages {
+                let mut index = 0;
+                // SAFETY: This is a page of the device. A removal waits for the fault.
+                let owner =
+                    unsafe { bindings::kext_pfn_mapping(frame + step as usize, &mut index) };
+                if !owner.is_null() && (owner, index as u64) != (self.mapping(), page + step) {
+                    return Err(T::page_is_shared(self, at + step * PAGE));
+                }
+            }
+        }
+        Ok(extent)
+    }
+}
+
+impl<T: FileOps> Inode<T> {
+    /// Answers a fault with a page of DRAM that holds what a read gives, and then zeros.
+    ///
+    /// # Safety
+    ///
+    /// `fault` is a fault in progress on this file, which does not write to a shared mapping.
+    #[cold]
+    unsafe fn map_copy(&self, fault: *mut bindings::vm_fault) -> Result<bindings::vm_fault_t> {
+        self.state().shows_holes.store(true, Ordering::SeqCst);
+        self.state().shows_copy.store(true, Ordering::SeqCst);
+        let page = Page::alloc_page(GFP_KERNEL_ACCOUNT | __GFP_ZERO)?;
+        let vector = bindings::bio_vec {
+            bv_page: page.as_ptr(),
+            bv_len: PAGE_SIZE as u32,
+            bv_offset: 0,
+        };
+        let mut buffers = bindings::iov_iter::default();
+        // SAFETY: The page and its vector outlive the iterator. By the contract the page may be
+        // mapped for reading, which takes a count of its own.
+        unsafe {
+            bindings::iov_iter_bvec(&mut buffers, bindings::ITER_DEST, &vector, 1, PAGE_SIZE);
+            let position = (*fault).__bindgen_anon_1.pgoff as u64 * PAGE;
+            let mut to = Destination(IovIterDest::from_raw(&mut buffers));
+            let read = T::read(self, position, &mut to)? as u64;
+            if position + read < self.size().min(position + PAGE) {
+                return Err(EIO);
+            }
+            Ok(bindings::vmf_insert_page_mkwrite(
+                fault,
+                page.as_ptr(),
+                false,
+            ))
+        }
+    }
+}
+
+/// # Safety
+///
+/// Called as `iomap_begin`; if `FAULT`, from [`huge_fault`].
+unsafe extern "C" fn begin<T: MappingOps, const FAULT: bool>(
+    inode: *mut bindings::inode,
+    position: i64,
+    len: i64,
+    flags: c_uint,
+    answer: *mut bindings::iomap,
+    _source: *mut bindings::iomap,
+) -> c_int {
+    // SAFETY: By the contract. The answer is zeroed.
+    let (inode, answer) = unsafe { (Inode::<T>::from_raw(inode), &mut *answer) };
+    let page = position as u64 / PAGE;
+    let pages = (position as u64).saturating_add(len as u64).div_ceil(PAGE) - page;
+    status(|| {
+        let extent = match (FAULT, flags & bindings::KEXT_IOMAP_WRITE) {
+            (false, _) => T::extent(inode, page, pages, Purpose::Report),
+            (true, 0) => inode.extent_to_map(page, pages, Purpose::Read),
+            (true, _) => inode.extent_to_map(page, pages, Purpose::Write),
+        }?;
+        let (device, start) = inode.sb().info().dax.raw();
+        answer.dax_dev = device;
+        answer.offset = (page << PAGE_SHIFT) as i64;
+        answer.length = extent.pages.min(pages) << PAGE_SHIFT;
+        (answer.type_, answer.addr) = match extent.at {
+            Some(at) if FAULT => (bindings::KEXT_IOMAP_MAPPED, at + start),
+            Some(at) => (bindings::KEXT_IOMAP_MAPPED, at),
+            None => (bindings::KEXT_IOMAP_HOLE, bindings::KEXT_IOMAP_NULL_ADDR),
+        };
+        answer.flags = u16::from(extent.is_new) * bindings::KEXT_IOMAP_F_NEW
+            + u16::from(extent.needs_commit) * bindings::KEXT_IOMAP_F_DIRTY;
+        (answer.length != 0).then_some(()).ok_or(EIO)
+    })
+}
+
+fn iomap_operations<T: MappingOps, const FAULT: bool>() -> &'static bindings::iomap_ops {
+    &const {
+        bindings::iomap_ops {
+            iomap_begin: Some(begin::<T, FAULT>),
+            iomap_end: None,
+            iomap_next: None,
+        }
+    }
+}
+
+/// # Safety
+///
+/// Called as `huge_fault`.
+unsafe extern "C" fn huge_fault<T: MappingOps + FileOps>(
+    fault: *mut bindings::vm_fault,
+    order: c_uint,
+) -> bindings::vm_fault_t {
+    // SAFETY: By the contract. The locks are those that `dax_iomap_fault` asks for. While the
+    // device is not gone, the inode is counted as mapped, and a removal waits for its lock.
+    unsafe {
+        let file = (*(*fault).__bindgen_anon_1.vma).vm_file;
+        let inode = Inode::<T>::of_file(file);
+        let (sb, dax) = (inode.sb().raw(), &inode.sb().info().dax);
+        if order != 0 && !dax.allows_huge_pages() {
+            return bindings::vm_fault_reason_VM_FAULT_FALLBACK;
+        }
+        let writes = bindings::kext_is_shared_write(fault);
+        if writes {
+            bindings::kext_sb_start_pagefault(sb);
+            bindings::file_update_time(file);
+            if inode.state().shows_copy.load(Ordering::SeqCst) {
+                let _locked = inode.exclude_faults();
+                inode.state().shows_copy.store(false, Ordering::SeqCst);
+                bindings::unmap_mapping_pages(inode.mapping(), 0, 0, false);
+            }
+        }
+        bindings::down_read(inode.invalidate_lock());
+        let (mut frame, mut error, operations) = (0, 0, iomap_operations::<T, true>());
+        let mut result = match dax.is_gone() || writes && inode.is_immutable() {
+            true => SIGBUS,
+            false => bindings::dax_iomap_fault(fault, order, &mut frame, &mut error, operations),
+        };
+        if error == EROFS.to_errno() && !writes {
+            result = inode.map_copy(fault).unwrap_or_else(|error| match error {
+                ENOMEM => bindings::vm_fault_reason_VM_FAULT_OOM,
+                _ => SIGBUS,
+            });
+        }
+        if result & bindings::vm_fault_reason_VM_FAULT_NEEDDSYNC != 0 {
+            result = bindings::dax_finish_sync_fault(fault, order, frame);
+        }
+        bindings::up_read(inode.invalidate_lock());
+        if writes {
+            bindings::kext_sb_end_pagefault(sb);
+        }
+        result
+    }
+}
+
+/// # Safety
+///
+/// Called as `fault`, `page_mkwrite` or `pfn_mkwrite`.
+unsafe extern "C" fn fault<T: MappingOps + FileOps>(
+    fault: *mut bindings::vm_fault,
+) -> bindings::vm_fault_t {
+    // SAFETY: By the contract.
+    unsafe { huge_fault::<T>(fault, 0) }
+}
+
+/// # Safety
+///
+/// Called as `mmap_prepare`.
+pub(super) unsafe extern "C" fn prepare<T: MappingOps + FileOps>(
+    area: *mut bindings::vm_area_desc,
+) -> c_int {
+    let operations: &'static _ = &const {
+        bindings::vm_operations_struct {
+            fault: Some(fault::<T>),
+            huge_fault: Some(huge_fault::<T>),
+            page_mkwrite: Some(fault::<T>),
+            pfn_mkwrite: Some(fault::<T>),
+            ..pin_init::zeroed()
+        }
+    };
+    // SAFETY: By the contract. The table is static.
+    status(|| unsafe {
+        let inode = Inode::<T>::of_file((*area).file);
+        inode.fs().may_open()?;
+        if !bindings::kext_daxdev_mapping_supported(area, inode.sb().info().dax.raw().0) {
+            return Err(EOPNOTSUPP);
+        }
+        if !inode.is_mapped() {
+            inode.set_mapped(true);
+        }
+        bindings::kext_file_accessed((*area).file);
+        (*area).vm_ops = operations;
+        bindings::kext_vma_desc_set_hugepage(area);
+        Ok(())
+    })
+}
+
+pub(super) fn address_space_operations<T: FileSystem>(
+) -> &'static bindings::address_space_operations {
+    /// # Safety
+    ///
+    /// Called as `writepages`.
+    unsafe extern "C" fn write_pages<T: FileSystem>(
+        mapping: *mut bindings::address_space,
+        control: *mut bindings::writeback_control,
+    ) -> c_int {
+        // SAFETY: By the contract. A removal waits for the entry that is being flushed.
+        unsafe {
+            let dax = &Inode::<T>::from_raw((*mapping).host).sb().info().dax;
+            let result = bindings::dax_writeback_mapping_range(mapping, dax.raw().0, control);
+            dax.fence();
+            result
+        }
+    }
+    &const {
+        bindings::address_space_operations {
+            writepages: Some(write_pages::<T>),
+            dirty_folio: Some(bindings::noop_dirty_folio),
+            ..pin_init::zeroed()
+        }
+    }
+}
+
+/// # Safety
+///
+/// Called as `fiemap`.
+pub(super) unsafe extern "C" fn fiemap<T: MappingOps>(
+    inode: *mut bindings::inode,
+    answer: *mut bindings::fiemap_extent_info,
+    start: u64,
+    len: u64,
+) -> c_int {
+    // SAFETY: By the contract.
+    unsafe { bindings::iomap_fiemap(inode, answer, start, len, iomap_operations::<T, false>()) }
+}
+
+/// # Safety
+///
+/// Called as `llseek`.
+pub(super) unsafe extern "C" fn seek<T: MappingOps>(
+    file: *mut bindings::file,
+    offset: i64,
+    whence: c_int,
+) -> i64 {
+    let search = match whence as u32 {
+        bindings::SEEK_HOLE => bindings::iomap_seek_hole,
+        bindings::SEEK_DATA => bindings::iomap_seek_data,
+        // SAFETY: By the contract.
+        _ => return unsafe { bindings::generic_file_llseek(file, offset, whence) },
+    };
+    // SAFETY: By the contract.
+    unsafe {
+        let inode = (*file).f_inode;
+        match search(inode, offset, iomap_operations::<T, false>()) {
+            error @ ..0 => error,
+            found => bindings::vfs_setpos(file, found, (*(*inode).i_sb).s_maxbytes),
+        }
+    }
+}

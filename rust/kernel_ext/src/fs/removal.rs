@@ -1,0 +1,146 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Letting go of a device that is removed while it is mounted.
+//!
+//! The driver waits for our pins. We drop them once no access is in progress, and no file has an
+//! entry for one of the device's pages, whose `struct page` vanishes with the device.
+
+use core::ptr;
+use core::sync::atomic::{AtomicUsize, Ordering};
+
+use kernel::container_of;
+use kernel::prelude::*;
+
+use super::{FileSystem, Inode, SuperBlock};
+use crate::thread::{Doorbell, Thread, Work};
+use crate::{bindings, lock};
+
+/// How often a stacked device is asked about its health.
+const WATCH_MILLIS: u32 = 1000;
+
+/// A mount's part in the removal of its device.
+pub(super) struct Removal {
+    /// The inodes that may have entries for the device's pages.
+    pub(super) mapped_inodes: AtomicUsize,
+    watcher: lock::Mutex<Option<Thread<Watcher>>>,
+}
+
+impl Default for Removal {
+    fn default() -> Self {
+        static WATCHER: lock::Class = lock::Class::new(c"dax_watcher");
+        Self {
+            mapped_inodes: AtomicUsize::new(0),
+            watcher: lock::Mutex::new(&WATCHER, None),
+        }
+    }
+}
+
+impl Removal {
+    pub(super) fn stop_watching(&self) {
+        *self.watcher.lock() = None;
+    }
+}
+
+/// # Invariants
+///
+/// `sb` is a superblock that `round` accepts, and `put_super` stops this thread first.
+struct Watcher {
+    sb: *mut bindings::super_block,
+    round: unsafe fn(*mut bindings::super_block),
+}
+
+// SAFETY: A superblock belongs to no task.
+unsafe impl Send for Watcher {}
+
+impl Work for Watcher {
+    fn run(&mut self) -> u32 {
+        // SAFETY: By the invariants.
+        unsafe { (self.round)(self.sb) };
+        WATCH_MILLIS
+    }
+}
+
+/// Starts a thread to look after a device that would not tell us of its removal.
+pub(super) fn watch<T: FileSystem>(sb: &SuperBlock<T>) -> Result {
+    if sb.info().dax.is_stacked() {
+        let watcher = Watcher {
+            sb: sb.raw(),
+            round: look::<T>,
+        };
+        let thread = Thread::spawn(fmt!("dax_watch"), None, Doorbell::new()?, watcher)?;
+        *sb.info().removal.watcher.lock() = Some(thread);
+    }
+    Ok(())
+}
+
+/// # Safety
+///
+/// `raw` is a [`SuperBlock<T>`].
+unsafe fn look<T: FileSystem>(raw: *mut bindings::super_block) {
+    // SAFETY: By the contract.
+    let sb = unsafe { SuperBlock::<T>::from_raw(raw) };
+    let dax = &sb.info().dax;
+    if dax.is_gone() || dax.rescan() != Err(ENXIO) {
+        return;
+    }
+    // SAFETY: The superblock is valid, and `shutdown` runs under `s_umount`. An unmount holds
+    // that while it waits for this thread, so it is only tried.
+    unsafe {
+        if bindings::down_read_trylock(&raw mut (*raw).s_umount) != 0 {
+            if sb.has_flag(bindings::KEXT_SB_BORN) && sb.has_flag(bindings::KEXT_SB_ACTIVE) {
+                bindings::sync_filesystem(raw);
+                shutdown::<T>(raw);
+            }
+            bindings::up_read(&raw mut (*raw).s_umount);
+        }
+    }
+}
+
+/// # Safety
+///
+/// `raw` is a [`SuperBlock<T>`], and the caller holds its `s_umount`.
+pub(super) unsafe extern "C" fn shutdown<T: FileSystem>(raw: *mut bindings::super_block) {
+    // SAFETY: By the contract.
+    let sb = unsafe { SuperBlock::<T>::from_raw(raw) };
+    let info = sb.info();
+    info.dax.revoke();
+    info.fs.shut_down();
+    // An inode that is being evicted is off the list, but still counted.
+    while info.removal.mapped_inodes.load(Ordering::SeqCst) != 0 {
+        // SAFETY: By the contract. `msleep` has no preconditions.
+        unsafe {
+            unmap_files(sb);
+            bindings::msleep(1);
+        }
+    }
+    // SAFETY: No inode has an entry, and faults make none now that the device is gone.
+    unsafe { info.dax.unpin() };
+}
+
+/// # Safety
+///
+/// The caller holds `s_umount`.
+unsafe fn unmap_files<T: FileSystem>(sb: &SuperBlock<T>) {
+    let mut held = ptr::null_mut();
+    // SAFETY: The list is walked under its lock. While that is dropped, our count keeps the
+    // current inode on the list. An inode that has been mapped is an `Inode<T>`, and the caller
+    // keeps an unmount from finding it busy.
+    unsafe {
+        let head = &raw mut (*sb.raw()).s_inodes;
+        let lock = &raw mut (*sb.raw()).s_inode_list_lock;
+        bindings::spin_lock(lock);
+        let mut link = (*head).next;
+        while link != head {
+            let raw = container_of!(link, bindings::inode, i_sb_list);
+            if Inode::<T>::mapping_state(raw).is_mapped() && !bindings::igrab(raw).is_null() {
+                bindings::spin_unlock(lock);
+                bindings::iput(core::mem::replace(&mut held, raw));
+                Inode::<T>::from_raw(raw).unmap_for_good();
+                bindings::spin_lock(lock);
+            }
+            link = (*link).next;
+        }
+        bindings::spin_unlock(lock);
+        bindings::iput(held);
+    }
+}

@@ -1,0 +1,376 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! A mounted file system, from `fill_super` to `put_super`.
+
+use core::marker::PhantomData;
+use core::ptr;
+
+use kernel::error::to_result;
+use kernel::page::{PAGE_SHIFT, PAGE_SIZE};
+use kernel::prelude::*;
+use kernel::seq_file::SeqFile;
+use kernel::sync::Arc;
+use kernel::types::{Opaque, ScopeGuard};
+
+use super::context::{self, Log};
+use super::removal::{self, Removal};
+use super::{dir, export, inode, status, xattr, InodeRef, Operations, Type};
+use crate::bindings;
+use crate::dax::Dax;
+
+/// A mounted file system's own state, and what concerns it as a whole.
+pub trait FileSystem: Sized + Send + Sync + 'static {
+    /// The name that `mount -t` takes.
+    const NAME: &'static CStr;
+
+    /// What all mounts share.
+    type Shared: Send + Sync;
+    /// The options of one request to mount or remount.
+    type Options: Default + Send;
+    /// What it keeps with each VFS inode. It is dropped where sleeping is not allowed, perhaps
+    /// after the file system.
+    type Node: Send + Sync;
+
+    /// Takes in `key` or `key=value`.
+    fn parse_option(
+        into: &mut Self::Options,
+        key: &[u8],
+        value: Option<&[u8]>,
+        log: &Log,
+    ) -> Result;
+
+    /// Opens the device.
+    fn mount(request: Mounting<'_, Self>) -> Result<(Self, Description)>;
+
+    /// Gets the root directory.
+    fn root(sb: &SuperBlock<Self>) -> Result<InodeRef<'_, Self>>;
+
+    /// Changes the options or the mode. Everything has just been synced.
+    fn remount(&self, options: &Self::Options, read_only: bool, log: &Log) -> Result;
+
+    /// Closes the device. Every node has been released.
+    fn unmount(self);
+
+    /// Prints the options, each after a comma.
+    fn show_options(&self, to: &SeqFile);
+
+    /// Answers `statfs`.
+    fn space(&self) -> Space;
+
+    /// Makes every finished operation durable.
+    fn sync(&self) -> Result;
+
+    /// Stops, or resumes, all writing to the device. Callers have been stopped already.
+    fn set_frozen(&self, frozen: bool) -> Result;
+
+    /// Stops all use of the device for good.
+    fn shut_down(&self);
+
+    /// Gives up a node whose VFS inode is leaving memory. This may sleep, and reclaim may call it.
+    fn release(&self, node: &Self::Node);
+}
+
+/// What [`FileSystem::mount`] works from.
+pub struct Mounting<'a, T: FileSystem> {
+    /// What all mounts share.
+    pub shared: &'a T::Shared,
+    /// The options.
+    pub options: &'a T::Options,
+    /// Whether the mount is read-only.
+    pub read_only: bool,
+    /// The device's name.
+    pub name: &'a CStr,
+    /// The device's memory. `EOPNOTSUPP` means that it has no DAX.
+    pub dax: Result<Arc<Dax>>,
+    /// For the cause of a failure.
+    pub log: &'a Log,
+}
+
+/// What the VFS must know of a mounted file system.
+pub struct Description {
+    /// `f_type`.
+    pub magic: u32,
+    /// The UUID.
+    pub uuid: [u8; 16],
+    /// The largest file, in bytes.
+    pub max_size: u64,
+    /// The highest link count.
+    pub max_links: u32,
+    /// Whether only directories stay cached once they are not in use.
+    pub transient: bool,
+}
+
+/// Sizes and use, in pages and in inodes.
+pub struct Space {
+    /// All pages.
+    pub pages: u64,
+    /// The free ones.
+    pub free_pages: u64,
+    /// The free ones that anybody may take.
+    pub available_pages: u64,
+    /// The inodes in use.
+    pub used_inodes: u64,
+    /// How many more there is room for.
+    pub free_inodes: u64,
+    /// The longest name.
+    pub max_name: usize,
+}
+
+/// What `s_fs_info` points to.
+pub(super) struct Info<T> {
+    pub(super) fs: T,
+    pub(super) dax: Arc<Dax>,
+    pub(super) removal: Removal,
+    pub(super) transient: bool,
+}
+
+/// A `struct super_block`.
+///
+/// # Invariants
+///
+/// Its type is a [`Type<T>`], and its `s_fs_info` comes from a `KBox<Info<T>>`.
+#[repr(transparent)]
+pub struct SuperBlock<T>(Opaque<bindings::super_block>, PhantomData<T>);
+
+impl<T: FileSystem> SuperBlock<T> {
+    /// # Safety
+    ///
+    /// The invariants hold of `raw` for `'a`.
+    #[inline]
+    pub(super) unsafe fn from_raw<'a>(raw: *mut bindings::super_block) -> &'a Self {
+        // SAFETY: By the contract; the type is transparent.
+        unsafe { &*raw.cast() }
+    }
+
+    #[inline]
+    pub(super) fn raw(&self) -> *mut bindings::super_block {
+        self.0.get()
+    }
+
+    #[inline]
+    pub(super) fn info(&self) -> &Info<T> {
+        // SAFETY: By the invariants.
+        unsafe { &*(*self.raw()).s_fs_info.cast() }
+    }
+
+    /// The file system's own state.
+    #[inline]
+    pub fn fs(&self) -> &T {
+        &self.info().fs
+    }
+
+    /// Whether any of these `SB_*` flags is set.
+    #[inline]
+    pub(super) fn has_flag(&self, flags: c_ulong) -> bool {
+        // SAFETY: The superblock is valid. A remount changes the word with `WRITE_ONCE`.
+        unsafe { (&raw const (*self.raw()).s_flags).read_volatile() & flags != 0 }
+    }
+
+    /// Does what `syncfs` does. The caller is not inside a write or a mount operation.
+    pub(super) fn sync_everything(&self) -> Result {
+        // SAFETY: The superblock is valid, and the call runs under `s_umount` as it must.
+        unsafe {
+            bindings::down_read(&raw mut (*self.raw()).s_umount);
+            let result = bindings::sync_filesystem(self.raw());
+            bindings::up_read(&raw mut (*self.raw()).s_umount);
+            to_result(result)
+        }
+    }
+}
+
+fn operations<T: Operations>() -> &'static bindings::kext_super_operations {
+    &const {
+        bindings::kext_super_operations {
+            base: bindings::super_operations {
+                alloc_inode: Some(inode::allocate::<T>),
+                free_inode: Some(inode::free::<T>),
+                drop_inode: Some(inode::should_drop::<T>),
+                evict_inode: Some(inode::evict::<T>),
+                put_super: Some(put::<T>),
+                sync_fs: Some(sync::<T>),
+                freeze_fs: Some(set_frozen::<T, true>),
+                unfreeze_fs: Some(set_frozen::<T, false>),
+                statfs: Some(statfs::<T>),
+                show_options: Some(show_options::<T>),
+                shutdown: Some(removal::shutdown::<T>),
+                ..pin_init::zeroed()
+            },
+            peek: Some(dir::peek::<T>),
+        }
+    }
+}
+
+/// # Safety
+///
+/// Called by `get_tree_bdev`, for a context of `T`.
+pub(super) unsafe extern "C" fn fill<T: Operations>(
+    raw: *mut bindings::super_block,
+    context: *mut bindings::fs_context,
+) -> c_int {
+    status(|| {
+        let room = KBox::<Info<T>>::new_uninit(GFP_KERNEL)?;
+        // SAFETY: The superblock has its device open.
+        let dax = unsafe { Dax::open((*raw).s_bdev_file) };
+        let dax = dax.and_then(|dax| Ok(Arc::new(dax, GFP_KERNEL)?));
+        // SAFETY: By the contract. The superblock is ours alone, and `s_id` ends in a NUL.
+        let request = unsafe {
+            Mounting {
+                shared: &Type::<T>::resources((*raw).s_type).shared,
+                options: context::options::<T>(context),
+                read_only: (*raw).s_flags & bindings::KEXT_SB_RDONLY != 0,
+                name: CStr::from_char_ptr((&raw const (*raw).s_id).cast()),
+                dax: dax.clone(),
+                log: Log::from_raw(context),
+            }
+        };
+        let (fs, description) = T::mount(request)?;
+        let info = Info {
+            fs,
+            dax: dax?,
+            removal: Removal::default(),
+            transient: description.transient,
+        };
+        // SAFETY: The superblock is ours alone. This establishes the invariants of `SuperBlock`.
+        let sb = unsafe {
+            (*raw).s_fs_info = KBox::into_raw(KBox::write(room, info)).cast();
+            describe::<T>(raw, &description);
+            SuperBlock::<T>::from_raw(raw)
+        };
+        // The VFS calls `put_super` only once there is a root.
+        // SAFETY: It runs only on failure, when the one inode that there may have been is gone.
+        let undo = ScopeGuard::new(|| unsafe { put::<T>(raw) });
+        removal::watch(sb)?;
+        let root = T::root(sb)?;
+        if !root.is_directory() {
+            return Err(EUCLEAN);
+        }
+        // SAFETY: `d_make_root` takes over the count, and the superblock is ours alone.
+        unsafe {
+            let root = ptr::NonNull::new(bindings::d_make_root(root.into_raw())).ok_or(ENOMEM)?;
+            (*raw).s_root = root.as_ptr();
+        }
+        undo.dismiss();
+        Ok(())
+    })
+}
+
+/// # Safety
+///
+/// `sb` is a new superblock that no other task can reach.
+unsafe fn describe<T: Operations>(sb: *mut bindings::super_block, description: &Description) {
+    // SAFETY: By the contract. The tables are static.
+    unsafe {
+        (*sb).s_blocksize = PAGE_SIZE;
+        (*sb).s_blocksize_bits = PAGE_SHIFT as u8;
+        (*sb).s_magic = description.magic as c_ulong;
+        (*sb).s_maxbytes = i64::try_from(description.max_size).unwrap_or(i64::MAX);
+        (*sb).s_max_links = description.max_links;
+        (*sb).s_time_gran = 1;
+        (*sb).s_flags |= bindings::KEXT_SB_POSIXACL;
+        (*sb).s_iflags |= bindings::KEXT_SB_I_PEEK;
+        (*sb).s_op = ptr::from_ref(operations::<T>()).cast();
+        (*sb).s_xattr = xattr::handlers::<T>();
+        (*sb).s_export_op = ptr::from_ref(export::operations::<T>()).cast();
+        bindings::kext_super_set_ids(sb, description.uuid.as_ptr());
+        if description.transient {
+            bindings::set_default_d_op(sb, dir::TRANSIENT_DENTRIES);
+        }
+    }
+}
+
+/// # Safety
+///
+/// Called as `kill_sb`.
+pub(super) unsafe extern "C" fn kill(raw: *mut bindings::super_block) {
+    // SAFETY: By the contract.
+    unsafe {
+        // After a lazy unmount a walk may still be peeking.
+        bindings::synchronize_rcu_expedited();
+        bindings::kill_block_super(raw);
+    }
+}
+
+/// # Safety
+///
+/// `raw` is a [`SuperBlock<T>`] that has no inodes, and is not used as one again.
+unsafe extern "C" fn put<T: FileSystem>(raw: *mut bindings::super_block) {
+    // SAFETY: By the contract. Once the watcher has stopped, nothing else uses the box.
+    let info = unsafe {
+        SuperBlock::<T>::from_raw(raw)
+            .info()
+            .removal
+            .stop_watching();
+        let info = ptr::replace(&raw mut (*raw).s_fs_info, ptr::null_mut());
+        KBox::into_inner(KBox::<Info<T>>::from_raw(info.cast()))
+    };
+    info.fs.unmount();
+    info.dax.drop_block_cache();
+}
+
+/// # Safety
+///
+/// Called as `sync_fs`.
+unsafe extern "C" fn sync<T: FileSystem>(raw: *mut bindings::super_block, wait: c_int) -> c_int {
+    // SAFETY: By the contract.
+    let fs = unsafe { SuperBlock::<T>::from_raw(raw) }.fs();
+    // A call that does not wait is always followed by one that does.
+    status(|| if wait != 0 { fs.sync() } else { Ok(()) })
+}
+
+/// # Safety
+///
+/// Called as `freeze_fs` or `unfreeze_fs`.
+unsafe extern "C" fn set_frozen<T: FileSystem, const FROZEN: bool>(
+    raw: *mut bindings::super_block,
+) -> c_int {
+    // SAFETY: By the contract.
+    let fs = unsafe { SuperBlock::<T>::from_raw(raw) }.fs();
+    status(|| fs.set_frozen(FROZEN))
+}
+
+/// # Safety
+///
+/// Called as `statfs`.
+unsafe extern "C" fn statfs<T: FileSystem>(
+    dentry: *mut bindings::dentry,
+    answer: *mut kernel::bindings::kstatfs,
+) -> c_int {
+    // SAFETY: By the contract. The answer is zeroed, and the magic and the UUID never change.
+    let (sb, answer, magic, uuid) = unsafe {
+        let raw = (*dentry).d_sb;
+        let answer = &mut *answer.cast::<bindings::kstatfs>();
+        let sb = SuperBlock::<T>::from_raw(raw);
+        (sb, answer, (*raw).s_magic, (*raw).s_uuid.b)
+    };
+    let space = sb.fs().space();
+    let uuid = u128::from_le_bytes(uuid);
+    let id = uuid as u64 ^ (uuid >> u64::BITS) as u64;
+    answer.f_type = magic as c_long;
+    answer.f_bsize = PAGE_SIZE as c_long;
+    answer.f_blocks = space.pages;
+    answer.f_bfree = space.free_pages;
+    answer.f_bavail = space.available_pages;
+    answer.f_files = space.used_inodes.saturating_add(space.free_inodes);
+    answer.f_ffree = space.free_inodes;
+    answer.f_fsid.val = [id as c_int, (id >> u32::BITS) as c_int];
+    answer.f_namelen = space.max_name as c_long;
+    0
+}
+
+/// # Safety
+///
+/// Called as `show_options`.
+unsafe extern "C" fn show_options<T: FileSystem>(
+    to: *mut bindings::seq_file,
+    root: *mut bindings::dentry,
+) -> c_int {
+    // SAFETY: By the contract.
+    let (sb, to) = unsafe {
+        (
+            SuperBlock::<T>::from_raw((*root).d_sb),
+            SeqFile::from_raw(to),
+        )
+    };
+    sb.fs().show_options(to);
+    0
+}

@@ -1,0 +1,147 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Kernel threads that sleep between rounds of work.
+
+use core::ptr::{self, NonNull};
+use core::sync::atomic::{AtomicBool, AtomicPtr, Ordering};
+
+use kernel::error::from_err_ptr;
+use kernel::prelude::*;
+use kernel::sync::Arc;
+use kernel::types::Opaque;
+use kernel::{fmt, static_lock_class};
+
+use crate::bindings;
+
+/// Wakes a [`Thread`] early. It can be made, shared and rung before the thread exists.
+#[pin_data]
+pub struct Doorbell {
+    #[pin]
+    queue: Opaque<bindings::wait_queue_head>,
+    rung: AtomicBool,
+    /// The thread that listens. It is only ever compared.
+    listener: AtomicPtr<bindings::task_struct>,
+}
+
+// SAFETY: A wait queue belongs to no task.
+unsafe impl Send for Doorbell {}
+// SAFETY: A wait queue has its own lock.
+unsafe impl Sync for Doorbell {}
+
+impl Doorbell {
+    /// Makes a bell that has not been rung.
+    pub fn new() -> Result<Arc<Self>> {
+        let bell = pin_init!(Self {
+            queue <- Opaque::ffi_init(|queue| {
+                let (name, key) = (c"doorbell".as_char_ptr(), static_lock_class!().as_ptr());
+                // SAFETY: `queue` is writable and pinned, and the name and the key are static.
+                unsafe { bindings::__init_waitqueue_head(queue, name, key) }
+            }),
+            rung: AtomicBool::new(false),
+            listener: AtomicPtr::default(),
+        });
+        Arc::pin_init(bell, GFP_KERNEL)
+    }
+
+    /// Has the thread run one more round soon. This does not sleep.
+    pub fn ring(&self) {
+        if !self.rung.swap(true, Ordering::AcqRel) {
+            let queue = self.queue.get();
+            // SAFETY: `new` initialised the queue.
+            unsafe { bindings::__wake_up(queue, bindings::TASK_NORMAL, 1, ptr::null_mut()) };
+        }
+    }
+
+    /// Whether the caller is the thread that this bell wakes.
+    #[inline]
+    pub fn is_listener(&self) -> bool {
+        current!().as_ptr() == self.listener.load(Ordering::Relaxed)
+    }
+
+    fn wait(&self, millis: u32) {
+        // SAFETY: `new` initialised the queue, and the helper reads the flag atomically.
+        unsafe { bindings::kext_wait_event(self.queue.get(), self.rung.as_ptr(), millis) };
+        self.rung.swap(false, Ordering::AcqRel);
+    }
+}
+
+/// What a [`Thread`] does.
+pub trait Work: Send + 'static {
+    /// Does one round, and returns how many milliseconds may pass before the next.
+    fn run(&mut self) -> u32;
+}
+
+struct Shared<W> {
+    work: W,
+    bell: Arc<Doorbell>,
+}
+
+/// A freezable kernel thread. Dropping it waits for the end of the current round.
+///
+/// # Invariants
+///
+/// `task` is a thread that runs [`main`] and ends only when it is stopped. `shared` comes from a
+/// `KBox`, and until then only that thread uses it.
+pub struct Thread<W: Work> {
+    task: *mut bindings::task_struct,
+    shared: NonNull<Shared<W>>,
+}
+
+// SAFETY: Any task may stop the thread, and `W` is `Send`.
+unsafe impl<W: Work> Send for Thread<W> {}
+// SAFETY: A shared reference gives access to nothing.
+unsafe impl<W: Work> Sync for Thread<W> {}
+
+/// # Safety
+///
+/// The caller is a new kernel thread, and `shared` is a `Shared<W>` that is its alone.
+unsafe extern "C" fn main<W: Work>(shared: *mut c_void) -> c_int {
+    // SAFETY: By the contract.
+    let Shared { work, bell } = unsafe { &mut *shared.cast::<Shared<W>>() };
+    bell.listener.store(current!().as_ptr(), Ordering::Relaxed);
+    // SAFETY: This is a kernel thread.
+    unsafe { bindings::kext_set_freezable() };
+    // SAFETY: This is a kernel thread.
+    while !unsafe { bindings::kthread_should_stop() } {
+        bell.wait(work.run());
+    }
+    bell.listener.store(ptr::null_mut(), Ordering::Relaxed);
+    0
+}
+
+impl<W: Work> Thread<W> {
+    /// Starts a thread, on the CPUs of the NUMA node `node` if there is one.
+    pub fn spawn(
+        name: fmt::Arguments<'_>,
+        node: Option<u16>,
+        bell: Arc<Doorbell>,
+        work: W,
+    ) -> Result<Self> {
+        let shared = NonNull::from(KBox::leak(KBox::new(Shared { work, bell }, GFP_KERNEL)?));
+        // SAFETY: The thread gets `shared` to itself, and `%pA` takes a pointer to `Arguments`.
+        let task = from_err_ptr(unsafe {
+            bindings::kthread_create_on_node(
+                Some(main::<W>),
+                shared.as_ptr().cast(),
+                node.map_or(bindings::NUMA_NO_NODE, c_int::from),
+                c"%pA".as_char_ptr(),
+                &raw const name,
+            )
+        })
+        // SAFETY: No thread exists, so the box is still ours.
+        .inspect_err(|_| drop(unsafe { KBox::from_raw(shared.as_ptr()) }))?;
+        // SAFETY: The thread cannot end before it is stopped.
+        unsafe { bindings::wake_up_process(task) };
+        Ok(Self { task, shared })
+    }
+}
+
+impl<W: Work> Drop for Thread<W> {
+    fn drop(&mut self) {
+        // SAFETY: By the invariants the thread exists, and once it has ended the box is ours.
+        unsafe {
+            bindings::kthread_stop(self.task);
+            drop(KBox::from_raw(self.shared.as_ptr()));
+        }
+    }
+}
