@@ -1,0 +1,89 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Everything that can be wrong, how grave it is, and what a repair does about it.
+
+/// How grave a [`Problem`] is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Severity {
+    /// A power cut may leave it behind, until recovery.
+    Leftover,
+    /// It is damage, but all that it held can be worked out again.
+    Repairable,
+    /// Something that a user stored is gone, or has lost its name.
+    Loss,
+}
+
+macro_rules! problems {
+    ($($name:ident $code:literal $severity:ident $what:literal => $remedy:literal,)*) => {
+        /// A kind of [`Finding`](crate::Finding).
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+        pub enum Problem {
+            $(#[doc = $what] $name,)*
+        }
+
+        impl Problem {
+            /// Every problem.
+            pub const ALL: &[Self] = &[$(Self::$name),*];
+
+            /// Its stable name, for programs.
+            pub const fn code(self) -> &'static str {
+                match self { $(Self::$name => $code,)* }
+            }
+
+            /// How grave it is.
+            pub const fn severity(self) -> Severity {
+                match self { $(Self::$name => Severity::$severity,)* }
+            }
+
+            /// What is wrong.
+            pub const fn what(self) -> &'static str {
+                match self { $(Self::$name => $what,)* }
+            }
+
+            /// What a repair does.
+            pub const fn remedy(self) -> &'static str {
+                match self { $(Self::$name => $remedy,)* }
+            }
+        }
+    };
+}
+
+problems! {
+    Unusable "unusable" Loss "neither the superblock nor its replica can be used" => "none",
+    Superblock "superblock" Leftover "the superblock is damaged" => "restore it from the replica",
+    Replica "replica" Leftover "the replica differs from the superblock" => "copy it again",
+    State "state" Repairable "a word of the superblock's state is damaged" => "write it again",
+    Total "total" Leftover "a total in the superblock is wrong" => "correct it",
+    Intents "intents" Repairable "the last batch cannot be recovered" => "discard its intents",
+    Unreadable "unreadable" Repairable "a sector cannot be read" => "write it again",
+    Epoch "epoch" Repairable "a word belongs to an epoch that has not begun" => "clear it",
+
+    Leak "leak" Leftover "space that nothing reaches is marked used" => "free it",
+    FullBit "full-bit" Leftover "a mark is wrong about its page being full" => "correct it",
+    Unmarked "unmarked" Repairable "space that is in use is not marked so" => "mark it",
+    Mark "mark" Repairable "a free page has a damaged mark" => "free it",
+
+    Header "header" Repairable "a word of the inode's header is damaged" => "write it again",
+    Summary "summary" Leftover "a count or the parent in the inode is wrong" => "correct it",
+    LinksTooHigh "links-too-high" Leftover "the link count is too high" => "lower it",
+    LinksTooLow "links-too-low" Repairable "the link count is too low" => "raise it",
+    OlderTwin "older-twin" Loss "the inode is damaged" => "go back to its previous state",
+    DirectoryInode "directory-inode" Loss
+        "the directory's inode is destroyed" => "keep its names; reset its owner, mode and times",
+    Inode "inode" Loss "the inode or its target is destroyed" => "remove the name",
+    Nameless "nameless" Loss "the inode has lost its name" => "put it in lost+found",
+    Attributes "attributes" Loss "the extended attributes are damaged" => "remove them",
+    FileMap "file-map" Loss "the file map is damaged" => "leave a hole",
+
+    Chain "chain" Repairable "the list of names is broken" => "link it again",
+    Entry "entry" Loss "a directory entry is damaged" => "remove it",
+    SameName "same-name" Leftover "the name is there twice" => "keep the first",
+    SecondName "second-name" Leftover "the directory has another name" => "remove this one",
+    Cycle "cycle" Repairable "the directory contains itself" => "remove this name",
+    Index "index" Repairable "the directory's index is damaged" => "rebuild it",
+    IndexLag "index-lag" Leftover "the directory's index and list disagree" => "rebuild it",
+
+    OrphanLinks "orphan-links" Leftover "the orphan list is out of step" => "rebuild it",
+    Handover "handover" Leftover "an orphan shares pages with a file" => "leave them to the file",
+    OrphanList "orphan-list" Repairable "the orphan list is broken" => "rebuild it",
+}

@@ -1,0 +1,281 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Reads single structures, stepping over sectors that give an error.
+
+use std::cell::RefCell;
+use std::collections::BTreeSet;
+
+use pmfs_core::format::blob::{Piece, MAX_BLOB};
+use pmfs_core::format::entry::{self, Entry};
+use pmfs_core::format::inode::{header, Identity, Inode, Twin};
+use pmfs_core::format::layout::{self, GROUP_PAGES, INODE_SIZE, LINE, PAGE, REPLICA, SUPERBLOCK};
+use pmfs_core::format::marks::{Class, Mark};
+use pmfs_core::format::superblock::Superblock;
+use pmfs_core::format::word::Salt;
+use pmfs_core::host::Host;
+use pmfs_core::{Damage, Error, Ino, Media, Refusal, Result};
+use zerocopy::{FromBytes, FromZeros, IntoBytes};
+
+/// The unit in which a device fails to read, and in which a write cures that.
+pub const SECTOR: u64 = 512;
+
+/// A word that is within this many bits of a sealed one is taken for it.
+const NEAR_MISS: u32 = 3;
+
+fn superblock_at<M: Media>(media: &M, at: u64) -> Result<Superblock> {
+    let mut superblock = Superblock::new_zeroed();
+    if media.size() < at + PAGE {
+        return Err(Error::Refused(Refusal::NotPmfs));
+    }
+    media.read(at, superblock.as_mut_bytes())?;
+    superblock.check::<Host>(at, media.size())?;
+    match Class::INODE.bit(superblock.root().offset()) {
+        Some(_) => Ok(superblock),
+        None => Err(Damage::Superblock.at(at)),
+    }
+}
+
+/// The superblock and its offset: the replica's, if the first is damaged.
+///
+/// A superblock that is whole but from a newer format is never passed over for its replica.
+pub fn find_superblock<M: Media>(media: &M) -> Result<(Superblock, u64)> {
+    let error = match superblock_at(media, SUPERBLOCK) {
+        Ok(superblock) => return Ok((superblock, SUPERBLOCK)),
+        Err(error) => error,
+    };
+    let mut first = Superblock::new_zeroed();
+    let whole = media.read(SUPERBLOCK, first.as_mut_bytes()).is_ok()
+        && first.checksum.get() == first.sum::<Host>();
+    match (error, superblock_at(media, REPLICA)) {
+        (Error::Refused(Refusal::Version(_) | Refusal::Incompatible(_)), _) if whole => Err(error),
+        (_, Ok(replica)) => Ok((replica, REPLICA)),
+        (Error::Refused(Refusal::NotPmfs), Err(second)) => Err(second),
+        _ => Err(error),
+    }
+}
+
+/// An inode as it lies on the device.
+pub(crate) struct RawInode {
+    ino: Ino,
+    bytes: [u8; INODE_SIZE as usize],
+}
+
+impl RawInode {
+    fn field<T: FromBytes>(&self, offset: u64) -> T {
+        let (field, _) = T::read_from_prefix(&self.bytes[offset as usize..])
+            .expect("the format places every field inside the inode");
+        field
+    }
+
+    pub(crate) fn word(&self, offset: u64) -> u64 {
+        u64::from_le_bytes(self.field(offset))
+    }
+
+    pub(crate) fn identity(&self) -> Identity {
+        self.field(header::IDENTITY)
+    }
+}
+
+/// The twin of an inode that the walk goes by.
+pub(crate) struct Chosen {
+    pub(crate) inode: Inode,
+    pub(crate) twin: u64,
+    /// False if it may be an earlier state, whose pages have since gone elsewhere.
+    pub(crate) current: bool,
+}
+
+/// A blob's bytes, and the cells that hold them.
+pub(crate) struct Blob {
+    pub(crate) bytes: Vec<u8>,
+    pub(crate) cells: Vec<(Class, u64)>,
+}
+
+pub(crate) struct Reader<'a, M> {
+    pub(crate) media: &'a M,
+    pub(crate) superblock: Superblock,
+    pub(crate) salt: Salt,
+    pub(crate) pages: u64,
+    /// The offsets of the sectors that have failed so far.
+    pub(crate) unreadable: RefCell<BTreeSet<u64>>,
+}
+
+impl<'a, M: Media> Reader<'a, M> {
+    pub(crate) fn new(media: &'a M, superblock: Superblock) -> Self {
+        Self {
+            media,
+            superblock,
+            salt: superblock.salt(),
+            pages: superblock.pages.get(),
+            unreadable: RefCell::default(),
+        }
+    }
+
+    /// Fills `into`, with zeros for what cannot be read. Returns whether all could be.
+    pub(crate) fn read(&self, mut at: u64, mut into: &mut [u8]) -> bool {
+        if self.media.read(at, into).is_ok() {
+            return true;
+        }
+        let mut whole = true;
+        while !into.is_empty() {
+            let len = into.len().min((SECTOR - at % SECTOR) as usize);
+            let (part, rest) = into.split_at_mut(len);
+            if self.media.read(at, part).is_err() {
+                part.fill(0);
+                self.unreadable.borrow_mut().insert(at - at % SECTOR);
+                whole = false;
+            }
+            (at, into) = (at + len as u64, rest);
+        }
+        whole
+    }
+
+    pub(crate) fn get<T: FromBytes + IntoBytes>(&self, at: u64) -> T {
+        let mut value = T::new_zeroed();
+        self.read(at, value.as_mut_bytes());
+        value
+    }
+
+    pub(crate) fn word(&self, at: u64) -> u64 {
+        u64::from_le_bytes(self.get(at))
+    }
+
+    pub(crate) fn sealed(&self, at: u64) -> Option<u64> {
+        self.salt.unseal(at, self.word(at))
+    }
+
+    pub(crate) fn in_pool(&self, at: u64) -> bool {
+        layout::in_pool(at / PAGE, self.pages)
+    }
+
+    fn is_cell(&self, class: Class, at: u64) -> bool {
+        self.in_pool(at) && class.bit(at).is_some()
+    }
+
+    pub(crate) fn mark(&self, page: u64) -> Option<Mark> {
+        let at = layout::mark_offset(page);
+        Mark::decode(self.get::<[u8; 8]>(at & !7)[at as usize % 8])
+    }
+
+    /// Whether a cell of `class` at `at` is marked used.
+    pub(crate) fn is_marked(&self, class: Class, at: u64) -> bool {
+        self.is_cell(class, at)
+            && matches!(self.mark(at / PAGE), Some(Mark::Cells { class: c, .. }) if c == class)
+            && class
+                .bit(at)
+                .is_some_and(|bit| self.word(at - at % PAGE) & bit != 0)
+    }
+
+    /// Calls `visit` with each page of the pool and its mark's byte.
+    pub(crate) fn each_mark(&self, mut visit: impl FnMut(u64, u8)) {
+        let mut buffer = [0; PAGE as usize];
+        for group in 0..self.pages.div_ceil(GROUP_PAGES) {
+            let pool = layout::group_pool(group, self.pages);
+            for first in (pool.start & !7..pool.end).step_by(buffer.len()) {
+                let end = pool.end.min(first + PAGE);
+                let marks = &mut buffer[..(end - first).next_multiple_of(8) as usize];
+                self.read(layout::mark_offset(first), marks);
+                for page in first.max(pool.start)..end {
+                    visit(page, marks[(page - first) as usize]);
+                }
+            }
+        }
+    }
+
+    /// Calls `visit` with each cell that is marked used, in the classes that `wanted` picks.
+    pub(crate) fn each_marked_cell(&self, wanted: fn(Class) -> bool, mut visit: impl FnMut(u64)) {
+        self.each_mark(|page, byte| match Mark::decode(byte) {
+            Some(Mark::Cells { class, .. }) if wanted(class) => {
+                let used = self.word(page * PAGE);
+                (0..class.cells())
+                    .filter(|index| (used >> index) & 1 != 0)
+                    .for_each(|index| visit(class.cell(page, index)));
+            }
+            _ => {}
+        });
+    }
+
+    /// The inode `ino`, if one can lie there.
+    pub(crate) fn inode(&self, ino: Ino) -> Option<RawInode> {
+        self.is_cell(Class::INODE, ino.offset()).then(|| RawInode {
+            ino,
+            bytes: self.get(ino.offset()),
+        })
+    }
+
+    /// A sealed field of an inode's header.
+    pub(crate) fn header(&self, raw: &RawInode, field: u64) -> Option<u64> {
+        self.salt.unseal(raw.ino.offset() + field, raw.word(field))
+    }
+
+    pub(crate) fn twin(&self, raw: &RawInode, twin: u64) -> Option<Inode> {
+        raw.field::<Twin>(LINE + twin * size_of::<Twin>() as u64)
+            .decode::<Host>(self.salt, self.pages, raw.ino, &raw.identity())
+    }
+
+    /// The live twin if it is whole, and otherwise the best that there is.
+    pub(crate) fn choose_twin(&self, raw: &RawInode) -> Option<Chosen> {
+        let chosen = |twin, current| {
+            self.twin(raw, twin).map(|inode| Chosen {
+                inode,
+                twin,
+                current,
+            })
+        };
+        let word = raw.word(header::LIVE);
+        let sealed = |twin| self.salt.seal(raw.ino.offset() + header::LIVE, twin);
+        let live = (0..2).min_by_key(|&twin| (sealed(twin) ^ word).count_ones());
+        match live.filter(|&twin| (sealed(twin) ^ word).count_ones() <= NEAR_MISS) {
+            Some(live) => chosen(live, true).or_else(|| chosen(1 - live, false)),
+            None => (0..2)
+                .filter_map(|twin| chosen(twin, false))
+                .max_by_key(|chosen| (chosen.inode.attrs.ctime, chosen.inode.size)),
+        }
+    }
+
+    /// The name or sentinel at `at`, if it is whole.
+    pub(crate) fn entry(&self, at: u64) -> Option<Entry> {
+        if !self.in_pool(at) {
+            return None;
+        }
+        let mut entry = Entry::blank();
+        self.read(
+            at + entry::BODY,
+            &mut entry.as_mut_bytes()[..Entry::FIRST_LINE],
+        );
+        let (name_len, len) = (entry.name().len(), entry.stored_len());
+        if name_len > 0 && !self.is_cell(entry::class_for(name_len), at) {
+            return None;
+        }
+        if len > Entry::FIRST_LINE {
+            self.read(at + LINE, &mut entry.as_mut_bytes()[Entry::FIRST_LINE..len]);
+        }
+        (entry.header.checksum.get() == entry.sum::<Host>(self.salt, at)).then_some(entry)
+    }
+
+    /// The blob that starts at `at`, if it is whole.
+    pub(crate) fn blob(&self, mut at: u64) -> Option<Blob> {
+        let (mut bytes, mut cells) = (Vec::new(), Vec::new());
+        let mut expected = 1..=MAX_BLOB;
+        loop {
+            let piece: Piece = (self.in_pool(at) && at % LINE == 0).then(|| self.get(at))?;
+            let remaining = piece.remaining.get() as usize;
+            let (class, len) = Piece::shape(remaining);
+            if !expected.contains(&remaining) || !self.is_cell(class, at) {
+                return None;
+            }
+            let start = bytes.len();
+            bytes.resize(start + len.next_multiple_of(8), 0);
+            self.read(at + Piece::SIZE as u64, &mut bytes[start..]);
+            bytes.truncate(start + len);
+            if piece.checksum.get() != piece.sum::<Host>(self.salt, at, &bytes[start..]) {
+                return None;
+            }
+            cells.push((class, at));
+            at = piece.next.get();
+            if len == remaining {
+                return (at == 0).then_some(Blob { bytes, cells });
+            }
+            expected = remaining - len..=remaining - len;
+        }
+    }
+}

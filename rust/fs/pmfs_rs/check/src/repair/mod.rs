@@ -1,0 +1,200 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Carries out what a [`Survey`] worked out.
+//!
+//! A repair keeps the rules of soft updates, with a fence between its steps, so that wherever it
+//! is cut the next survey finds all that this one found:
+//!
+//! 1. record an error, so that fsck at boot does not pass over a half-repaired device;
+//! 2. mark all that is kept, and replace single words;
+//! 3. write new entries, tables and lost+found, which nothing reaches yet;
+//! 4. write the idle twins, then make them live: from here a list that is short of its
+//!    directory's count is searched for its names;
+//! 5. link the lists;
+//! 6. free what is not kept, and clear the record of errors.
+
+mod lost;
+mod relink;
+mod writer;
+
+use pmfs_core::device::Device;
+use pmfs_core::format::inode::{header, twin_offset, Inode, Twin};
+use pmfs_core::format::layout::{self, state, LOG, PAGE, REPLICA, SUPERBLOCK};
+use pmfs_core::format::marks::Mark;
+use pmfs_core::format::superblock::ErrorLog;
+use pmfs_core::host::Host;
+use pmfs_core::{recovery, Error, Media, Refusal, Result};
+use zerocopy::IntoBytes as _;
+
+use crate::space::Allocator;
+use crate::survey::NodeId;
+use crate::{find_superblock, Mode, Report, Survey, SECTOR};
+use writer::Writer;
+
+/// Recovers `media` as a mount would, which writes to it, and then walks it.
+pub fn examine<'a, M: Media>(
+    media: &'a M,
+    progress: &mut dyn FnMut(u64, u64),
+) -> Result<Survey<'a, M>> {
+    let (superblock, _) = find_superblock(media)?;
+    let features = superblock.read_only.get();
+    if features != 0 {
+        return Err(Error::Refused(Refusal::ReadOnlyFeatures(features)));
+    }
+    let recovered = recovery::perform(&Device::<_, Host>::as_is(media, superblock));
+    let mut survey = Survey::new(media, Mode::Recovered, progress)?;
+    if let Err(error) = recovered {
+        survey.note_failed_recovery(error);
+    }
+    Ok(survey)
+}
+
+/// Recovers, checks and repairs `media`, and returns what was found.
+pub fn repair<M: Media>(media: &M) -> Result<Report> {
+    let survey = examine(media, &mut |_, _| {})?;
+    let report = survey.report();
+    survey.repair().map(|()| report)
+}
+
+impl<M: Media> Survey<'_, M> {
+    /// Puts right all that [`examine`] found, and marks the file system clean.
+    ///
+    /// [`Error::NoSpace`] means that all was done but for some names in lost+found.
+    pub fn repair(self) -> Result {
+        let out = Writer::new(self.reader.media, self.reader.salt);
+        if !self.is_clean() {
+            let repair = Repair {
+                survey: self,
+                out,
+                allocator: Allocator::new(),
+                links: Vec::new(),
+            };
+            repair.run()?;
+        }
+        out.seal(state::IN_USE, 0)?;
+        out.bytes(state::ERRORS, ErrorLog::default().as_bytes())?;
+        out.fence()
+    }
+}
+
+struct Repair<'a, M> {
+    survey: Survey<'a, M>,
+    out: Writer<'a, M>,
+    allocator: Allocator,
+    /// The members that can already be reached, each with the offset of its new successor.
+    links: Vec<(u64, u64)>,
+}
+
+impl<M: Media> Repair<'_, M> {
+    fn run(mut self) -> Result {
+        self.begin()?;
+
+        self.write_marks(Marks::Add)?;
+        for &(at, word) in &self.survey.words {
+            self.out.word(at, word)?;
+        }
+        self.out.fence()?;
+
+        self.release_tables(|listing| listing.relink);
+        let all_named = self.name_the_lost()?;
+        self.prepare_lists()?;
+        self.out.fence()?;
+
+        self.replace_twins()?;
+        for &(member, next) in &self.links {
+            self.out.link(member, next)?;
+        }
+        self.out.fence()?;
+
+        self.write_marks(Marks::Exact)?;
+        let (survey, out) = (&self.survey, self.out);
+        out.seal(state::USED_PAGES, survey.space.used_pages())?;
+        out.seal(state::INODES, survey.nodes.len() as u64)?;
+        out.fence()?;
+        all_named.then_some(()).ok_or(Error::NoSpace)
+    }
+
+    fn begin(&self) -> Result {
+        let (reader, out) = (&self.survey.reader, self.out);
+        // The walk has taken these for zeros, and writing a whole sector makes it readable.
+        for at in reader.unreadable.take() {
+            out.wipe(at, SECTOR)?;
+        }
+        if reader.word(state::ERRORS) == 0 {
+            out.word(state::ERRORS, 1)?;
+        }
+        // Too high even with lost+found, so that the next survey looks for what is missing.
+        out.seal(state::INODES, self.survey.nodes.len() as u64 + 2)?;
+        if self.survey.log_is_unreadable {
+            out.wipe(LOG.start, LOG.end - LOG.start)?;
+        }
+        recovery::retire_log(reader.media)?;
+        // One copy is whole at every instant: writing the good one changes nothing.
+        out.bytes(SUPERBLOCK, reader.superblock.as_bytes())?;
+        out.bytes(REPLICA, reader.superblock.as_bytes())?;
+        out.fence()
+    }
+
+    /// The contents that `id` will be given.
+    fn contents_mut(&mut self, id: NodeId) -> &mut Inode {
+        let contents = self.survey.contents(id, &self.survey.raw_inode(id));
+        self.survey.twins.entry(id).or_insert(contents)
+    }
+
+    fn replace_twins(&self) -> Result {
+        let survey = &self.survey;
+        let idle = |id: NodeId| (survey.nodes[id].ino, 1 - u64::from(survey.nodes[id].twin));
+        for (&id, inode) in &survey.twins {
+            let ((ino, twin), identity) = (idle(id), survey.raw_inode(id).identity());
+            let contents = Twin::new::<Host>(survey.reader.salt, ino, &identity, inode);
+            self.out
+                .bytes(twin_offset(ino, twin), contents.as_bytes())?;
+        }
+        self.out.fence()?;
+        for (ino, twin) in survey.twins.keys().map(|&id| idle(id)) {
+            self.out.seal(ino.offset() + header::LIVE, twin)?;
+        }
+        self.out.fence()
+    }
+
+    /// Writes the first word of each page of cells, and then the page map, so that no mark ever
+    /// makes a word of something else count as one.
+    fn write_marks(&self, which: Marks) -> Result {
+        let (reader, space) = (&self.survey.reader, &self.survey.space);
+        let (mut words, mut marks) = (Vec::new(), Vec::new());
+        reader.each_mark(|page, byte| {
+            let (mut mark, mut used) = space.mark(page);
+            if let Mark::Cells { class, .. } = mark {
+                let stored = reader.word(page * PAGE);
+                let same =
+                    matches!(Mark::decode(byte), Some(Mark::Cells { class: c, .. }) if c == class);
+                if which == Marks::Add && same {
+                    used |= stored & class.full();
+                    mark = Mark::of_cells(class, used);
+                }
+                words.extend((stored != used).then_some((page * PAGE, used)));
+            }
+            if byte != mark.encode() && (which == Marks::Exact || mark != Mark::Free) {
+                marks.push((layout::mark_offset(page), mark.encode()));
+            }
+        });
+        for (at, used) in words {
+            self.out.word(at, used)?;
+        }
+        self.out.fence()?;
+        for (at, byte) in marks {
+            let mut word: [u8; 8] = reader.get(at & !7);
+            word[at as usize % 8] = byte;
+            self.out.word(at & !7, u64::from_le_bytes(word))?;
+        }
+        self.out.fence()
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Marks {
+    /// Marks what is kept, and frees nothing.
+    Add,
+    /// Marks what is kept, and nothing else.
+    Exact,
+}

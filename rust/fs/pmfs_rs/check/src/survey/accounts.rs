@@ -1,0 +1,98 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The superblock, its state, and the allocation marks.
+
+use pmfs_core::format::layout::{state, PAGE, REPLICA, SUPERBLOCK};
+use pmfs_core::format::marks::Mark;
+use pmfs_core::format::superblock::Superblock;
+use pmfs_core::format::word::MAX_EPOCH;
+use pmfs_core::Media;
+
+use super::{mismatch, Subject, Survey};
+use crate::Problem;
+
+/// What is wrong with a page that is marked `stored`, where the walk found `right`. Each comes
+/// with the page's first word.
+fn judge(stored: (Option<Mark>, u64), right: (Mark, u64)) -> Option<Problem> {
+    match (stored.0, right.0) {
+        (Some(Mark::Free), Mark::Free) | (Some(Mark::Whole), Mark::Whole) => None,
+        (None, Mark::Free) => Some(Problem::Mark),
+        (Some(_), Mark::Free) => Some(Problem::Leak),
+        (Some(mark @ Mark::Cells { class, .. }), Mark::Cells { class: wanted, .. })
+            if class == wanted && right.1 & !stored.1 == 0 && stored.1 & !class.full() == 0 =>
+        {
+            match stored.1 == right.1 {
+                true => (mark != right.0).then_some(Problem::FullBit),
+                false => Some(Problem::Leak),
+            }
+        }
+        _ => Some(Problem::Unmarked),
+    }
+}
+
+impl<M: Media> Survey<'_, M> {
+    pub(super) fn check_superblock(&mut self) {
+        for (at, problem) in [
+            (SUPERBLOCK, Problem::Superblock),
+            (REPLICA, Problem::Replica),
+        ] {
+            if self.reader.get::<Superblock>(at) != self.reader.superblock {
+                self.note(problem, at, Subject::Device);
+            }
+        }
+        // A count that has reached its end starts again, like a damaged one.
+        self.epoch = self.reader.sealed(state::EPOCH).filter(|&n| n < MAX_EPOCH);
+        if self.reader.sealed(state::IN_USE).is_none_or(|n| n > 1) {
+            self.note(Problem::State, state::IN_USE, Subject::Device);
+            self.reseal(state::IN_USE, 0);
+        }
+    }
+
+    /// Whether the word at `at`, which is tagged with `epoch`, can stay. If not, it must be
+    /// `instead`, or a later mount would take it for its own.
+    pub(super) fn check_epoch(&mut self, at: u64, epoch: u64, instead: u64, subject: Subject) {
+        self.latest_epoch_seen = self.latest_epoch_seen.max(epoch);
+        match self.epoch {
+            Some(last) if epoch <= last => return,
+            Some(_) => self.note_run(Problem::Epoch, at, 8, subject),
+            None => {}
+        }
+        self.words.push((at, instead));
+    }
+
+    pub(super) fn check_accounts(&mut self) {
+        let mut wrong = Vec::new();
+        self.reader.each_mark(|page, byte| {
+            let right = self.space.mark(page);
+            let word = match right.0 {
+                Mark::Cells { .. } => self.reader.word(page * PAGE),
+                _ => 0,
+            };
+            wrong.extend(judge((Mark::decode(byte), word), right).map(|problem| (page, problem)));
+        });
+        for (page, problem) in wrong {
+            self.note_run(problem, page * PAGE, PAGE, Subject::Device);
+        }
+
+        for (at, field, right) in [
+            (state::USED_PAGES, "used pages", self.space.used_pages()),
+            (state::INODES, "inodes", self.nodes.len() as u64),
+        ] {
+            match self.reader.sealed(at) {
+                Some(stored) => {
+                    let numbers = mismatch(field, stored, right);
+                    self.compare(Problem::Total, at, Subject::Device, numbers);
+                }
+                None => _ = self.note(Problem::State, at, Subject::Device),
+            }
+        }
+        if self.epoch.is_none() {
+            self.note(Problem::State, state::EPOCH, Subject::Device);
+            self.reseal(state::EPOCH, self.latest_epoch_seen % (MAX_EPOCH / 2) + 1);
+        }
+        let unreadable = self.reader.unreadable.borrow().clone();
+        for at in unreadable {
+            self.note_run(Problem::Unreadable, at, crate::SECTOR, Subject::Device);
+        }
+    }
+}

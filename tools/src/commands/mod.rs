@@ -1,0 +1,16 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! One module for each command: its options, its help and its work.
+
+pub mod cat;
+pub mod check;
+pub mod doctor;
+pub mod extract;
+pub mod generate;
+pub mod grow;
+pub mod info;
+pub mod ls;
+pub mod mkfs;
+pub mod stats;
+pub mod tune;
+pub mod undo;

@@ -1,0 +1,65 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! `pmfs tune`
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+use uuid::Uuid;
+
+use super::info::Description;
+use crate::disk::{Access, Disk};
+use crate::offline;
+use crate::parse::{self, Label, Reserve};
+
+/// Change the label, UUID or reserve of a file system that is not mounted
+#[derive(clap::Args)]
+#[command(
+    group = clap::ArgGroup::new("change").required(true).multiple(true),
+    after_help = "\
+A power cut leaves all of the changes or none.
+
+Examples:
+  pmfs tune -L scratch /dev/pmem0   Change the label
+  pmfs tune -U random /dev/pmem1    Tell a clone from its original
+  pmfs tune -m 0 /dev/pmem0         Keep nothing for root"
+)]
+pub struct Tune {
+    /// The block device or image file
+    device: PathBuf,
+    /// The label, of at most 64 bytes; '' removes it
+    #[arg(short = 'L', long, group = "change", value_parser = parse::label())]
+    #[arg(allow_hyphen_values = true)]
+    label: Option<Label>,
+    /// The UUID, or 'random' or 'clear'
+    #[arg(short = 'U', long, group = "change", value_parser = parse::uuid)]
+    uuid: Option<Uuid>,
+    /// The space that only root may take: a percentage, or a size with its unit
+    #[arg(short = 'm', long, group = "change", value_name = "SHARE")]
+    #[arg(value_parser = parse::reserve)]
+    reserve: Option<Reserve>,
+    /// Describe the result in JSON
+    #[arg(long)]
+    json: bool,
+}
+
+impl Tune {
+    pub fn run(self) -> Result<()> {
+        let description = Disk::with(&self.device, Access::Write, |disk| {
+            offline::ensure_changeable(disk)?;
+            let pages = pmfs_check::find_superblock(disk)?.0.pages.get();
+            let reserved = self.reserve.map(|share| share.pages(pages)).transpose()?;
+            offline::change(disk, |volume| {
+                Ok(volume.update_superblock(|superblock| {
+                    superblock.uuid = self.uuid.map_or(superblock.uuid, Uuid::into_bytes);
+                    superblock.reserved_pages =
+                        reserved.map_or(superblock.reserved_pages, Into::into);
+                    let label = self.label.as_ref();
+                    label.map_or(Ok(()), |label| superblock.set_label(&label.0))
+                })?)
+            })?;
+            Description::read(disk)
+        });
+        description?.print(self.json)
+    }
+}

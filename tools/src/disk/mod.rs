@@ -1,0 +1,263 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! A block device or an image file as the core's [`Media`].
+
+mod cache;
+mod raw;
+pub mod signature;
+pub mod undo;
+
+use std::io;
+use std::ops::Range;
+use std::os::unix::fs::MetadataExt as _;
+use std::path::{Path, PathBuf};
+use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
+
+use anyhow::{anyhow, Context as _};
+use pmfs_core::format::layout::PAGE;
+use pmfs_core::{Damage, Error, Media, Result};
+
+use crate::output::shown;
+use cache::{Cache, PAGE_BYTES};
+use raw::Raw;
+
+/// What a command does to a device.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Access {
+    /// Like `Read`, but the device may be mounted.
+    Peek,
+    /// What is written stays in memory.
+    Read,
+    /// Nobody else has the device.
+    Write,
+}
+
+pub struct Disk {
+    path: PathBuf,
+    raw: Raw,
+    cache: Mutex<Cache>,
+    /// The first error that was not a bad sector. After it nothing is written.
+    failure: OnceLock<io::Error>,
+}
+
+/// Splits `len` bytes from `at` by page: its number, the start in it, and the part of the whole.
+fn pieces(at: u64, len: usize) -> impl Iterator<Item = (u64, usize, Range<usize>)> {
+    let mut done = 0;
+    std::iter::from_fn(move || {
+        let here = at + done as u64;
+        let start = (here % PAGE) as usize;
+        let part = done..len.min(done + PAGE_BYTES - start);
+        done = part.end;
+        (!part.is_empty()).then_some((here / PAGE, start, part))
+    })
+}
+
+impl Disk {
+    /// Opens `path`, runs `work` on it, and names the device and the cause in any error.
+    pub fn with<T>(
+        path: &Path,
+        access: Access,
+        work: impl FnOnce(&mut Self) -> anyhow::Result<T>,
+    ) -> anyhow::Result<T> {
+        let mut disk = Self {
+            path: path.into(),
+            raw: Raw::open(path, access).with_context(|| shown(path))?,
+            cache: Mutex::new(Cache::new(access == Access::Write)),
+            failure: OnceLock::new(),
+        };
+        let result = work(&mut disk);
+        match disk.failure.take() {
+            Some(cause) => Err(anyhow!("{cause}")),
+            None => result,
+        }
+        .with_context(|| shown(path))
+    }
+
+    pub fn is_device(&self) -> bool {
+        self.raw.is_device
+    }
+
+    pub fn metadata(&self) -> io::Result<std::fs::Metadata> {
+        self.raw.file.metadata()
+    }
+
+    /// Where it is mounted, if it is.
+    pub fn mount_point(&self) -> Option<String> {
+        let device = self.metadata().ok().filter(|_| self.is_device())?;
+        raw::mount_point(device.rdev())
+    }
+
+    /// Whether sysfs says that this is a block device that cannot do DAX.
+    pub fn lacks_dax(&self) -> bool {
+        let Some(rdev) = self.metadata().ok().map(|about| about.rdev()) else {
+            return false;
+        };
+        let (major, minor) = (rustix::fs::major(rdev), rustix::fs::minor(rdev));
+        // A partition has no queue of its own.
+        let read = |queue| std::fs::read(format!("/sys/dev/block/{major}:{minor}/{queue}/dax"));
+        let flag = read("queue").or_else(|_| read("../queue"));
+        self.is_device() && flag.is_ok_and(|flag| flag.starts_with(b"0"))
+    }
+
+    /// Makes sure that there are `size` bytes, by lengthening an image.
+    pub fn extend_to(&mut self, size: u64) -> anyhow::Result<()> {
+        if size > self.raw.size {
+            let have = self.raw.size;
+            anyhow::ensure!(
+                !self.is_device(),
+                "{size} bytes were asked for, and it has {have}"
+            );
+            let extended = self
+                .raw
+                .file
+                .set_len(size)
+                .and_then(|()| self.raw.file.sync_all());
+            extended.with_context(|| format!("cannot lengthen it to {size} bytes"))?;
+            self.raw.size = size;
+        }
+        Ok(())
+    }
+
+    fn cache(&self) -> MutexGuard<'_, Cache> {
+        self.cache.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Runs `work` on `len` bytes at `at`, unless they are out of bounds or the disk has failed.
+    fn access<T>(
+        &self,
+        at: u64,
+        len: u64,
+        work: impl FnOnce(&mut Cache) -> io::Result<T>,
+    ) -> Result<T> {
+        if at.checked_add(len).is_none_or(|end| end > self.raw.size) {
+            return Err(Damage::Address.at(at));
+        }
+        if self.failure.get().is_some() {
+            return Err(Error::Io { at });
+        }
+        work(&mut self.cache()).map_err(|cause| {
+            _ = self.failure.set(cause);
+            Error::Io { at }
+        })
+    }
+
+    /// Reads a run of file data past the cache, if that can be done.
+    fn read_around(&self, cache: &Cache, at: u64, into: &mut [u8]) -> bool {
+        let whole_pages = at % PAGE == 0 && into.len() % PAGE_BYTES == 0;
+        whole_pages
+            && !into.is_empty()
+            && pieces(at, into.len()).all(|(number, ..)| !cache.holds(number))
+            && self.raw.read(at, into).is_ok()
+    }
+}
+
+impl Media for Disk {
+    fn size(&self) -> u64 {
+        self.raw.size
+    }
+
+    fn load(&self, at: u64) -> Result<u64> {
+        let mut bytes = [0; 8];
+        self.read(at, &mut bytes)?;
+        Ok(u64::from_le_bytes(bytes))
+    }
+
+    fn store(&self, at: u64, value: u64) -> Result {
+        self.write(at, &value.to_le_bytes())
+    }
+
+    fn read(&self, at: u64, into: &mut [u8]) -> Result {
+        self.access(at, into.len() as u64, |cache| {
+            if self.read_around(cache, at, into) {
+                return Ok(Ok(()));
+            }
+            for (number, start, part) in pieces(at, into.len()) {
+                let page = cache.page(&self.raw, number)?;
+                if page.bad & cache::sectors(start, part.len()) != 0 {
+                    return Ok(Err(Error::Io {
+                        at: at + part.start as u64,
+                    }));
+                }
+                into[part.clone()].copy_from_slice(&page.bytes[start..][..part.len()]);
+            }
+            Ok(Ok(()))
+        })?
+    }
+
+    fn write(&self, at: u64, from: &[u8]) -> Result {
+        self.access(at, from.len() as u64, |cache| {
+            pieces(at, from.len()).try_for_each(|(number, start, part)| {
+                cache.change(&self.raw, number, start, &from[part])
+            })
+        })
+    }
+
+    fn clear(&self, at: u64, len: u64) -> Result {
+        self.access(at, len, |cache| {
+            pieces(at, len as usize).try_for_each(|(number, start, part)| {
+                cache.change(&self.raw, number, start, &[0; PAGE_BYTES][..part.len()])
+            })
+        })
+    }
+
+    fn stream(&self, at: u64, from: &[u8]) -> Result {
+        self.access(at, from.len() as u64, |cache| {
+            pieces(at, from.len()).try_for_each(|(number, start, part)| match part.len() {
+                PAGE_BYTES => cache.replace(&self.raw, number, &from[part]),
+                _ => cache.change(&self.raw, number, start, &from[part]),
+            })
+        })
+    }
+
+    fn stream_zeros(&self, at: u64, len: u64) -> Result {
+        self.clear(at, len)
+    }
+
+    /// The next fence writes back everything, so there is nothing to start.
+    fn flush(&self, at: u64, len: u64) -> Result {
+        self.access(at, len, |_| Ok(()))
+    }
+
+    fn drain(&self) {}
+
+    fn fence(&self) -> Result {
+        self.access(0, 0, |cache| cache.sync(&self.raw))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const SIZE: usize = 3 * PAGE_BYTES + 100;
+
+    /// Writes across two pages and into the short last one, and returns the file before and after
+    /// the fence.
+    fn write_and_fence(access: Access) -> [Vec<u8>; 2] {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        std::fs::write(&file, [7; SIZE]).unwrap();
+        Disk::with(file.path(), access, |disk| {
+            disk.stream(PAGE - 2, &[1; 5])?;
+            disk.stream(SIZE as u64 - 1, &[2])?;
+            assert_eq!(disk.load(PAGE)?, 0x0707_0707_0701_0101);
+            assert!(disk.stream(SIZE as u64 - 1, &[2, 2]).is_err());
+            let before = std::fs::read(&file)?;
+            disk.fence()?;
+            Ok([before, std::fs::read(&file)?])
+        })
+        .unwrap()
+    }
+
+    #[test]
+    fn a_fence_writes_what_changed_and_no_more() {
+        let mut changed = vec![7; SIZE];
+        changed[PAGE_BYTES - 2..][..5].fill(1);
+        changed[SIZE - 1] = 2;
+        assert_eq!(write_and_fence(Access::Write), [vec![7; SIZE], changed]);
+    }
+
+    #[test]
+    fn a_reader_sees_its_own_writes_and_the_file_does_not() {
+        assert_eq!(write_and_fence(Access::Read), [[7; SIZE]; 2]);
+    }
+}

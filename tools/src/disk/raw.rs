@@ -1,0 +1,165 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Opens a block device or an image file, and moves whole sectors.
+
+use std::fs::{self, File, Metadata};
+use std::io::{self, Seek as _, SeekFrom};
+use std::os::unix::fs::{FileExt as _, FileTypeExt as _, MetadataExt as _};
+use std::path::Path;
+use std::time::Duration;
+
+use anyhow::{bail, Result};
+use pmfs_core::format::layout::PAGE;
+use rustix::fs::{FlockOperation, Mode, OFlags};
+use rustix::io::Errno;
+
+use super::Access;
+use crate::output::{shown, Escaped};
+
+/// udev, or another reader, holds a device for a moment. A mount holds it for good.
+const BUSY_TRIES: u32 = 10;
+const BUSY_PAUSE: Duration = Duration::from_millis(20);
+
+pub struct Raw {
+    pub file: File,
+    pub size: u64,
+    pub is_device: bool,
+}
+
+/// Where the device numbered `rdev` is mounted, as far as this process can see.
+pub fn mount_point(rdev: u64) -> Option<String> {
+    let number = format!("{}:{}", rustix::fs::major(rdev), rustix::fs::minor(rdev));
+    let mounts = fs::read("/proc/self/mountinfo").ok()?;
+    mounts.split(|&byte| byte == b'\n').find_map(|line| {
+        let mut fields = line.split(|&byte| byte == b' ');
+        fields.nth(2).filter(|&field| field == number.as_bytes())?;
+        Some(Escaped(fields.nth(1)?).to_string().replace(r"\\040", " "))
+    })
+}
+
+/// The loop device that shows the image `path`, if there is one.
+fn loop_device(path: &Path) -> Option<String> {
+    let path = shown(&path.canonicalize().ok()?);
+    fs::read_dir("/sys/block")
+        .ok()?
+        .flatten()
+        .find_map(|device| {
+            let backing = fs::read(device.path().join("loop/backing_file")).ok()?;
+            let name = device.file_name();
+            (Escaped(backing.strip_suffix(b"\n")?).to_string() == path)
+                .then(|| format!("/dev/{}", name.to_string_lossy()))
+        })
+}
+
+fn patiently<T>(busy: Errno, attempt: impl Fn() -> Result<T, Errno>) -> Result<T, Errno> {
+    for _ in 1..BUSY_TRIES {
+        match attempt() {
+            Err(error) if error == busy => std::thread::sleep(BUSY_PAUSE),
+            result => return result,
+        }
+    }
+    attempt()
+}
+
+fn open_device(path: &Path, about: &Metadata, flags: OFlags, access: Access) -> Result<File> {
+    // A mount stores past the device's page cache, so what is in that cache may be stale.
+    let open = |more| rustix::fs::open(path, flags | OFlags::DIRECT | more, Mode::empty());
+    if access != Access::Peek {
+        match patiently(Errno::BUSY, || open(OFlags::EXCL)) {
+            Ok(claim) if access == Access::Write => return Ok(claim.into()),
+            // A reader gives up its claim, so that there can be several.
+            Ok(_) => {}
+            Err(Errno::BUSY) => match mount_point(about.rdev()) {
+                Some(place) => bail!("it is mounted on {place}; unmount it first"),
+                None => {
+                    bail!("it is busy: it or a partition of it is mounted, or otherwise in use")
+                }
+            },
+            Err(error) => return Err(io::Error::from(error).into()),
+        }
+    }
+    Ok(open(OFlags::empty()).map_err(io::Error::from)?.into())
+}
+
+fn open_image(path: &Path, flags: OFlags, access: Access) -> Result<File> {
+    let file = rustix::fs::open(path, flags, Mode::empty()).map_err(io::Error::from)?;
+    let lock = match access {
+        Access::Peek => return Ok(file.into()),
+        Access::Read => FlockOperation::NonBlockingLockShared,
+        Access::Write => FlockOperation::NonBlockingLockExclusive,
+    };
+    if patiently(Errno::AGAIN, || rustix::fs::flock(&file, lock)) == Err(Errno::AGAIN) {
+        bail!("it is busy: another program has locked it");
+    }
+    match (access == Access::Write)
+        .then(|| loop_device(path))
+        .flatten()
+    {
+        Some(device) => bail!("it may be mounted through {device}; 'losetup -d {device}' lets go"),
+        None => Ok(file.into()),
+    }
+}
+
+/// Runs `transfer` on `len` bytes of memory that are aligned as `O_DIRECT` asks.
+fn aligned<T>(len: usize, transfer: impl FnOnce(&mut [u8]) -> T) -> T {
+    let mut room = vec![0; len + PAGE as usize];
+    let start = room.as_ptr().align_offset(PAGE as usize);
+    transfer(&mut room[start..start + len])
+}
+
+impl Raw {
+    pub fn open(path: &Path, access: Access) -> Result<Self> {
+        let about = fs::metadata(path)?;
+        let flags = OFlags::CLOEXEC
+            | match access {
+                Access::Write => OFlags::RDWR,
+                Access::Peek | Access::Read => OFlags::RDONLY,
+            };
+        let is_device = about.file_type().is_block_device();
+        let mut file = if is_device {
+            open_device(path, &about, flags, access)?
+        } else if about.is_file() {
+            open_image(path, flags, access)?
+        } else if path.as_os_str().as_encoded_bytes().starts_with(b"/dev/dax") {
+            bail!("it is a namespace in devdax mode, not fsdax; 'pmfs doctor' gives the remedy");
+        } else {
+            bail!("it is neither a block device nor an image file");
+        };
+        let size = file.seek(SeekFrom::End(0))?;
+        Ok(Self {
+            file,
+            size,
+            is_device,
+        })
+    }
+
+    /// The part of `len` bytes from `at` that lies on the device.
+    fn clip(&self, at: u64, len: usize) -> usize {
+        len.min(self.size.saturating_sub(at).try_into().unwrap_or(len))
+    }
+
+    /// Reads whole sectors. What lies past the end is left as it is.
+    pub fn read(&self, at: u64, into: &mut [u8]) -> io::Result<()> {
+        let len = self.clip(at, into.len());
+        if !self.is_device {
+            return self.file.read_exact_at(&mut into[..len], at);
+        }
+        aligned(len, |buffer| {
+            self.file.read_exact_at(buffer, at)?;
+            into[..len].copy_from_slice(buffer);
+            Ok(())
+        })
+    }
+
+    /// Writes whole sectors, but nothing past the end.
+    pub fn write(&self, at: u64, from: &[u8]) -> io::Result<()> {
+        let from = &from[..self.clip(at, from.len())];
+        if !self.is_device {
+            return self.file.write_all_at(from, at);
+        }
+        aligned(from.len(), |buffer| {
+            buffer.copy_from_slice(from);
+            self.file.write_all_at(buffer, at)
+        })
+    }
+}

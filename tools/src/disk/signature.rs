@@ -1,0 +1,125 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The signatures of other file systems, partition tables and volumes.
+//!
+//! wipefs(8) finds them, since util-linux knows every one that the rest of the system does.
+
+use std::fmt;
+use std::process::{Command, Stdio};
+
+use anyhow::{bail, ensure, Context as _, Result};
+use pmfs_core::device::{self, Device};
+use pmfs_core::format::layout::{PAGE, SUPERBLOCK};
+use pmfs_core::format::marks::Mark;
+use pmfs_core::format::superblock::{Superblock, MAGIC};
+use pmfs_core::host::Host;
+use pmfs_core::Media as _;
+
+use super::Disk;
+use crate::output::Escaped;
+
+/// An ordinary user's PATH often lacks the last two.
+const WIPEFS: [&str; 3] = ["wipefs", "/usr/sbin/wipefs", "/sbin/wipefs"];
+/// One signature can hide another, as a superblock does its backup.
+const WIPE_ROUNDS: usize = 8;
+
+pub struct Signature {
+    at: u64,
+    len: u64,
+    kind: String,
+}
+
+impl fmt::Display for Signature {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "a signature of {} at offset {:#x}", self.kind, self.at)
+    }
+}
+
+impl Signature {
+    fn parse(line: &str) -> Option<Self> {
+        let (at, rest) = line.strip_prefix("0x")?.split_once(',')?;
+        let (len, kind) = rest.split_once(',')?;
+        Some(Self {
+            at: u64::from_str_radix(at, 16).ok()?,
+            len: len.parse().ok()?,
+            kind: Escaped(kind.as_bytes()).to_string(),
+        })
+    }
+}
+
+/// Every signature but ours.
+pub fn foreign(disk: &Disk) -> Result<Vec<Signature>> {
+    if disk.size() == 0 {
+        return Ok(Vec::new());
+    }
+    let run = |program| {
+        let mut wipefs = Command::new(program);
+        wipefs.args([
+            "--parsable",
+            "--noheadings",
+            "--output=OFFSET,LENGTH,TYPE",
+            "--",
+        ]);
+        wipefs.arg(&disk.path).stdin(Stdio::null()).output().ok()
+    };
+    let output = WIPEFS.into_iter().find_map(run);
+    let output = output.context("wipefs, from util-linux, is not installed")?;
+    let complaint = Escaped(output.stderr.trim_ascii());
+    ensure!(output.status.success(), "wipefs failed: {complaint}");
+    let lines = String::from_utf8_lossy(&output.stdout);
+    let signatures = lines.lines().filter(|line| !line.starts_with('#'));
+    signatures
+        .map(|line| Signature::parse(line).with_context(|| format!("wipefs printed {line:?}")))
+        .collect()
+}
+
+/// Every signature, ours first.
+pub fn all(disk: &Disk) -> Result<Vec<Signature>> {
+    let is_ours = disk.load(SUPERBLOCK).map(u64::to_le_bytes) == Ok(MAGIC);
+    let ours = is_ours.then(|| Signature {
+        at: SUPERBLOCK,
+        len: MAGIC.len() as u64,
+        kind: "pmfs_rs".into(),
+    });
+    Ok(ours.into_iter().chain(foreign(disk)?).collect())
+}
+
+/// Erases every signature.
+pub fn wipe(disk: &Disk) -> Result<()> {
+    for _ in 0..WIPE_ROUNDS {
+        let signatures = all(disk)?;
+        if signatures.is_empty() {
+            return Ok(());
+        }
+        for Signature { at, len, .. } in signatures {
+            disk.stream_zeros(at, len)?;
+        }
+        disk.fence()?;
+    }
+    bail!("signatures remain after {WIPE_ROUNDS} rounds of erasing them")
+}
+
+/// Fails if the device has been given to something else, whatever is left of ours.
+pub fn ensure_ours(disk: &Disk) -> Result<()> {
+    let superblock = device::read::<Superblock>(disk, SUPERBLOCK).ok();
+    let whole = superblock.filter(|s| s.check::<Host>(SUPERBLOCK, disk.size()).is_ok());
+    let ours = whole.map(|superblock| Device::<_, Host>::as_is(disk, superblock));
+    let signatures = match foreign(disk) {
+        // An initramfs may lack wipefs. Formatters erase the start, so a whole superblock will do.
+        Err(_) if ours.is_some() => return Ok(()),
+        found => found.context("cannot tell whether it now holds another file system")?,
+    };
+    // A user's file may hold anything, a disk image too.
+    let in_a_file = |at: u64| {
+        let used = |ours: &Device<_, _>| ours.in_pool(at) && ours.mark(at / PAGE) != Ok(Mark::Free);
+        ours.as_ref().is_some_and(used)
+    };
+    match signatures.iter().find(|signature| !in_a_file(signature.at)) {
+        Some(signature) => bail!(
+            "it holds {signature}, so it is left alone; if that is stale, \
+             'wipefs --offset {:#x}' erases it",
+            signature.at
+        ),
+        None => Ok(()),
+    }
+}
