@@ -90,7 +90,7 @@ impl<M: Media, P: Platform> Volume<M, P> {
         let media = self.device.media();
         // Built from the end, so that what is leased is always a whole chain.
         let mut blob = self.lease(Blob::default());
-        for part in bytes.chunks(Piece::shape(MAX_BLOB).1).rev() {
+        for part in bytes.chunks(Piece::MOST).rev() {
             let len = blob.what.len + part.len() as u32;
             let cell = self.lease_cell(Piece::shape(len as usize).0)?;
             let at = cell.what.at;

@@ -63,6 +63,17 @@ impl<M: Media, P: Platform> Device<M, P> {
     /// Checks the superblock and finishes or undoes the last batch. If `read_only`, the results
     /// stay in memory.
     pub fn open(media: M, read_only: bool) -> Result<Self> {
+        let mut device = Self::rehearsed(media, read_only)?;
+        if !read_only {
+            device.allow_writes()?;
+            device.overlay = None;
+        }
+        Ok(device)
+    }
+
+    /// Recovers in memory only. Unless it is `to_stay` so, file maps are left out, and
+    /// [`allow_writes`](Self::allow_writes) must be called before any is read.
+    pub(crate) fn rehearsed(media: M, to_stay: bool) -> Result<Self> {
         let size = media.size();
         if size < layout::FIRST_POOL_PAGE * PAGE {
             let ours = size >= PAGE && media.load(SUPERBLOCK)?.to_le_bytes() == MAGIC;
@@ -88,15 +99,11 @@ impl<M: Media, P: Platform> Device<M, P> {
         };
 
         // Nothing is written before the recovered device is known to be mountable.
-        device.overlay = recovery::rehearse(&device)?;
+        device.overlay = recovery::rehearse(&device, to_stay)?;
         device.overlaid = AtomicBool::new(device.overlay.is_some());
         device.superblock = device.current_superblock()?;
         device.superblock.check::<P>(SUPERBLOCK, size)?;
         device.epoch = device.sealed(state::EPOCH, Damage::State)? + 1;
-        if !read_only {
-            device.allow_writes()?;
-            device.overlay = None;
-        }
         Ok(device)
     }
 
@@ -215,20 +222,29 @@ impl<M: Media, P: Platform> Device<M, P> {
     /// Reads inode `ino`, or nothing if there is no such inode.
     #[inline]
     pub fn inode(&self, ino: Ino) -> Result<Option<Stored>> {
-        let at = ino.offset();
-        if !self.holds(Class::INODE, at)? {
+        if !self.holds(Class::INODE, ino.offset())? {
             return Ok(None);
         }
+        match self.marked_inode(ino) {
+            // The number came from outside, and its page was freed and reused meanwhile.
+            Err(Error::Corrupt { .. }) if !self.holds(Class::INODE, ino.offset())? => Ok(None),
+            read => read.map(Some),
+        }
+    }
+
+    #[inline]
+    fn marked_inode(&self, ino: Ino) -> Result<Stored> {
+        let at = ino.offset();
         let live = self.sealed(at + header::LIVE, Damage::Inode)?;
         let links = self.sealed(at + header::LINKS, Damage::LinkCount)?;
         let identity: Identity = read(&self.media, at + header::IDENTITY)?;
         let twin: Twin = read(&self.media, twin_offset(ino, live))?;
         match twin.decode::<P>(self.salt(), self.pages(), ino, &identity) {
-            Some(inode) if live <= 1 && links <= MAX_LINKS.into() => Ok(Some(Stored {
+            Some(inode) if live <= 1 && links <= MAX_LINKS.into() => Ok(Stored {
                 identity,
                 links: links as u32,
                 inode,
-            })),
+            }),
             _ => Err(Damage::Inode.at(at)),
         }
     }

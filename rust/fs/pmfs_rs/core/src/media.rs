@@ -54,6 +54,7 @@ pub trait Media: Send + Sync {
     fn fence(&self) -> Result;
 
     /// Clears known poison from pages that have just been allocated. Their contents may change.
+    /// An [`Error::Io`](crate::Error::Io) names the first page that stays bad.
     fn heal(&self, _at: u64, _len: u64) -> Result {
         Ok(())
     }
@@ -136,24 +137,19 @@ impl<M: Media> Source<M> for &[u8] {
     }
 }
 
-/// Splits up to `len` bytes off the front of `buffer`.
-fn advance<'a>(buffer: &mut &'a mut [u8], len: usize) -> &'a mut [u8] {
-    let len = len.min(buffer.len());
-    let (now, later) = core::mem::take(buffer).split_at_mut(len);
-    *buffer = later;
-    now
-}
-
 impl<M: Media> Sink<M> for &mut [u8] {
     fn copy_from(&mut self, media: &M, at: u64, len: usize) -> Result<usize> {
-        let now = advance(self, len);
-        media.read(at, now)?;
-        Ok(now.len())
+        let len = len.min(self.len());
+        let (now, later) = core::mem::take(self).split_at_mut(len);
+        *self = later;
+        media.read(at, now).map(|()| len)
     }
 
     fn zeros(&mut self, len: usize) -> Result<usize> {
-        let now = advance(self, len);
+        let len = len.min(self.len());
+        let (now, later) = core::mem::take(self).split_at_mut(len);
+        *self = later;
         now.fill(0);
-        Ok(now.len())
+        Ok(len)
     }
 }

@@ -52,8 +52,8 @@ pub(crate) struct State {
     pub(crate) batch: u64,
     /// The last batch that changed more than its times.
     pub(crate) data_batch: u64,
-    /// Its pages are being freed, so it cannot be opened again.
-    pub(crate) reaping: bool,
+    /// During a shrink, no page from the end of the file up to this one is left.
+    pub(crate) trimmed_to: u64,
 }
 
 impl State {
@@ -144,6 +144,8 @@ pub(crate) struct Node<P: Platform> {
     pub(crate) users: AtomicUsize,
     /// Set under the lock, for good.
     pub(crate) dead: AtomicBool,
+    /// Its pages are being freed. Set under the lock, for good.
+    pub(crate) reaping: AtomicBool,
 
     // Copies of the state for readers that take no lock.
     pages: AtomicU64,
@@ -170,6 +172,7 @@ impl<P: Platform> Node<P> {
             pins: AtomicUsize::new(1),
             users: AtomicUsize::new(0),
             dead: AtomicBool::new(false),
+            reaping: AtomicBool::new(false),
             pages: AtomicU64::new(inode.pages),
             root: AtomicU64::new(inode.root.encode()),
             sentinels: AtomicU32::new(inode.sentinels),
@@ -180,6 +183,12 @@ impl<P: Platform> Node<P> {
     #[inline]
     pub(crate) fn is_dead(&self) -> bool {
         self.dead.load(Ordering::Acquire)
+    }
+
+    /// Whether it is past being opened again.
+    #[inline]
+    pub(crate) fn is_going(&self) -> bool {
+        self.is_dead() || self.reaping.load(Ordering::Acquire)
     }
 
     /// Updates the copies, after a change to the map or the table.

@@ -42,7 +42,11 @@ impl<P: Platform> Log<P> {
             return Ok(None);
         }
         let possible = |raw: &RawIntent| raw.change().is_some_and(|c| is_possible(device, c));
-        if !intents.iter().all(possible) {
+        let slots = intents.iter().map(|raw| match raw.change() {
+            Some(Change::Slots { count, .. }) => count.into(),
+            _ => 0,
+        });
+        if !intents.iter().all(possible) || slots.sum::<usize>() > intent::MAX_SLOTS {
             return Err(Damage::Intents.at(intent::INTENTS));
         }
         let committed = media.load(intent::COMMIT)? == header.sequence.get();
@@ -130,6 +134,7 @@ impl<M: Media, P: Platform> Words for Overlay<'_, M, P> {
 /// The words that [`perform`] would change, or `None` if it would have nothing to do.
 pub(crate) fn rehearse<M: Media, P: Platform>(
     device: &Device<M, P>,
+    slots_too: bool,
 ) -> Result<Option<Map<P, u64>>> {
     let Some(log) = Log::read(device)? else {
         return Ok(None);
@@ -138,7 +143,10 @@ pub(crate) fn rehearse<M: Media, P: Platform>(
         media: device.media(),
         words: Map::new(0)?,
     };
-    let rehearse = |change| apply(&mut overlay, device.salt(), change).map(drop);
+    let rehearse = |change| match change {
+        Change::Slots { .. } if !slots_too => Ok(()),
+        _ => apply(&mut overlay, device.salt(), change).map(drop),
+    };
     if log.committed {
         Step::ALL
             .into_iter()

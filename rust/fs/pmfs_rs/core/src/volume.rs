@@ -6,6 +6,7 @@ use core::sync::atomic::{AtomicBool, AtomicU64, AtomicU8, Ordering};
 
 use crate::collections::Padded;
 use crate::device::Device;
+use crate::format::intent;
 use crate::format::layout::{self, state};
 use crate::format::superblock::Superblock;
 use crate::node::{NodeRef, State};
@@ -32,7 +33,10 @@ impl Config {
     pub const MAX_QUEUE_LEN: usize = 32768;
 }
 
-const _: () = assert!(Config::MAX_QUEUE_LEN + weight::OPERATION <= crate::format::intent::CAPACITY);
+const _: () = {
+    let heaviest = Config::MAX_QUEUE_LEN + weight::OPERATION;
+    assert!(heaviest <= intent::CAPACITY && heaviest * weight::SLOTS <= intent::MAX_SLOTS);
+};
 
 impl Default for Config {
     fn default() -> Self {
@@ -79,13 +83,24 @@ const SHUT_DOWN: u8 = 2;
 
 /// How often a call that finds no space lets the persister free some, and tries again.
 const SPACE_RETRIES: u32 = 2;
+/// How often a call waits for batches to settle one slot. Once is enough, unless other threads
+/// keep changing it or damage has made a pointer that no record accounts for.
+const SLOT_RETRIES: u32 = 16;
+
+/// What one change has waited for so far.
+#[derive(Default)]
+struct Waits {
+    for_space: u32,
+    slot: u64,
+    for_slot: u32,
+}
 
 /// Why one attempt at a change stopped. It has changed nothing and holds no lock.
 pub(crate) enum Stall {
     Failed(Error),
     QueueFull,
-    /// It met a pointer that only a batch can settle.
-    Unsettled,
+    /// The slot at this offset holds a pointer that only a batch can settle.
+    Unsettled(u64),
 }
 
 impl From<Error> for Stall {
@@ -124,7 +139,7 @@ impl<M: Media, P: Platform> Volume<M, P> {
         let len = config
             .queue_len
             .clamp(Config::MIN_QUEUE_LEN, Config::MAX_QUEUE_LEN);
-        let device = Device::open(media, true)?;
+        let device = Device::rehearsed(media, config.read_only)?;
         let health = Health {
             superblock: *device.superblock(),
             failure: None,
@@ -279,26 +294,37 @@ impl<M: Media, P: Platform> Volume<M, P> {
     /// Runs a change until it gets through. Whatever it waits for, it waits here, with no lock held.
     #[inline]
     pub(crate) fn change<T>(&self, mut attempt: impl FnMut() -> Attempt<T>) -> Result<T> {
-        let mut space_retries = SPACE_RETRIES;
+        let mut waits = Waits::default();
         loop {
             self.check_writable()?;
             match attempt() {
                 Ok(done) => return Ok(done),
-                Err(stall) => self.clear(stall, &mut space_retries)?,
+                Err(stall) => self.clear(stall, &mut waits)?,
             }
         }
     }
 
     #[cold]
-    fn clear(&self, stall: Stall, space_retries: &mut u32) -> Result {
+    fn clear(&self, stall: Stall, waits: &mut Waits) -> Result {
         match stall {
             Stall::QueueFull => {
                 self.tally.0.stalls.fetch_add(1, Ordering::Relaxed);
                 self.commit_oldest()
             }
-            Stall::Unsettled => self.sync(),
-            Stall::Failed(Error::NoSpace) if *space_retries > 0 => {
-                *space_retries -= 1;
+            Stall::Unsettled(slot) => {
+                waits.for_slot = if waits.slot == slot {
+                    waits.for_slot + 1
+                } else {
+                    0
+                };
+                waits.slot = slot;
+                if waits.for_slot == SLOT_RETRIES {
+                    return Err(Damage::FileMap.at(slot));
+                }
+                self.sync()
+            }
+            Stall::Failed(Error::NoSpace) if waits.for_space < SPACE_RETRIES => {
+                waits.for_space += 1;
                 self.free_what_is_due()
             }
             Stall::Failed(error) => Err(error),

@@ -3,11 +3,13 @@
 //! What the two views promise to a caller, on a device in memory. The model and the power cuts
 //! are in the explorer's crate.
 
+use pmfs_core::device::Device;
 use pmfs_core::format::layout::{CHUNK_PAGES, PAGE};
+use pmfs_core::format::word::Pointer;
 use pmfs_core::host::{Host, Memory};
 use pmfs_core::{
-    mkfs, Attrs, Config, Error, Handle, Kind, MkfsOptions, NewInode, Peek, Rename, RenameMode,
-    Time, Volume,
+    mkfs, Attrs, Config, Damage, Error, Handle, Kind, Media, MkfsOptions, NewInode, Peek, Rename,
+    RenameMode, Time, Volume,
 };
 
 type Fs = Volume<Memory, Host>;
@@ -189,4 +191,39 @@ fn a_read_only_mount_never_maps_the_junk_past_the_end() {
     let mapped = fs.map(&file, 1, 1, false).unwrap();
     fs.set_read_only(true).unwrap();
     assert_eq!(fs.map(&file, 1, 1, false), Ok(mapped));
+}
+
+#[test]
+fn a_pointer_that_no_batch_will_settle_is_damage() {
+    for doomed in [false, true] {
+        let media = device(4 * MIB);
+        let (fs, root) = mount(&media, false);
+        let file = create(&fs, &root, "f", Kind::File);
+        write(&fs, &file, 0, &[1; 8192]);
+        fs.set_read_only(true).unwrap();
+
+        let device = Device::<_, Host>::open(&media, true).unwrap();
+        let slot = device.inode(file.ino()).unwrap().unwrap().inode.root.page * PAGE;
+        let (page, epoch) = (
+            device.pointer(slot).unwrap().page(0).unwrap(),
+            device.epoch(),
+        );
+        let forged = if doomed {
+            Pointer::Doomed { page, epoch }
+        } else {
+            Pointer::Tentative { page, epoch }
+        };
+        media
+            .store(slot, forged.encode(device.salt(), slot))
+            .unwrap();
+
+        let (fs, root) = mount(&media, false);
+        let file = fs.lookup(&root, b"f").unwrap();
+        let result = if doomed {
+            fs.allocate(&file, 0, 1, false, NOW)
+        } else {
+            fs.punch(&file, 0, PAGE, NOW)
+        };
+        assert_eq!(result, Err(Damage::FileMap.at(slot)));
+    }
 }

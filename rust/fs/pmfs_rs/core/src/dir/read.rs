@@ -37,7 +37,7 @@ impl<M: Media, P: Platform> Volume<M, P> {
         let node = self.table.pin(found.ino, || {
             Node::<P>::new(found.ino, &self.named_inode(dir.ino, &found)?)
         })?;
-        if node.kind != found.kind || node.is_dead() || self.is_ancestor(dir.ino, found.ino) {
+        if node.kind != found.kind || node.is_going() || self.is_ancestor(dir.ino, found.ino) {
             self.table.unpin(&node);
             return Err(Damage::Entry.at(found.gap.next));
         }

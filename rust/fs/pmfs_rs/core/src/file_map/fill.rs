@@ -49,7 +49,7 @@ impl Hole {
     #[inline]
     pub(crate) fn new(index: u64, spot: Spot) -> Attempt<Self> {
         if spot.holds == Holds::Doomed {
-            return Err(Stall::Unsettled);
+            return Err(Stall::Unsettled(spot.slot));
         }
         Ok(Self {
             index,

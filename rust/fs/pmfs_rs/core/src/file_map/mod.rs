@@ -109,7 +109,7 @@ pub(crate) fn find<M: Media, P: Platform>(
     }
 
     let span = Root::span(spot.level);
-    spot.count = span - index % span;
+    spot.count = span - (index & (span - 1));
     let mut slots = 1;
     while spot.count < most && spot.slot != 0 && (spot.slot + 8 * slots) % PAGE != 0 {
         if Holds::read(device, spot.slot + 8 * slots)? != spot.holds.after(slots) {

@@ -54,7 +54,7 @@ impl<M: Media, P: Platform> Volume<M, P> {
                 )?;
             }
             let next = range.start + spot.count;
-            if next == range.end || next % Root::span(spot.level + 1) == 0 {
+            if next == range.end || next & (Root::span(spot.level + 1) - 1) == 0 {
                 self.prune(node, state, range.start)?;
             }
             range.start = next;
@@ -104,7 +104,7 @@ impl<M: Media, P: Platform> Volume<M, P> {
 
     fn doom(&self, node: &NodeRef<P>, state: &mut State, holds: Holds, mapped: Mapped) -> Attempt {
         if matches!(holds, Holds::Tentative(_)) {
-            return Err(Stall::Unsettled);
+            return Err(Stall::Unsettled(mapped.slot));
         }
         let Mapped { slot, run } = mapped;
         let left = state

@@ -9,6 +9,7 @@
 use zerocopy::byteorder::little_endian::{U32, U64};
 use zerocopy_derive::{FromBytes, Immutable, IntoBytes};
 
+use super::layout::{LINE, PAGE};
 use super::marks::Class;
 use super::word::Salt;
 use crate::{Platform, MAX_XATTR_TOTAL};
@@ -32,6 +33,9 @@ impl Piece {
     /// The size of this header.
     pub const SIZE: usize = size_of::<Self>();
 
+    /// The bytes that the largest cell holds.
+    pub const MOST: usize = (PAGE - LINE) as usize - Self::SIZE;
+
     /// The class of a cell with `remaining` bytes to go, and how many of them it holds.
     pub fn shape(remaining: usize) -> (Class, usize) {
         let class = Class::for_blob(remaining.saturating_add(Self::SIZE));
@@ -40,7 +44,7 @@ impl Piece {
 
     /// How many cells a blob of `len` bytes has.
     pub fn count(len: usize) -> usize {
-        len.div_ceil(Self::shape(MAX_BLOB).1)
+        len.div_ceil(Self::MOST)
     }
 
     /// The checksum that it should hold at `at`, in front of `bytes`.

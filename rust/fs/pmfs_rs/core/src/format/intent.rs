@@ -21,6 +21,9 @@ pub const INTENTS: u64 = HEADER + LINE;
 /// The most intents that fit.
 pub const CAPACITY: usize = (LOG.end - INTENTS) as usize / size_of::<RawIntent>();
 
+/// The most slots that one batch changes. It bounds the memory of a read-only recovery.
+pub const MAX_SLOTS: usize = 1 << 21;
+
 /// What the intents follow.
 #[derive(Clone, Copy, Debug, Default, FromBytes, IntoBytes, Immutable)]
 #[repr(C)]

@@ -12,9 +12,39 @@ use super::layout::{INODE_SIZE, LINE, PAGE};
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Class(u8);
 
+/// How a class divides a page, worked out in advance so that nothing divides at run time.
+#[derive(Clone, Copy)]
+struct Shape {
+    lines: u8,
+    cells: u8,
+    /// 2¹⁵ over `lines`, rounded up.
+    reciprocal: u16,
+}
+
+impl Shape {
+    const fn of(lines: u64) -> Self {
+        Self {
+            lines: lines as u8,
+            cells: ((PAGE / LINE - 1) / lines) as u8,
+            reciprocal: (1u16 << 15).div_ceil(lines as u16),
+        }
+    }
+}
+
 impl Class {
-    /// The lines in a cell of each class: inodes, five sizes of entry, four of blob.
-    const LINES: [u8; Self::COUNT] = [(INODE_SIZE / LINE) as u8, 1, 2, 3, 4, 5, 2, 7, 21, 63];
+    /// Inodes, five sizes of entry, four of blob.
+    const SHAPES: &'static [Shape; Self::COUNT] = &[
+        Shape::of(INODE_SIZE / LINE),
+        Shape::of(1),
+        Shape::of(2),
+        Shape::of(3),
+        Shape::of(4),
+        Shape::of(5),
+        Shape::of(2),
+        Shape::of(7),
+        Shape::of(21),
+        Shape::of(63),
+    ];
     const FIRST_ENTRY: u8 = 1;
     const FIRST_BLOB: u8 = 6;
 
@@ -61,24 +91,28 @@ impl Class {
         self.0 as usize
     }
 
+    #[inline]
+    fn shape(self) -> Shape {
+        let [.., largest] = Self::SHAPES;
+        *Self::SHAPES.get(self.index()).unwrap_or(largest)
+    }
+
     /// The bytes of a cell.
     #[inline]
     pub fn size(self) -> u64 {
-        Self::LINES
-            .get(self.index())
-            .map_or(PAGE - LINE, |&lines| u64::from(lines) * LINE)
+        u64::from(self.shape().lines) * LINE
     }
 
     /// The cells in a page.
     #[inline]
     pub fn cells(self) -> u64 {
-        (PAGE - LINE) / self.size()
+        self.shape().cells.into()
     }
 
     /// The first word of a page whose cells are all used.
     #[inline]
     pub fn full(self) -> u64 {
-        (1 << self.cells()) - 1
+        (1 << (self.cells() % 64)) - 1
     }
 
     /// The offset of cell `index` in `page`.
@@ -91,8 +125,9 @@ impl Class {
     #[inline]
     pub fn bit(self, at: u64) -> Option<u64> {
         let from_end = PAGE - at % PAGE;
-        let index = self.cells().checked_sub(from_end / self.size())?;
-        (from_end % self.size() == 0).then(|| 1 << index)
+        let cells_to_end = (from_end / LINE * u64::from(self.shape().reciprocal)) >> 15;
+        let index = self.cells().checked_sub(cells_to_end)?;
+        (cells_to_end * self.size() == from_end).then(|| 1 << (index % 64))
     }
 }
 

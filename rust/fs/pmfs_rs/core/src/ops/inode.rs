@@ -37,10 +37,10 @@ impl<M: Media, P: Platform> Volume<M, P> {
         let node = self.pin(ino)?;
         {
             let state = node.state.read();
-            let in_use = node.users.load(Ordering::Relaxed) > 0 && !state.reaping;
+            let in_use = node.users.load(Ordering::Relaxed) > 0;
             let same =
                 generation.is_none_or(|generation| generation == node.identity.generation.get());
-            if same && !node.is_dead() && (state.links > 0 || in_use) {
+            if same && !node.is_going() && (state.links > 0 || in_use) {
                 return Ok(Handle::new(node.clone()));
             }
         }

@@ -16,7 +16,16 @@ impl<'a, P: Platform, const N: usize> Locked<'a, P, N> {
     /// The same inode may be named more than once.
     #[inline]
     pub(super) fn new(mut nodes: [&'a NodeRef<P>; N]) -> Self {
-        nodes.sort_unstable_by_key(|node| node.ino);
+        // The library's sort would bring 10 KB of code, and a panic.
+        for end in (1..N).rev() {
+            for i in 0..end {
+                if let Some([a, b]) = nodes.get_mut(i..i + 2) {
+                    if a.ino > b.ino {
+                        core::mem::swap(a, b);
+                    }
+                }
+            }
+        }
         let (mut last, mut depth) = (None, 0);
         let held = nodes.map(|node| {
             (last.replace(node.ino) != Some(node.ino)).then(|| {

@@ -20,38 +20,43 @@ impl<M: Media, P: Platform> Volume<M, P> {
     }
 
     /// Frees the orphans that nobody uses, and finishes interrupted shrinks. Their space is free
-    /// on return. With nothing to do, or on a read-only volume, it returns at once.
+    /// on return. With nothing to do, or on a read-only volume, it returns at once. It also ends
+    /// if its caller is being killed, and if others make orphans as fast as it frees them.
     pub fn reap(&self) -> Result {
-        let _reaper = self.reaper.lock();
-        while self.check_writable().is_ok() && self.reap_wanted.swap(false, Ordering::AcqRel) {
-            let reaped = self.reap_all();
-            if reaped == Err(Error::NoMemory) {
-                self.reap_wanted.store(true, Ordering::Release);
-            }
-            reaped?;
+        if !self.reap_some()? {
+            return Ok(());
         }
-        Ok(())
+        let inodes = self.device.sealed(state::INODES, Damage::State)?;
+        for _ in 0..=inodes / ORPHANS_AT_ONCE as u64 {
+            if !P::may_continue() || !self.reap_some()? {
+                break;
+            }
+        }
+        self.sync()
     }
 
-    fn reap_all(&self) -> Result {
-        loop {
-            // Only a batch puts an inode on the list, or takes it off.
-            self.sync()?;
-            let mut orphans = [const { None }; ORPHANS_AT_ONCE];
-            let mut result = self.find_orphans(&mut orphans);
-            if result.is_ok() && orphans.iter().all(Option::is_none) {
-                return Ok(());
-            }
-            for orphan in orphans.iter().flatten() {
-                result = result.and_then(|()| self.strip(orphan));
-                self.release(orphan);
-            }
-            // Releasing one that is still large asks for another round, which would fail again.
-            if result.is_err() {
-                self.reap_wanted.store(false, Ordering::Release);
-            }
-            result?;
+    /// Frees some orphans, and tells whether there were any.
+    fn reap_some(&self) -> Result<bool> {
+        let _reaper = self.reaper.lock();
+        if self.check_writable().is_err() || !self.reap_wanted.swap(false, Ordering::AcqRel) {
+            return Ok(false);
         }
+        // Only a batch puts an inode on the list, or takes it off.
+        self.sync()?;
+        let mut orphans = [const { None }; ORPHANS_AT_ONCE];
+        let mut result = self.find_orphans(&mut orphans);
+        for orphan in orphans.iter().flatten() {
+            result = result.and_then(|()| self.strip(orphan));
+            self.release(orphan);
+        }
+        let found = orphans.iter().any(Option::is_some);
+        match result {
+            Ok(()) if !found => {}
+            Ok(()) | Err(Error::NoMemory) => self.reap_wanted.store(true, Ordering::Release),
+            // Another round would only meet the same damage.
+            Err(_) => self.reap_wanted.store(false, Ordering::Release),
+        }
+        result.map(|()| found)
     }
 
     fn find_orphans(&self, found: &mut [Option<Handle<P>>]) -> Result {
@@ -94,10 +99,10 @@ impl<M: Media, P: Platform> Volume<M, P> {
     fn claim_orphan(&self, ino: Ino) -> Result<Option<Handle<P>>> {
         let node = self.pin(ino)?;
         {
-            let mut state = node.state.write(0);
+            let state = node.state.write(0);
             let abandoned = state.links == 0 && node.users.load(Ordering::Relaxed) == 0;
             if !node.is_dead() && (abandoned || state.inode.trimming) {
-                state.reaping = abandoned;
+                node.reaping.store(abandoned, Ordering::Release);
                 return Ok(Some(Handle::new(node.clone())));
             }
         }
@@ -108,7 +113,7 @@ impl<M: Media, P: Platform> Volume<M, P> {
     /// Frees an orphan's pages until releasing it can do the rest.
     fn strip(&self, orphan: &Handle<P>) -> Result {
         let node = &orphan.node;
-        if !node.state.read().reaping {
+        if !node.is_going() {
             return self.finish_trim(node);
         }
         let mut pages = 0..unmap::END;

@@ -9,9 +9,9 @@ use core::ops::Range;
 use super::data::pages_of;
 use crate::file_map::fill::Hole;
 use crate::file_map::{self, unmap};
-use crate::format::inode::MAX_HEIGHT;
+use crate::format::inode::{Root, MAX_HEIGHT};
 use crate::format::layout::PAGE;
-use crate::format::word::FANOUT;
+use crate::format::word::FANOUT_BITS;
 use crate::node::{NodeRef, State};
 use crate::platform::RwLock;
 use crate::space::{Placement, Run};
@@ -49,15 +49,16 @@ impl<M: Media, P: Platform> Volume<M, P> {
         if size == 0 && self.change(|| self.empty(node, &edit))? {
             return Ok(());
         }
-        let mut past_end = size.div_ceil(PAGE)..unmap::END;
+
         self.change(|| {
             let mut state = node.state.write(0);
             self.touch(node, &mut state)?;
             state.inode.size = size;
             state.inode.trimming = true;
+            state.trimmed_to = 0;
             edit(&mut state.inode.attrs);
             // Most shrinks end here, and so never put the file on the orphan list.
-            match self.trim_some(node, &mut state, &mut past_end) {
+            match self.trim_some(node, &mut state) {
                 Err(Stall::Failed(error)) => Err(error.into()),
                 _ => Ok(()),
             }
@@ -112,15 +113,16 @@ impl<M: Media, P: Platform> Volume<M, P> {
         Ok(true)
     }
 
-    /// Frees some of `past_end`, and clears the mark of a shrink when nothing is left.
-    fn trim_some(
-        &self,
-        node: &NodeRef<P>,
-        state: &mut State,
-        past_end: &mut Range<u64>,
-    ) -> Attempt {
-        self.unmap_some(node, state, past_end)?;
-        if past_end.is_empty() {
+    /// Frees some pages past the end, and clears the mark of a shrink when none is left.
+    fn trim_some(&self, node: &NodeRef<P>, state: &mut State) -> Attempt {
+        if !state.inode.trimming {
+            return Ok(());
+        }
+        let mut left = state.inode.size.div_ceil(PAGE).max(state.trimmed_to)..unmap::END;
+        let freed = self.unmap_some(node, state, &mut left);
+        state.trimmed_to = left.start;
+        freed?;
+        if left.is_empty() {
             self.touch(node, state)?;
             state.inode.trimming = false;
         }
@@ -129,19 +131,8 @@ impl<M: Media, P: Platform> Volume<M, P> {
 
     /// Completes a shrink, perhaps one that a power cut interrupted.
     pub(super) fn finish_trim(&self, node: &NodeRef<P>) -> Result {
-        // Another thread may finish it and start the next between two steps.
-        let (mut size, mut past_end) = (None, 0..0);
         while node.state.read().inode.trimming {
-            self.change(|| {
-                let mut state = node.state.write(0);
-                if size.replace(state.inode.size) != Some(state.inode.size) || past_end.is_empty() {
-                    past_end = state.inode.size.div_ceil(PAGE)..unmap::END;
-                }
-                match state.inode.trimming {
-                    true => self.trim_some(node, &mut state, &mut past_end),
-                    false => Ok(()),
-                }
-            })?;
+            self.change(|| self.trim_some(node, &mut node.state.write(0)))?;
             P::may_continue();
         }
         Ok(())
@@ -283,7 +274,7 @@ impl<M: Media, P: Platform> Volume<M, P> {
                     levels = file_map::fill::height_for(last);
                     // The new levels above the old root, where they are not over the hole too.
                     let above = (root.height + 1..=levels)
-                        .filter(|&height| pages.start >= FANOUT.saturating_pow(height.into()));
+                        .filter(|&height| pages.start >= Root::span(height));
                     needed += if root.page == 0 || grown {
                         0
                     } else {
@@ -292,10 +283,10 @@ impl<M: Media, P: Platform> Volume<M, P> {
                     grown = true;
                 }
                 for (height, counted) in (1..=levels).zip(&mut counted) {
-                    let span = FANOUT.saturating_pow(height.into());
-                    let first = pages.start / span + u64::from(*counted == pages.start / span);
-                    needed += (last / span + 1).saturating_sub(first);
-                    *counted = last / span;
+                    let node_of = |index: u64| index >> (FANOUT_BITS * u32::from(height));
+                    let first = node_of(pages.start) + u64::from(*counted == node_of(pages.start));
+                    needed += (node_of(last) + 1).saturating_sub(first);
+                    *counted = node_of(last);
                 }
                 match left.checked_sub(needed) {
                     Some(rest) => left = rest,

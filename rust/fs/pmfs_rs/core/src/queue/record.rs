@@ -85,6 +85,8 @@ pub(crate) mod weight {
     pub(crate) const SPLICE: usize = 12;
     /// A run of pages: its marks and its slots.
     pub(crate) const RUN: usize = 2;
+    /// A run weighs one more for each so many of its slots, to bound the work of recovery.
+    pub(crate) const SLOTS: usize = 32;
     /// The most pages of a map that one record may free.
     pub(crate) const LARGEST_MAP: usize = 512;
     /// Any one operation, with the totals in the superblock. The heaviest frees an inode with the
@@ -93,7 +95,8 @@ pub(crate) mod weight {
 }
 
 const _: () = {
-    let blob_cells = crate::MAX_XATTR_TOTAL / (PAGE as usize - 2 * 64) + 3;
+    let blob_cells =
+        crate::MAX_XATTR_TOTAL.div_ceil(Piece::MOST) + crate::MAX_TARGET.div_ceil(Piece::MOST);
     assert!(2 * blob_cells * weight::CELL + weight::INODE + 8 <= weight::OPERATION);
     assert!(
         blob_cells * weight::CELL + weight::LARGEST_MAP + weight::INODE + 8 <= weight::OPERATION
@@ -106,7 +109,9 @@ impl Record {
         match self {
             Self::Nothing => 0,
             Self::Splice(..) => weight::SPLICE,
-            Self::AddPages(..) | Self::AddNode(..) | Self::RemovePages(..) => weight::RUN,
+            Self::AddPages(_, mapped) | Self::AddNode(_, mapped) | Self::RemovePages(_, mapped) => {
+                weight::RUN + mapped.run.count as usize / weight::SLOTS
+            }
             Self::RemoveMap(_, _, pages) => (*pages as usize).max(weight::RUN),
             Self::AddBlob(blob) | Self::RemoveBlob(blob) => {
                 Piece::count(blob.len as usize).max(1) * weight::CELL

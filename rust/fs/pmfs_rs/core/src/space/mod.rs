@@ -10,6 +10,7 @@ mod bits;
 mod stock;
 
 use core::mem::take;
+use core::num::NonZeroUsize;
 use core::sync::atomic::{AtomicBool, Ordering};
 
 pub(crate) use bits::Run;
@@ -49,7 +50,7 @@ pub(crate) struct Placement {
 pub(crate) struct Space<P: Platform> {
     /// One for each CPU, then the streams.
     caches: P::Slice<Padded<P::Mutex<Cache>>>,
-    cpus: usize,
+    cpus: NonZeroUsize,
     stock: P::Mutex<Stock<P>>,
     /// The pages that only root may take.
     reserved: u64,
@@ -69,10 +70,13 @@ impl<P: Platform> Space<P> {
         let used = device.sealed(state::USED_PAGES, Damage::State)?;
         let free = layout::pool_pages(device.pages()).checked_sub(used);
         let free = free.ok_or(Damage::State.at(state::USED_PAGES))?;
-        let (cpus, reserved) = (cpus.max(1), device.superblock().reserved_pages.get());
+        let (cpus, reserved) = (
+            NonZeroUsize::new(cpus).unwrap_or(NonZeroUsize::MIN),
+            device.superblock().reserved_pages.get(),
+        );
         let cache = || P::mutex(LockClass::Cache, Cache::default()).map(Padded);
         Ok(Self {
-            caches: P::slice(cpus + STREAMS, cache)?,
+            caches: P::slice(cpus.get() + STREAMS, cache)?,
             cpus,
             stock: P::mutex(LockClass::Stock, Stock::new(device.pages(), free)?)?,
             reserved,
@@ -168,8 +172,13 @@ impl<P: Platform> Space<P> {
 
 impl<M: Media, P: Platform> Allocator<'_, M, P> {
     #[inline]
+    fn cpu(&self) -> usize {
+        self.platform.cpu() % self.space.cpus
+    }
+
+    #[inline]
     fn own_cache(&self) -> Result<&P::Mutex<Cache>> {
-        self.space.cache(self.platform.cpu() % self.space.cpus)
+        self.space.cache(self.cpu())
     }
 
     /// The pages that the caller may take.
@@ -197,13 +206,21 @@ impl<M: Media, P: Platform> Allocator<'_, M, P> {
     /// Takes from 1 to `want` pages in a row.
     #[inline]
     pub(crate) fn pages(&self, want: u64) -> Result<Run> {
-        for _ in 0..GATHERINGS {
-            if let Some(run) = self.cached_pages(want)? {
-                return self.heal(run);
+        let mut gatherings = 0;
+        loop {
+            match self.cached_pages(want)? {
+                Some(run) => {
+                    if let Some(run) = self.heal(run)? {
+                        return Ok(run);
+                    }
+                }
+                None if gatherings == GATHERINGS => return Err(Error::NoSpace),
+                None => {
+                    gatherings += 1;
+                    self.space.gather(true)?;
+                }
             }
-            self.space.gather(true)?;
         }
-        Err(Error::NoSpace)
     }
 
     fn cached_pages(&self, want: u64) -> Result<Option<Run>> {
@@ -227,13 +244,28 @@ impl<M: Media, P: Platform> Allocator<'_, M, P> {
         }
     }
 
-    /// Pages that cannot be healed are not given back, so they stay out of use until unmount.
+    /// The start of `run`, up to a page whose poison cannot be cleared. That page stays out of use
+    /// until unmount, and those after it go back.
     #[inline]
-    fn heal(&self, run: Run) -> Result<Run> {
-        self.device
-            .media()
-            .heal(run.page * PAGE, run.count * PAGE)?;
-        Ok(run)
+    fn heal(&self, run: Run) -> Result<Option<Run>> {
+        match self.device.media().heal(run.page * PAGE, run.count * PAGE) {
+            Ok(()) => Ok(Some(run)),
+            Err(Error::Io { at }) => {
+                let bad = (at / PAGE).max(run.page).min(run.end() - 1);
+                self.space.give(
+                    [Run {
+                        page: bad + 1,
+                        count: run.end() - bad - 1,
+                    }],
+                    [],
+                )?;
+                Ok((bad > run.page).then_some(Run {
+                    count: bad - run.page,
+                    ..run
+                }))
+            }
+            Err(error) => self.space.give([run], []).and(Err(error)),
+        }
     }
 
     /// Like [`pages`](Self::pages), but gives each 2 MiB of a large file one chunk if it can.
@@ -256,7 +288,7 @@ impl<M: Media, P: Platform> Allocator<'_, M, P> {
         );
         let stream = self
             .space
-            .cache(self.space.cpus + place.ino.0 as usize % STREAMS)?;
+            .cache(self.space.cpus.get() + place.ino.0 as usize % STREAMS)?;
         let run = {
             let mut stream = stream.lock();
             if first == 0 {
@@ -278,7 +310,10 @@ impl<M: Media, P: Platform> Allocator<'_, M, P> {
                 count,
             }
         };
-        (run.count > 0).then(|| self.heal(run)).transpose()
+        if run.count == 0 {
+            return Ok(None);
+        }
+        self.heal(run)
     }
 
     /// Takes a cell, and returns its offset.
@@ -348,7 +383,7 @@ impl<M: Media, P: Platform> Allocator<'_, M, P> {
 
     /// A generation that the last inodes in any one cell are most unlikely to have had.
     pub(crate) fn generation(&self) -> Result<u32> {
-        let cpu = self.platform.cpu() % self.space.cpus;
+        let cpu = self.cpu();
         let mut cache = self.space.cache(cpu)?.lock();
         cache.births = cache.births.wrapping_add(1);
         let start = self.device.salt().seed(cpu as u64, self.device.epoch());

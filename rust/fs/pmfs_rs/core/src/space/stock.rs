@@ -71,6 +71,10 @@ impl<P: Platform> Stock<P> {
         let pooled = |page| layout::in_pool(page, device.pages());
         let mut free = Pages::default();
         for eight in (first..first + CHUNK_PAGES).step_by(8) {
+            // A group's header may be cut off by the end of the device.
+            if !(eight..eight + 8).any(pooled) {
+                continue;
+            }
             let at = layout::mark_offset(eight);
             let marks = device.load(at)?;
             if marks == 0 && pooled(eight) && pooled(eight + 7) {
@@ -194,5 +198,27 @@ impl<P: Platform> Stock<P> {
             self.give_pages(Run::one(cells.page))?;
         }
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use zerocopy::FromZeros;
+
+    use super::*;
+    use crate::format::layout::GROUP_PAGES;
+    use crate::format::superblock::Superblock;
+    use crate::host::{Host, Memory};
+
+    #[test]
+    fn a_page_map_that_is_cut_off_by_the_end_is_not_read() {
+        let pages = GROUP_PAGES + 1;
+        let superblock = Superblock {
+            pages: pages.into(),
+            ..Superblock::new_zeroed()
+        };
+        let device = Device::<_, Host>::as_is(Memory::new(PAGE, 0), superblock);
+        let mut stock = Stock::<Host>::new(pages, 0).unwrap();
+        assert_eq!(stock.read_chunk(&device, GROUP_PAGES / CHUNK_PAGES), Ok(()));
     }
 }
