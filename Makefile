@@ -3,17 +3,21 @@
 # The front door: `make help`. The work is done by the scripts in vm/, tests/ and packaging/.
 
 # These reach the scripts as typed: make expands no `$` in them, and no shell parses them.
-verbatim := CMD SHARE PMEM PMEM2 QEMU_ARGS APPEND TESTS KDIR
+verbatim := CMD SHARE PMEM PMEM2 QEMU_ARGS APPEND TESTS KDIR CONFIG
 $(foreach name,$(verbatim),$(eval override $(name) := $$(value $(name))))
 export $(verbatim)
 export PMFS_GOALS := $(MAKECMDGOALS)
 
 .DEFAULT_GOAL := $(if $(KDIR),modules,help)
 .NOTPARALLEL:
-.PHONY: help test lint run shell modules kernel clean
+.PHONY: install package kernel-package test-package
+.PHONY: help demo test lint run shell modules kernel clean
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-15s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
+
+demo: ## Set everything up, run real files through pmfs_rs in the guest, and report
+	@vm/demo
 
 test: ## Run the lints and the tests; TESTS='<names>' picks some
 	@tests/run
@@ -36,6 +40,18 @@ endif
 
 kernel: ## Build the guest's kernel
 	@vm/build kernel
+
+install: ## Install the tools under DESTDIR and PREFIX; with KDIR=<kernel>, the modules too
+	+@packaging/install
+
+package: ## Build Debian packages of the tools and, for DKMS, of the modules' source
+	@packaging/package
+
+kernel-package: ## Build Debian packages of a patched kernel and its headers from CONFIG=<file>
+	@packaging/kernel-package
+
+test-package: ## Install those packages in a clean root and use them in the guest (slow)
+	@SLOW=1 TESTS=host/packaging tests/run
 
 clean: ## Remove what was built from this checkout
 	@vm/build clean

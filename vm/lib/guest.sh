@@ -7,20 +7,6 @@
 # shellcheck source=pmem.sh
 . "$(dirname "${BASH_SOURCE[0]}")/pmem.sh"
 
-# Makes a scratch directory, `scratch`, that is removed when we exit, or by a later run if we are
-# killed.
-make_scratch() {
-	local old fd
-	mkdir -p "$out/runs"
-	while read -r old; do
-		flock -n "$old" rm -rf "$old" || true
-	done < <(find "$out/runs" -mindepth 1 -maxdepth 1 -mmin +1)
-	scratch=$(mktemp -d "$out/runs/XXXXXX")
-	exec {fd}<"$scratch"
-	flock "$fd"
-	trap 'rm -rf "$scratch"' EXIT
-}
-
 # stage_products KERNEL DIRECTORY: builds everything, and gathers it where later builds leave it be.
 stage_products() {
 	local stage=$2 installed
@@ -30,6 +16,7 @@ stage_products() {
 	flock "$modules.lock" cp "$modules"/*.ko "$installed/extra"
 	touch "$installed"/modules.{order,builtin,builtin.modinfo}
 	in_root depmod -b "/out/${stage#"$out"/}" -m /modules "${installed##*/}"
+	link_suites "$stage/bin"
 	link_programs "$stage/bin"
 	ln -s "$cache/$kernel/bzImage" "$stage/bzImage"
 }

@@ -14,7 +14,7 @@ readonly linux=$cache/linux
 # Raise this when publish_kernel changes what it copies.
 readonly KERNEL_LAYOUT=1
 # For the progress report.
-readonly KERNEL_OBJECTS=1750
+readonly KERNEL_OBJECTS=1800
 readonly KERNEL_UNUSED_DAYS=14
 
 # Sets `tree`, `patches` and `fragments` for KERNEL.
@@ -51,7 +51,7 @@ unpack_source() {
 	local key
 	key=$(digest <"$root/.versions")
 	! stamped "$linux/source.key" "$key" || return 0
-	rm -rf "$linux"/{source.key,src,pristine,obj-fast,obj-debug}
+	rm -rf "$linux"/{source.key,src,pristine} "$linux"/obj-*/
 	mkdir -p "$linux/src"
 	logged "$cache/logs/unpack.log" "unpacking Linux, about a minute" last_line in_root \
 		tar -x -f "/usr/src/$KERNEL_PACKAGE.tar.xz" -C /cache/linux/src --strip-components=1 \
@@ -120,28 +120,37 @@ configure_kernel() {
 }
 
 kernel_progress() {
-	echo "$(find "$linux/obj-$tree" -name '*.o' | wc -l) of about $KERNEL_OBJECTS objects:$(last_line "$1")"
+	local of=" of about $KERNEL_OBJECTS"
+	[[ $tree == fast || $tree == debug ]] || of=
+	echo "$(find "$linux/obj-$tree" -name '*.o' | wc -l)$of objects:$(last_line "$1")"
 }
 
-# publish_kernel KEY: copies out the kernel, and under build/ what a module's build needs.
+# install_headers DIRECTORY: copies what a module's build needs to DIRECTORY, relative to the cache.
+# The kernel's own script leaves out the Rust metadata.
+install_headers() {
+	local obj=$linux/obj-$tree
+	kernel_make run-command "KBUILD_RUN_COMMAND=/cache/linux/src/scripts/package/install-extmod-build /cache/$1" &&
+		cp "$obj/.config" "$linux/src/.clippy.toml" "$cache/$1" &&
+		install -D -m 644 -t "$cache/$1/rust" "$obj"/rust/*.{rmeta,so}
+}
+
+# publish_kernel KEY: copies out the kernel, and under build/ its headers.
 publish_kernel() {
 	local obj=$linux/obj-$tree partial=kernels/$1.partial
 	rm -rf "${cache:?}/$partial"
 	logged "$cache/logs/publish-$tree.log" "saving the kernel as $cache/kernels/$1" last_line \
-		kernel_make run-command \
-		"KBUILD_RUN_COMMAND=/cache/linux/src/scripts/package/install-extmod-build /cache/$partial/build"
+		install_headers "$partial/build"
 	cp "$obj"/{arch/x86/boot/bzImage,System.map,vmlinux} "$cache/$partial"
-	cp "$obj/.config" "$linux/src/.clippy.toml" "$cache/$partial/build"
-	install -D -m 644 -t "$cache/$partial/build/rust" "$obj"/rust/*.{rmeta,so}
 	mv "$cache/$partial" "$cache/kernels/$1"
 	find "$cache/kernels" -mindepth 1 -maxdepth 1 -mtime "+$KERNEL_UNUSED_DAYS" -exec rm -rf {} +
 }
 
-# Brings the selected object tree up to date. The caller holds both locks.
+# compile_kernel CONFIGURE: brings the selected object tree up to date, with the .config that the
+# function CONFIGURE makes. The caller holds both locks.
 compile_kernel() {
 	unpack_source
 	sync_source
-	configure_kernel
+	"$1"
 	logged "$cache/logs/kernel-$tree.log" \
 		"building Linux in obj-$tree: the first time takes 16 minutes or more on two cores" \
 		kernel_progress kernel_make -j "$jobs" bzImage modules
@@ -149,7 +158,7 @@ compile_kernel() {
 
 build_kernel() {
 	[[ ! -d $cache/kernels/$1 ]] || return 0
-	compile_kernel
+	compile_kernel configure_kernel
 	publish_kernel "$1"
 }
 

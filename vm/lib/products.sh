@@ -5,6 +5,9 @@
 # shellcheck source=kernel.sh
 . "$(dirname "${BASH_SOURCE[0]}")/kernel.sh"
 
+# Outside test suites that Debian does not package.
+readonly SUITES=(pjdfstest@0.2.2 fsx@0.3.2)
+
 # make_modules DIRECTORY [MAKE ARGUMENT...]: builds against `kernel`, in DIRECTORY under `out`.
 make_modules() {
 	local directory=$1 key
@@ -65,6 +68,22 @@ forget_deleted_checkouts() {
 
 ensure_cargo() {
 	[[ -d $out/cargo ]] || locked "$out/cargo.lock" "the Cargo directory" seed_cargo
+}
+
+install_suites() {
+	[[ ! -d $cache/$1 ]] || return 0
+	logged "$cache/logs/suites.log" "building ${SUITES[*]}, about 3 minutes" last_line \
+		in_root env CARGO_TARGET_DIR=/cache/suites/target \
+		cargo install --locked --root "/cache/$1.partial" "${SUITES[@]}"
+	mv "$cache/$1.partial" "$cache/$1"
+	rm -rf "$cache/suites/target"
+}
+
+link_suites() {
+	local suites
+	suites=suites/$(digest <<<"${SUITES[*]} $(<"$root/.key")")
+	[[ -d $cache/$suites ]] || locked "$cache/suites/lock" "the test suites" install_suites "$suites"
+	ln -t "$1" "$cache/$suites"/bin/*
 }
 
 # link_programs DIRECTORY: builds the guest's programs and links them into DIRECTORY.

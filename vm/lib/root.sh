@@ -53,6 +53,20 @@ in_root() {
 		CARGO_HOME=/cache/cargo CARGO_TARGET_DIR=/out/cargo "$@"
 }
 
+# Makes a scratch directory, `scratch`, that is removed when we exit, or by a later run if we are
+# killed.
+make_scratch() {
+	local old fd
+	mkdir -p "$out/runs"
+	while read -r old; do
+		flock -n "$old" rm -rf "$old" || true
+	done < <(find "$out/runs" -mindepth 1 -maxdepth 1 -mmin +1)
+	scratch=$(mktemp -d "$out/runs/XXXXXX")
+	exec {fd}<"$scratch"
+	flock "$fd"
+	trap 'rm -rf "$scratch"' EXIT
+}
+
 # Prints the packages of the list vm/config/NAME.packages, one a line.
 package_list() {
 	settings "$checkout/vm/config/$1.packages" | xargs -n 1 | LC_ALL=C sort -u

@@ -4,7 +4,7 @@
 
 test_the_promised_programs_are_on_the_path() {
 	local program
-	for program in bash sha256sum findmnt lsmod tar awk getfacl getfattr mkfs.ext4 mkfs.xfs fio ndctl; do
+	for program in bash sha256sum findmnt lsmod tar awk getfacl getfattr mkfs.ext4 mkfs.xfs fio ndctl pjdfstest fsx; do
 		type -P "$program" || fail "$program is missing"
 	done
 }

@@ -1,0 +1,49 @@
+# SPDX-License-Identifier: GPL-2.0
+# shellcheck shell=bash
+# `make install`, and the configuration that `make kernel-package` derives.
+# slow: builds the tools for release
+# timeout: 1800
+# shellcheck disable=SC2016 # The inner shell expands these.
+
+test_install_honours_destdir_and_prefix_with_no_cargo_on_the_path() {
+	local top="$TMP/a stage/opt/pmfs"
+	mkdir bin
+	ln -s /bin/false bin/cargo
+	PATH=$TMP/bin:$PATH make -C "$CHECKOUT" install "DESTDIR=$TMP/a stage" PREFIX=/opt/pmfs
+	assert_eq "$(ls "a stage")" opt
+	truncate -s 64M image
+	"$top/sbin/mkfs.pmfs_rs" image
+	"$top/sbin/fsck.pmfs_rs" -fn image
+	grep -F '"/opt/pmfs/bin/pmfs info' "$top"/lib/udev/rules.d/*.rules
+	ls "$top"/share/{man/man8/pmfs.8,bash-completion/completions/pmfs}
+}
+
+test_install_with_a_kernel_adds_the_modules() {
+	local built files
+	built=$("$CHECKOUT/vm/build" kernel)
+	files=$(enter bash -ec '
+		work=$(mktemp -d)
+		trap "rm -rf $work" EXIT
+		make install "KDIR=$1" "BUILD=$work/build" "DESTDIR=$work/stage" >&2
+		find "$work/stage" -type f -printf "%P\n"' install "/cache/kernels/${built##*/}/build")
+	assert_matches "$files" 'lib/modules/[^/]+/updates/pmfs_rs.ko'
+	assert_contains "$files" usr/local/bin/pmfs
+}
+
+test_debians_configuration_gains_what_the_modules_need() {
+	local option
+	enter bash -o pipefail -ec 'cd "$(mktemp -d)" && trap "rm -r $PWD" EXIT
+		apt-get -qq download linux-config-7.3 >&2
+		dpkg-deb --fsys-tarfile ./*.deb | tar -xO --wildcards "*/config.amd64_none_amd64.xz" | xz -d' >debian
+	CONFIG=debian "$CHECKOUT/packaging/kernel-package" --configure >derived
+	for option in RUST=y VFS_LOOKUP_HOOK=y FS_DAX=y BLK_DEV_PMEM=m BTRFS_FS=m 'SYSTEM_TRUSTED_KEYS=""'; do
+		grep -qx "CONFIG_$option" derived || fail "no CONFIG_$option"
+	done
+}
+
+test_bad_arguments_are_refused() {
+	assert_fails 'absolute path' make -C "$CHECKOUT" install PREFIX=relative "DESTDIR=$TMP/stage"
+	assert_fails 'name a kernel configuration' make -C "$CHECKOUT" kernel-package
+	assert_fails 'is not a file' make -C "$CHECKOUT" kernel-package CONFIG=absent
+	assert_fails '64-bit kernel' make -C "$CHECKOUT" kernel-package CONFIG=Makefile
+}
