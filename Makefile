@@ -25,6 +25,13 @@ test: ## Run the lints and the tests; TESTS='<names>' picks some
 lint: ## Run the lints alone
 	@TESTS=host/lint tests/run
 
+.PHONY: bench profile
+bench: ## Measure pmfs_rs and its peers; ROWS, FS and FILES pick a part
+	@bench/run measure
+
+profile: ## Show where the instructions of ROWS='<row>' go, by symbol
+	@bench/run profile
+
 run: ## Run CMD='<shell command>' as root in the guest
 	@vm/run
 

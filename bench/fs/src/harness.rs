@@ -1,0 +1,149 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! What surrounds a row: a scratch directory, the syncs, the clocks and the counters.
+
+use crate::counters::Counters;
+use crate::laps::Laps;
+use crate::profile::Profiler;
+use crate::record::Sample;
+use crate::rows::Selection;
+use anyhow::{Context, Result};
+use bench_meter::{own_time, Meter};
+use std::fs::{self, File};
+use std::path::Path;
+use std::time::{Duration, Instant};
+use std::{env, thread};
+
+/// Long enough for RCU to free what the step before let go of.
+const SETTLING_TIME: Duration = Duration::from_millis(100);
+
+/// One pass over the chosen rows, on one file system.
+pub struct Bench<'a> {
+    /// How many files a row works on.
+    pub files: usize,
+    selection: &'a Selection,
+    counters: &'a Counters,
+    profiler: Option<&'a Profiler>,
+    meter: Meter,
+    lap_overhead: u64,
+    samples: Vec<(&'static str, Sample)>,
+}
+
+/// Makes everything in the working directory's file system durable.
+fn sync() -> Result<()> {
+    Ok(rustix::fs::syncfs(File::open(".")?)?)
+}
+
+/// Empties the dentry, inode and page caches.
+pub fn drop_caches() -> Result<()> {
+    sync()?;
+    // The first pass only ages entries that were used lately.
+    for _ in 0..2 {
+        fs::write("/proc/sys/vm/drop_caches", "3")
+            .context("cannot drop the caches: the cold rows need root")?;
+    }
+    Ok(())
+}
+
+impl<'a> Bench<'a> {
+    pub fn new(
+        selection: &'a Selection,
+        files: u32,
+        counters: &'a Counters,
+        profiler: Option<&'a Profiler>,
+    ) -> Result<Self> {
+        Ok(Self {
+            files: files as usize,
+            selection,
+            counters,
+            profiler,
+            meter: Meter::open()?,
+            lap_overhead: Laps::overhead()?,
+            samples: vec![],
+        })
+    }
+
+    /// Runs each group in a new directory below `directory`, and removes it.
+    pub fn run(mut self, directory: &Path) -> Result<Vec<(&'static str, Sample)>> {
+        let home = env::current_dir()?;
+        let scratch = directory.join(format!("fs-bench-{}", std::process::id()));
+        for group in self.selection.groups() {
+            fs::create_dir(&scratch).with_context(|| format!("cannot make {scratch:?}"))?;
+            env::set_current_dir(&scratch)?;
+            let outcome = (group.run)(&mut self);
+            env::set_current_dir(&home)?;
+            let removal = fs::remove_dir_all(&scratch);
+            outcome.with_context(|| format!("the group {} failed", group.name))?;
+            removal.with_context(|| format!("cannot remove {scratch:?}"))?;
+        }
+        Ok(self.samples)
+    }
+
+    pub fn wants(&self, row: &str) -> bool {
+        self.selection.has(row)
+    }
+
+    /// Like [`row`](Self::row), for work that later rows build on: it is done even if not chosen.
+    pub fn step(
+        &mut self,
+        row: &'static str,
+        operations: usize,
+        action: impl FnOnce(&mut Laps) -> Result<()>,
+    ) -> Result<()> {
+        if self.wants(row) {
+            self.row(row, operations, action)
+        } else {
+            action(&mut Laps::default())
+        }
+    }
+
+    /// If `row` is chosen, measures `action` and a final sync, but no earlier work.
+    pub fn row(
+        &mut self,
+        row: &'static str,
+        operations: usize,
+        action: impl FnOnce(&mut Laps) -> Result<()>,
+    ) -> Result<()> {
+        if !self.wants(row) {
+            return Ok(());
+        }
+        let mut laps = Laps::with_room(operations);
+        let mut recording = self.profiler.map(Profiler::prepare).transpose()?;
+        sync()?;
+        thread::sleep(SETTLING_TIME);
+
+        let before = self.counters.read()?;
+        let (mut caller, mut elapsed) = (0, Duration::ZERO);
+        let total = self.meter.measure(|| {
+            recording.iter_mut().try_for_each(|it| it.start())?;
+            let (start, own) = (Instant::now(), own_time());
+            action(&mut laps)?;
+            caller = own_time() - own;
+            recording.iter_mut().try_for_each(|it| it.end_calls())?;
+            sync()?;
+            elapsed = start.elapsed();
+            recording.iter_mut().try_for_each(|it| it.stop())
+        });
+        let total = total.with_context(|| format!("the row {row} failed"))?;
+        let mut counts = self.counters.read()?;
+        for (name, count) in &mut counts {
+            *count = count.saturating_sub(*before.get(name).unwrap_or(&0));
+        }
+        counts.retain(|_, count| *count > 0);
+
+        let timing = laps.count() as u64 * self.lap_overhead;
+        let each = |time: u64| time.saturating_sub(timing) / operations as u64;
+        let sample = Sample {
+            operations,
+            total: each(total as u64),
+            caller: each(caller as u64),
+            elapsed: each(elapsed.as_nanos() as u64),
+            p999: laps.quantile(0.999),
+            counts,
+            hits: recording.map_or(Ok(vec![]), |it| it.hits())?,
+        };
+        eprintln!("{row}: {} ns of CPU time each", sample.total);
+        self.samples.push((row, sample));
+        Ok(())
+    }
+}

@@ -1,0 +1,179 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The results as Markdown tables.
+
+use crate::counters::INTERRUPTS;
+use crate::record::{Clock, Record, Results, Sample, Set, LIMIT, SUBJECT};
+use crate::rows::{self, Row};
+
+/// A heading, and what stands below it for a row.
+struct Column<'a>(String, Box<dyn Fn(&Row) -> Option<String> + 'a>);
+
+impl<'a> Column<'a> {
+    fn new(heading: &str, cell: impl Fn(&Row) -> Option<String> + 'a) -> Self {
+        Self(heading.into(), Box::new(cell))
+    }
+}
+
+/// Rounds a number, and puts commas between the thousands.
+fn grouped(number: f64) -> String {
+    let mut text = format!("{number:.0}");
+    for at in (1..text.len()).rev().skip(2).step_by(3) {
+        text.insert(at, ',');
+    }
+    text
+}
+
+fn verdict(target: f64, met: bool) -> String {
+    format!("{target}: {}", if met { "met" } else { "**missed**" })
+}
+
+/// Prints the rows and the columns that have something in them.
+fn print_table(title: &str, mut columns: Vec<Column>) {
+    columns.retain(|column| rows::all().any(|row| column.1(row).is_some()));
+    if columns.is_empty() {
+        return;
+    }
+    let headings = columns.iter().map(|column| column.0.clone());
+    let mut lines = vec![Vec::from_iter(
+        ["operation".into()].into_iter().chain(headings),
+    )];
+    for row in rows::all() {
+        let cells: Vec<_> = columns.iter().map(|column| column.1(row)).collect();
+        if cells.iter().any(Option::is_some) {
+            let cells = cells.into_iter().map(Option::unwrap_or_default);
+            lines.push([row.title.into()].into_iter().chain(cells).collect());
+        }
+    }
+    let width = |column: usize| {
+        lines
+            .iter()
+            .map(|line| line[column].len())
+            .fold(3, usize::max)
+    };
+    let widths: Vec<_> = (0..=columns.len()).map(width).collect();
+    let rule = widths
+        .iter()
+        .enumerate()
+        .map(|(column, &width)| match column {
+            0 => "-".repeat(width),
+            _ => "-".repeat(width - 1) + ":",
+        });
+    lines.insert(1, rule.collect());
+    println!("### {title}\n");
+    for line in lines {
+        print!("| {:1$} |", line[0], widths[0]);
+        for (cell, width) in line.iter().zip(&widths).skip(1) {
+            print!(" {cell:>width$} |");
+        }
+        println!();
+    }
+    println!();
+}
+
+fn by_system<'a>(
+    set: &'a Set,
+    cell: impl Fn(&Record) -> Option<String> + Copy + 'a,
+) -> Vec<Column<'a>> {
+    let column = |system: &'a str| Column::new(system, move |row| cell(set.get(system, row.name)?));
+    set.systems().into_iter().map(column).collect()
+}
+
+fn medians<'a>(set: &'a Set, figure: fn(&Sample) -> Option<u64>) -> Vec<Column<'a>> {
+    by_system(set, move |record| record.median(figure).map(grouped))
+}
+
+fn totals<'a>(set: &'a Set) -> Vec<Column<'a>> {
+    let gain = |row: &Row| set.gain(SUBJECT, row.name);
+    let mut columns = medians(set, |sample| Some(sample.total));
+    columns.push(Column::new("times fewer", move |row| {
+        Some(format!("{:.2}", gain(row)?))
+    }));
+    if set.clock == Clock::Instructions {
+        let judge = move |row: &Row| Some(verdict(row.wanted?, gain(row)? >= row.wanted?));
+        columns.push(Column::new("wanted", judge));
+    }
+    columns
+}
+
+fn callers<'a>(set: &'a Set) -> Vec<Column<'a>> {
+    let caller = |system, row: &Row| set.get(system, row.name)?.median(|it| Some(it.caller));
+    let ratio = move |row: &Row| Some(caller(SUBJECT, row)? / caller(LIMIT, row)?);
+    let mut columns = medians(set, |sample| Some(sample.caller));
+    columns.push(Column::new("share of total", move |row| {
+        let share = caller(SUBJECT, row)? / set.total(SUBJECT, row.name)?;
+        Some(format!("{:.0}%", 100.0 * share))
+    }));
+    columns.push(Column::new("times tmpfs", move |row| {
+        Some(format!("{:.2}", ratio(row)?))
+    }));
+    columns.push(Column::new("at most", move |row| {
+        Some(verdict(row.caller_limit?, ratio(row)? <= row.caller_limit?))
+    }));
+    columns
+}
+
+/// Returns the rise, for one operation, of the counters with `word` in their names.
+fn counted(record: &Record, word: &str) -> Option<String> {
+    let [_, each, _] = record.spread(|sample| {
+        let counts = sample.counts.iter().filter(|(name, _)| name.contains(word));
+        let sum = counts.map(|(_, count)| *count).reduce(|a, b| a + b)?;
+        Some(sum as f64 / sample.operations as f64)
+    })?;
+    Some(if each < 100.0 {
+        format!("{each:.3}")
+    } else {
+        grouped(each)
+    })
+}
+
+fn device_work<'a>(set: &'a Set) -> Vec<Column<'a>> {
+    let column = |word| Column::new(word, move |row| counted(set.get(SUBJECT, row.name)?, word));
+    ["flushes", "fences", "bytes"].map(column).into()
+}
+
+fn wall_time(record: &Record) -> Option<String> {
+    let spread = record.spread(|sample| Some(sample.elapsed as f64 / 1000.0))?;
+    let digits = if spread[1] < 10.0 { 2 } else { 0 };
+    let [least, median, most] = spread.map(|micros| format!("{micros:.digits$}"));
+    Some(format!("{median} ({least}-{most})"))
+}
+
+pub fn print(results: &Results) {
+    for set in results.sets() {
+        let unit = match set.clock {
+            Clock::Instructions => "guest instructions",
+            Clock::Emulated => "emulated ns",
+            Clock::Real => "ns",
+        };
+        let files = grouped(set.files.into());
+        let table = |title: &str, columns| print_table(&format!("{title}, {files} files"), columns);
+        // Under emulation, only the wall time adds to what the instructions say.
+        if set.clock != Clock::Emulated {
+            table(&format!("All work, {unit}"), totals(&set));
+            table(&format!("Calling thread, {unit}"), callers(&set));
+            table(
+                &format!("99.9th percentile latency, {unit}"),
+                medians(&set, |it| it.p999),
+            );
+            table(&format!("Device work of {SUBJECT}"), device_work(&set));
+            table(
+                "Device flushes",
+                by_system(&set, |record| counted(record, INTERRUPTS)),
+            );
+        }
+        if set.clock != Clock::Instructions {
+            let unit = unit.replace("ns", "µs");
+            table(
+                &format!("Wall time, {unit}, median (least-most)"),
+                by_system(&set, wall_time),
+            );
+        }
+    }
+}
+
+#[test]
+fn thousands_are_grouped() {
+    let texts = [0.0, 999.4, 999.6, 123_456.0, 1_234_567.0].map(grouped);
+    assert_eq!(texts, ["0", "999", "1,000", "123,456", "1,234,567"]);
+}

@@ -1,0 +1,73 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Counts CPU time in nanoseconds, which under `ICOUNT=1` is one for each instruction.
+
+use anyhow::Result;
+use rustix::fs::Dir;
+use std::collections::HashMap;
+use std::fs::File;
+
+/// Reads a clock, or returns 0 if its task has gone.
+fn read(clock: libc::clockid_t) -> i64 {
+    let mut time = libc::timespec {
+        tv_sec: 0,
+        tv_nsec: 0,
+    };
+    // SAFETY: The pointer is to a local of the right type.
+    unsafe { libc::clock_gettime(clock, &mut time) };
+    time.tv_sec * 1_000_000_000 + time.tv_nsec
+}
+
+fn process_time(pid: libc::pid_t) -> i64 {
+    let mut clock = 0;
+    // SAFETY: The pointer is to a local of the right type.
+    match unsafe { libc::clock_getcpuclockid(pid, &mut clock) } {
+        0 => read(clock),
+        _ => 0,
+    }
+}
+
+/// Returns the CPU time of this thread.
+pub fn thread_time() -> i64 {
+    read(libc::CLOCK_THREAD_CPUTIME_ID)
+}
+
+/// Returns the CPU time of this process and of the children that it has waited for.
+pub fn own_time() -> i64 {
+    // SAFETY: All zeroes is a valid `rusage`, and the pointer is to that local.
+    let children = unsafe {
+        let mut usage: libc::rusage = std::mem::zeroed();
+        libc::getrusage(libc::RUSAGE_CHILDREN, &mut usage);
+        [usage.ru_utime, usage.ru_stime]
+    };
+    let micros = children.map(|time| time.tv_sec * 1_000_000 + time.tv_usec);
+    read(libc::CLOCK_PROCESS_CPUTIME_ID) + (micros[0] + micros[1]) * 1000
+}
+
+/// Measures all tasks, so that work left to kernel threads counts and idling does not.
+pub struct Meter(File);
+
+impl Meter {
+    /// Opens `/proc`, so that the meter goes on working after a `chroot`.
+    pub fn open() -> Result<Self> {
+        Ok(Self(File::open("/proc")?))
+    }
+
+    fn other_tasks(&self) -> Result<HashMap<libc::pid_t, i64>> {
+        let names = Dir::read_from(&self.0)?.flatten();
+        let pids = names.filter_map(|entry| entry.file_name().to_str().ok()?.parse().ok());
+        let others = pids.filter(|&pid| pid as u32 != std::process::id());
+        Ok(others.map(|pid| (pid, process_time(pid))).collect())
+    }
+
+    /// Returns the CPU time that the whole machine spends during `action`.
+    pub fn measure(&self, action: impl FnOnce() -> Result<()>) -> Result<i64> {
+        let before = self.other_tasks()?;
+        let start = own_time();
+        action()?;
+        let own = own_time() - start;
+        let after = self.other_tasks()?;
+        let since = |(pid, time): (_, i64)| (time - before.get(&pid).unwrap_or(&0)).max(0);
+        Ok(own + after.into_iter().map(since).sum::<i64>())
+    }
+}
