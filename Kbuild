@@ -41,11 +41,11 @@ $(1)-y += $(patsubst $(src)/%.c,%.o,$(sort $(wildcard $(src)/$(ext)/helpers/$(2)
 RUSTFLAGS_rust/fs/$(1)/kernel_ext.o += --cfg 'feature="$(2)"' -Cmetadata=$(2)
 $(obj)/rust/fs/$(1)/kernel_ext.o: $(obj)/$(ext)/$(2)_generated.rs
 $(call crate,$(1),kernel_ext,$(ext),)
-$(if $(3),$(call crate,$(1),$(3),rust/fs/$(1)/core,))
+$(call crate,$(1),$(3),rust/fs/$(1)/core,)
 $(call crate,$(1),$(1),rust/fs/$(1)/module,kernel_ext $(3))
 endef
 
-$(eval $(call module,pmfs_rs,fs,$(if $(wildcard $(src)/rust/fs/pmfs_rs/core/src/lib.rs),pmfs_core)))
+$(eval $(call module,pmfs_rs,fs,pmfs_core))
 ifdef CONFIG_VFS_LOOKUP_HOOK
-$(eval $(call module,vfs_bypass,lookup_hook,$(if $(wildcard $(src)/rust/fs/vfs_bypass/core/src/lib.rs),vfs_bypass_core)))
+$(eval $(call module,vfs_bypass,lookup_hook,vfs_bypass_core))
 endif

@@ -86,11 +86,15 @@ link_suites() {
 	ln -t "$1" "$cache/$suites"/bin/*
 }
 
-# link_programs DIRECTORY: builds the guest's programs and links them into DIRECTORY.
+# link_programs DIRECTORY: builds the guest's programs and links them into DIRECTORY. If PROGRAMS
+# is set, the Rust programs are only those that it names, and pmfs.
 link_programs() {
-	local built program
+	local built program only=()
+	for program in ${PROGRAMS:+guest-relay pmfs $PROGRAMS}; do
+		only+=(--bin "$program")
+	done
 	ensure_cargo
-	built=$(in_root cargo build --message-format=json-render-diagnostics </dev/null) ||
+	built=$(in_root cargo build "${only[@]}" --message-format=json-render-diagnostics </dev/null) ||
 		die "the programs did not build"
 	while read -r program; do
 		ln -f "$out/${program#/out/}" "$1"

@@ -50,7 +50,7 @@ in_root() {
 		exec chroot "$root" env -i -C /src "$@"' \
 		in_root "$root" "$cache" "$checkout" "$out" "${passed[@]}" \
 		HOME=/root LANG=C.UTF-8 PATH=/usr/sbin:/usr/bin DEBIAN_FRONTEND=noninteractive \
-		CARGO_HOME=/cache/cargo CARGO_TARGET_DIR=/out/cargo "$@"
+		CARGO_HOME=/cache/cargo CARGO_TARGET_DIR=/out/cargo RUSTC_WRAPPER=/src/vm/rustc-cache "$@"
 }
 
 # Makes a scratch directory, `scratch`, that is removed when we exit, or by a later run if we are
