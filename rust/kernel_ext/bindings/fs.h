@@ -37,6 +37,7 @@ KEXT_CONST(unsigned long, SB_DIRSYNC);
 KEXT_CONST(unsigned long, SB_POSIXACL);
 KEXT_CONST(unsigned long, SB_ACTIVE);
 KEXT_CONST(unsigned long, SB_BORN);
+KEXT_CONST(int, I_DIRTY_PAGES);
 KEXT_CONST(u16, IOMAP_HOLE);
 KEXT_CONST(u16, IOMAP_MAPPED);
 KEXT_CONST(u16, IOMAP_F_NEW);
@@ -141,6 +142,14 @@ int kext_security_inode_init_security(struct inode *inode, struct inode *dir,
 				      const struct qstr *name,
 				      int (*collect)(struct inode *, const struct xattr *, void *),
 				      void *data);
+/* A file of DEFINE_SHOW_ATTRIBUTE(), which holds this module while it is open. */
+struct kext_shown {
+	void (*show)(const struct kext_shown *shown, struct seq_file *to);
+};
+
+struct dentry *kext_debugfs_create_dir(const char *name, struct dentry *parent);
+void kext_debugfs_create_file(const char *name, struct dentry *parent, struct kext_shown *shown);
+void kext_debugfs_remove(struct dentry *dentry);
 bool kext_sysfs_has(struct kobject *parent, const char *name);
 int kext_sysfs_create_file(struct kobject *dir, struct kobj_attribute *attr, const char *name,
 			   ssize_t (*show)(struct kobject *, struct kobj_attribute *, char *));

@@ -73,6 +73,7 @@ pub struct Dax {
     suspect: AtomicBool,
     gone: AtomicBool,
     synchronous: bool,
+    allows_huge_pages: bool,
     size: u64,
     runs: KVVec<Run>,
     driver: Driver,
@@ -106,6 +107,7 @@ impl Dax {
         kernel::error::to_result(unsafe { bindings::sync_blockdev(block) })?;
         // SAFETY: `block` is open. Its driver frees the list only after its pages are unpinned.
         let bad_blocks = unsafe { bindings::kext_bad_block_count(block) };
+        let aligned = |run: &Run| (run.pfn as u64 * PAGE).wrapping_sub(run.start) % HUGE_PAGE == 0;
         let dax = Self {
             window: AtomicU64::new(0),
             base: runs.first().ok_or(EOPNOTSUPP)?.address,
@@ -117,6 +119,7 @@ impl Dax {
             gone: AtomicBool::new(false),
             // SAFETY: The driver's device is valid.
             synchronous: unsafe { bindings::dax_synchronous(driver.raw()) },
+            allows_huge_pages: runs.iter().any(aligned),
             size,
             runs,
             driver,
@@ -147,9 +150,9 @@ impl Dax {
     }
 
     /// Whether the device starts on a boundary of [`HUGE_PAGE`] in physical memory.
+    #[inline]
     pub fn allows_huge_pages(&self) -> bool {
-        let aligned = |run: &Run| (run.pfn as u64 * PAGE).wrapping_sub(run.start) % HUGE_PAGE == 0;
-        self.runs.iter().any(aligned)
+        self.allows_huge_pages
     }
 
     /// Whether the [`HUGE_PAGE`] bytes from `at` can be mapped as one.
@@ -184,10 +187,12 @@ impl Dax {
         ptr::eq(self.bad_blocks, &NO_BAD_BLOCKS)
     }
 
-    /// Asks the driver about the whole device. Fails if some of it is being removed.
+    /// Asks the driver about the whole device. Fails with `ENXIO` if some of it is being
+    /// removed, and with `ESTALE` if some of it has been moved to other memory.
     pub(crate) fn rescan(&self) -> Result {
         let mut suspect = false;
         for run in &self.runs {
+            self.driver.confirm(run)?;
             match self.driver.check(run.start, run.len) {
                 Err(EHWPOISON) => suspect = true,
                 other => other?,

@@ -9,6 +9,8 @@ mod bindings;
 #[cfg(feature = "fs")]
 pub mod dax;
 #[cfg(feature = "fs")]
+pub mod debugfs;
+#[cfg(feature = "fs")]
 pub mod fs;
 #[cfg(feature = "fs")]
 pub mod hash;

@@ -62,13 +62,11 @@ impl Directory {
             files: KVec::with_capacity(files.len(), GFP_KERNEL)?,
         };
         for &(_, show) in files {
-            let (attribute, data) = (Opaque::zeroed(), data.clone());
-            let file = File {
-                attribute,
-                data,
-                show,
-            };
-            published.files.push(file, GFP_KERNEL)?;
+            let data = data.clone();
+            let (attribute, shown) = (Opaque::zeroed(), Shown { data, show });
+            published
+                .files
+                .push(File { attribute, shown }, GFP_KERNEL)?;
         }
         for (file, (name, _)) in published.files.iter().zip(files) {
             // SAFETY: The name is static, and by the invariant of `Files` the attribute stays in
@@ -99,11 +97,16 @@ impl Drop for Directory {
 #[repr(C)]
 struct File<T> {
     attribute: Opaque<bindings::kobj_attribute>,
-    data: Arc<T>,
-    show: Show<T>,
+    shown: Shown<T>,
 }
 
-impl<T> core::fmt::Display for File<T> {
+/// A file's value.
+pub(crate) struct Shown<T> {
+    pub(crate) data: Arc<T>,
+    pub(crate) show: Show<T>,
+}
+
+impl<T> core::fmt::Display for Shown<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         (self.show)(&self.data, f)
     }
@@ -139,5 +142,5 @@ unsafe extern "C" fn show<T>(
         // SAFETY: By the contract, and `%pA` takes a pointer to `Arguments`.
         unsafe { bindings::sysfs_emit(page, c"%pA\n".as_char_ptr(), &raw const text) }
     };
-    emit(format_args!("{file}")) as isize
+    emit(format_args!("{}", file.shown)) as isize
 }

@@ -1,6 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0
 #include <linux/compat.h>
+#include <linux/debugfs.h>
 #include <linux/security.h>
+#include <linux/seq_file.h>
 #include <linux/slab.h>
 #include <linux/sysfs.h>
 
@@ -95,6 +97,30 @@ int kext_security_inode_init_security(struct inode *inode, struct inode *dir,
 				      void *data)
 {
 	return security_inode_init_security(inode, dir, name, collect, data);
+}
+
+static int kext_show(struct seq_file *to, void *unused)
+{
+	const struct kext_shown *shown = to->private;
+
+	shown->show(shown, to);
+	return 0;
+}
+DEFINE_SHOW_ATTRIBUTE(kext);
+
+struct dentry *kext_debugfs_create_dir(const char *name, struct dentry *parent)
+{
+	return debugfs_create_dir(name, parent);
+}
+
+void kext_debugfs_create_file(const char *name, struct dentry *parent, struct kext_shown *shown)
+{
+	debugfs_create_file(name, 0444, parent, shown, &kext_fops);
+}
+
+void kext_debugfs_remove(struct dentry *dentry)
+{
+	debugfs_remove(dentry);
 }
 
 bool kext_sysfs_has(struct kobject *parent, const char *name)

@@ -45,16 +45,17 @@ impl Dax {
         if len != 0 && self.is_clear(at.saturating_add(len as u64), &section) {
             return Ok(piece(self.base.wrapping_add(at as usize), 0, len));
         }
-        self.access_slowly(at, len, on_poison, &mut piece, &section)
+        self.access_slowly(at, len, on_poison, piece, &section)
     }
 
     #[cold]
+    #[inline(never)]
     fn access_slowly(
         &self,
         at: u64,
         len: usize,
         on_poison: OnPoison,
-        piece: &mut dyn FnMut(*mut u8, usize, usize) -> usize,
+        mut piece: impl FnMut(*mut u8, usize, usize) -> usize,
         section: &rcu::Guard,
     ) -> Result<usize, Fault> {
         let mut done = 0;
@@ -92,7 +93,7 @@ impl Dax {
         len: usize,
         mut piece: impl FnMut(*mut u8, usize, usize),
     ) -> Result<(), Fault> {
-        let whole = |address, done, len| {
+        let whole = move |address, done, len| {
             piece(address, done, len);
             len
         };
@@ -165,7 +166,7 @@ impl Dax {
     #[inline(always)]
     fn store_words(&self, at: u64, len: usize, word: impl Fn(usize) -> u64) -> Result<(), Fault> {
         require_words(at, len)?;
-        self.change_all(Change::Store, at, len, |to, done, len| {
+        self.change_all(Change::Store, at, len, move |to, done, len| {
             for index in 0..len / WORD {
                 // SAFETY: The word is aligned and inside the piece.
                 let to = unsafe { AtomicU64::from_ptr(to.cast::<u64>().add(index)) };
@@ -184,7 +185,8 @@ impl Dax {
     #[inline]
     pub fn write(&self, at: u64, from: &[u8]) -> Result<(), Fault> {
         // SAFETY: `store_words` asks only for whole words below `from.len()`.
-        let word = |offset| unsafe { from.as_ptr().add(offset).cast::<u64>().read_unaligned() };
+        let word =
+            move |offset| unsafe { from.as_ptr().add(offset).cast::<u64>().read_unaligned() };
         self.store_words(at, from.len(), word)
     }
 

@@ -6,7 +6,6 @@
 //! short; the caller then drops its locks and has the page faulted in.
 
 use kernel::iov::{IovIterDest, IovIterSource};
-use kernel::prelude::*;
 
 use super::access::Change;
 use super::{Dax, Fault, OnPoison, PAGE};
@@ -46,11 +45,11 @@ impl<'a> Source<'a> {
         }
     }
 
-    /// Faults in some of the next `len` bytes. Fails with `EFAULT` if not even the first is there.
-    pub fn fault_in(&mut self, len: usize) -> Result {
+    /// Faults in the next `len` bytes, and returns how many come before the first bad address.
+    pub fn fault_in(&mut self, len: usize) -> usize {
         // SAFETY: The iterator is valid.
         let missing = unsafe { bindings::fault_in_iov_iter_readable(self.iter.as_raw(), len) };
-        (missing < len).then_some(()).ok_or(EFAULT)
+        len.saturating_sub(missing)
     }
 }
 
@@ -70,11 +69,11 @@ impl Destination<'_> {
         unsafe { bindings::kext_iov_iter_zero(len, self.0.as_raw()) }
     }
 
-    /// Faults in some of the next `len` bytes. Fails with `EFAULT` if not even the first is there.
-    pub fn fault_in(&mut self, len: usize) -> Result {
+    /// Faults in the next `len` bytes, and returns how many come before the first bad address.
+    pub fn fault_in(&mut self, len: usize) -> usize {
         // SAFETY: The iterator is valid.
         let missing = unsafe { bindings::fault_in_iov_iter_writeable(self.0.as_raw(), len) };
-        (missing < len).then_some(()).ok_or(EFAULT)
+        len.saturating_sub(missing)
     }
 }
 

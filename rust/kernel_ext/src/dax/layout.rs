@@ -12,6 +12,9 @@ use crate::bindings;
 /// The most pages that the driver is asked about at once. Its count of sectors wraps at 2 TiB.
 const PAGES_AT_ONCE: usize = 1 << (40 - PAGE_SHIFT);
 
+/// The mode in which the driver answers for bad pages too.
+const EVEN_IF_POISONED: bindings::dax_access_mode = bindings::dax_access_mode_DAX_RECOVERY_WRITE;
+
 /// A part of the device that is contiguous in memory.
 #[derive(Clone, Copy)]
 pub(super) struct Run {
@@ -111,9 +114,7 @@ impl Driver {
         let mut at = 0;
         while at < size {
             let (run, pin) = Self::while_alive(|| {
-                // This mode answers for poisoned pages too.
-                let run =
-                    self.access(at, size - at, bindings::dax_access_mode_DAX_RECOVERY_WRITE)?;
+                let run = self.access(at, size - at, EVEN_IF_POISONED)?;
                 // SAFETY: No preconditions.
                 let pagemap = unsafe { bindings::get_dev_pagemap(run.pfn) };
                 Ok::<_, Error>((run, NonNull::new(pagemap).map(Pin).ok_or(EOPNOTSUPP)?))
@@ -128,6 +129,20 @@ impl Driver {
             }
         }
         Ok((runs, pins))
+    }
+
+    /// Fails with `ENXIO` if a run's memory is being removed, and with `ESTALE` if the device's
+    /// offsets no longer lead to it.
+    pub(super) fn confirm(&self, run: &Run) -> Result {
+        let (mut at, end) = (run.start, run.start + run.len);
+        while at < end {
+            match Self::while_alive(|| self.access(at, end - at, EVEN_IF_POISONED)) {
+                Ok(now) if now.pfn == run.from(at).pfn => at += now.len,
+                Err(ENXIO) => return Err(ENXIO),
+                _ => return Err(ESTALE),
+            }
+        }
+        Ok(())
     }
 
     /// Fails with `EHWPOISON` if a page of the range is known to be bad, and with `ENXIO` if its

@@ -430,13 +430,19 @@ impl<T: FileSystem> Drop for InodeRef<'_, T> {
 }
 
 impl<T: Operations> SuperBlock<T> {
-    /// Gets the inode that `status` describes. If it is in memory already, `node` is released.
+    /// Gets the inode numbered `ino`. If it is in memory already, `node` is released. If not,
+    /// `status` describes it, at a time when no other task can change it.
     #[inline]
-    pub fn inode(&self, node: T::Node, status: &Status) -> Result<InodeRef<'_, T>> {
+    pub fn inode(
+        &self,
+        ino: u64,
+        node: T::Node,
+        status: impl FnOnce(&T::Node) -> Status,
+    ) -> Result<InodeRef<'_, T>> {
         // SAFETY: The superblock is valid. We get a count on an inode that is ready, or on a new
         // one that is ours alone until it is unlocked.
         unsafe {
-            let raw = bindings::iget_locked(self.raw(), status.ino);
+            let raw = bindings::iget_locked(self.raw(), ino);
             if raw.is_null() {
                 self.fs().release(&node);
                 return Err(ENOMEM);
@@ -444,7 +450,11 @@ impl<T: Operations> SuperBlock<T> {
             if (*raw.cast::<Slot<T>>()).node.is_some() {
                 self.fs().release(&node);
             } else {
-                make_ready::<T>(raw, node, status);
+                let status = Status {
+                    ino,
+                    ..status(&node)
+                };
+                make_ready::<T>(raw, node, &status);
                 bindings::unlock_new_inode(raw);
             }
             Ok(InodeRef(Inode::from_raw(raw)))
@@ -561,7 +571,7 @@ pub(super) unsafe extern "C" fn evict<T: FileSystem>(raw: *mut bindings::inode) 
             let inode = Inode::<T>::from_raw(raw);
             inode.drop_entries();
             // The release of an inode with no name deletes it, so it waits for a thaw.
-            let deletes = inode.links() == 0;
+            let deletes = inode.links() == 0 && !inode.sb().info().dax.is_gone();
             if deletes {
                 bindings::kext_sb_start_intwrite((*raw).i_sb);
             }

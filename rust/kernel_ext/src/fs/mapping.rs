@@ -214,9 +214,10 @@ impl<T: FileSystem> Inode<T> {
 
     /// Deletes every entry, once the device is gone.
     pub(super) fn unmap_for_good(&self) {
-        let _locked = self.exclude_faults();
         if self.sb().info().dax.is_gone() {
-            // SAFETY: No fault is in progress, and later ones stop when they see that it is gone.
+            // The lock is not kept: I/O that has pinned one page may fault on the next.
+            drop(self.exclude_faults());
+            // SAFETY: Earlier faults have ended, and later ones stop as they see that it is gone.
             unsafe { self.drop_entries() };
         }
     }
@@ -225,9 +226,12 @@ impl<T: FileSystem> Inode<T> {
 impl<T: MappingOps> Inode<T> {
     /// The extent for a fault. Its pages are inside the device, and mapped nowhere else.
     fn extent_to_map(&self, page: u64, pages: u64, purpose: Purpose) -> Result<Extent> {
+        let shows_holes = &self.state().shows_holes;
+        let writers_know = shows_holes.load(Ordering::SeqCst);
         let mut extent = T::extent(self, page, pages, purpose)?;
         // A write that fills the hole from here on sees the flag. One may have just missed it.
-        if extent.at.is_none() && !self.state().shows_holes.swap(true, Ordering::SeqCst) {
+        if extent.at.is_none() && !writers_know {
+            shows_holes.store(true, Ordering::SeqCst);
             extent = T::extent(self, page, pages, purpose)?;
         }
         let Some(at) = extent.at else {
@@ -377,6 +381,8 @@ unsafe extern "C" fn huge_fault<T: MappingOps + FileOps>(
         }
         if result & bindings::vm_fault_reason_VM_FAULT_NEEDDSYNC != 0 {
             result = bindings::dax_finish_sync_fault(fault, order, frame);
+            // That marks only the entry, and `sync` looks at dirty inodes alone.
+            bindings::__mark_inode_dirty(inode.raw(), bindings::KEXT_I_DIRTY_PAGES);
         }
         bindings::up_read(inode.invalidate_lock());
         if writes {

@@ -80,19 +80,35 @@ unsafe fn look<T: FileSystem>(raw: *mut bindings::super_block) {
     // SAFETY: By the contract.
     let sb = unsafe { SuperBlock::<T>::from_raw(raw) };
     let dax = &sb.info().dax;
-    if dax.is_gone() || dax.rescan() != Err(ENXIO) {
+    let Some(loss) = (!dax.is_gone()).then(|| dax.rescan()).and_then(Result::err) else {
         return;
-    }
+    };
     // SAFETY: The superblock is valid, and `shutdown` runs under `s_umount`. An unmount holds
     // that while it waits for this thread, so it is only tried.
     unsafe {
         if bindings::down_read_trylock(&raw mut (*raw).s_umount) != 0 {
             if sb.has_flag(bindings::KEXT_SB_BORN) && sb.has_flag(bindings::KEXT_SB_ACTIVE) {
-                bindings::sync_filesystem(raw);
+                // Memory that is being removed is still ours. Memory that was moved from is not.
+                if loss == ENXIO {
+                    bindings::sync_filesystem(raw);
+                }
                 shutdown::<T>(raw);
             }
             bindings::up_read(&raw mut (*raw).s_umount);
         }
+    }
+}
+
+/// Shuts down if the device has moved to other memory, which device-mapper does during a freeze.
+///
+/// # Safety
+///
+/// The caller holds `s_umount`.
+pub(super) unsafe fn check_after_freeze<T: FileSystem>(sb: &SuperBlock<T>) {
+    let dax = &sb.info().dax;
+    if dax.is_stacked() && !dax.is_gone() && dax.rescan().is_err() {
+        // SAFETY: By the contract.
+        unsafe { shutdown::<T>(sb.raw()) };
     }
 }
 

@@ -324,8 +324,12 @@ unsafe extern "C" fn set_frozen<T: FileSystem, const FROZEN: bool>(
     raw: *mut bindings::super_block,
 ) -> c_int {
     // SAFETY: By the contract.
-    let fs = unsafe { SuperBlock::<T>::from_raw(raw) }.fs();
-    status(|| fs.set_frozen(FROZEN))
+    let sb = unsafe { SuperBlock::<T>::from_raw(raw) };
+    if !FROZEN {
+        // SAFETY: A thaw holds `s_umount`.
+        unsafe { removal::check_after_freeze(sb) };
+    }
+    status(|| sb.fs().set_frozen(FROZEN))
 }
 
 /// # Safety

@@ -8,6 +8,8 @@ use kernel::sync::Arc;
 use kernel_ext::percpu;
 use kernel_ext::thread::Doorbell;
 
+use crate::mount::Mount;
+
 /// Work on the device. The persister's is counted apart from that of all other threads.
 #[derive(Clone, Copy)]
 pub(crate) enum Cost {
@@ -70,12 +72,12 @@ impl Counters {
 }
 
 /// Prints the counters of the device, and then those of the core.
-pub(crate) fn show(volume: &crate::Volume, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-    volume.media().counters.show(f)?;
-    let core = volume.counters();
+pub(crate) fn show(mount: &Mount, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+    mount.volume.media().counters.show(f)?;
+    let core = mount.volume.counters();
     writeln!(f, "batches {}", core.batches)?;
     writeln!(f, "records {}", core.records)?;
     writeln!(f, "cancelled {}", core.cancelled)?;
     writeln!(f, "stalls {}", core.stalls)?;
-    writeln!(f, "queue_depth {}", core.queue_depth)
+    write!(f, "queue_depth {}", core.queue_depth)
 }

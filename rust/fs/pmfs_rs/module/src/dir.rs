@@ -13,9 +13,10 @@ use crate::mount::Pmfs;
 use crate::{Handle, Inode};
 
 /// The VFS inode for a handle, which it keeps or releases.
+#[inline]
 pub(crate) fn inode_for(sb: &SuperBlock<Pmfs>, handle: Handle) -> Result<InodeRef<'_, Pmfs>> {
-    let status = attr::status(&sb.fs().volume.stat(&handle));
-    sb.inode(handle, &status)
+    let status = |handle: &Handle| attr::status(&sb.fs().volume.stat(handle));
+    sb.inode(handle.ino().0, handle, status)
 }
 
 /// Has the core make an inode in `dir`.
@@ -67,12 +68,14 @@ impl DirOps for Pmfs {
             found => found.checked(dir)?,
         };
         // The VFS would take a directory with two parents for one that has moved.
-        let stat = fs.volume.stat(&handle);
-        if stat.kind == Kind::Directory && (stat.parent.0 != dir.ino() || stat.ino == stat.parent) {
+        let (ino, parent) = (handle.ino(), dir.node().ino());
+        if handle.kind() == Kind::Directory
+            && (ino == parent || fs.volume.stat(&handle).parent != parent)
+        {
             fs.volume.release(&handle);
-            return Err(Damage::Inode.at(stat.ino.offset())).checked(dir);
+            return Err(Damage::Inode.at(ino.offset())).checked(dir);
         }
-        dir.sb().inode(handle, &attr::status(&stat)).map(Some)
+        inode_for(dir.sb(), handle).map(Some)
     }
 
     #[inline]

@@ -80,10 +80,10 @@ impl pmfs_core::Source<Device> for Transfer<'_, Source<'_>> {
 #[inline(always)]
 fn transfer<B>(
     inode: &Inode,
-    (start, wanted): (u64, usize),
+    (start, mut wanted): (u64, usize),
     buffers: &mut B,
     copy: impl Fn(u64, usize, &mut Transfer<'_, B>) -> pmfs_core::Result<usize>,
-    fault_in: impl Fn(&mut B, usize) -> Result,
+    fault_in: impl Fn(&mut B, usize) -> usize,
 ) -> Result<usize> {
     let mut done = 0;
     let mut run = || {
@@ -98,7 +98,12 @@ fn transfer<B>(
                 // The file has just been truncated.
                 None if copied == 0 => break,
                 None => {}
-                Some(Stop::Buffer) => fault_in(buffers, len - copied)?,
+                Some(Stop::Buffer) => match fault_in(buffers, len - copied) {
+                    0 => return Err(EFAULT),
+                    // A copy that runs into a bad address may not take the bytes just before it.
+                    present if present < len - copied => wanted = done + present,
+                    _ => {}
+                },
                 Some(Stop::Device(fault)) => {
                     return Err(inode.fs().fail_data(inode, position + copied as u64, fault));
                 }
@@ -151,7 +156,7 @@ impl FileOps for Pmfs {
             |at, len, source| {
                 if len >= LARGE_WRITE {
                     // A bad buffer makes the copy short, and is dealt with then.
-                    let _ = source.buffers.fault_in(len);
+                    source.buffers.fault_in(len);
                 }
                 let written = fs
                     .volume

@@ -203,7 +203,10 @@ impl Mount {
         self.health.refuses_changes.store(true, Ordering::Release);
         self.volume.shut_down();
         if self.dax().is_gone() {
-            pr_err!("{}: the device was removed; unmount it\n", &*self.name);
+            pr_err!(
+                "{}: the device was removed or moved; unmount it\n",
+                &*self.name
+            );
         } else if !was_stopped {
             pr_notice!("{}: shut down on request\n", &*self.name);
         }

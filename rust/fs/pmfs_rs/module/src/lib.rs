@@ -23,10 +23,10 @@ mod platform;
 mod tests;
 mod xattr;
 
-use kernel::debugfs;
 use kernel::prelude::*;
+use kernel::sync::Arc;
 use kernel_ext::fs::{self, FileSystem as _};
-use kernel_ext::sysfs;
+use kernel_ext::{debugfs, sysfs};
 
 use crate::mount::Pmfs;
 
@@ -47,7 +47,7 @@ type Volume = pmfs_core::Volume<device::Device, platform::Kernel>;
 
 /// Where each mount has a directory, named after its device.
 struct Directories {
-    debugfs: debugfs::Dir,
+    debugfs: Arc<debugfs::Directory>,
     sysfs: sysfs::Directory,
 }
 
@@ -59,7 +59,7 @@ impl kernel::Module for PmfsModule {
     fn init(_module: &'static ThisModule) -> Result<Self> {
         static TYPE: fs::Type<Pmfs> = fs::Type::new();
         let directories = Directories {
-            debugfs: debugfs::Dir::new(Pmfs::NAME),
+            debugfs: Arc::new(debugfs::Directory::new(Pmfs::NAME, None), GFP_KERNEL)?,
             sysfs: sysfs::Directory::for_file_system(Pmfs::NAME)?,
         };
         let _registration = TYPE.register(directories)?;

@@ -5,7 +5,6 @@
 use core::ops::Deref;
 use core::sync::atomic::Ordering;
 
-use kernel::debugfs::Scope;
 use kernel::prelude::*;
 use kernel::seq_file::{seq_print, SeqFile};
 use kernel::str::CString;
@@ -14,8 +13,8 @@ use kernel_ext::dax::Dax;
 use kernel_ext::fs::{
     Description, FileSystem, InodeRef, IoctlOps, Log, Mounting, Space, SuperBlock,
 };
-use kernel_ext::sysfs;
 use kernel_ext::thread::{Doorbell, Thread};
+use kernel_ext::{debugfs, sysfs};
 use pmfs_core::format::layout::{INODE_SIZE, LINE, PAGE};
 use pmfs_core::{Config, MAX_FILE_SIZE, MAX_LINKS, MAX_NAME};
 
@@ -45,7 +44,7 @@ pub(crate) struct Pmfs {
     mount: Arc<Mount>,
     persister: Thread<Persister>,
     _sysfs: sysfs::Files<Mount>,
-    _debugfs: Pin<KBox<Scope<Arc<Mount>>>>,
+    _debugfs: debugfs::File<Mount>,
 }
 
 impl Deref for Pmfs {
@@ -153,12 +152,8 @@ impl Pmfs {
                 ));
             }
         })?;
-        let debugfs = shared.debugfs.scope(mount.clone(), name, |mount, dir| {
-            dir.read_callback_file(c"counters", mount, &|mount, f| {
-                counters::show(&mount.volume, f)
-            });
-        });
-        let _debugfs = KBox::pin_init(debugfs, GFP_KERNEL)?;
+        let directory = debugfs::Directory::new(name, Some(shared.debugfs.clone()));
+        let _debugfs = directory.with_file(c"counters", mount.clone(), counters::show)?;
         let (node, work) = (mount.dax().node(), Persister::new(mount.clone()));
         Ok(Self {
             mount: mount.clone(),

@@ -60,6 +60,8 @@ impl Options {
             (b"transient_dentries", None) => self.transient_dentries = true,
             // These are always on, and scripts that were written for ext4 ask for them.
             (b"acl" | b"user_xattr", None) => {}
+            // `/proc/mounts` shows these states, and `mount` hands them back on a remount.
+            (b"emergency_ro" | b"shutdown", None) => {}
             (b"transient_dentries" | b"acl" | b"user_xattr", _) => return Err("it takes no value"),
             _ => {
                 return Err("unknown option; the options are dax, persist_ms=, errors= \
