@@ -1,0 +1,74 @@
+# SPDX-License-Identifier: GPL-2.0
+# shellcheck shell=bash
+# What a mount does when it meets damage.
+# boot: PMEM_SIZE=256M
+
+# shellcheck source=lib.sh
+. "${BASH_SOURCE[0]%/*}/lib.sh"
+
+# Makes a device with a file "sound" and a file "damaged", whose inode is overwritten, and sets
+# `offset` to where that lies.
+make_damage() {
+	start
+	echo text >sound
+	echo text >damaged
+	offset=$(($(stat -c %i damaged) * 256))
+	finish
+	head -c 192 /dev/urandom | dd of="$DEV" bs=192 seek=$((offset + 64))B conv=fsync status=none
+}
+
+meet_damage() {
+	mount -t pmfs_rs ${1:+-o "$1"} "$DEV" "$MNT"
+	assert_fails 'Structure needs cleaning' cat "$MNT/damaged"
+	assert_eq "$(<"$MNT/sound")" text
+}
+
+test_a_sound_mount_reports_nothing() {
+	start
+	assert_eq "$(health state) $(health errors_count) $(health last_error)" "ok 0 none"
+	xfs_io -x -c shutdown .
+	assert_eq "$(health state) $(health errors_count)" "shutdown 0"
+	assert_fails 'Input/output error' mkdir dir
+}
+
+test_damage_is_logged_and_recorded_and_stops_changes() {
+	local offset said
+	make_damage
+	meet_damage
+	said=$(health first_error)
+	assert_matches "$said" "^damaged inode at offset $(printf %#x $((offset / 256)))[0-9a-f]{2};"
+	assert_contains "$(dmesg)" "$said"
+	assert_eq "$(health state)" emergency_ro
+	assert_contains "$(options)" ,emergency_ro,
+	assert_fails 'Read-only file system' mkdir "$MNT/dir"
+	assert_fails 'Read-only file system' tee -a "$MNT/sound" <<<more
+	mount -o remount,ro "$MNT"
+	assert_fails 'run fsck.pmfs_rs' mount -o remount,rw "$MNT"
+
+	cycle_mount
+	assert_contains "$(dmesg)" 'errors on record'
+	assert_eq "$(health state) $(health errors_since_mount) $(health first_error)" "errors 0 $said"
+	assert_that "$(health errors_count) > 0 && $EPOCHSECONDS - $(health last_error_time) < 1000"
+	umount "$MNT"
+	fsck.pmfs_rs -y "$DEV" || (($? == 1))
+	mount -t pmfs_rs "$DEV" "$MNT"
+	assert_eq "$(health state) $(<"$MNT/sound")" "ok text"
+}
+
+test_errors_continue_keeps_it_writable() {
+	local offset
+	make_damage
+	meet_damage errors=continue
+	mkdir "$MNT/dir"
+	assert_eq "$(health state)" errors
+}
+
+test_a_read_only_mount_records_nothing() {
+	local offset before
+	make_damage
+	before=$(device_digest)
+	meet_damage ro
+	assert_that "$(health errors_since_mount) > 0 && $(health errors_count) == 0"
+	umount "$MNT"
+	assert_eq "$(device_digest)" "$before"
+}
