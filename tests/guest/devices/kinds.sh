@@ -1,0 +1,83 @@
+# SPDX-License-Identifier: GPL-2.0
+# shellcheck shell=bash
+# Each kind of persistent memory. The guest has an NVDIMM, a region of DRAM and a virtio-pmem device.
+# boot: MEM=1G PMEM_SIZE=128M APPEND=memmap=128M!512M QEMU_ARGS='-object memory-backend-memfd,id=virtio,size=128M,share=on -device virtio-pmem-pci,memdev=virtio'
+# shellcheck source=../posix/lib.sh
+. "${BASH_SOURCE[0]%/*}/../posix/lib.sh"
+
+# device_on BUS: prints the device that BUS provides, and puts it in fsdax mode if it has no DAX.
+device_on() {
+	local disk namespace
+	for disk in /sys/block/pmem*; do
+		[[ $(readlink "$disk") == *"$1"* ]] || continue
+		if [[ $(<"$disk/queue/dax") == 0 ]]; then
+			namespace=$(readlink "$disk/device")
+			ndctl create-namespace -f -e "${namespace##*/}" -m fsdax >/dev/null
+		fi
+		echo "/dev/${disk##*/}"
+		return
+	done
+	fail "no device on $1"
+}
+
+# exercise MAP_SYNC_CASE: uses DEV in every way, and then fills it to its last page.
+exercise() {
+	enter_new_fs
+	run_case mmap "$1"
+	mmap-cases huge
+	run_fsx 200 1
+	assert_fails 'No space left' fio --name=fill --size=1g --bs=1m --rw=write --fallocate=none
+	rm fill*
+	leave_sound_fs
+}
+
+test_a_partition() {
+	local disk
+	disk=$(device_on ACPI0012)
+	xfs_io -d -c 'pwrite -q -S 0xee -b 1m 0 120m' "$disk"
+	sfdisk -q "$disk" <<<'start=2MiB, size=100MiB'
+	DEV=${disk}p1 exercise map_sync_is_durable
+	assert_eq "$(dd if="$disk" bs=1M skip=102 count=18 iflag=direct status=none | tr -d '\356' | wc -c)" 0 \
+		"the bytes changed behind the partition"
+	wipefs -qa "$disk"
+}
+
+test_two_devices_joined_by_dm_linear() {
+	local sectors=$((48 << 11))
+	dmsetup create --noudevsync joined <<-EOF
+		0 $sectors linear $(device_on ACPI0012) 0
+		$sectors $sectors linear $(device_on e820) 0
+	EOF
+	DEV=/dev/dm-0 exercise map_sync_is_durable
+	dmsetup remove --noudevsync joined
+}
+
+test_a_region_of_dram() {
+	DEV=$(device_on e820)
+	exercise map_sync_is_durable
+}
+
+host_flushes() {
+	awk '/_device_flushes / { sum += $2 } END { print sum }' "/sys/kernel/debug/pmfs_rs/${DEV##*/}/counters"
+}
+
+# assert_flushes COMMAND...
+assert_flushes() {
+	local before
+	sync
+	before=$(host_flushes)
+	"$@"
+	assert_that "$(host_flushes) > $before" "host flushes by $*"
+}
+
+# There a fence makes nothing durable: only the host can, when it is asked.
+test_virtio_pmem() {
+	stop_the_timer
+	DEV=$(device_on virtio)
+	exercise map_sync_is_refused
+	enter_fs noatime
+	assert_flushes xfs_io -f -c 'pwrite -q 0 8k' -c fsync new
+	assert_flushes xfs_io -c 'pwrite -q 0 4k' -c fdatasync new
+	assert_flushes xfs_io -c 'mmap 0 8k' -c 'mwrite 0 1' -c 'msync -s 0 8k' new
+	leave_sound_fs
+}

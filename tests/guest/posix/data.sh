@@ -1,0 +1,58 @@
+# SPDX-License-Identifier: GPL-2.0
+# shellcheck shell=bash
+# The calls that move, place and describe a file's data.
+# shellcheck source=lib.sh
+. "${BASH_SOURCE[0]%/*}/lib.sh"
+
+test_fallocate_in_each_mode() {
+	stop_the_timer
+	stain_device
+	run_cases data allocate punch_and_zero preallocated_then_cut
+}
+
+test_seek_and_fiemap_find_the_holes() {
+	run_cases data holes
+}
+
+test_direct_and_synchronous_writes() {
+	stop_the_timer
+	run_cases data direct synchronous
+}
+
+test_a_temporary_file_is_linked_or_leaves_nothing() {
+	stop_the_timer
+	run_cases data temporary
+}
+
+test_splice_sendfile_copy_file_range_and_io_uring() {
+	run_cases data copies io_uring
+}
+
+test_locks_leases_and_inotify() {
+	run_cases data locks inotify
+}
+
+test_three_descriptors_agree_with_a_model() {
+	stain_device
+	run_cases data several_descriptors
+}
+
+test_the_largest_file() {
+	run_cases data largest_file
+}
+
+test_what_is_unsupported_is_refused() {
+	run_cases data unsupported
+}
+
+test_a_file_can_back_a_loop_device() {
+	enter_new_fs
+	truncate -s 16M image
+	mkfs.ext4 -q image
+	mount -o loop image "$TMP"
+	echo kept >"$TMP/file"
+	umount "$TMP"
+	reenter_fs
+	assert_eq "$(debugfs -R 'cat file' image 2>/dev/null)" kept
+	leave_sound_fs
+}

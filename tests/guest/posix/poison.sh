@@ -1,0 +1,75 @@
+# SPDX-License-Identifier: GPL-2.0
+# shellcheck shell=bash
+# Memory that the driver knows to be bad. The emulator cannot raise a real machine check.
+# shellcheck source=../posix/lib.sh
+. "${BASH_SOURCE[0]%/*}/../posix/lib.sh"
+
+readonly PAGE=4096 SECTOR=512 INODE_SIZE=256
+
+# poison BYTE: marks the sector there as bad, until the test ends.
+poison() {
+	trap forget_poison EXIT
+	echo "$(($1 / SECTOR)) 1" >"/sys/block/${DEV##*/}/badblocks"
+}
+
+forget_poison() {
+	cd /
+	umount -q "$MNT" || true
+	ndctl disable-namespace namespace0.0
+	ndctl enable-namespace namespace0.0
+}
+
+# Makes `file` of three pages and `other`, poisons the middle page, and mounts again.
+poison_a_file() {
+	local sector
+	enter_new_fs 16M
+	xfs_io -f -c 'pwrite -q -S 0x61 0 12k' -c fsync file
+	echo sound >other
+	sector=$(xfs_io -c 'fiemap 4k 4k' file | awk -F '[][ .:]+' 'NR == 2 { print $4 + 8 - $2 }')
+	leave_fs
+	poison $((sector * SECTOR))
+	enter_fs
+}
+
+# Whatever is given out from now on must read back.
+assert_all_space_is_usable() {
+	assert_fails 'No space left' dd if=/dev/zero of=filler bs=64k
+	reenter_fs
+	cmp -n "$(stat -c %s filler)" filler /dev/zero
+}
+
+test_bad_data_gives_errors_until_it_is_punched_out() {
+	local status=0
+	poison_a_file
+	assert_fails 'Input/output error' cat file
+	xfs_io -c 'mmap -r 0 12k' -c 'mread 4k 1' file || status=$?
+	assert_eq "$(kill -l "$status")" BUS
+	assert_matches "$(dmesg)" "inode $(stat -c %i file)\\b"
+	assert_eq "$(head -c 1 file)$(tail -c 1 file)$(<other)" aasound
+	fallocate -p -o "$PAGE" -l "$PAGE" file
+	cmp -i "$PAGE:0" -n "$PAGE" file /dev/zero
+	xfs_io -c 'pwrite -q -S 0x61 4k 4k' file
+	assert_all_space_is_usable
+	assert_eq "$(tr -d a <file | wc -c)" 0 "the bytes that are not as written"
+}
+
+test_deleting_bad_data_heals_the_file_system() {
+	poison_a_file
+	rm file
+	assert_all_space_is_usable
+}
+
+test_a_bad_inode_gives_errors_and_the_rest_stays_readable() {
+	local number page
+	enter_new_fs 16M
+	echo sound | tee file{1..100} >/dev/null
+	number=$(stat -c %i file50)
+	leave_fs
+	poison $((number * INODE_SIZE))
+	enter_fs
+	assert_fails 'Input/output error' cat file50
+	# The lookup has failed, so the inode that the log names is the directory.
+	printf -v page %#x $((number * INODE_SIZE / PAGE * PAGE))
+	assert_contains "$(dmesg)" "inode $(stat -c %i .): device error at offset $page"
+	assert_eq "$(cat file1 file100 | xargs)" 'sound sound'
+}
