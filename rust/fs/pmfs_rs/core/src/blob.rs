@@ -4,7 +4,7 @@
 
 use zerocopy::IntoBytes;
 
-use crate::device::{read, Device};
+use crate::device::{read, write_padded, Device};
 use crate::format::blob::{Piece, MAX_BLOB};
 use crate::lease::{Blob, Cell, Lease};
 use crate::{Damage, Media, Platform, Result, Volume};
@@ -101,17 +101,7 @@ impl<M: Media, P: Platform> Volume<M, P> {
             };
             piece.checksum = piece.sum::<P>(self.device.salt(), at, part).into();
             media.write(at, piece.as_bytes())?;
-
-            let (words, tail) = part.split_at(part.len() & !7);
-            let start = at + Piece::SIZE as u64;
-            media.write(start, words)?;
-            if !tail.is_empty() {
-                let last = tail
-                    .iter()
-                    .rev()
-                    .fold(0, |word, &byte| (word << 8) | u64::from(byte));
-                media.store(start + words.len() as u64, last)?;
-            }
+            write_padded(media, at + Piece::SIZE as u64, part)?;
             blob.what = Blob {
                 at: cell.keep().at,
                 len,

@@ -9,20 +9,45 @@ use core::sync::atomic::{AtomicBool, Ordering};
 use zerocopy::{FromBytes, IntoBytes};
 
 use crate::collections::Map;
-use crate::format::entry::{self, Entry};
+use crate::format::entry::{self, Entry, EntryHeader};
 use crate::format::inode::{header, twin_offset, Identity, Inode, Twin};
 use crate::format::layout::{self, state, LINE, PAGE, REPLICA, SUPERBLOCK};
 use crate::format::marks::{Class, Mark};
 use crate::format::superblock::{Superblock, MAGIC};
 use crate::format::word::{self, Pointer, Salt};
-use crate::{recovery, Damage, Error, Ino, Media, Platform, Refusal, Result, MAX_LINKS};
+use crate::{recovery, Damage, Error, Ino, Kind, Media, Platform, Refusal, Result, MAX_LINKS};
 
 /// Reads a structure from `at`.
-#[inline]
+#[inline(always)]
 pub fn read<T: FromBytes + IntoBytes>(media: &impl Media, at: u64) -> Result<T> {
     let mut value = T::new_zeroed();
     media.read(at, value.as_mut_bytes())?;
     Ok(value)
+}
+
+/// Up to eight bytes as a word, padded with zeros.
+#[inline]
+fn padded(bytes: &[u8]) -> u64 {
+    match bytes.try_into() {
+        Ok(word) => u64::from_le_bytes(word),
+        Err(_) => bytes
+            .iter()
+            .rev()
+            .fold(0, |word, &byte| (word << 8) | u64::from(byte)),
+    }
+}
+
+/// Stores `bytes` through the cache, padded with zeros to whole words.
+#[inline]
+pub(crate) fn write_padded(media: &impl Media, at: u64, bytes: &[u8]) -> Result {
+    let (words, tail) = bytes.split_at(bytes.len() & !7);
+    if !words.is_empty() {
+        media.write(at, words)?;
+    }
+    if !tail.is_empty() {
+        media.store(at + words.len() as u64, padded(tail))?;
+    }
+    Ok(())
 }
 
 /// An inode in the consistent view.
@@ -169,7 +194,7 @@ impl<M: Media, P: Platform> Device<M, P> {
     }
 
     /// The word at `at`, as it is after recovery.
-    #[inline]
+    #[inline(always)]
     pub fn load(&self, at: u64) -> Result<u64> {
         if self.overlaid.load(Ordering::Acquire) {
             return self.load_overlaid(at);
@@ -186,7 +211,7 @@ impl<M: Media, P: Platform> Device<M, P> {
     }
 
     /// The value of the sealed word at `at`, which is part of `what`.
-    #[inline]
+    #[inline(always)]
     pub fn sealed(&self, at: u64, what: Damage) -> Result<u64> {
         self.salt().unseal(at, self.load(at)?).ok_or(what.at(at))
     }
@@ -198,7 +223,7 @@ impl<M: Media, P: Platform> Device<M, P> {
     }
 
     /// The mark of `page`, which lies in the pool.
-    #[inline]
+    #[inline(always)]
     pub fn mark(&self, page: u64) -> Result<Mark> {
         let at = layout::mark_offset(page);
         let byte = self.load(at & !7)? >> (at % 8 * 8);
@@ -206,7 +231,7 @@ impl<M: Media, P: Platform> Device<M, P> {
     }
 
     /// Whether a cell of `class` at `at` is used in the consistent view.
-    #[inline]
+    #[inline(always)]
     pub fn holds(&self, class: Class, at: u64) -> Result<bool> {
         let Some(bit) = class.bit(at).filter(|_| self.in_pool(at)) else {
             return Ok(false);
@@ -220,7 +245,7 @@ impl<M: Media, P: Platform> Device<M, P> {
     }
 
     /// Reads inode `ino`, or nothing if there is no such inode.
-    #[inline]
+    #[inline(always)]
     pub fn inode(&self, ino: Ino) -> Result<Option<Stored>> {
         if !self.holds(Class::INODE, ino.offset())? {
             return Ok(None);
@@ -232,7 +257,7 @@ impl<M: Media, P: Platform> Device<M, P> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn marked_inode(&self, ino: Ino) -> Result<Stored> {
         let at = ino.offset();
         let live = self.sealed(at + header::LIVE, Damage::Inode)?;
@@ -250,18 +275,18 @@ impl<M: Media, P: Platform> Device<M, P> {
     }
 
     /// Writes and flushes a new inode: all of it but a directory's latest link.
-    #[inline]
+    #[inline(always)]
     pub fn write_inode(&self, ino: Ino, stored: &Stored) -> Result {
         let at = ino.offset();
-        for field in [
-            entry::CONSISTENT,
-            header::LIVE,
-            header::ORPHAN_NEXT,
-            header::ORPHAN_PREV,
-        ] {
-            self.store_sealed(at + field, 0)?;
-        }
-        self.store_sealed(at + header::LINKS, stored.links.into())?;
+        self.store_sealed(at + entry::CONSISTENT, 0)?;
+        let sealed = |field, value| self.salt().seal(at + field, value).to_le_bytes();
+        let words = [
+            sealed(header::LIVE, 0),
+            sealed(header::LINKS, stored.links.into()),
+            sealed(header::ORPHAN_NEXT, 0),
+            sealed(header::ORPHAN_PREV, 0),
+        ];
+        self.media.write(at + header::LIVE, words.as_flattened())?;
         self.media
             .write(at + header::IDENTITY, stored.identity.as_bytes())?;
         let twin = Twin::new::<P>(self.salt(), ino, &stored.identity, &stored.inode);
@@ -270,7 +295,7 @@ impl<M: Media, P: Platform> Device<M, P> {
     }
 
     /// The pointer in the slot at `at`.
-    #[inline]
+    #[inline(always)]
     pub fn pointer(&self, at: u64) -> Result<Pointer> {
         let pointer = Pointer::decode(self.salt(), at, self.load(at)?);
         let sound = |pointer: &Pointer| {
@@ -281,7 +306,7 @@ impl<M: Media, P: Platform> Device<M, P> {
         pointer.filter(sound).ok_or(Damage::FileMap.at(at))
     }
 
-    #[inline]
+    #[inline(always)]
     fn member(&self, from: u64, line: u64) -> Result<u64> {
         let at = line * LINE;
         if at == 0 || self.in_pool(at) {
@@ -292,13 +317,13 @@ impl<M: Media, P: Platform> Device<M, P> {
     }
 
     /// What follows the list member at `at` in the consistent view, or 0.
-    #[inline]
+    #[inline(always)]
     pub fn consistent_next(&self, at: u64) -> Result<u64> {
         self.member(at, self.sealed(at + entry::CONSISTENT, Damage::Entry)?)
     }
 
     /// What follows the list member at `at` in the latest view, or 0.
-    #[inline]
+    #[inline(always)]
     pub fn latest_next(&self, at: u64) -> Result<u64> {
         match word::of_epoch(self.epoch, self.media.load(at + entry::LATEST)?) {
             Some(line) => self.member(at, line),
@@ -307,13 +332,60 @@ impl<M: Media, P: Platform> Device<M, P> {
     }
 
     /// The key of the entry at `at`. Only [`entry`](Self::entry) checks it.
-    #[inline]
+    #[inline(always)]
     pub fn key(&self, at: u64) -> Result<u64> {
         self.media.load(at + entry::BODY)
     }
 
-    /// Reads the entry at `at`, which should belong to `dir`.
+    /// Stores a new entry at `at`, without its links. See [`EntryHeader::new`].
     #[inline]
+    pub(crate) fn write_entry(
+        &self,
+        at: u64,
+        dir: Ino,
+        key: u64,
+        name: &[u8],
+        target: Option<(Ino, Kind)>,
+    ) -> Result {
+        let header = EntryHeader::new::<P>(self.salt(), at, dir, key, name, target);
+        self.media.write(at + entry::BODY, header.as_bytes())?;
+        write_padded(&self.media, at + entry::NAME, name)
+    }
+
+    /// What the entry at `at` in `dir` names, if its name is `name`. It compares in place.
+    #[inline(always)]
+    pub(crate) fn entry_named(
+        &self,
+        at: u64,
+        dir: Ino,
+        name: &[u8],
+    ) -> Result<Option<(Ino, Kind)>> {
+        let header: EntryHeader = read(&self.media, at + entry::BODY)?;
+        let mut same = usize::from(header.name_len) == name.len()
+            && header.dir.get() == dir.0
+            && at % PAGE + entry::NAME + name.len() as u64 <= PAGE;
+        let mut word_at = at + entry::NAME;
+        for word in name.chunks(8) {
+            same = same && self.media.load(word_at)? == padded(word);
+            word_at += 8;
+        }
+        if same && header.checksum.get() == header.sum::<P>(self.salt(), at, name) {
+            return header.target().map(Some).ok_or(Damage::Entry.at(at));
+        }
+        self.other_entry(at, dir, name)
+    }
+
+    /// An entry with the hash of `name` that does not match it is far more often damaged than not.
+    #[cold]
+    fn other_entry(&self, at: u64, dir: Ino, name: &[u8]) -> Result<Option<(Ino, Kind)>> {
+        let mut entry = Entry::blank();
+        self.entry(at, dir, &mut entry)?;
+        let target = entry.target().ok_or(Damage::Entry.at(at))?;
+        Ok((entry.name() == name).then_some(target))
+    }
+
+    /// Reads the entry at `at`, which should belong to `dir`.
+    #[inline(always)]
     pub fn entry(&self, at: u64, dir: Ino, into: &mut Entry) -> Result {
         let damaged = Damage::Entry.at(at);
         let body = at + entry::BODY;

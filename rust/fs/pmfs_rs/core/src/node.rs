@@ -57,14 +57,13 @@ pub(crate) struct State {
 }
 
 impl State {
+    /// Hands the inode's share of its batch to `into`.
     #[inline]
-    pub(crate) fn take_snapshot(&mut self) -> Snapshot {
+    pub(crate) fn take_snapshot(&mut self, into: &mut Snapshot) {
         self.place = None;
-        Snapshot {
-            inode: self.inode,
-            links: self.links,
-            pending: core::mem::take(&mut self.pending),
-        }
+        into.inode = self.inode;
+        into.links = self.links;
+        into.pending = core::mem::take(&mut self.pending);
     }
 
     /// Checks that this directory can take one more name, of something of `kind`.
@@ -157,26 +156,28 @@ pub(crate) struct Node<P: Platform> {
 
 impl<P: Platform> Node<P> {
     /// A node with one pin and no user.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn new(ino: Ino, stored: &Stored) -> Result<NodeRef<P>> {
         let inode = &stored.inode;
-        P::arc(Self {
-            ino,
-            kind: inode.kind,
-            identity: stored.identity,
-            state: P::rw_lock(State {
-                inode: *inode,
-                links: stored.links,
-                ..State::default()
-            })?,
-            pins: AtomicUsize::new(1),
-            users: AtomicUsize::new(0),
-            dead: AtomicBool::new(false),
-            reaping: AtomicBool::new(false),
-            pages: AtomicU64::new(inode.pages),
-            root: AtomicU64::new(inode.root.encode()),
-            sentinels: AtomicU32::new(inode.sentinels),
-            version: AtomicU64::new(0),
+        P::arc_with(|| {
+            Ok(Self {
+                ino,
+                kind: inode.kind,
+                identity: stored.identity,
+                state: P::rw_lock(State {
+                    inode: *inode,
+                    links: stored.links,
+                    ..State::default()
+                })?,
+                pins: AtomicUsize::new(1),
+                users: AtomicUsize::new(0),
+                dead: AtomicBool::new(false),
+                reaping: AtomicBool::new(false),
+                pages: AtomicU64::new(inode.pages),
+                root: AtomicU64::new(inode.root.encode()),
+                sentinels: AtomicU32::new(inode.sentinels),
+                version: AtomicU64::new(0),
+            })
         })
     }
 
@@ -229,7 +230,7 @@ impl<P: Platform> Node<P> {
         version % 2 == 0 && self.version.load(Ordering::Relaxed) == version
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn stat(&self, state: &State) -> Stat {
         stat(self.ino, &self.identity, state.links, &state.inode)
     }
@@ -244,7 +245,7 @@ impl Drop for Changing<'_> {
     }
 }
 
-#[inline]
+#[inline(always)]
 pub(crate) fn stat(ino: Ino, identity: &Identity, links: u32, inode: &Inode) -> Stat {
     let is_device = matches!(inode.kind, Kind::CharDevice | Kind::BlockDevice);
     Stat {
@@ -277,7 +278,7 @@ pub struct Handle<P: Platform> {
 
 impl<P: Platform> Handle<P> {
     /// Takes over one of the node's pins, and counts a user.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn new(node: NodeRef<P>) -> Self {
         node.users.fetch_add(1, Ordering::Relaxed);
         Self {

@@ -83,6 +83,14 @@ pub trait Platform: Send + Sync + Sized + 'static {
     /// Moves `value` to the heap.
     fn arc<T: Send + Sync + 'static>(value: T) -> Result<Self::Arc<T>>;
 
+    /// Like [`arc`](Self::arc). Allocating first lets a platform build a large value in place.
+    #[inline]
+    fn arc_with<T: Send + Sync + 'static>(
+        make: impl FnOnce() -> Result<T>,
+    ) -> Result<Self::Arc<T>> {
+        Self::arc(make()?)
+    }
+
     /// Makes an array of `len` results of `make`, aligned as `T` asks.
     fn slice<T: Send + Sync + 'static>(
         len: usize,

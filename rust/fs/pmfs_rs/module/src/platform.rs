@@ -79,8 +79,13 @@ impl Platform for Kernel {
 
     #[inline]
     fn arc<T: Send + Sync + 'static>(value: T) -> Result<Arc<T>> {
+        Self::arc_with(|| Ok(value))
+    }
+
+    #[inline(always)]
+    fn arc_with<T: Send + Sync + 'static>(make: impl FnOnce() -> Result<T>) -> Result<Arc<T>> {
         let room = task::without_fs_reclaim(|| kernel::sync::UniqueArc::new_uninit(GFP_KERNEL));
-        Ok(room.map_err(|_| Error::NoMemory)?.write(value).into())
+        Ok(room.map_err(|_| Error::NoMemory)?.write(make()?).into())
     }
 
     fn slice<T: Send + Sync + 'static>(
@@ -110,7 +115,7 @@ impl Platform for Kernel {
         Ok(Mutex(lock::Mutex::new(class, value)))
     }
 
-    #[inline]
+    #[inline(always)]
     fn rw_lock<T: Send + Sync + 'static>(value: T) -> Result<RwLock<T>> {
         Ok(RwLock(lock::RwLock::new(class!(c"pmfs_rs_inode"), value)))
     }

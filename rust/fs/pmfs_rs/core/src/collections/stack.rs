@@ -26,9 +26,16 @@ impl<P: Platform, T: Item> Stack<P, T> {
 
     #[inline]
     pub(crate) fn push(&mut self, item: T) -> Result {
-        *self.items.get_mut(self.len).ok_or(Error::NoMemory)? = item;
-        self.len += 1;
+        *self.grow()? = item;
         Ok(())
+    }
+
+    /// Takes the next place, as its last user left it.
+    #[inline]
+    pub(crate) fn grow(&mut self) -> Result<&mut T> {
+        let place = self.items.get_mut(self.len).ok_or(Error::NoMemory)?;
+        self.len += 1;
+        Ok(place)
     }
 
     #[inline]
@@ -37,10 +44,8 @@ impl<P: Platform, T: Item> Stack<P, T> {
         self.items.get_mut(self.len).map(core::mem::take)
     }
 
-    pub(crate) fn clear(&mut self)
-    where
-        T: Copy,
-    {
+    /// Forgets the items without dropping them.
+    pub(crate) fn clear(&mut self) {
         self.len = 0;
     }
 }

@@ -10,7 +10,7 @@ pub(crate) mod table;
 
 use crate::device::Device;
 use crate::file_map;
-use crate::format::entry::{self, Entry, KEYS_PER_HASH, SENTINELS_PER_PAGE};
+use crate::format::entry::{self, KEYS_PER_HASH, SENTINELS_PER_PAGE};
 use crate::format::inode::{Inode, Root};
 use crate::format::layout::{LINE, PAGE};
 use crate::format::word;
@@ -73,7 +73,7 @@ pub(crate) struct List<'a, M: Media, P: Platform> {
 
 impl<M: Media, P: Platform> List<'_, M, P> {
     /// The offset of sentinel `number`, where 0 is the head.
-    #[inline]
+    #[inline(always)]
     fn sentinel(&self, number: u32) -> Result<u64> {
         let number = u64::from(number);
         if number == 0 {
@@ -88,7 +88,7 @@ impl<M: Media, P: Platform> List<'_, M, P> {
     }
 
     /// The gap after the member at `at`, whose key is `key`. Keys must rise, so every walk ends.
-    #[inline]
+    #[inline(always)]
     fn gap_after(&self, at: u64, key: u64) -> Result<Gap> {
         let next = self.device.latest_next(at)?;
         if next == 0 {
@@ -129,10 +129,7 @@ impl<M: Media, P: Platform> List<'_, M, P> {
         let mut gap = self.seek(name.hash + 1)?;
         let (mut free_gap, mut free_key) = (gap, name.hash + 1);
         while gap.next_key < name.hash + KEYS_PER_HASH {
-            let mut entry = Entry::blank();
-            self.device.entry(gap.next, self.dir, &mut entry)?;
-            if entry.name() == name.text {
-                let (ino, kind) = entry.target().ok_or(Damage::Entry.at(gap.next))?;
+            if let Some((ino, kind)) = self.device.entry_named(gap.next, self.dir, name.text)? {
                 return Ok(Search::Found(Found { gap, ino, kind }));
             }
             let taken = gap.next_key;
@@ -263,15 +260,8 @@ impl<M: Media, P: Platform> Volume<M, P> {
         };
         let cell = self.lease_cell(entry::class_for(name.text.len()))?;
         let Cell { class, at } = cell.what;
-        let entry = Entry::new::<P>(
-            self.device.salt(),
-            at,
-            list.dir,
-            key,
-            name.text,
-            Some(target),
-        );
-        self.media().write(at + entry::BODY, entry.stored())?;
+        self.device
+            .write_entry(at, list.dir, key, name.text, Some(target))?;
         splice.new = Some(Member {
             at,
             class: Some(class),

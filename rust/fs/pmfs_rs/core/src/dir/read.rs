@@ -51,7 +51,7 @@ impl<M: Media, P: Platform> Volume<M, P> {
     }
 
     /// Reads the inode that an entry of `dir` names, which is not in memory.
-    #[inline]
+    #[inline(always)]
     fn named_inode(&self, dir: Ino, found: &Found) -> Result<Stored> {
         let stored = self
             .device
@@ -64,7 +64,7 @@ impl<M: Media, P: Platform> Volume<M, P> {
     }
 
     /// Gives `answer` the entry for `name`, if any, without waiting for anything.
-    #[inline]
+    #[inline(always)]
     fn glance<T>(
         &self,
         dir: &Handle<P>,
@@ -164,7 +164,7 @@ impl<M: Media, P: Platform> Volume<M, P> {
 impl<M: Media, P: Platform> List<'_, M, P> {
     /// Reads the member after `gap`. Returns what it names, unless it is a sentinel, and the gap
     /// after it.
-    #[inline]
+    #[inline(always)]
     fn step(&self, gap: &Gap, entry: &mut Entry) -> Result<(Option<(Ino, Kind)>, Gap)> {
         let mut target = None;
         if gap.next_key % 2 == 1 {

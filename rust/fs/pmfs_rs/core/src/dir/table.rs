@@ -8,7 +8,7 @@
 
 use crate::file_map::fill::Hole;
 use crate::file_map::{self, unmap};
-use crate::format::entry::{self, Entry, SENTINELS_PER_PAGE};
+use crate::format::entry::{self, SENTINELS_PER_PAGE};
 use crate::node::{NodeRef, State};
 use crate::queue::{Member, Record, Splice};
 use crate::volume::Attempt;
@@ -78,8 +78,7 @@ impl<M: Media, P: Platform> Volume<M, P> {
             return Err(Damage::Index.at(gap.next).into());
         }
         // A sentinel that returns may still be in the consistent list, but gets the same bytes.
-        let sentinel = Entry::new::<P>(self.device.salt(), at, dir.ino, key, b"", None);
-        self.media().write(at + entry::BODY, sentinel.stored())?;
+        self.device.write_entry(at, dir.ino, key, b"", None)?;
         let new = Some(Member { at, class: None });
         self.splice_sentinel(
             dir,

@@ -28,7 +28,7 @@ pub(crate) enum Holds {
 }
 
 impl Holds {
-    #[inline]
+    #[inline(always)]
     fn read<M: Media, P: Platform>(device: &Device<M, P>, slot: u64) -> Result<Self> {
         let pointer = device.pointer(slot)?;
         Ok(match (pointer, pointer.page(device.epoch())) {

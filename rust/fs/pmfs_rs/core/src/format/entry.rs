@@ -77,6 +77,46 @@ pub struct EntryHeader {
     pub dir: U40,
 }
 
+impl EntryHeader {
+    /// The header of the entry at `at` in `dir`. A sentinel has an empty name and no target.
+    #[inline(always)]
+    pub fn new<P: Platform>(
+        salt: Salt,
+        at: u64,
+        dir: Ino,
+        key: u64,
+        name: &[u8],
+        target: Option<(Ino, Kind)>,
+    ) -> Self {
+        let mut header = Self {
+            key: key.into(),
+            checksum: 0.into(),
+            kind: target.map_or(0, |(_, kind)| kind as u8),
+            name_len: name.len() as u8,
+            ino: U40::new(target.map_or(0, |(ino, _)| ino.0)),
+            dir: U40::new(dir.0),
+        };
+        header.checksum = header.sum::<P>(salt, at, name).into();
+        header
+    }
+
+    /// The checksum that it should hold at `at`, in front of `name`.
+    #[inline(always)]
+    pub fn sum<P: Platform>(&self, salt: Salt, at: u64, name: &[u8]) -> u32 {
+        let covered = self
+            .as_bytes()
+            .get(offset_of!(Self, kind)..)
+            .unwrap_or_default();
+        P::crc32c(P::crc32c(salt.seed(at, self.key.get()), covered), name)
+    }
+
+    /// The inode that it names, with its type. A sentinel has none.
+    #[inline]
+    pub fn target(&self) -> Option<(Ino, Kind)> {
+        Some((Ino(self.ino.get()), Kind::from_code(self.kind)?))
+    }
+}
+
 /// An entry without its links. Only [`stored`](Self::stored) lies on the device.
 #[derive(Clone, Copy, Debug, FromBytes, IntoBytes, Immutable)]
 #[repr(C)]
@@ -87,12 +127,14 @@ pub struct Entry {
 }
 
 const HEADER: usize = size_of::<EntryHeader>();
-const _: () = assert!(BODY as usize + HEADER == 40);
+/// The offset of the name, which is padded with zeros to whole words.
+pub const NAME: u64 = BODY + HEADER as u64;
+const _: () = assert!(NAME == 40);
 
 /// The class of the entry for a name of `name_len` bytes.
 #[inline]
 pub fn class_for(name_len: usize) -> Class {
-    Class::for_entry(BODY as usize + HEADER + name_len)
+    Class::for_entry(NAME as usize + name_len)
 }
 
 impl Entry {
@@ -105,7 +147,7 @@ impl Entry {
         Self::new_zeroed()
     }
 
-    /// The entry at `at` in `dir`. A sentinel has an empty name and no target.
+    /// See [`EntryHeader::new`].
     #[inline]
     pub fn new<P: Platform>(
         salt: Salt,
@@ -120,15 +162,7 @@ impl Entry {
         if let Some(room) = entry.name.get_mut(..name.len()) {
             room.copy_from_slice(name);
         }
-        entry.header = EntryHeader {
-            key: key.into(),
-            checksum: 0.into(),
-            kind: target.map_or(0, |(_, kind)| kind as u8),
-            name_len: name.len() as u8,
-            ino: U40::new(target.map_or(0, |(ino, _)| ino.0)),
-            dir: U40::new(dir.0),
-        };
-        entry.header.checksum = entry.sum::<P>(salt, at).into();
+        entry.header = EntryHeader::new::<P>(salt, at, dir, key, name, target);
         entry
     }
 
@@ -166,10 +200,7 @@ impl Entry {
     /// The inode that it names, with its type. A sentinel has none.
     #[inline]
     pub fn target(&self) -> Option<(Ino, Kind)> {
-        Some((
-            Ino(self.header.ino.get()),
-            Kind::from_code(self.header.kind)?,
-        ))
+        self.header.target()
     }
 }
 

@@ -85,7 +85,7 @@ impl Root {
     }
 
     /// The root that `word` holds.
-    #[inline]
+    #[inline(always)]
     pub const fn decode(word: u64) -> Self {
         Self {
             page: word & ((1 << 56) - 1),
@@ -163,7 +163,7 @@ const fn has_map(kind: Kind) -> bool {
 }
 
 impl Twin {
-    #[inline]
+    #[inline(always)]
     fn sum<P: Platform>(&self, salt: Salt, ino: Ino, identity: &Identity) -> u32 {
         let covered = self.as_bytes().get(..offset_of!(Self, checksum));
         P::crc32c(
@@ -173,7 +173,7 @@ impl Twin {
     }
 
     /// Encodes `inode` as a twin of `ino`.
-    #[inline]
+    #[inline(always)]
     pub fn new<P: Platform>(salt: Salt, ino: Ino, identity: &Identity, inode: &Inode) -> Self {
         let attrs = &inode.attrs;
         let times = [attrs.atime, attrs.mtime, attrs.ctime];
@@ -205,7 +205,7 @@ impl Twin {
     }
 
     /// Decodes a twin of `ino` in a file system of `pages` pages, unless it is damaged.
-    #[inline]
+    #[inline(always)]
     pub fn decode<P: Platform>(
         &self,
         salt: Salt,
@@ -256,7 +256,7 @@ impl Twin {
 
 impl Inode {
     /// Whether every field is within its limits, in a file system of `pages` pages.
-    #[inline]
+    #[inline(always)]
     fn is_possible(&self, pages: u64) -> bool {
         let sized = match self.kind {
             Kind::File => self.size <= MAX_FILE_SIZE,

@@ -22,11 +22,11 @@ struct Shape {
 }
 
 impl Shape {
-    const fn of(lines: u64) -> Self {
+    const fn of<const LINES: u64>() -> Self {
         Self {
-            lines: lines as u8,
-            cells: ((PAGE / LINE - 1) / lines) as u8,
-            reciprocal: (1u16 << 15).div_ceil(lines as u16),
+            lines: LINES as u8,
+            cells: ((PAGE / LINE - 1) / LINES) as u8,
+            reciprocal: (1u16 << 15).div_ceil(LINES as u16),
         }
     }
 }
@@ -34,16 +34,16 @@ impl Shape {
 impl Class {
     /// Inodes, five sizes of entry, four of blob.
     const SHAPES: &'static [Shape; Self::COUNT] = &[
-        Shape::of(INODE_SIZE / LINE),
-        Shape::of(1),
-        Shape::of(2),
-        Shape::of(3),
-        Shape::of(4),
-        Shape::of(5),
-        Shape::of(2),
-        Shape::of(7),
-        Shape::of(21),
-        Shape::of(63),
+        Shape::of::<{ INODE_SIZE / LINE }>(),
+        Shape::of::<1>(),
+        Shape::of::<2>(),
+        Shape::of::<3>(),
+        Shape::of::<4>(),
+        Shape::of::<5>(),
+        Shape::of::<2>(),
+        Shape::of::<7>(),
+        Shape::of::<21>(),
+        Shape::of::<63>(),
     ];
     const FIRST_ENTRY: u8 = 1;
     const FIRST_BLOB: u8 = 6;

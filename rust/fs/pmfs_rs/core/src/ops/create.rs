@@ -45,7 +45,7 @@ fn check(new: &NewInode<'_>) -> Result {
 }
 
 impl<M: Media, P: Platform> Volume<M, P> {
-    #[inline]
+    #[inline(always)]
     pub(super) fn conceive(&self, new: &NewInode<'_>) -> Result<(NodeRef<P>, Unborn<'_, M, P>)> {
         let mut unborn = Unborn {
             cell: self.lease_cell(Class::INODE)?,

@@ -145,11 +145,10 @@ impl<M: Media, P: Platform> Volume<M, P> {
             .cancelled
             .fetch_add(plan.cancelled(), Ordering::Relaxed);
         // Dead inodes leave the table before their cells can be taken again.
-        while let Some(queued) = inodes.pop() {
-            if let Some(node) = queued.node {
-                self.table.unpin(&node);
-            }
+        for node in inodes.iter_mut().filter_map(|queued| queued.node.take()) {
+            self.table.unpin(&node);
         }
+        inodes.clear();
         if plan.frees_anything() {
             self.space.give(plan.freed_pages(), plan.freed_cells())?;
         }

@@ -163,16 +163,15 @@ impl<P: Platform> Plan<P> {
         records: &[Record],
     ) -> Result {
         for queued in inodes {
-            let (Some(node), Some(snapshot)) = (&queued.node, &queued.snapshot) else {
-                return Err(Error::Invalid);
-            };
-            self.inode(device, node, snapshot)?;
+            self.inode(
+                device,
+                queued.node.as_ref().ok_or(Error::Invalid)?,
+                &queued.snapshot,
+            )?;
         }
         let owner = |Owner(index)| {
             let queued = inodes.get(index as usize);
-            queued
-                .and_then(|queued| queued.snapshot.as_ref())
-                .ok_or(Error::Invalid)
+            queued.map(|queued| &queued.snapshot).ok_or(Error::Invalid)
         };
         for record in records {
             match *record {

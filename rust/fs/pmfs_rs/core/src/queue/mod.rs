@@ -35,14 +35,17 @@ pub(crate) struct Place {
 /// An inode of a batch.
 pub(crate) struct Queued<P: Platform> {
     pub(crate) node: Option<NodeRef<P>>,
-    pub(crate) snapshot: Option<Snapshot>,
+    pub(crate) snapshot: Snapshot,
+    /// Whether the snapshot has been taken. Snapshots are large, so they are written in place.
+    taken: bool,
 }
 
 impl<P: Platform> Default for Queued<P> {
     fn default() -> Self {
         Self {
             node: None,
-            snapshot: None,
+            snapshot: Snapshot::default(),
+            taken: false,
         }
     }
 }
@@ -184,10 +187,8 @@ impl<P: Platform> Queue<P> {
                 .inodes
                 .at(position)
                 .and_then(|queued| queued.node.take());
-            inodes.push(Queued {
-                node,
-                snapshot: None,
-            })?;
+            let queued = inodes.grow()?;
+            (queued.node, queued.taken) = (node, false);
         }
         drop(rings);
 
@@ -195,15 +196,16 @@ impl<P: Platform> Queue<P> {
             let Some(node) = &queued.node else { continue };
             let mut state = node.state.write(0);
             if state.place.is_some_and(|place| place.position == position) {
-                queued.snapshot = Some(state.take_snapshot());
+                state.take_snapshot(&mut queued.snapshot);
+                queued.taken = true;
             }
         }
 
         // The others were changed again, by calls that left their snapshots behind.
         let mut rings = self.rings.lock();
         for queued in inodes.iter_mut() {
-            if let Some(left) = rings.inodes.pop().filter(|_| queued.snapshot.is_none()) {
-                queued.snapshot = left.snapshot.take();
+            if let Some(left) = rings.inodes.pop().filter(|_| !queued.taken) {
+                queued.snapshot = left.snapshot;
             }
         }
         Ok(())
@@ -228,7 +230,7 @@ impl<P: Platform> Entry<'_, P> {
             Some(place) if place.batch == self.batch => return place.owner,
             Some(place) => {
                 if let Some(queued) = rings.inodes.at(place.position) {
-                    queued.snapshot = Some(state.take_snapshot());
+                    state.take_snapshot(&mut queued.snapshot);
                 }
             }
             None => {}
