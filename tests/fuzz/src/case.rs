@@ -1,0 +1,123 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! One damaged image, and all that must hold for it.
+
+use fastrand::Rng;
+use pmfs_check::Mode;
+use pmfs_core::Error;
+
+use crate::image::Image;
+use crate::mutate::mutate;
+use crate::sample::{self, Sample};
+use crate::session::Session;
+
+/// How often each sample is picked. The last two take longest.
+const WEIGHTS: [usize; 7] = [40, 12, 16, 12, 12, 7, 1];
+
+/// How a case ended, if no promise was broken.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Outcome {
+    /// The damage fell where it does not matter.
+    Harmless,
+    /// fsck repaired it.
+    Repaired,
+    /// fsck repaired all but names that there was no room for.
+    NoRoom,
+    /// There is no superblock that fsck may use.
+    Refused,
+}
+
+/// A damaged image.
+pub struct Case {
+    /// What it was made from.
+    pub sample: &'static Sample,
+    /// What was done to it.
+    pub mutations: Vec<String>,
+    /// The result.
+    pub image: Image,
+    rng: Rng,
+}
+
+/// Mounts, reads and changes whatever it can. Returns the first sign of damage.
+fn use_it(image: &Image, rng: &mut Rng) -> Result<(), Error> {
+    let mut fs = Session::mount(image, true)?;
+    let mut names = fs.walk();
+    fs.skim(&names);
+    assert_eq!(image.writes(), 0, "a read-only mount has written");
+    fs.fs.set_read_only(false)?;
+    fs.exercise(&mut names, rng);
+    let keep = if rng.u8(..4) == 0 {
+        0
+    } else {
+        names.len().saturating_sub(2)
+    };
+    fs.remove(&names[keep..]);
+    fs.unmount()
+}
+
+fn assert_clean(image: &Image, when: &str) {
+    let report = image.check(Mode::Recovered);
+    assert!(report.is_clean(), "{when}:\n{report}");
+}
+
+impl Case {
+    /// The case that `seed` stands for.
+    pub fn new(seed: u64) -> Self {
+        let mut rng = Rng::with_seed(seed);
+        let choices = sample::all().iter().zip(WEIGHTS);
+        let mut choices = choices.flat_map(|(sample, weight)| std::iter::repeat_n(sample, weight));
+        let sample = choices.nth(rng.usize(..WEIGHTS.iter().sum::<usize>()));
+        let sample = sample.expect("a weight for each sample");
+        let image = sample.image.clone();
+        let mutations = mutate(&image, &sample.parts, &mut rng);
+        Self {
+            sample,
+            mutations,
+            image,
+            rng,
+        }
+    }
+
+    /// Runs it, and panics if a promise is broken.
+    pub fn run(mut self) -> Outcome {
+        let rng = &mut self.rng;
+        if rng.u8(..8) == 0 {
+            self.image.check(Mode::BeforeRecovery);
+        }
+        let used = self.image.clone();
+        let complaint = use_it(&used, rng).err();
+
+        // Half the time fsck comes only after the damage has been written on.
+        let (image, complaint) = match rng.bool() {
+            true => (used, None),
+            false => (self.image, complaint),
+        };
+        let is_cut = rng.u8(..4) == 0;
+        if is_cut {
+            image.cut_power_after(rng.u64(..32));
+            _ = image.repair();
+            image.restore_power(|| rng.bool());
+        }
+        let report = match image.repair() {
+            Ok(report) => report,
+            Err(Error::NoSpace) => return Outcome::NoRoom,
+            Err(_) if pmfs_check::find_superblock(&image).is_err() => return Outcome::Refused,
+            Err(Error::Refused(_)) => return Outcome::Refused,
+            Err(error) => panic!("the repair failed: {error}"),
+        };
+        if let Some(error) = complaint.filter(|_| report.is_clean() && !is_cut) {
+            panic!("fsck finds nothing where a mount finds: {error}");
+        }
+        assert_clean(&image, "a second run of fsck finds");
+
+        let image = image.clone();
+        if let Err(error) = use_it(&image, rng) {
+            panic!("after the repair: {error}\nthe repair found:\n{report}");
+        }
+        assert_clean(&image, "after the repair and more use");
+        match report.is_clean() && !is_cut {
+            true => Outcome::Harmless,
+            false => Outcome::Repaired,
+        }
+    }
+}

@@ -1,0 +1,243 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! A device in memory that is cheap to copy, and can lose sectors and power.
+
+use std::collections::BTreeSet;
+use std::sync::{Arc, Mutex, MutexGuard};
+
+use pmfs_check::{Mode, Report, SECTOR};
+use pmfs_core::format::layout::PAGE;
+use pmfs_core::{Damage, Error, Media, Result};
+
+const PAGE_BYTES: usize = PAGE as usize;
+/// More accesses than this, on a device of a few hundred pages, is a walk that never ends.
+const MOST_ACCESSES: u64 = 5_000_000;
+
+type Page = Box<[u8; PAGE_BYTES]>;
+
+#[derive(Clone, Default)]
+struct State {
+    /// The pages that differ from the base.
+    changed: Vec<(u64, Page)>,
+    /// For each page, one more than its index in `changed`, or 0.
+    index: Vec<u16>,
+    poisoned: BTreeSet<u64>,
+    accesses: u64,
+    writes: u64,
+    /// The number of the first write that finds the power off.
+    cut_at: Option<u64>,
+    /// While a cut is due, the words that have been replaced since the last fence.
+    unfenced: Vec<(u64, [u8; 8])>,
+}
+
+/// A copy-on-write device.
+pub struct Image {
+    base: Arc<[u8]>,
+    state: Mutex<State>,
+}
+
+impl Clone for Image {
+    fn clone(&self) -> Self {
+        let mut state = self.state().clone();
+        (state.accesses, state.writes) = (0, 0);
+        Self {
+            base: self.base.clone(),
+            state: Mutex::new(state),
+        }
+    }
+}
+
+impl Image {
+    /// A device that holds `bytes`, which are whole pages.
+    pub fn new(bytes: Vec<u8>) -> Self {
+        let state = State {
+            index: vec![0; bytes.len() / PAGE_BYTES],
+            ..State::default()
+        };
+        Self {
+            base: bytes.into(),
+            state: Mutex::new(state),
+        }
+    }
+
+    /// What it holds.
+    pub fn bytes(&self) -> Vec<u8> {
+        let mut bytes = self.base.to_vec();
+        for (number, page) in &self.state().changed {
+            bytes[(number * PAGE) as usize..][..PAGE_BYTES].copy_from_slice(&page[..]);
+        }
+        bytes
+    }
+
+    /// Makes the sector that holds `at` unreadable until it is written.
+    pub fn poison(&self, at: u64) {
+        let sector = at - at % SECTOR;
+        _ = self.clear(sector, SECTOR);
+        self.state().poisoned.insert(sector);
+    }
+
+    /// How many writes it has taken since it was copied.
+    pub fn writes(&self) -> u64 {
+        self.state().writes
+    }
+
+    /// Makes every write after the next `writes` fail.
+    pub fn cut_power_after(&self, writes: u64) {
+        let mut state = self.state();
+        state.cut_at = Some(state.writes + writes);
+    }
+
+    /// Brings the power back. Each word written since the last fence is lost if `is_lost` says so.
+    pub fn restore_power(&self, mut is_lost: impl FnMut() -> bool) {
+        let mut state = self.state();
+        state.cut_at = None;
+        let unfenced = std::mem::take(&mut state.unfenced);
+        drop(state);
+        for (at, old) in unfenced.into_iter().rev().filter(|_| is_lost()) {
+            _ = self.write(at, &old);
+        }
+    }
+
+    /// Checks it. This and [`repair`](Self::repair) spare each test compiling the checker again.
+    pub fn check(&self, mode: Mode) -> Report {
+        pmfs_check::check(self, mode)
+    }
+
+    /// Recovers and repairs it.
+    pub fn repair(&self) -> Result<Report> {
+        pmfs_check::repair(self)
+    }
+
+    fn state(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap_or_else(|held| held.into_inner())
+    }
+
+    fn access(&self, at: u64, len: usize) -> Result<MutexGuard<'_, State>> {
+        let mut state = self.state();
+        state.accesses += 1;
+        assert!(state.accesses != MOST_ACCESSES, "a walk does not end");
+        match at.checked_add(len as u64) {
+            Some(end) if end <= self.size() => Ok(state),
+            _ => Err(Damage::Address.at(at)),
+        }
+    }
+
+    fn page<'a>(&'a self, state: &'a State, number: u64) -> &'a [u8] {
+        match state.index[number as usize].checked_sub(1) {
+            Some(index) => &state.changed[usize::from(index)].1[..],
+            None => &self.base[(number * PAGE) as usize..][..PAGE_BYTES],
+        }
+    }
+
+    fn page_mut<'a>(&self, state: &'a mut State, number: u64) -> &'a mut Page {
+        if state.index[number as usize] == 0 {
+            let copy = Box::<[u8]>::from(self.page(state, number)).try_into();
+            state.changed.push((number, copy.expect("a whole page")));
+            state.index[number as usize] = state.changed.len() as u16;
+        }
+        &mut state.changed[usize::from(state.index[number as usize] - 1)].1
+    }
+}
+
+impl Media for Image {
+    fn size(&self) -> u64 {
+        self.base.len() as u64
+    }
+
+    fn load(&self, at: u64) -> Result<u64> {
+        let mut bytes = [0; 8];
+        match at % 8 {
+            0 => self
+                .read(at, &mut bytes)
+                .map(|()| u64::from_le_bytes(bytes)),
+            _ => Err(Damage::Address.at(at)),
+        }
+    }
+
+    fn store(&self, at: u64, value: u64) -> Result {
+        match at % 8 {
+            0 => self.write(at, &value.to_le_bytes()),
+            _ => Err(Damage::Address.at(at)),
+        }
+    }
+
+    fn read(&self, mut at: u64, mut into: &mut [u8]) -> Result {
+        let state = self.access(at, into.len())?;
+        if !state.poisoned.is_empty() {
+            let mut bad = state
+                .poisoned
+                .range(at - at % SECTOR..at + into.len() as u64);
+            bad.next().map_or(Ok(()), |&at| Err(Error::Io { at }))?;
+        }
+        while !into.is_empty() {
+            let rest = &self.page(&state, at / PAGE)[(at % PAGE) as usize..];
+            let (now, later) = into.split_at_mut(into.len().min(rest.len()));
+            now.copy_from_slice(&rest[..now.len()]);
+            (at, into) = (at + now.len() as u64, later);
+        }
+        Ok(())
+    }
+
+    fn write(&self, mut at: u64, mut from: &[u8]) -> Result {
+        let mut state = self.access(at, from.len())?;
+        let end = at + from.len() as u64;
+        if let Some(cut_at) = state.cut_at {
+            if state.writes >= cut_at {
+                return Err(Error::Io { at });
+            }
+            for word in (at & !7..end).step_by(8) {
+                let old = self.page(&state, word / PAGE)[(word % PAGE) as usize..].first_chunk();
+                let old = *old.expect("a word lies in one page");
+                state.unfenced.push((word, old));
+            }
+        }
+        state.writes += 1;
+        if !state.poisoned.is_empty() {
+            state
+                .poisoned
+                .retain(|&bad| bad + SECTOR <= at || bad >= end);
+        }
+        while !from.is_empty() {
+            let rest = &mut self.page_mut(&mut state, at / PAGE)[(at % PAGE) as usize..];
+            let (now, later) = from.split_at(from.len().min(rest.len()));
+            rest[..now.len()].copy_from_slice(now);
+            (at, from) = (at + now.len() as u64, later);
+        }
+        Ok(())
+    }
+
+    fn clear(&self, at: u64, len: u64) -> Result {
+        let end = at.saturating_add(len);
+        let mut starts = (at..end).step_by(PAGE_BYTES);
+        starts.try_for_each(|at| self.write(at, &[0; PAGE_BYTES][..PAGE.min(end - at) as usize]))
+    }
+
+    fn stream(&self, at: u64, from: &[u8]) -> Result {
+        self.write(at, from)
+    }
+
+    fn stream_zeros(&self, at: u64, len: u64) -> Result {
+        self.clear(at, len)
+    }
+
+    fn flush(&self, at: u64, len: u64) -> Result {
+        self.access(at, len as usize).map(drop)
+    }
+
+    fn heal(&self, at: u64, len: u64) -> Result {
+        let mut state = self.access(at, len as usize)?;
+        state.poisoned.retain(|bad| !(at..at + len).contains(bad));
+        Ok(())
+    }
+
+    fn drain(&self) {}
+
+    fn fence(&self) -> Result {
+        let mut state = self.state();
+        if state.cut_at.is_some_and(|cut_at| state.writes >= cut_at) {
+            return Err(Error::Io { at: 0 });
+        }
+        state.unfenced.clear();
+        Ok(())
+    }
+}

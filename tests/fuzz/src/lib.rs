@@ -1,0 +1,16 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Damages small file systems, and puts each through mount, walk, use and fsck.
+//!
+//! A seed picks one of the [`sample`]s and the ways to [`mutate`] it, so a seed is all that it
+//! takes to replay a [`case`].
+
+#![forbid(unsafe_code)]
+
+pub mod case;
+mod forge;
+pub mod image;
+pub mod mutate;
+pub mod parts;
+pub mod sample;
+pub mod session;

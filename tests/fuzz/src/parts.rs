@@ -1,0 +1,130 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Where a sound image keeps its metadata, so that damage does not fall on empty space.
+
+use std::ops::Range;
+
+use pmfs_core::device::{self, Device};
+use pmfs_core::format::entry::{Entry, BODY};
+use pmfs_core::format::inode::header;
+use pmfs_core::format::intent;
+use pmfs_core::format::layout::{self, state, FIRST_POOL_PAGE, LINE, PAGE, REPLICA, SUPERBLOCK};
+use pmfs_core::format::marks::{Class, Mark};
+use pmfs_core::format::superblock::Superblock;
+use pmfs_core::format::word::Pointer;
+use pmfs_core::host::Host;
+use pmfs_core::Media as _;
+
+use crate::image::Image;
+
+/// The offsets of an image's structures.
+pub struct Parts {
+    /// Its superblock.
+    pub superblock: Superblock,
+    /// The inodes.
+    pub inodes: Vec<u64>,
+    /// The names and sentinels.
+    pub entries: Vec<u64>,
+    /// The cells of blobs.
+    pub blobs: Vec<u64>,
+    /// The slots of file maps that are not holes.
+    pub slots: Vec<u64>,
+    /// The numbers of the pages that are marked used.
+    pub pages: Vec<u64>,
+    /// The sealed words.
+    pub sealed: Vec<u64>,
+    /// All the metadata.
+    pub ranges: Vec<Range<u64>>,
+}
+
+impl Parts {
+    /// Finds them by the marks.
+    pub fn of(image: &Image) -> Self {
+        let superblock: Superblock = device::read(image, SUPERBLOCK).expect("a superblock");
+        let device = Device::<_, Host>::as_is(image, superblock);
+        let size = size_of::<Superblock>() as u64;
+        let mut parts = Self {
+            superblock,
+            inodes: Vec::new(),
+            entries: Vec::new(),
+            blobs: Vec::new(),
+            slots: Vec::new(),
+            pages: Vec::new(),
+            sealed: (state::START..=state::IN_USE).step_by(8).collect(),
+            ranges: vec![
+                SUPERBLOCK..size,
+                REPLICA..REPLICA + size,
+                state::START..state::IN_USE + 8,
+                intent::HEADER..intent::INTENTS + LINE,
+            ],
+        };
+        for page in FIRST_POOL_PAGE..device.pages() {
+            match device.mark(page).expect("a mark") {
+                Mark::Free => continue,
+                Mark::Whole => parts.add_page(&device, page * PAGE),
+                Mark::Cells { class, .. } => parts.add_cells(&device, class, page),
+            }
+            parts.pages.push(page);
+        }
+        let end = parts
+            .pages
+            .last()
+            .map_or(0, |last| (last + 1).next_multiple_of(8));
+        parts
+            .ranges
+            .push(layout::mark_offset(FIRST_POOL_PAGE)..layout::mark_offset(end));
+        parts
+    }
+
+    fn add_entry(&mut self, at: u64, size: u64) {
+        self.entries.push(at);
+        self.sealed.push(at);
+        self.ranges.push(at..at + size);
+    }
+
+    /// A whole page is known by what passes its checks.
+    fn add_page(&mut self, device: &Device<&Image, Host>, start: u64) {
+        let (image, salt) = (device.media(), device.salt());
+        let words = (start..start + PAGE).step_by(8);
+        let pointers = words.map(|at| Some((at, Pointer::decode(salt, at, image.load(at).ok()?)?)));
+        let pointers: Option<Vec<_>> = pointers.collect();
+        for (at, _) in pointers
+            .into_iter()
+            .flatten()
+            .filter(|(_, it)| *it != Pointer::Hole)
+        {
+            self.slots.push(at);
+            self.ranges.push(at..at + 8);
+        }
+        for at in (start..start + PAGE).step_by(LINE as usize) {
+            let entry = device::read::<Entry>(image, at + BODY);
+            if entry.is_ok_and(|it| it.header.checksum.get() == it.sum::<Host>(salt, at)) {
+                self.add_entry(at, BODY + 24);
+            }
+        }
+    }
+
+    fn add_cells(&mut self, device: &Device<&Image, Host>, class: Class, page: u64) {
+        self.ranges.push(page * PAGE..page * PAGE + 8);
+        let cells = (0..class.cells()).map(|index| class.cell(page, index));
+        for at in cells.filter(|&at| device.holds(class, at) == Ok(true)) {
+            if class.holds_entries() {
+                self.add_entry(at, class.size());
+            } else if class.holds_blobs() {
+                self.blobs.push(at);
+                self.ranges.push(at..at + LINE);
+            } else {
+                self.inodes.push(at);
+                let fields = [
+                    0,
+                    header::LIVE,
+                    header::LINKS,
+                    header::ORPHAN_NEXT,
+                    header::ORPHAN_PREV,
+                ];
+                self.sealed.extend(fields.map(|field| at + field));
+                self.ranges.push(at..at + class.size());
+            }
+        }
+    }
+}

@@ -1,0 +1,171 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Sound file systems that between them use every structure of the format.
+
+use std::sync::OnceLock;
+
+use pmfs_core::format::layout::{FIRST_POOL_PAGE, PAGE};
+use pmfs_core::host::Host;
+use pmfs_core::{mkfs, Attrs, Kind, MkfsOptions};
+
+use crate::image::Image;
+use crate::parts::Parts;
+use crate::session::{Fd, Session, NOW, ROOT};
+
+/// What a device holds before it is formatted.
+pub const MARKER: u8 = 0xa5;
+const POOL_PAGES: u64 = 96;
+
+/// An image and what is where in it.
+pub struct Sample {
+    /// What it shows.
+    pub name: &'static str,
+    /// The image. Damage only copies of it.
+    pub image: Image,
+    /// Its structures.
+    pub parts: Parts,
+}
+
+/// An empty file system with `pool` pages to use.
+pub fn formatted(pool: u64) -> Image {
+    let pages = FIRST_POOL_PAGE + pool;
+    let image = Image::new(vec![MARKER; (pages * PAGE) as usize]);
+    let options = MkfsOptions {
+        pages,
+        salt: 0x5eed_0f5a_17ed,
+        hash_key: [1, 2],
+        root: Attrs::new(0o755, NOW),
+        ..MkfsOptions::default()
+    };
+    mkfs::<_, Host>(&image, &options).expect("mkfs");
+    image
+}
+
+/// Makes `path` in a directory that exists. A file holds its own path.
+pub fn make(fs: &mut Session, path: &str, kind: Kind) -> Fd {
+    let (dir, name) = path.rsplit_once('/').expect("a path from the root");
+    let target = if kind == Kind::Symlink { path } else { "" };
+    let dir = fs.open(dir).expect("its directory");
+    let made = fs.create(dir, name.as_bytes(), kind, target.as_bytes());
+    let made = made.expect("room for it");
+    if kind == Kind::File {
+        fs.write(made, 0, path.as_bytes())
+            .expect("room for its data");
+    }
+    made
+}
+
+/// Unlinks `path`, which stays open.
+fn unlink(fs: &mut Session, path: &str) {
+    let (dir, name) = path.rsplit_once('/').expect("a path from the root");
+    let (dir, inode) = fs.open(dir).zip(fs.open(path)).expect("the path");
+    fs.unlink(dir, name.as_bytes(), inode).expect("unlink");
+}
+
+/// Every type of inode, both twins, links, holes, a tall map, chained blobs, and deleted things.
+fn tree(fs: &mut Session) {
+    make(fs, "/a", Kind::Directory);
+    make(fs, "/a/b", Kind::Directory);
+    let deep = make(fs, "/a/b/deep", Kind::File);
+    let data = make(fs, "/a/data", Kind::File);
+    let sparse = make(fs, "/sparse", Kind::File);
+    make(fs, "/a/symlink", Kind::Symlink);
+    make(fs, &format!("/a/b/{}", "long".repeat(50)), Kind::Fifo);
+    make(fs, "/a/deleted", Kind::File);
+    fs.link(ROOT, b"hard", deep).expect("link");
+    fs.set_xattr(deep, b"user.small", Some(b"value"))
+        .expect("xattr");
+    fs.fs.sync().expect("sync");
+    fs.write(data, 5000, &[7; 6000]).expect("write");
+    fs.write(sparse, 3 << 20, b"far").expect("write");
+    fs.set_xattr(data, b"user.large", Some(&[9; 4100]))
+        .expect("xattr");
+    unlink(fs, "/a/deleted");
+}
+
+/// A directory with `names` pipes, which is enough for an index.
+fn indexed(fs: &mut Session, names: u32) {
+    let dir = make(fs, "/big", Kind::Directory);
+    make(fs, "/big/sub", Kind::Directory);
+    for number in 0..names {
+        fs.create(dir, format!("p{number}").as_bytes(), Kind::Fifo, b"")
+            .expect("room");
+    }
+}
+
+/// Leaves orphans, and changes that only the latest view has.
+fn unsettle(fs: &mut Session) {
+    tree(fs);
+    unlink(fs, "/sparse");
+    fs.fs.sync().expect("sync");
+    let data = fs.open("/a/data").expect("the file");
+    fs.write(data, 9 * PAGE, b"tentative").expect("write");
+    fs.fs
+        .punch(fs.handle(data), PAGE, PAGE, NOW)
+        .expect("punch");
+    let (a, b) = fs.open("/a").zip(fs.open("/a/b")).expect("the directories");
+    fs.rename((a, b"b"), b, (ROOT, b"moved")).expect("rename");
+    make(fs, "/late", Kind::File);
+}
+
+/// Cuts the power `tenths` of the way through the batch that settles it.
+fn cut_in_a_batch(tenths: u64) -> Image {
+    let run = |cut: Option<u64>| {
+        let image = formatted(POOL_PAGES);
+        let mut fs = Session::mount(&image, false).expect("mount");
+        unsettle(&mut fs);
+        let before = image.writes();
+        cut.into_iter()
+            .for_each(|writes| image.cut_power_after(writes));
+        _ = fs.fs.sync();
+        drop(fs);
+        image.restore_power(|| false);
+        (image.writes() - before, image)
+    };
+    run(Some(run(None).0 * tenths / 10)).1
+}
+
+/// A file system that `fill` has filled, and that was then unmounted.
+pub fn unmounted(pool: u64, fill: impl FnOnce(&mut Session)) -> Image {
+    let image = formatted(pool);
+    let mut fs = Session::mount(&image, false).expect("mount");
+    fill(&mut fs);
+    fs.unmount().expect("unmount");
+    image
+}
+
+fn full(fs: &mut Session) {
+    tree(fs);
+    let filler = make(fs, "/filler", Kind::File);
+    fs.write(filler, 0, &[1; 32 * PAGE as usize]);
+}
+
+/// The samples. They are made once.
+pub fn all() -> &'static [Sample] {
+    static SAMPLES: OnceLock<Vec<Sample>> = OnceLock::new();
+    SAMPLES.get_or_init(|| {
+        let images = [
+            ("tree", unmounted(POOL_PAGES, tree)),
+            ("full", unmounted(28, full)),
+            ("unsettled", cut_in_a_batch(0)),
+            ("claimed", cut_in_a_batch(5)),
+            ("committed", cut_in_a_batch(8)),
+            ("indexed", unmounted(POOL_PAGES, |fs| indexed(fs, 44))),
+            ("mapped-index", unmounted(POOL_PAGES, |fs| indexed(fs, 230))),
+        ];
+        let sample = |(name, image): (_, Image)| {
+            let image = Image::new(image.bytes());
+            let parts = Parts::of(&image);
+            Sample { name, image, parts }
+        };
+        images.into_iter().map(sample).collect()
+    })
+}
+
+/// The sample called `name`.
+pub fn named(name: &str) -> &'static Sample {
+    all()
+        .iter()
+        .find(|it| it.name == name)
+        .expect("a sample's name")
+}
