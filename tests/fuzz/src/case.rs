@@ -4,7 +4,7 @@
 
 use fastrand::Rng;
 use pmfs_check::Mode;
-use pmfs_core::Error;
+use pmfs_core::{Error, Media as _};
 
 use crate::image::Image;
 use crate::mutate::mutate;
@@ -85,7 +85,10 @@ impl Case {
             self.image.check(Mode::BeforeRecovery);
         }
         let used = self.image.clone();
-        let complaint = use_it(&used, rng).err();
+        // fsck does not read the data of files.
+        let complaint = use_it(&used, rng)
+            .err()
+            .filter(|error| !matches!(error, Error::Io { .. }));
 
         // Half the time fsck comes only after the damage has been written on.
         let (image, complaint) = match rng.bool() {
@@ -111,6 +114,7 @@ impl Case {
         assert_clean(&image, "a second run of fsck finds");
 
         let image = image.clone();
+        _ = image.heal(0, image.size());
         if let Err(error) = use_it(&image, rng) {
             panic!("after the repair: {error}\nthe repair found:\n{report}");
         }

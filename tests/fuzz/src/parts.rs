@@ -85,8 +85,12 @@ impl Parts {
     /// A whole page is known by what passes its checks.
     fn add_page(&mut self, device: &Device<&Image, Host>, start: u64) {
         let (image, salt) = (device.media(), device.salt());
+        let is_plausible = |pointer: &Pointer| match *pointer {
+            Pointer::Tentative { epoch, .. } | Pointer::Doomed { epoch, .. } => epoch == 1,
+            _ => true,
+        };
         let words = (start..start + PAGE).step_by(8);
-        let pointers = words.map(|at| Some((at, Pointer::decode(salt, at, image.load(at).ok()?)?)));
+        let pointers = words.map(|at| Some((at, device.pointer(at).ok().filter(is_plausible)?)));
         let pointers: Option<Vec<_>> = pointers.collect();
         for (at, _) in pointers
             .into_iter()

@@ -5,7 +5,7 @@
 use std::collections::BTreeSet;
 
 use fastrand::Rng;
-use pmfs_check::{Mode, Problem, Report, SECTOR};
+use pmfs_check::{Finding, Mode, Problem, Report, SECTOR};
 use pmfs_core::device::read;
 use pmfs_core::format::entry::{Entry, BODY};
 use pmfs_core::format::inode::{header, twin_offset};
@@ -27,7 +27,9 @@ fn tree_of(image: &Image) -> Tree {
 }
 
 fn paths(tree: &Tree) -> BTreeSet<String> {
-    tree.keys().map(|path| path.escape_ascii().to_string()).collect()
+    tree.keys()
+        .map(|path| path.escape_ascii().to_string())
+        .collect()
 }
 
 fn ino_of(image: &Image, path: &str) -> Ino {
@@ -37,12 +39,15 @@ fn ino_of(image: &Image, path: &str) -> Ino {
 }
 
 fn entry_of(sample: &Sample, name: &str) -> u64 {
-    let named = |at: &u64| read::<Entry>(&sample.image, at + BODY).unwrap().name() == name.as_bytes();
+    let named =
+        |at: &u64| read::<Entry>(&sample.image, at + BODY).unwrap().name() == name.as_bytes();
     sample.parts.entries.iter().copied().find(named).unwrap()
 }
 
 fn seal(sample: &Sample, image: &Image, at: u64, value: u64) {
-    image.store(at, sample.parts.superblock.salt().seal(at, value)).unwrap();
+    image
+        .store(at, sample.parts.superblock.salt().seal(at, value))
+        .unwrap();
 }
 
 fn problems(report: &Report) -> BTreeSet<Problem> {
@@ -57,23 +62,37 @@ fn repaired(image: &Image) -> (Report, Tree) {
     (report, tree_of(image))
 }
 
-/// Every file must come through unchanged, unless the report owns up to it or to a directory above.
+/// Every file must come through unchanged, unless the report owns up to it.
 fn assert_losses_are_told(before: &Tree, image: &Image, what: &str) {
     let (report, after) = repaired(image);
-    let told: Vec<&[u8]> = report.losses().filter_map(|it| it.path.as_deref()).collect();
-    let found: Vec<_> = after.iter().filter(|(path, _)| path.starts_with(b"/lost+found/")).collect();
-    let names_lost = report.findings.iter().filter_map(|it| it.mismatch).any(|it| it.field == "names");
-    for (path, contents) in before {
-        let is_told = |told: &&[u8]| before.get(*told) == Some(contents) || path.starts_with(told);
-        let elsewhere = found.iter().any(|(_, it)| *it == contents) || after.values().any(|it| it == contents);
-        let accounted = match after.get(path) {
-            Some(now) => now == contents || told.iter().any(is_told),
-            None => elsewhere || names_lost || told.iter().any(is_told),
+    for (path, contents) in before
+        .iter()
+        .filter(|(path, it)| after.get(*path) != Some(it))
+    {
+        let tells = |finding: &Finding| {
+            let told = finding.path.as_deref().unwrap_or(b"?");
+            let is_same_inode = told == path || before.get(told) == Some(contents);
+            match finding.problem {
+                Problem::MissingNames | Problem::DirectoryInode if !after.contains_key(path) => {
+                    path.starts_with(told)
+                }
+                _ => is_same_inode,
+            }
         };
-        assert!(accounted, "{what}: {} changed:\n{report}", path.escape_ascii());
+        assert!(
+            report.losses().any(tells),
+            "{what}: {} changed:\n{report}",
+            path.escape_ascii()
+        );
     }
-    let invented = after.keys().find(|it| !before.contains_key(*it) && !it.starts_with(b"/lost+found"));
-    assert_eq!(invented.map(|it| it.escape_ascii().to_string()), None, "{what}:\n{report}");
+    let invented = after
+        .keys()
+        .find(|it| !before.contains_key(*it) && !it.starts_with(b"/lost+found"));
+    assert_eq!(
+        invented.map(|it| it.escape_ascii().to_string()),
+        None,
+        "{what}:\n{report}"
+    );
 }
 
 #[test]
@@ -112,7 +131,12 @@ fn what_no_power_cut_leaves_is_damage_even_before_recovery() {
         let at = entry_of(sample, "deep");
         let key = read::<Entry>(image, at + BODY).unwrap().header.key.get();
         let (salt, target) = (sample.parts.superblock.salt(), Some((a, Kind::Directory)));
-        image.write(at + BODY, Entry::new::<Host>(salt, at, b, key, b"deep", target).stored()).unwrap();
+        image
+            .write(
+                at + BODY,
+                Entry::new::<Host>(salt, at, b, key, b"deep", target).stored(),
+            )
+            .unwrap();
     });
     assert_eq!(cycle, [Problem::Cycle]);
 }
@@ -121,9 +145,16 @@ fn what_no_power_cut_leaves_is_damage_even_before_recovery() {
 fn whichever_word_is_damaged_every_loss_is_told() {
     for sample in ["tree", "indexed"].map(sample::named) {
         let (before, mut rng) = (tree_of(&sample.image), Rng::with_seed(1));
-        for at in sample.parts.ranges.iter().flat_map(|range| range.clone().step_by(8)) {
+        for at in sample
+            .parts
+            .ranges
+            .iter()
+            .flat_map(|range| range.clone().step_by(8))
+        {
             let image = sample.image.clone();
-            image.store(at, image.load(at).unwrap() ^ rng.u64(1..)).unwrap();
+            image
+                .store(at, image.load(at).unwrap() ^ rng.u64(1..))
+                .unwrap();
             assert_losses_are_told(&before, &image, &format!("{} at {at:#x}", sample.name));
         }
     }
@@ -133,7 +164,12 @@ fn whichever_word_is_damaged_every_loss_is_told() {
 fn whichever_sector_is_unreadable_the_repair_steps_over_it() {
     for sample in ["tree", "indexed"].map(sample::named) {
         let before = tree_of(&sample.image);
-        let sectors: BTreeSet<u64> = sample.parts.ranges.iter().map(|it| it.start / SECTOR * SECTOR).collect();
+        let sectors: BTreeSet<u64> = sample
+            .parts
+            .ranges
+            .iter()
+            .map(|it| it.start / SECTOR * SECTOR)
+            .collect();
         for at in sectors {
             let image = sample.image.clone();
             image.poison(at);
@@ -147,8 +183,21 @@ fn whichever_sector_is_unreadable_the_repair_steps_over_it() {
 #[test]
 fn what_can_be_worked_out_again_costs_nothing() {
     let sample = sample::named("mapped-index");
-    let is_sentinel = |at: &u64| read::<Entry>(&sample.image, at + BODY).unwrap().name().is_empty();
-    let table = sample.parts.entries.iter().copied().find(is_sentinel).unwrap() / PAGE * PAGE;
+    let is_sentinel = |at: &u64| {
+        read::<Entry>(&sample.image, at + BODY)
+            .unwrap()
+            .name()
+            .is_empty()
+    };
+    let table = sample
+        .parts
+        .entries
+        .iter()
+        .copied()
+        .find(is_sentinel)
+        .unwrap()
+        / PAGE
+        * PAGE;
     let big = ino_of(&sample.image, "/big").offset();
     for (at, len, problem) in [
         (SUPERBLOCK, PAGE, Problem::Superblock),
@@ -187,13 +236,22 @@ fn a_directory_that_loses_its_name_keeps_its_tree() {
     image.clear(entry_of(sample, "a") + BODY, 8).unwrap();
     let (report, mut after) = repaired(&image);
     let home = format!("/lost+found/#{}", ino.0).into_bytes();
-    assert_eq!(Vec::from_iter(report.losses().map(|it| it.path.clone())), [Some(home.clone())]);
-    assert_eq!(after.remove(&b"/lost+found"[..]).unwrap().attrs.permissions, 0o700);
+    assert_eq!(
+        Vec::from_iter(report.losses().map(|it| it.path.clone())),
+        [Some(b"/".into()), Some(home.clone())]
+    );
+    assert_eq!(
+        after.remove(&b"/lost+found"[..]).unwrap().attrs.permissions,
+        0o700
+    );
     let moved = |(path, contents): (Vec<u8>, _)| match path.strip_prefix(b"/a") {
         Some(rest) => ([&home, rest].concat(), contents),
         None => (path, contents),
     };
-    assert_eq!(after, tree_of(&sample.image).into_iter().map(moved).collect());
+    assert_eq!(
+        after,
+        tree_of(&sample.image).into_iter().map(moved).collect()
+    );
 }
 
 #[test]
@@ -201,10 +259,15 @@ fn a_directory_that_loses_its_inode_keeps_its_names() {
     let sample = sample::named("tree");
     for path in ["/", "/a"] {
         let image = sample.image.clone();
-        image.clear(ino_of(&image, path).offset(), INODE_SIZE).unwrap();
+        image
+            .clear(ino_of(&image, path).offset(), INODE_SIZE)
+            .unwrap();
         let (report, after) = repaired(&image);
         assert_eq!(paths(&after), paths(&tree_of(&sample.image)));
-        assert_eq!(Vec::from_iter(report.losses().map(|it| it.path.clone())), [Some(path.into())]);
+        assert_eq!(
+            Vec::from_iter(report.losses().map(|it| it.path.clone())),
+            [Some(path.into())]
+        );
     }
 }
 
@@ -215,10 +278,17 @@ fn a_file_in_the_way_of_lost_and_found_is_kept() {
         sample::make(fs, "/file", Kind::File);
     });
     let parts = pmfs_fuzz::parts::Parts::of(&image);
-    let sample = Sample { name: "", image, parts };
+    let sample = Sample {
+        name: "",
+        image,
+        parts,
+    };
     let (image, before) = (sample.image.clone(), tree_of(&sample.image));
     image.clear(entry_of(&sample, "file") + BODY, 8).unwrap();
-    let (after, home) = (repaired(&image).1, format!("/lost+found.1/#{}", ino_of(&sample.image, "/file").0));
+    let (after, home) = (
+        repaired(&image).1,
+        format!("/lost+found.1/#{}", ino_of(&sample.image, "/file").0),
+    );
     assert_eq!(after[&b"/lost+found"[..]], before[&b"/lost+found"[..]]);
     assert_eq!(after[home.as_bytes()], before[&b"/file"[..]]);
 }
@@ -238,29 +308,70 @@ fn a_repair_cut_at_any_write_ends_as_one_that_was_not() {
     let (tree, big) = (sample::named("tree"), sample::named("indexed"));
     let live_twin = |path| {
         let ino = ino_of(&tree.image, path);
-        twin_offset(ino, tree.image.load(ino.offset() + header::LIVE).unwrap() & 1)
+        twin_offset(
+            ino,
+            tree.image.load(ino.offset() + header::LIVE).unwrap() & 1,
+        )
     };
     let damage = [
-        (tree, vec![(entry_of(tree, "a"), 64), (live_twin("/a/data"), 64), (tree.parts.slots[0], 4)]),
-        (tree, vec![(SUPERBLOCK, PAGE), (ino_of(&tree.image, "/a/b").offset(), INODE_SIZE)]),
-        (tree, vec![(layout::mark_offset(0), PAGE), (entry_of(tree, "data") + 8, 8)]),
-        (big, vec![(entry_of(big, "p7"), 64), (entry_of(big, "p8"), 64), (entry_of(big, "sub"), 64)]),
+        (
+            tree,
+            vec![
+                (entry_of(tree, "a"), 64),
+                (live_twin("/a/data"), 64),
+                (tree.parts.slots[0], 4),
+            ],
+        ),
+        (
+            tree,
+            vec![
+                (SUPERBLOCK, PAGE),
+                (ino_of(&tree.image, "/a/b").offset(), INODE_SIZE),
+            ],
+        ),
+        (
+            tree,
+            vec![
+                (layout::mark_offset(0), PAGE),
+                (entry_of(tree, "data") + 8, 8),
+            ],
+        ),
+        (
+            big,
+            vec![
+                (entry_of(big, "p7"), 64),
+                (entry_of(big, "p8"), 64),
+                (entry_of(big, "sub"), 64),
+            ],
+        ),
     ];
     let files = |tree: Tree| Vec::from_iter(tree.into_iter().map(|(path, it)| (path, it.digest)));
     for (sample, ranges) in damage {
         let damaged = sample.image.clone();
-        ranges.into_iter().for_each(|(at, len)| damaged.clear(at, len).unwrap());
+        ranges
+            .into_iter()
+            .for_each(|(at, len)| damaged.clear(at, len).unwrap());
         let whole = damaged.clone();
         let (expected, mut rng) = (files(repaired(&whole).1), Rng::with_seed(1));
-        for (cut, percent_lost) in (0..whole.writes()).flat_map(|cut| [(cut, 0), (cut, 50), (cut, 50)]) {
+        for (cut, percent_lost) in
+            (0..whole.writes()).flat_map(|cut| [(cut, 0), (cut, 50), (cut, 50)])
+        {
             let image = damaged.clone();
             image.cut_power_after(cut);
             assert!(image.repair().is_err());
             image.restore_power(|| rng.u8(..100) < percent_lost);
             let is_flagged = image.load(state::ERRORS) != Ok(0);
             let pool = |image: &Image| image.bytes().split_off((FIRST_POOL_PAGE * PAGE) as usize);
-            assert!(is_flagged || image.check(Mode::Recovered).is_clean() || pool(&image) == pool(&damaged));
-            assert_eq!(files(repaired(&image).1), expected, "cut after {cut} writes");
+            assert!(
+                is_flagged
+                    || image.check(Mode::Recovered).is_clean()
+                    || pool(&image) == pool(&damaged)
+            );
+            assert_eq!(
+                files(repaired(&image).1),
+                expected,
+                "cut after {cut} writes"
+            );
         }
     }
 }
@@ -273,13 +384,21 @@ fn a_newer_format_is_refused_and_not_replaced_by_its_replica() {
         change(&mut superblock);
         superblock.checksum = superblock.sum::<Host>().into();
         image.write(SUPERBLOCK, superblock.as_bytes()).unwrap();
-        let Err(Error::Refused(why)) = image.repair() else { panic!("not refused") };
+        let Err(Error::Refused(why)) = image.repair() else {
+            panic!("not refused")
+        };
         assert_eq!(image.writes(), 1);
         why
     };
     assert_eq!(refusal(|it| it.version = 2.into()), Refusal::Version(2));
-    assert_eq!(refusal(|it| it.incompatible = 4.into()), Refusal::Incompatible(4));
-    assert_eq!(refusal(|it| it.read_only = 8.into()), Refusal::ReadOnlyFeatures(8));
+    assert_eq!(
+        refusal(|it| it.incompatible = 4.into()),
+        Refusal::Incompatible(4)
+    );
+    assert_eq!(
+        refusal(|it| it.read_only = 8.into()),
+        Refusal::ReadOnlyFeatures(8)
+    );
 }
 
 #[test]
@@ -287,15 +406,26 @@ fn depth_needs_no_stack() {
     const DEPTH: u64 = 20_000;
     let mut deepest = Ino(0);
     let image = sample::unmounted(2000, |fs| {
-        let dir = (0..DEPTH).fold(ROOT, |dir, _| fs.create(dir, b"d", Kind::Directory, b"").unwrap());
+        let dir = (0..DEPTH).fold(ROOT, |dir, _| {
+            fs.create(dir, b"d", Kind::Directory, b"").unwrap()
+        });
         deepest = fs.handle(dir).ino();
     })
     .clone();
     image.clear(deepest.offset() + header::LINKS, 8).unwrap();
     let small_stack = std::thread::Builder::new().stack_size(128 << 10);
-    let report = small_stack.spawn(move || image.repair()).unwrap().join().unwrap().unwrap();
+    let report = small_stack
+        .spawn(move || image.repair())
+        .unwrap()
+        .join()
+        .unwrap()
+        .unwrap();
     assert_eq!(report.totals.directories, DEPTH + 1);
-    assert!(report.findings[0].path.as_ref().unwrap().starts_with(b".../d/d"));
+    assert!(report.findings[0]
+        .path
+        .as_ref()
+        .unwrap()
+        .starts_with(b".../d/d"));
 }
 
 #[test]
@@ -304,6 +434,9 @@ fn fuzzed_images_break_no_promise() {
         let outcome = std::panic::catch_unwind(|| Case::new(seed).run());
         outcome.unwrap_or_else(|_| panic!("replay: make fuzz FUZZ_SEED={seed} FUZZ_CASES=1"))
     };
-    let repaired = (0..10_000).map(run).filter(|&it| it == Outcome::Repaired).count();
+    let repaired = (0..10_000)
+        .map(run)
+        .filter(|&it| it == Outcome::Repaired)
+        .count();
     assert!(repaired > 5000, "only {repaired} images were damaged");
 }

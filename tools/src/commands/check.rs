@@ -165,6 +165,7 @@ impl Check {
         let access = if writes { Access::Write } else { Access::Read };
         Disk::with(&self.device, access, |disk| {
             signature::ensure_ours(disk)?;
+            disk.step_over_dead_sectors();
             if let Some(path) = self.undo_file.as_ref().filter(|_| writes) {
                 undo::record(disk, path)?;
             }

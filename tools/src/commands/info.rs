@@ -88,6 +88,8 @@ fn udev_properties(superblock: &Superblock) -> String {
 pub struct Description {
     superblock: Superblock,
     from_replica: bool,
+    /// A mount that fails has no way to record why.
+    is_mountable: bool,
     mount_point: Option<String>,
     device_bytes: u64,
     in_use: Option<u64>,
@@ -112,12 +114,17 @@ impl Description {
         }
         // The totals may lag until the last batch is recovered, here in memory.
         let device = Device::<_, Host>::open(disk, true);
+        let recovers = device.is_ok();
         let device = device.unwrap_or_else(|_| Device::as_is(disk, superblock));
         let word = |at| device.sealed(at, Damage::State).ok();
+        let root = device.inode(superblock.root());
+        let mount_point = disk.mount_point();
         Ok(Self {
+            is_mountable: mount_point.is_some()
+                || recovers && matches!(root, Ok(Some(_))) && word(state::ORPHANS).is_some(),
             superblock: *device.superblock(),
             from_replica: at != SUPERBLOCK,
-            mount_point: disk.mount_point(),
+            mount_point,
             device_bytes: disk.size(),
             in_use: word(state::IN_USE),
             mounts: word(state::EPOCH),
@@ -130,7 +137,10 @@ impl Description {
     /// Whether the first page gives fsck a reason to look further.
     pub fn needs_check(&self) -> bool {
         let words = [self.in_use, self.mounts, self.used_pages, self.inodes];
-        self.from_replica || self.errors.count.get() != 0 || words.contains(&None)
+        self.from_replica
+            || !self.is_mountable
+            || self.errors.count.get() != 0
+            || words.contains(&None)
     }
 
     fn state(&self) -> &'static str {

@@ -27,6 +27,8 @@ pub struct Page {
     pub bytes: [u8; PAGE_BYTES],
     /// A bit for each sector that cannot be read. Its bytes here are zeros.
     pub bad: u8,
+    /// The sectors that were bad, and that a write is about to cure or to prove dead.
+    pub doubtful: u8,
 }
 
 /// The bits of the sectors that `len` bytes from `start` in a page touch.
@@ -46,6 +48,7 @@ impl Page {
         Box::new(Self {
             bytes: [0; PAGE_BYTES],
             bad: 0,
+            doubtful: 0,
         })
     }
 
@@ -66,22 +69,33 @@ impl Page {
         Ok(page)
     }
 
+    fn is_sound(&self) -> bool {
+        self.bad | self.doubtful == 0
+    }
+
     /// Writes the sectors that are not bad. The others must go on failing, or lost data would
-    /// pass for zeros.
-    pub fn write(&self, raw: &Raw, number: u64) -> io::Result<()> {
-        if self.bad == 0 {
+    /// pass for zeros. A doubtful sector that refuses the write is bad again.
+    pub fn write(&mut self, raw: &Raw, number: u64) -> io::Result<()> {
+        if self.is_sound() {
             return raw.write(number * PAGE, &self.bytes);
         }
-        let mut sectors = (0..).zip(self.bytes.chunks(SECTOR_BYTES));
-        sectors.try_for_each(|(index, sector)| match (self.bad >> index) & 1 {
-            0 => match raw.write(number * PAGE + index * SECTOR, sector) {
-                Err(error) if error.kind() == io::ErrorKind::InvalidInput => {
-                    raw.write(number * PAGE, &self.bytes)
+        let doubtful = std::mem::take(&mut self.doubtful);
+        for index in 0..PAGE_BYTES / SECTOR_BYTES {
+            let (bit, start) = (1 << index, index * SECTOR_BYTES);
+            let sector = &mut self.bytes[start..][..SECTOR_BYTES];
+            match (self.bad & bit == 0).then(|| raw.write(number * PAGE + start as u64, sector)) {
+                Some(Err(error)) if error.kind() == io::ErrorKind::InvalidInput => {
+                    // The device's sectors are as large as the page.
+                    return raw.write(number * PAGE, &self.bytes);
                 }
-                result => result,
-            },
-            _ => Ok(()),
-        })
+                Some(Err(error)) if doubtful & bit != 0 && is_bad_sector(&error) => {
+                    sector.fill(0);
+                    self.bad |= bit;
+                }
+                result => result.unwrap_or(Ok(()))?,
+            }
+        }
+        Ok(())
     }
 }
 
@@ -93,6 +107,8 @@ pub struct Cache {
     unsynced: bool,
     /// Changes reach the device. Otherwise they stay here.
     writes_back: bool,
+    /// Going on past a sector that can be neither read nor written beats stopping.
+    pub steps_over_dead_sectors: bool,
     pub undo: Option<Recorder>,
 }
 
@@ -136,6 +152,7 @@ impl Cache {
             return Ok(());
         }
         room.copy_from_slice(bytes);
+        page.doubtful |= page.bad & touched;
         page.bad &= !touched;
         self.soil(raw, number)
     }
@@ -166,12 +183,18 @@ impl Cache {
             undo.save(raw, &self.dirty)?;
         }
         let dirty: Vec<u64> = self.dirty.iter().copied().collect();
-        let whole = |number: &u64| self.pages[number].bad == 0;
+        let whole = |number: &u64| self.pages[number].is_sound();
         let runs = dirty.chunk_by(|a, b| a + 1 == *b && whole(a) && whole(b));
-        for run in runs.flat_map(|run| run.chunks(LONGEST_RUN)) {
+        let runs: Vec<&[u64]> = runs.flat_map(|run| run.chunks(LONGEST_RUN)).collect();
+        for run in runs {
             self.unsynced = true;
             if let [number] = *run {
-                self.pages[&number].write(raw, number)?;
+                let page = self.page(raw, number)?;
+                let bad = page.bad;
+                page.write(raw, number)?;
+                if page.bad != bad && !self.steps_over_dead_sectors {
+                    return Err(Errno::IO.into());
+                }
             } else {
                 let pages: Vec<&[u8]> = run.iter().map(|n| &self.pages[n].bytes[..]).collect();
                 raw.write(run[0] * PAGE, &pages.concat())?;

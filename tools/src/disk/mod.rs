@@ -118,6 +118,11 @@ impl Disk {
         Ok(())
     }
 
+    /// Lets a write to a sector that could not be read fail unnoticed. It stays unreadable.
+    pub fn step_over_dead_sectors(&self) {
+        self.cache().steps_over_dead_sectors = true;
+    }
+
     fn cache(&self) -> MutexGuard<'_, Cache> {
         self.cache.lock().unwrap_or_else(PoisonError::into_inner)
     }

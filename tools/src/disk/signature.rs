@@ -115,11 +115,11 @@ pub fn ensure_ours(disk: &Disk) -> Result<()> {
         ours.as_ref().is_some_and(used)
     };
     match signatures.iter().find(|signature| !in_a_file(signature.at)) {
-        Some(signature) => bail!(
-            "it holds {signature}, so it is left alone; if that is stale, \
-             'wipefs --offset {:#x}' erases it",
-            signature.at
+        Some(signature @ Signature { at, .. }) if ours.is_some() => bail!(
+            "it holds {signature} as well as ours, so it is left alone; \
+             if that one is stale, 'wipefs --offset {at:#x}' erases it"
         ),
+        Some(signature) => bail!("it holds {signature}, so it is left alone"),
         None => Ok(()),
     }
 }

@@ -161,7 +161,13 @@ pub fn apply(disk: &Disk, path: &Path, force: bool) -> Result<u64> {
             page, bad, bytes, ..
         } = record?;
         let bad = bad.get() as u8;
-        Page { bytes, bad }.write(&disk.raw, page.get())?;
+        let doubtful = 0;
+        Page {
+            bytes,
+            bad,
+            doubtful,
+        }
+        .write(&disk.raw, page.get())?;
     }
     disk.raw.file.sync_data()?;
     Ok(count)

@@ -77,6 +77,7 @@ problems! {
 
     Chain "chain" Repairable "the list of names is broken" => "link it again",
     Entry "entry" Loss "a directory entry is damaged" => "remove it",
+    MissingNames "missing-names" Loss "the directory has lost names" => "keep the others",
     SameName "same-name" Leftover "the name is there twice" => "keep the first",
     SecondName "second-name" Leftover "the directory has another name" => "remove this one",
     Cycle "cycle" Repairable "the directory contains itself" => "remove this name",

@@ -2,6 +2,8 @@
 
 //! The space that the walk has reached: what the allocation marks should say.
 
+use std::collections::BTreeSet;
+
 use pmfs_core::format::layout::{self, FIRST_POOL_PAGE, PAGE};
 use pmfs_core::format::marks::{Class, Mark};
 use rustc_hash::FxHashMap;
@@ -41,10 +43,6 @@ impl Space {
 
     pub(crate) fn used_pages(&self) -> u64 {
         self.used
-    }
-
-    pub(crate) fn free_pages(&self) -> u64 {
-        layout::pool_pages(self.pages()) - self.used
     }
 
     /// The mark that `page` should have, and its first word if it holds cells.
@@ -107,22 +105,31 @@ impl Space {
 
 /// Hands out what a finished walk left unclaimed. Each search resumes where the last one ended.
 pub(crate) struct Allocator {
+    /// The pages with a sector that has failed, and may again.
+    shunned: BTreeSet<u64>,
     next_free: u64,
     next_with_room: [u64; Class::COUNT],
     newest: [u64; Class::COUNT],
 }
 
 impl Allocator {
-    pub(crate) fn new() -> Self {
+    pub(crate) fn new(unreadable: &BTreeSet<u64>) -> Self {
         Self {
+            shunned: unreadable.iter().map(|at| at / PAGE).collect(),
             next_free: FIRST_POOL_PAGE,
             next_with_room: [FIRST_POOL_PAGE; Class::COUNT],
             newest: [0; Class::COUNT],
         }
     }
 
+    /// At least this many pages can be had.
+    pub(crate) fn free_pages(&self, space: &Space) -> u64 {
+        (layout::pool_pages(space.pages()) - space.used).saturating_sub(self.shunned.len() as u64)
+    }
+
     fn free_page(&mut self, space: &Space) -> Option<u64> {
-        let found = (self.next_free..space.pages()).find(|&page| space.byte(page) == Some(FREE));
+        let is_free = |page: &u64| space.byte(*page) == Some(FREE) && !self.shunned.contains(page);
+        let found = (self.next_free..space.pages()).find(is_free);
         self.next_free = found.unwrap_or(space.pages());
         found
     }
@@ -133,7 +140,9 @@ impl Allocator {
 
     pub(crate) fn cell(&mut self, space: &mut Space, class: Class) -> Option<u64> {
         let has_room = |&page: &u64| {
-            space.byte(page) == Some(cells_of(class)) && space.cells[&page] != class.full()
+            space.byte(page) == Some(cells_of(class))
+                && space.cells[&page] != class.full()
+                && !self.shunned.contains(&page)
         };
         let cursor = &mut self.next_with_room[class.index()];
         let found = (*cursor..space.pages()).find(has_room);

@@ -63,10 +63,11 @@ impl<M: Media> Survey<'_, M> {
     pub fn repair(self) -> Result {
         let out = Writer::new(self.reader.media, self.reader.salt);
         if !self.is_clean() {
+            let allocator = Allocator::new(&self.reader.unreadable.borrow());
             let repair = Repair {
                 survey: self,
                 out,
-                allocator: Allocator::new(),
+                allocator,
                 links: Vec::new(),
             };
             repair.run()?;

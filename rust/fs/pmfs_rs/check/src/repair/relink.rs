@@ -63,7 +63,7 @@ impl<M: Media> Repair<'_, M> {
     /// Adds sentinels to `members`: as many as suit them, or as there is room for.
     fn build_index(&mut self, dir: NodeId, members: &mut Vec<Member>) -> Result {
         let mut sentinels = sentinels_for(members.len() as u64);
-        while table_pages(sentinels) > self.survey.space.free_pages() {
+        while table_pages(sentinels) > self.allocator.free_pages(&self.survey.space) {
             sentinels /= 2;
         }
         let (salt, ino) = (self.survey.reader.salt, self.survey.nodes[dir].ino);

@@ -88,7 +88,7 @@ impl<M: Media> Survey<'_, M> {
             ..stored
         };
         if sound {
-            self.compare_summary(dir, &stored, &right);
+            self.compare_summary(dir, &stored, &right, list.names.len() as u64);
         }
         if right != stored {
             self.twins.insert(dir, right);
@@ -100,10 +100,20 @@ impl<M: Media> Survey<'_, M> {
         }
     }
 
-    fn compare_summary(&mut self, dir: NodeId, stored: &Inode, right: &Inode) {
+    /// `entries` counts the whole ones, even those that were not kept and have their own findings.
+    fn compare_summary(&mut self, dir: NodeId, stored: &Inode, right: &Inode, entries: u64) {
         let at = self.nodes[dir].ino.offset();
+        let problem = match self.is_recovered() && entries < stored.size {
+            true => Problem::MissingNames,
+            false => Problem::Summary,
+        };
+        self.compare(
+            problem,
+            at,
+            Subject::Inode(dir),
+            mismatch("its count", stored.size, right.size),
+        );
         for numbers in [
-            mismatch("names", stored.size, right.size),
             mismatch(
                 "subdirectories",
                 stored.subdirs.into(),

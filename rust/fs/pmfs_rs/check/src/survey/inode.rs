@@ -178,7 +178,12 @@ impl<M: Media> Survey<'_, M> {
             (right.root, right.pages) = (map.root, map.pages);
             if !map.damaged {
                 let numbers = mismatch("pages", stored.pages, right.pages);
-                self.compare(Problem::Summary, at, subject, numbers);
+                // Zeros in a node read as holes, so only the count shows that pages are gone.
+                let problem = match self.is_recovered() && right.pages < stored.pages {
+                    true => Problem::FileMap,
+                    false => Problem::Summary,
+                };
+                self.compare(problem, at, subject, numbers);
             }
         }
         let well_formed = |bytes: &[u8]| Xattrs(bytes).is_well_formed();

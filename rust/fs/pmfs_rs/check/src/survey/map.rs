@@ -96,7 +96,9 @@ impl<M: Media> Survey<'_, M> {
                 Pointer::Final(page) | Pointer::Doomed { page, .. } => {
                     pointer.page(0).is_some() && self.descend(id, Root { page, height }, first, map)
                 }
-                Pointer::Tentative { epoch, .. } => epoch != 0,
+                Pointer::Tentative { page, epoch } => {
+                    epoch != 0 && self.reader.in_pool(page * PAGE)
+                }
                 Pointer::Hole => true,
             });
             match whole {
