@@ -57,6 +57,13 @@ package: ## Build Debian packages of the tools and, for DKMS, of the modules' so
 kernel-package: ## Build Debian packages of a patched kernel and its headers from CONFIG=<file>
 	@packaging/kernel-package
 
+.PHONY: fuzz fuzz-module
+fuzz: ## Run FUZZ_CASES damaged images, by default a million, through the core and fsck (slow)
+	@vm/enter cargo run -q -p pmfs_fuzz -- $(or $(FUZZ_SEED),0) $(or $(FUZZ_CASES),1000000)
+
+fuzz-module: ## Mount 300 damaged images with the debug kernel (slow)
+	@KERNEL=debug SLOW=1 TESTS=host/fuzz tests/run
+
 test-package: ## Install those packages in a clean root and use them in the guest (slow)
 	@SLOW=1 TESTS=host/packaging tests/run
 

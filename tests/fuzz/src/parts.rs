@@ -13,7 +13,6 @@ use pmfs_core::format::marks::{Class, Mark};
 use pmfs_core::format::superblock::Superblock;
 use pmfs_core::format::word::Pointer;
 use pmfs_core::host::Host;
-use pmfs_core::Media as _;
 
 use crate::image::Image;
 

@@ -66,7 +66,7 @@ fn a_power_cut_is_no_damage() {
 #[test]
 fn preening_looks_only_when_an_error_is_recorded() {
     let shell = Shell::with_sample("tree");
-    shell.overwrite(mark_offset(512), &[0; 64]);
+    shell.overwrite(mark_offset(513), &[0; 64]);
     assert_eq!(
         shell.json(0, "fsck.pmfs_rs -p --json img")["checked"],
         false

@@ -174,6 +174,9 @@ impl<M: Media> Survey<'_, M> {
         let stored = self.contents(id, raw);
         let mut right = stored;
         if stored.kind != Kind::Directory {
+            let numbers = mismatch("sentinels", stored.sentinels.into(), 0);
+            self.compare(Problem::Summary, at, subject, numbers);
+            right.sentinels = 0;
             let map = self.walk_map(id, stored.root);
             (right.root, right.pages) = (map.root, map.pages);
             if !map.damaged {
