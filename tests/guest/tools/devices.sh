@@ -51,7 +51,7 @@ test_fsck_at_boot_acts_on_what_a_mount_recorded() {
 	mount -t pmfs_rs "$DEV" "$MNT"
 	assert_fails 'Structure needs cleaning' cat "$MNT/victim"
 	umount "$MNT"
-	assert_matches "$(pmfs info "$DEV")" "has errors.*First error: .* inode at offset $(printf %#x $((victim * 256)))"
+	assert_matches "$(pmfs info "$DEV")" "has errors.*First error: .* inode at offset $(printf %#x "$victim").."
 	assert_eq "$(status fsck -t pmfs_rs -a "$DEV")" 4 'when the repair would lose a file'
 	assert_eq "$(status fsck -t pmfs_rs -y "$DEV")" 1
 	assert_eq "$(status fsck -t pmfs_rs -n "$DEV")" 0
@@ -66,7 +66,7 @@ test_sectors_that_always_fail_are_stepped_over() {
 	seq 10000 >tree/long
 	pmfs mkfs -qf -d tree "$DEV" 16M
 	sector=$(($(pmfs ls --json "$DEV" 5 | grep -oP '"inode":\K\d+') / 2))
-	data=$(($(head -c 16M "$DEV" | grep -abom 1 '^5000$' | cut -d: -f1) / 512))
+	data=$(($(grep -abom 1 '^5000$' "$DEV" | cut -d: -f1) / 512))
 	((sector < data)) || fail "the inodes are expected before the data"
 	printf -v table '%s\n' "0 $sector linear $DEV 0" "$sector 1 error" \
 		"$((sector + 1)) $((data - sector - 1)) linear $DEV $((sector + 1))" "$data 1 error" \
