@@ -3,7 +3,7 @@
 //! One damaged image, and all that must hold for it.
 
 use fastrand::Rng;
-use pmfs_check::Mode;
+use pmfs_check::{Mode, Problem};
 use pmfs_core::{Error, Media as _};
 
 use crate::image::Image;
@@ -53,11 +53,6 @@ fn use_it(image: &Image, rng: &mut Rng) -> Result<(), Error> {
     };
     fs.remove(&names[keep..]);
     fs.unmount()
-}
-
-fn assert_clean(image: &Image, when: &str) {
-    let report = image.check(Mode::Recovered);
-    assert!(report.is_clean(), "{when}:\n{report}");
 }
 
 impl Case {
@@ -111,14 +106,20 @@ impl Case {
         if let Some(error) = complaint.filter(|_| report.is_clean() && !is_cut) {
             panic!("fsck finds nothing where a mount finds: {error}");
         }
-        assert_clean(&image, "a second run of fsck finds");
+        let second = image.check(Mode::Recovered);
+        assert!(second.is_clean(), "a second run of fsck finds:\n{second}");
 
         let image = image.clone();
         _ = image.heal(0, image.size());
         if let Err(error) = use_it(&image, rng) {
             panic!("after the repair: {error}\nthe repair found:\n{report}");
         }
-        assert_clean(&image, "after the repair and more use");
+        // That mount may have been the last one that the epoch allows.
+        let mut later = image.check(Mode::Recovered);
+        later
+            .findings
+            .retain(|it| it.problem != Problem::EpochsSpent);
+        assert!(later.is_clean(), "after the repair and more use:\n{later}");
         match report.is_clean() && !is_cut {
             true => Outcome::Harmless,
             false => Outcome::Repaired,

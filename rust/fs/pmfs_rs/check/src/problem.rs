@@ -22,9 +22,6 @@ macro_rules! problems {
         }
 
         impl Problem {
-            /// Every problem.
-            pub const ALL: &[Self] = &[$(Self::$name),*];
-
             /// Its stable name, for programs.
             pub const fn code(self) -> &'static str {
                 match self { $(Self::$name => $code,)* }
@@ -56,6 +53,7 @@ problems! {
     Total "total" Leftover "a total in the superblock is wrong" => "correct it",
     Intents "intents" Repairable "the last batch cannot be recovered" => "discard its intents",
     Unreadable "unreadable" Repairable "a sector cannot be read" => "write it again",
+    EpochsSpent "epochs-spent" Repairable "the limit on writable mounts is reached" => "count anew",
     Epoch "epoch" Repairable "a word belongs to an epoch that has not begun" => "clear it",
 
     Leak "leak" Leftover "space that nothing reaches is marked used" => "free it",

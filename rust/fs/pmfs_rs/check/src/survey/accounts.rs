@@ -87,7 +87,9 @@ impl<M: Media> Survey<'_, M> {
             }
         }
         if self.epoch.is_none() {
-            self.note(Problem::State, state::EPOCH, Subject::Device);
+            let stored = self.reader.sealed(state::EPOCH);
+            let problem = stored.map_or(Problem::State, |_| Problem::EpochsSpent);
+            self.note(problem, state::EPOCH, Subject::Device);
             self.reseal(state::EPOCH, self.latest_epoch_seen % (MAX_EPOCH / 2) + 1);
         }
         let unreadable = self.reader.unreadable.borrow().clone();
