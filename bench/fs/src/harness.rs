@@ -8,14 +8,11 @@ use crate::profile::Profiler;
 use crate::record::Sample;
 use crate::rows::Selection;
 use anyhow::{Context, Result};
-use bench_meter::{own_time, Meter};
-use std::fs::{self, File};
+use bench_meter::{own_time, settle, sync, Meter};
+use std::fs;
 use std::path::Path;
 use std::time::{Duration, Instant};
-use std::{env, thread};
-
-/// Long enough for RCU to free what the step before let go of.
-const SETTLING_TIME: Duration = Duration::from_millis(100);
+use std::env;
 
 /// One pass over the chosen rows, on one file system.
 pub struct Bench<'a> {
@@ -27,22 +24,6 @@ pub struct Bench<'a> {
     meter: Meter,
     lap_overhead: u64,
     samples: Vec<(&'static str, Sample)>,
-}
-
-/// Makes everything in the working directory's file system durable.
-fn sync() -> Result<()> {
-    Ok(rustix::fs::syncfs(File::open(".")?)?)
-}
-
-/// Empties the dentry, inode and page caches.
-pub fn drop_caches() -> Result<()> {
-    sync()?;
-    // The first pass only ages entries that were used lately.
-    for _ in 0..2 {
-        fs::write("/proc/sys/vm/drop_caches", "3")
-            .context("cannot drop the caches: the cold rows need root")?;
-    }
-    Ok(())
 }
 
 impl<'a> Bench<'a> {
@@ -97,6 +78,16 @@ impl<'a> Bench<'a> {
         }
     }
 
+    /// Takes `time`, which the caller spent on something else, off the row just measured.
+    pub fn discount(&mut self, time: u64) {
+        if let Some((_, sample)) = self.samples.last_mut() {
+            let each = time / sample.operations as u64;
+            for figure in [&mut sample.total, &mut sample.caller, &mut sample.elapsed] {
+                *figure = figure.saturating_sub(each);
+            }
+        }
+    }
+
     /// If `row` is chosen, measures `action` and a final sync, but no earlier work.
     pub fn row(
         &mut self,
@@ -109,8 +100,7 @@ impl<'a> Bench<'a> {
         }
         let mut laps = Laps::with_room(operations);
         let mut recording = self.profiler.map(Profiler::prepare).transpose()?;
-        sync()?;
-        thread::sleep(SETTLING_TIME);
+        settle()?;
 
         let before = self.counters.read()?;
         let (mut caller, mut elapsed) = (0, Duration::ZERO);

@@ -113,10 +113,14 @@ fn callers<'a>(set: &'a Set) -> Vec<Column<'a>> {
     columns
 }
 
-/// Returns the rise, for one operation, of the counters with `word` in their names.
+fn unprefixed(counter: &str) -> &str {
+    counter.trim_start_matches("caller_").trim_start_matches("persister_")
+}
+
+/// Returns the rise of a counter for one operation, in the callers and the persister together.
 fn counted(record: &Record, word: &str) -> Option<String> {
     let [_, each, _] = record.spread(|sample| {
-        let counts = sample.counts.iter().filter(|(name, _)| name.contains(word));
+        let counts = sample.counts.iter().filter(|(name, _)| unprefixed(name) == word);
         let sum = counts.map(|(_, count)| *count).reduce(|a, b| a + b)?;
         Some(sum as f64 / sample.operations as f64)
     })?;
@@ -129,7 +133,7 @@ fn counted(record: &Record, word: &str) -> Option<String> {
 
 fn device_work<'a>(set: &'a Set) -> Vec<Column<'a>> {
     let column = |word| Column::new(word, move |row| counted(set.get(SUBJECT, row.name)?, word));
-    ["flushes", "fences", "bytes"].map(column).into()
+    ["flushes", "fences", "bytes_written"].map(column).into()
 }
 
 fn wall_time(record: &Record) -> Option<String> {

@@ -2,10 +2,11 @@
 
 //! Counts CPU time in nanoseconds, which under `ICOUNT=1` is one for each instruction.
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use rustix::fs::Dir;
 use std::collections::HashMap;
-use std::fs::File;
+use std::fs::{self, File};
+use std::time::Duration;
 
 /// Reads a clock, or returns 0 if its task has gone.
 fn read(clock: libc::clockid_t) -> i64 {
@@ -70,4 +71,27 @@ impl Meter {
         let since = |(pid, time): (_, i64)| (time - before.get(&pid).unwrap_or(&0)).max(0);
         Ok(own + after.into_iter().map(since).sum::<i64>())
     }
+}
+
+/// Makes everything in the working directory's file system durable.
+pub fn sync() -> Result<()> {
+    Ok(rustix::fs::syncfs(File::open(".")?)?)
+}
+
+/// Empties the dentry, inode and page caches.
+pub fn drop_caches() -> Result<()> {
+    sync()?;
+    // The first pass only ages entries that were used lately.
+    for _ in 0..2 {
+        fs::write("/proc/sys/vm/drop_caches", "3")
+            .context("cannot drop the caches: the cold rows need root")?;
+    }
+    Ok(())
+}
+
+/// Finishes earlier work, and gives RCU time to free what that let go of.
+pub fn settle() -> Result<()> {
+    sync()?;
+    std::thread::sleep(Duration::from_millis(100));
+    Ok(())
 }

@@ -44,8 +44,8 @@ pub const STREAMS: Group = Group {
 };
 
 pub const KIB: usize = 1 << 10;
-pub const MIB: usize = 1 << 20;
-pub const PAGE: usize = 4 * KIB;
+const MIB: usize = 1 << 20;
+const PAGE: usize = 4 * KIB;
 /// What files are filled with. It is not zero, so that a hole cannot pass for data.
 pub const FILL: u8 = 0x5a;
 
@@ -96,7 +96,7 @@ fn syncs(bench: &mut Bench) -> Result<()> {
     })
 }
 
-pub fn map(file: &File) -> Result<MmapMut> {
+fn map(file: &File) -> Result<MmapMut> {
     // SAFETY: The file is in our scratch directory, and nothing else changes it while it is mapped.
     Ok(unsafe { MmapMut::map_mut(file) }?)
 }

@@ -3,7 +3,8 @@
 //! Calls on names: ten bytes each, all in the working directory.
 
 use super::{Group, Row};
-use crate::harness::{drop_caches, Bench};
+use crate::harness::Bench;
+use bench_meter::drop_caches;
 use crate::laps::Laps;
 use anyhow::{ensure, Result};
 use rustix::fs::{self, Mode, OFlags, RawDir};
@@ -69,7 +70,7 @@ fn stat_missing(name: &CStr) -> Result<()> {
 }
 
 /// Visits each name in the working directory but the dots, and returns how many there were.
-pub fn list(mut visit: impl FnMut(&CStr) -> Result<()>) -> Result<usize> {
+fn list(mut visit: impl FnMut(&CStr) -> Result<()>) -> Result<usize> {
     let directory = fs::open(c".", OFlags::DIRECTORY, Mode::empty())?;
     let mut buffer = [MaybeUninit::uninit(); LISTING_BYTES];
     let (mut entries, mut count) = (RawDir::new(directory, &mut buffer), 0);
@@ -84,13 +85,13 @@ pub fn list(mut visit: impl FnMut(&CStr) -> Result<()>) -> Result<usize> {
 }
 
 /// Gives each name a dentry and an inode. A stat may be answered without them.
-pub fn warm(names: &[CString]) -> Result<()> {
+fn warm(names: &[CString]) -> Result<()> {
     let open = |name| fs::open(name, OFlags::PATH, Mode::empty()).map(drop);
     Ok(names.iter().map(CString::as_c_str).try_for_each(open)?)
 }
 
 /// Measures `action` just after the caches have been emptied.
-pub fn cold(
+fn cold(
     bench: &mut Bench,
     row: &'static str,
     operations: usize,

@@ -1,10 +1,11 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Whole programs, start-up included. An operation is one transaction.
+//! Whole programs, less their start-up. An operation is one transaction.
 
 use super::{Group, Row};
 use crate::harness::Bench;
 use anyhow::{ensure, Context, Result};
+use bench_meter::own_time;
 use std::fs;
 use std::process::Command;
 
@@ -54,15 +55,20 @@ fn measure(
     if !bench.wants(row) {
         return Ok(());
     }
-    let job = |count| {
-        let directory = format!("{row}-{count}");
-        fs::create_dir_all(&directory)?;
+    let job = |purpose, count| {
+        let directory = format!("{row}-{purpose}");
+        fs::create_dir(&directory)?;
         prepare(&directory, count)
     };
-    // This brings the program and its libraries into the page cache.
-    job(REHEARSAL)?.run()?;
-    let job = job(count)?;
-    bench.row(row, count, |_| job.run())
+    // The first run brings the program into the page cache, and the second prices its start-up.
+    job("warm", REHEARSAL)?.run()?;
+    let (short, start) = (job("short", REHEARSAL)?, own_time());
+    short.run()?;
+    let start_up = own_time() - start;
+    let long = job("long", REHEARSAL + count)?;
+    bench.row(row, count, |_| long.run())?;
+    bench.discount(start_up as u64);
+    Ok(())
 }
 
 fn postmark(directory: &str, count: usize) -> Result<Job> {
