@@ -25,12 +25,18 @@ test: ## Run the lints and the tests; TESTS='<names>' picks some
 lint: ## Run the lints alone
 	@TESTS=host/lint tests/run
 
-.PHONY: bench profile
+.PHONY: bench bench-virtio bench-scale profile
 bench: ## Measure pmfs_rs and its peers; ROWS, FS and FILES pick a part
-	@bench/run measure
+	@bench/fs/run measure
+
+bench-virtio: ## Count the device flushes of each fsync on virtio-pmem
+	@bench/fs/run virtio
+
+bench-scale: ## Measure two million files, an aged device and threads; FILES and PARTS pick less
+	@bench/scale/run
 
 profile: ## Show where the instructions of ROWS='<row>' go, by symbol
-	@bench/run profile
+	@bench/fs/run profile
 
 run: ## Run CMD='<shell command>' as root in the guest
 	@vm/run

@@ -9,10 +9,10 @@ use crate::record::Sample;
 use crate::rows::Selection;
 use anyhow::{Context, Result};
 use bench_meter::{own_time, settle, sync, Meter};
+use std::env;
 use std::fs;
 use std::path::Path;
 use std::time::{Duration, Instant};
-use std::env;
 
 /// One pass over the chosen rows, on one file system.
 pub struct Bench<'a> {

@@ -176,3 +176,34 @@ impl Set<'_> {
         Some(totals.min_by(f64::total_cmp)? / self.total(system, row)?)
     }
 }
+
+#[test]
+fn the_gain_is_against_the_best_peer_and_old_figures_fill_only_the_peers() {
+    let results = |figures: &[(&str, &str, u64)]| {
+        let record = |&(system, row, total): &(&str, &str, u64)| {
+            let sample = serde_json::json!({
+                "operations": 1, "total": total, "caller": 0, "elapsed": 0, "counts": {}
+            });
+            Record {
+                system: system.into(),
+                row: row.into(),
+                clock: Clock::Instructions,
+                files: 100,
+                samples: vec![serde_json::from_value(sample).unwrap()],
+            }
+        };
+        Results(figures.iter().map(record).collect())
+    };
+    let mut new = results(&[("pmfs_rs", "create", 10), ("ext4", "create", 50)]);
+    new.fill_in(results(&[
+        ("ext4", "create", 20),
+        ("xfs", "create", 40),
+        ("tmpfs", "create", 5),
+        ("pmfs_rs-alone", "create", 1),
+        ("xfs", "mkdir", 1),
+    ]));
+    let set = new.sets().next().unwrap();
+    assert_eq!(set.systems(), ["pmfs_rs", "ext4", "xfs", "tmpfs"]);
+    assert_eq!(set.gain(SUBJECT, "create"), Some(4.0));
+    assert_eq!(set.total("xfs", "mkdir"), None);
+}

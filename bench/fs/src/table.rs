@@ -114,13 +114,18 @@ fn callers<'a>(set: &'a Set) -> Vec<Column<'a>> {
 }
 
 fn unprefixed(counter: &str) -> &str {
-    counter.trim_start_matches("caller_").trim_start_matches("persister_")
+    counter
+        .trim_start_matches("caller_")
+        .trim_start_matches("persister_")
 }
 
 /// Returns the rise of a counter for one operation, in the callers and the persister together.
 fn counted(record: &Record, word: &str) -> Option<String> {
     let [_, each, _] = record.spread(|sample| {
-        let counts = sample.counts.iter().filter(|(name, _)| unprefixed(name) == word);
+        let counts = sample
+            .counts
+            .iter()
+            .filter(|(name, _)| unprefixed(name) == word);
         let sum = counts.map(|(_, count)| *count).reduce(|a, b| a + b)?;
         Some(sum as f64 / sample.operations as f64)
     })?;

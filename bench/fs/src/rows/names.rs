@@ -4,9 +4,9 @@
 
 use super::{Group, Row};
 use crate::harness::Bench;
-use bench_meter::drop_caches;
 use crate::laps::Laps;
 use anyhow::{ensure, Result};
+use bench_meter::drop_caches;
 use rustix::fs::{self, Mode, OFlags, RawDir};
 use rustix::{fd::OwnedFd, io::Errno};
 use std::ffi::{CStr, CString};
@@ -45,7 +45,10 @@ const LISTING_BYTES: usize = 32 << 10;
 pub fn numbered(stem: &str, count: usize) -> Result<Vec<CString>> {
     let digits = 10 - stem.len();
     let name = |number| {
-        let backwards = format!("{stem}{number:0digits$}").into_bytes().into_iter().rev();
+        let backwards = format!("{stem}{number:0digits$}")
+            .into_bytes()
+            .into_iter()
+            .rev();
         Ok(CString::new(Vec::from_iter(backwards))?)
     };
     (0..count).map(name).collect()

@@ -1,0 +1,39 @@
+# SPDX-License-Identifier: GPL-2.0
+# shellcheck shell=bash
+# The guest's side of `make bench` and `make profile`.
+
+# shellcheck source=../systems.sh
+. "${BASH_SOURCE[0]%/*}/../systems.sh"
+
+# measure 'SYSTEM...' ARGUMENT...: leaves the results of each system in /share.
+measure() {
+	local system counters
+	for system in $1; do
+		echo "== $system" >&2
+		fresh "$system"
+		counters=/sys/kernel/debug/pmfs_rs/${device##*/}/counters
+		[[ $system == pmfs_rs* ]] || counters=
+		fs-bench run "${@:2}" ${counters:+--counters "$counters"} "$system=/mnt" \
+			>"/share/new-$system.json"
+	done
+}
+
+# profile 'SYSTEM...' ARGUMENT...
+profile() {
+	local system
+	for system in $1; do
+		echo "== $system"
+		fresh "$system"
+		fs-bench profile "${@:2}" /mnt
+	done
+}
+
+# Like `measure`, on virtio-pmem. Its one interrupt ends each request to flush the device.
+measure_on_virtio() {
+	local namespace disk
+	namespace=$(realpath /sys/bus/virtio/drivers/virtio_pmem/virtio*/ndbus*/region*/namespace*.0)
+	ndctl create-namespace -f -e "${namespace##*/}" -m fsdax >/dev/null
+	disk=$(realpath "${namespace%/*}"/pfn*/block/pmem*)
+	device=/dev/${disk##*/}
+	measure "$@" --interrupts flush_queue
+}

@@ -1,0 +1,169 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The host's platform, with locks that know which workers take them.
+//!
+//! A lock that two workers take counts as shared whether or not one had to wait, so the result
+//! does not depend on how the threads were scheduled.
+
+use pmfs_core::host::Host;
+use pmfs_core::platform::{LockClass, Mutex, RwLock};
+use pmfs_core::{Platform, Result};
+use std::cell::{Cell, RefCell};
+use std::collections::BTreeMap;
+use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
+use std::sync::{self, Arc};
+
+/// For each class of lock: how often one was taken, and how often that one was shared.
+pub type Takings = BTreeMap<String, [u64; 2]>;
+
+thread_local! {
+    /// A bit that is this thread's own, or 0 if the thread is not watched.
+    pub static WORKER: Cell<u8> = const { Cell::new(0) };
+    pub static TAKINGS: RefCell<Takings> = const { RefCell::new(Takings::new()) };
+}
+
+/// A set of workers.
+#[derive(Default)]
+pub struct Users(AtomicU8);
+
+impl Users {
+    /// Does it hold a worker other than this thread?
+    pub fn others(&self) -> bool {
+        self.0.load(Relaxed) & !WORKER.get() != 0
+    }
+
+    pub fn clear(&self) {
+        self.0.store(0, Relaxed);
+    }
+
+    /// Adds this thread, and returns [`others`](Self::others).
+    pub fn join(&self) -> bool {
+        self.0.fetch_or(WORKER.get(), Relaxed);
+        self.others()
+    }
+}
+
+pub struct Watched<L> {
+    /// None for an inode's lock.
+    class: Option<LockClass>,
+    users: Users,
+    lock: L,
+}
+
+impl<L> Watched<L> {
+    fn new(class: Option<LockClass>, lock: L) -> Result<Self> {
+        let users = Users::default();
+        Ok(Self { class, users, lock })
+    }
+
+    fn noted(&self) -> &L {
+        if WORKER.get() != 0 {
+            let class = self
+                .class
+                .map_or("Inode".into(), |class| format!("{class:?}"));
+            TAKINGS.with_borrow_mut(|takings| {
+                let [all, shared] = takings.entry(class).or_default();
+                *all += 1;
+                *shared += u64::from(self.users.join());
+            });
+        }
+        &self.lock
+    }
+}
+
+impl<T, L: Mutex<T>> Mutex<T> for Watched<L> {
+    type Guard<'a>
+        = L::Guard<'a>
+    where
+        Self: 'a;
+
+    fn lock(&self) -> Self::Guard<'_> {
+        self.noted().lock()
+    }
+
+    fn try_lock(&self) -> Option<Self::Guard<'_>> {
+        self.noted().try_lock()
+    }
+}
+
+impl<T, L: RwLock<T>> RwLock<T> for Watched<L> {
+    type Read<'a>
+        = L::Read<'a>
+    where
+        Self: 'a;
+    type Write<'a>
+        = L::Write<'a>
+    where
+        Self: 'a;
+
+    fn read(&self) -> Self::Read<'_> {
+        self.noted().read()
+    }
+
+    fn try_read(&self) -> Option<Self::Read<'_>> {
+        self.noted().try_read()
+    }
+
+    fn write(&self, depth: usize) -> Self::Write<'_> {
+        self.noted().write(depth)
+    }
+}
+
+/// A machine with a CPU for each worker.
+pub struct Watcher;
+
+impl Platform for Watcher {
+    type Arc<T: Send + Sync + 'static> = Arc<T>;
+    type Slice<T: Send + Sync + 'static> = Vec<T>;
+    type Mutex<T: Send + 'static> = Watched<sync::Mutex<T>>;
+    type RwLock<T: Send + Sync + 'static> = Watched<sync::RwLock<T>>;
+
+    fn arc<T: Send + Sync + 'static>(value: T) -> Result<Arc<T>> {
+        Host::arc(value)
+    }
+
+    fn slice<T: Send + Sync + 'static>(
+        len: usize,
+        make: impl FnMut() -> Result<T>,
+    ) -> Result<Vec<T>> {
+        Host::slice(len, make)
+    }
+
+    fn mutex<T: Send + 'static>(class: LockClass, value: T) -> Result<Self::Mutex<T>> {
+        Watched::new(Some(class), value.into())
+    }
+
+    fn rw_lock<T: Send + Sync + 'static>(value: T) -> Result<Self::RwLock<T>> {
+        Watched::new(None, value.into())
+    }
+
+    fn wait_for_memory() {
+        Host::wait_for_memory();
+    }
+
+    fn may_continue() -> bool {
+        true
+    }
+
+    fn crc32c(seed: u32, bytes: &[u8]) -> u32 {
+        Host::crc32c(seed, bytes)
+    }
+
+    fn siphash(key: [u64; 2], bytes: &[u8]) -> u64 {
+        Host::siphash(key, bytes)
+    }
+
+    fn cpus(&self) -> usize {
+        u8::BITS as usize + 1
+    }
+
+    fn cpu(&self) -> usize {
+        WORKER.get().trailing_zeros() as usize
+    }
+
+    fn privileged(&self) -> bool {
+        true
+    }
+
+    fn wake_persister(&self) {}
+}

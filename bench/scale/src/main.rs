@@ -1,0 +1,55 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Measures pmfs_rs with many files and with many threads. `make bench-scale` drives it.
+
+mod host;
+mod mounted;
+mod names;
+
+use anyhow::Result;
+use clap::Parser;
+use std::ffi::{CString, OsString};
+
+#[derive(Parser)]
+#[command(about)]
+enum Command {
+    /// Adds the mirror's names FROM up to TO to the working directory
+    Fill { from: usize, to: usize },
+    /// Removes the mirror's names FROM up to TO from the working directory
+    Empty { from: usize, to: usize },
+    /// Prices create, lookup, rename and unlink in the working directory
+    Probe,
+    /// Lists the working directory, which holds the first NAMES names, while others come and go
+    Churn { names: usize },
+    /// Prices the mount call, and the memory that the mount holds
+    Mount { device: CString, directory: CString },
+    /// Prices a command, and its memory
+    Command {
+        program: OsString,
+        #[arg(allow_hyphen_values = true)]
+        arguments: Vec<OsString>,
+    },
+    /// Ages the working directory's file system, then counts a large file's 2 MiB mappings
+    Age,
+    /// Grows a directory to NAMES names with the core alone, on a device in memory
+    CoreMirror { names: usize },
+    /// Shows which of the core's locks and cache lines THREADS threads share
+    CoreThreads {
+        #[arg(value_parser = clap::value_parser!(u8).range(1..=8))]
+        threads: u8,
+    },
+}
+
+fn main() -> Result<()> {
+    match Command::parse() {
+        Command::Fill { from, to } => mounted::mirror::fill(from..to),
+        Command::Empty { from, to } => mounted::mirror::empty(from..to),
+        Command::Probe => mounted::mirror::probe(),
+        Command::Churn { names } => mounted::mirror::churn(names),
+        Command::Mount { device, directory } => mounted::mount(&device, &directory),
+        Command::Command { program, arguments } => mounted::command(&program, &arguments),
+        Command::Age => mounted::aging::run(),
+        Command::CoreMirror { names } => host::mirror::run(names),
+        Command::CoreThreads { threads } => host::threads::run(threads),
+    }
+}

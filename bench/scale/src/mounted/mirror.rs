@@ -1,0 +1,91 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! One large directory: the working directory.
+
+use crate::names::{name, probes, resident, PROBES};
+use anyhow::{anyhow, ensure, Result};
+use bench_meter::{drop_caches, settle, sync, thread_time, Meter};
+use rustix::fs::{self, Mode, OFlags};
+use std::collections::HashSet;
+use std::ops::Range;
+
+fn open(name: &str, flags: OFlags) -> Result<()> {
+    Ok(fs::open(name, flags, Mode::from(0o644)).map(drop)?)
+}
+
+fn create(name: &str) -> Result<()> {
+    open(name, OFlags::CREATE | OFlags::EXCL)
+}
+
+pub fn fill(numbers: Range<usize>) -> Result<()> {
+    // So that no create waits for room in the queue, which is not a cost of growth.
+    const BETWEEN_SYNCS: usize = 1000;
+    let mut costs = Vec::with_capacity(numbers.len());
+    for number in numbers {
+        let (name, start) = (resident(number), thread_time());
+        create(&name)?;
+        costs.push(thread_time() - start);
+        if number % BETWEEN_SYNCS == 0 {
+            sync()?;
+        }
+    }
+    costs.sort_unstable();
+    if let Some(most) = costs.last() {
+        let [median, high] = [500, 999].map(|rank| costs[costs.len() * rank / 1000]);
+        println!("one create: median {median}, 99.9th percentile {high}, most {most}");
+    }
+    sync()
+}
+
+pub fn empty(numbers: Range<usize>) -> Result<()> {
+    numbers.map(resident).try_for_each(fs::unlink)?;
+    sync()
+}
+
+pub fn probe() -> Result<()> {
+    let (meter, old, new) = (Meter::open()?, probes('a'), probes('b'));
+    let price = |call: &str, action: &dyn Fn(usize) -> Result<()>| -> Result<()> {
+        settle()?;
+        let cost = meter.measure(|| (0..PROBES).try_for_each(action).and_then(|()| sync()))?;
+        println!("{call}: {}", cost / PROBES as i64);
+        Ok(())
+    };
+    price("create", &|number| create(&old[number]))?;
+    drop_caches()?;
+    price("lookup, cold", &|number| open(&old[number], OFlags::PATH))?;
+    price("rename", &|number| {
+        Ok(fs::rename(&old[number], &new[number])?)
+    })?;
+    price("unlink", &|number| Ok(fs::unlink(&new[number])?))
+}
+
+/// Each resident name must be listed exactly once. The changes are made between the reads, so
+/// that they meet the listing on one CPU too.
+pub fn churn(residents: usize) -> Result<()> {
+    const NAMES_PER_CHANGE: usize = 8;
+    let mut unseen: HashSet<_> = (0..residents).map(resident).collect();
+    let (mut made, mut removed) = (0, 0);
+    for (count, entry) in std::fs::read_dir(".")?.enumerate() {
+        let listed = entry?
+            .file_name()
+            .into_string()
+            .map_err(|it| anyhow!("{it:?} is garbled"))?;
+        ensure!(
+            listed.starts_with('c') || unseen.remove(&listed),
+            "{listed:?} is listed twice"
+        );
+        if count % NAMES_PER_CHANGE == 0 {
+            create(&name('c', made))?;
+            made += 1;
+            // Half of them stay for now, so that the table grows.
+            if made % 2 == 0 {
+                fs::unlink(name('c', removed))?;
+                removed += 1;
+            }
+        }
+    }
+    (removed..made).try_for_each(|number| fs::unlink(name('c', number)))?;
+    ensure!(unseen.is_empty(), "{} names were not listed", unseen.len());
+    println!("{residents} names listed once each, while {made} came and {removed} went");
+    Ok(())
+}

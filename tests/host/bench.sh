@@ -1,0 +1,22 @@
+# SPDX-License-Identifier: GPL-2.0
+# shellcheck shell=bash
+# The benchmark at its least size, in one boot.
+
+# shellcheck disable=SC2016 # The guest expands these.
+test_rows_are_measured_counted_and_profiled() {
+	enter cargo build --quiet -p fs-bench
+	enter cat /out/cargo/debug/fs-bench >fs-bench
+	chmod +x fs-bench
+	SHARE=. ICOUNT=1 MEM=1G PMEM_SIZE=256M guest 'set -e; . /src/bench/fs/guest.sh
+		measure pmfs_rs --clock instructions --files 100 --rows files,directories,pages,syncs,streams,varmail
+		fs-bench report table /share/new-pmfs_rs.json >/share/table
+		fs-bench profile --files 200 --rows create /mnt >/share/profile
+		ls -A /mnt >/share/left'
+	assert_eq "$(grep -c '"system":"pmfs_rs"' new-pmfs_rs.json)" 21 "the number of rows"
+	# A read copies 4,096 bytes with `rep movsb`, and does little else.
+	assert_matches "$(<table)" 'read 4 KiB +\| +[4-7],[0-9]{3} \|'
+	# Flushes, then fences.
+	assert_matches "$(<table)" 'append 300 B, fsync +\| +[0-9.]+ \| +[1-9]\.[0-9]{3} \|'
+	assert_matches "$(<profile)" 'pmfs_rs +<?pmfs_core::'
+	assert_eq "$(grep -v lost+found left || true)" '' "what the benchmark left behind"
+}
