@@ -93,8 +93,10 @@ impl Results {
         Ok(results)
     }
 
+    /// Puts the largest set of instruction counts first.
     fn sort(&mut self) {
-        self.0.sort_by(|a, b| a.key().cmp(&b.key()));
+        let set = |record: &Record| (record.clock, std::cmp::Reverse(record.files));
+        self.0.sort_by(|a, b| (set(a), a.key()).cmp(&(set(b), b.key())));
     }
 
     /// Completes our rows from `earlier`. Its figures for the subject may be stale, so never those.
