@@ -96,7 +96,8 @@ impl Results {
     /// Puts the largest set of instruction counts first.
     fn sort(&mut self) {
         let set = |record: &Record| (record.clock, std::cmp::Reverse(record.files));
-        self.0.sort_by(|a, b| (set(a), a.key()).cmp(&(set(b), b.key())));
+        self.0
+            .sort_by(|a, b| (set(a), a.key()).cmp(&(set(b), b.key())));
     }
 
     /// Completes our rows from `earlier`. Its figures for the subject may be stale, so never those.

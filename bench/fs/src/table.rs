@@ -7,7 +7,9 @@ use crate::record::{Clock, Record, Results, Sample, Set, LIMIT, SUBJECT};
 use crate::rows::{self, Row};
 
 /// A heading, and what stands below it for a row.
-struct Column<'a>(String, Box<dyn Fn(&Row) -> Option<String> + 'a>);
+struct Column<'a>(String, Box<Cell<'a>>);
+
+type Cell<'a> = dyn Fn(&Row) -> Option<String> + 'a;
 
 impl<'a> Column<'a> {
     fn new(heading: &str, cell: impl Fn(&Row) -> Option<String> + 'a) -> Self {

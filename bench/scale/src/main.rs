@@ -12,7 +12,7 @@ use std::ffi::{CString, OsString};
 
 #[derive(Parser)]
 #[command(about)]
-enum Command {
+enum Step {
     /// Adds the mirror's names FROM up to TO to the working directory
     Fill { from: usize, to: usize },
     /// Removes the mirror's names FROM up to TO from the working directory
@@ -41,15 +41,15 @@ enum Command {
 }
 
 fn main() -> Result<()> {
-    match Command::parse() {
-        Command::Fill { from, to } => mounted::mirror::fill(from..to),
-        Command::Empty { from, to } => mounted::mirror::empty(from..to),
-        Command::Probe => mounted::mirror::probe(),
-        Command::Churn { names } => mounted::mirror::churn(names),
-        Command::Mount { device, directory } => mounted::mount(&device, &directory),
-        Command::Command { program, arguments } => mounted::command(&program, &arguments),
-        Command::Age => mounted::aging::run(),
-        Command::CoreMirror { names } => host::mirror::run(names),
-        Command::CoreThreads { threads } => host::threads::run(threads),
+    match Step::parse() {
+        Step::Fill { from, to } => mounted::mirror::fill(from..to),
+        Step::Empty { from, to } => mounted::mirror::empty(from..to),
+        Step::Probe => mounted::mirror::probe(),
+        Step::Churn { names } => mounted::mirror::churn(names),
+        Step::Mount { device, directory } => mounted::mount(&device, &directory),
+        Step::Command { program, arguments } => mounted::command(&program, &arguments),
+        Step::Age => mounted::aging::run(),
+        Step::CoreMirror { names } => host::mirror::run(names),
+        Step::CoreThreads { threads } => host::threads::run(threads),
     }
 }
