@@ -9,7 +9,6 @@
 # prepare_bench PROGRAM: builds it into `scratch`, which the guest gets as /share.
 prepare_bench() {
 	ensure_root
-	ensure_cargo
 	make_scratch
 	in_root cargo build --quiet -p "$1" </dev/null || die "$1 did not build"
 	in_root strip -o "/out/${scratch#"$out"/}/$1" "/out/cargo/debug/$1"

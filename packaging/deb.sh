@@ -2,8 +2,8 @@
 # shellcheck shell=bash
 # Turns a directory into a Debian package.
 
-# shellcheck source=../vm/lib/products.sh
-. "$(dirname "${BASH_SOURCE[0]}")/../vm/lib/products.sh"
+# shellcheck source=../vm/lib/kernel.sh
+. "$(dirname "${BASH_SOURCE[0]}")/../vm/lib/kernel.sh"
 
 # What a machine needs to build the modules.
 # shellcheck disable=SC2034 # For the scripts that source this one.

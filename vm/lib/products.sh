@@ -38,38 +38,6 @@ ensure_modules() {
 	locked "$modules.lock" "these modules" make_modules "$directory" "MODULE_CFGS=$cfgs"
 }
 
-# Copies the compiled dependencies of the checkout that ran Cargo last, which spares a new clone
-# minutes. Cargo judges our own crates by file times, which mean nothing across checkouts, so
-# their fingerprints are dropped.
-seed_cargo() {
-	local donor name partial=$out/cargo.partial
-	[[ ! -d $out/cargo ]] || return 0
-	rm -rf "$partial"
-	mkdir -p "$partial/debug"
-	while read -r _ donor; do
-		flock -n -s "$donor/.cargo-lock" cp -a "$donor"/{.fingerprint,build,deps} "$partial/debug" && break
-		rm -rf "$partial"/debug/{.fingerprint,build,deps}
-	done < <(find "$cache"/checkouts/*/cargo/debug/deps -maxdepth 0 -printf '%T@ %h\n' 2>/dev/null | sort -rn)
-	# In the lock file, only a package from a registry has a source.
-	while read -r name; do
-		rm -rf "$partial/debug/.fingerprint/$name"-????????????????
-		rm -f "$partial/debug/deps/"{,lib}"${name//-/_}"-*
-	done < <(awk -v RS= -F '"' '/^\[\[package\]\]/ && !/\nsource = / { print $2 }' "$checkout/Cargo.lock")
-	mv "$partial" "$out/cargo"
-	forget_deleted_checkouts
-}
-
-forget_deleted_checkouts() {
-	local link
-	for link in "$cache"/checkouts/*/checkout; do
-		[[ $(checkout_products "$(readlink "$link")" 2>/dev/null) == "${link%/*}" ]] || rm -rf "${link%/*}"
-	done
-}
-
-ensure_cargo() {
-	[[ -d $out/cargo ]] || locked "$out/cargo.lock" "the Cargo directory" seed_cargo
-}
-
 install_suites() {
 	[[ ! -d $cache/$1 ]] || return 0
 	logged "$cache/logs/suites.log" "building ${SUITES[*]}, about 3 minutes" last_line \
@@ -93,7 +61,6 @@ link_programs() {
 	for program in ${PROGRAMS:+guest-relay pmfs $PROGRAMS}; do
 		only+=(--bin "$program")
 	done
-	ensure_cargo
 	built=$(in_root cargo build "${only[@]}" --message-format=json-render-diagnostics </dev/null) ||
 		die "the programs did not build"
 	while read -r program; do

@@ -7,6 +7,7 @@
 
 readonly root=$cache/root
 readonly SUITE=trixie KERNEL_PACKAGE=linux-source-7.3
+readonly CRATE_UNUSED_DAYS=3
 
 # Prints where a checkout's build products are. A new clone at an old path gets a new directory,
 # because its files may be older than the products.
@@ -147,11 +148,24 @@ root_key() {
 	} | digest
 }
 
+# Removes the products of checkouts that are gone, and what vm/rustc-cache has not used lately.
+collect_garbage() {
+	local link
+	for link in "$cache"/checkouts/*/checkout; do
+		[[ $(checkout_products "$(readlink "$link")" 2>/dev/null) == "${link%/*}" ]] || rm -rf "${link%/*}"
+	done
+	[[ ! -d $cache/crates ]] ||
+		find "$cache/crates" -mindepth 1 -maxdepth 1 -mtime "+$CRATE_UNUSED_DAYS" -exec rm -rf {} +
+}
+
 ensure_root() {
 	local key
 	require_privilege
 	mkdir -p "$out"
-	[[ -e $out/checkout ]] || ln -sfn "$checkout" "$out/checkout"
+	if [[ ! -e $out/checkout ]]; then
+		ln -sfn "$checkout" "$out/checkout"
+		collect_garbage
+	fi
 	key=$(root_key)
 	stamped "$root/.key" "$key" || locked "$cache/root.lock" "the build root" make_root "$key"
 	ensure_packages guest
