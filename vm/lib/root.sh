@@ -39,7 +39,13 @@ in_root() {
 		root=$1
 		mkdir -p "$root/cache" "$root/src" "$root/out"
 		mount -t proc proc "$root/proc"
-		mount --rbind /dev "$root/dev"
+		# No more of /dev: the scripts of packages change the owners of the devices they find.
+		for node in null zero full random urandom tty; do
+			[ -e "$root/dev/$node" ] || : >"$root/dev/$node"
+			mount --bind "/dev/$node" "$root/dev/$node"
+		done
+		mount -t devpts devpts "$root/dev/pts"
+		mount -t tmpfs tmpfs "$root/dev/shm"
 		mount --bind "$2" "$root/cache"
 		mount --bind "$3" "$root/src"
 		mount --bind "$4" "$root/out"
