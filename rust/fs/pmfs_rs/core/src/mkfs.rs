@@ -51,10 +51,15 @@ pub fn clear_maps(media: &impl Media, pages: Range<u64>) -> Result {
     media.fence()
 }
 
-/// Writes an empty file system. The superblock comes last, so an interrupted run leaves none.
+/// Writes an empty file system. The old magic number goes first and the new one comes last, so an
+/// interrupted run leaves no file system, or a whole one.
 pub fn mkfs<M: Media, P: Platform>(media: &M, options: &MkfsOptions<'_>) -> Result {
     let root_at = Class::INODE.cell(FIRST_POOL_PAGE, 0);
     let superblock = describe::<P>(options, Ino::from_offset(root_at), media.size())?;
+
+    // An earlier file system must be gone before any of it is overwritten.
+    media.stream_zeros(SUPERBLOCK, 8)?;
+    media.fence()?;
 
     media.stream_zeros(SUPERBLOCK, PAGE)?;
     media.stream_zeros(REPLICA, PAGE)?;
@@ -94,12 +99,18 @@ pub fn mkfs<M: Media, P: Platform>(media: &M, options: &MkfsOptions<'_>) -> Resu
         media.store(at, word)?;
         media.flush(at, 8)?;
     }
-    media.fence()?;
-
-    for at in [REPLICA, SUPERBLOCK] {
-        media.write(at, superblock.as_bytes())?;
+    let unsigned = Superblock {
+        magic: [0; 8],
+        ..superblock
+    };
+    for (at, copy) in [(REPLICA, superblock), (SUPERBLOCK, unsigned)] {
+        media.write(at, copy.as_bytes())?;
         media.flush(at, size_of::<Superblock>() as u64)?;
     }
+    media.fence()?;
+
+    media.write(SUPERBLOCK, &MAGIC)?;
+    media.flush(SUPERBLOCK, 8)?;
     media.fence()
 }
 
