@@ -100,7 +100,8 @@ impl<P: Platform> Orphans<P> {
     }
 
     pub(super) fn plan<M: Media>(&self, device: &Device<M, P>, intents: &mut Intents<P>) -> Result {
+        // After the twins have flipped: until then, an heir's map still belongs to its file.
         let mut words = self.0.entries().iter();
-        words.try_for_each(|&(at, values)| intents.sealed(device, Step::Link, at, values))
+        words.try_for_each(|&(at, values)| intents.sealed(device, Step::Unlink, at, values))
     }
 }

@@ -240,8 +240,9 @@ impl<P: Platform> Plan<P> {
                 };
                 device.write_inode(node.ino, &stored)?;
             }
-            (false, false) => self.update_inode(device, node, snapshot)?,
-            (false, true) => {}
+            // One that has bequeathed its map must let go of it before the heir is listed.
+            (false, true) if !pending.bequeathed => {}
+            (false, _) => self.update_inode(device, node, snapshot)?,
         }
         let is_orphan = !pending.died && (snapshot.links == 0 || snapshot.inode.trimming);
         if is_orphan || !pending.born {
