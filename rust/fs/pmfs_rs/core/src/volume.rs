@@ -194,9 +194,11 @@ impl<M: Media, P: Platform> Volume<M, P> {
         self.sync()?;
         let _persister = self.persister.lock();
         self.switch(WRITABLE, READ_ONLY)?;
+        // First, or a mount would replay the last batch on a device that is marked clean.
+        recovery::retire_log(self.media())?;
         self.device.store_sealed(state::IN_USE, 0)?;
         self.media().flush(state::IN_USE, 8)?;
-        recovery::retire_log(self.media())?;
+        self.media().fence()?;
         // The orphans keep until the next mount, but damage among them is worth reporting.
         reaped.or_else(|error| {
             if error == Error::NoMemory {
