@@ -16,6 +16,8 @@ mod access;
 mod arch;
 mod iter;
 mod layout;
+#[cfg(recording)]
+mod recording;
 
 use core::ptr;
 use core::sync::atomic::{AtomicBool, AtomicI32, AtomicU64, Ordering};
@@ -79,6 +81,8 @@ pub struct Dax {
     driver: Driver,
     block: *mut bindings::block_device,
     pins: lock::Mutex<KVec<layout::Pin>>,
+    #[cfg(recording)]
+    recording: recording::Recording,
     /// Keeps `block` open.
     _file: ARef<File>,
 }
@@ -125,6 +129,8 @@ impl Dax {
             driver,
             block,
             pins: lock::Mutex::new(&PINS, pins),
+            #[cfg(recording)]
+            recording: recording::Recording::new()?,
             _file: file.into(),
         };
         dax.rescan()?;

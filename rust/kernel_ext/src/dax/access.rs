@@ -81,7 +81,10 @@ impl Dax {
         len: usize,
         piece: impl FnMut(*mut u8, usize, usize) -> usize,
     ) -> Result<usize, Fault> {
-        self.access(at, len, OnPoison::Proceed, piece)
+        let done = self.access(at, len, OnPoison::Proceed, piece)?;
+        #[cfg(recording)]
+        self.record(_change, at, done);
+        Ok(done)
     }
 
     /// [`Self::change`], where `piece` always deals with all that it is given.
@@ -237,5 +240,7 @@ impl Dax {
     #[inline]
     pub fn fence(&self) {
         arch::fence();
+        #[cfg(recording)]
+        self.recording.fence();
     }
 }
