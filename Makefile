@@ -12,6 +12,7 @@ export PMFS_GOALS := $(MAKECMDGOALS)
 .NOTPARALLEL:
 .PHONY: install package kernel-package test-package
 .PHONY: help demo test lint run shell modules kernel clean
+.PHONY: crash crash-guest
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-15s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -37,6 +38,13 @@ bench-scale: ## Measure two million files, an aged device and threads; FILES and
 
 profile: ## Show where the instructions of ROWS='<row>' go, by symbol
 	@bench/fs/run profile
+
+crash: ## Search a million crash images for a broken promise; SEED=<n> picks others
+	@vm/enter cargo run -q -p pmfs_explorer -- sabotage
+	@vm/enter cargo run -q -p pmfs_explorer -- run $(if $(SEED),--seed $(SEED))
+
+crash-guest: ## Cut the guest's power 100 times, and explore long traces of the real module
+	@SLOW=1 TESTS=host/crash/slow tests/run
 
 run: ## Run CMD='<shell command>' as root in the guest
 	@vm/run

@@ -1,0 +1,311 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Stands in for the VFS: walks paths, holds inodes, and turns each action into calls on the core.
+
+use std::collections::BTreeMap;
+use std::ops::Deref;
+use std::sync::Arc;
+
+use pmfs_core::format::layout::PAGE;
+use pmfs_core::mkfs::{clear_maps, mkfs, MkfsOptions};
+use pmfs_core::{Attrs, Config, Damage, Error, Handle, Kind, Media, NewInode, Result};
+use pmfs_core::{Rename, RenameMode, Volume, XattrMode};
+
+use crate::model::touched;
+use crate::script::{is_descriptor, split, Action, Control, Edit, Move};
+use crate::sim::platform::Machine;
+use crate::sim::{cpu, Device};
+use crate::tag::Tag;
+
+/// The real core, on simulated hardware.
+pub type Core = Volume<Device, Machine>;
+
+/// An inode that is released when this is dropped.
+pub struct Held {
+    core: Arc<Core>,
+    handle: Handle<Machine>,
+}
+
+impl Deref for Held {
+    type Target = Handle<Machine>;
+
+    fn deref(&self) -> &Self::Target {
+        &self.handle
+    }
+}
+
+impl Drop for Held {
+    fn drop(&mut self) {
+        if !std::thread::panicking() {
+            self.core.release(&self.handle);
+        }
+    }
+}
+
+/// One process on a mounted volume. A clone is a child, which inherits the open files.
+#[derive(Clone)]
+pub struct Driver {
+    /// The open files.
+    pub open: BTreeMap<String, Arc<Held>>,
+    /// The volume.
+    pub core: Arc<Core>,
+}
+
+/// Runs `work` on a CPU that has flushed nothing, so that its fences hide none that is missing.
+fn elsewhere<T>(work: impl FnOnce() -> T) -> T {
+    let home = cpu::current();
+    cpu::move_to(!home);
+    let result = work();
+    cpu::move_to(home);
+    result
+}
+
+/// Makes a file system of `pages` pages. Its tree is [`Model::empty`](crate::model::Model::empty).
+pub fn format(device: &Device, pages: u64, tag: Tag) -> Result {
+    let options = MkfsOptions {
+        pages,
+        salt: 0x5a17_5a17_0123_4567 + u64::from(tag.0),
+        hash_key: [1, 2],
+        root: tag.attrs(),
+        ..MkfsOptions::default()
+    };
+    mkfs::<_, Machine>(device, &options)
+}
+
+impl Driver {
+    /// Mounts `device` with the shortest queue.
+    pub fn mount(device: &Device, cpus: usize, read_only: bool) -> Result<Self> {
+        let config = Config {
+            read_only,
+            queue_len: Config::MIN_QUEUE_LEN,
+        };
+        let core = Volume::mount(device.clone(), Machine::new(cpus), config)?;
+        Ok(Self {
+            open: BTreeMap::new(),
+            core: Arc::new(core),
+        })
+    }
+
+    /// Closes every file and marks the volume clean.
+    pub fn unmount(&mut self) -> Result {
+        self.open.clear();
+        self.core.set_read_only(true)
+    }
+
+    /// Takes over a handle.
+    pub fn hold(&self, handle: Result<Handle<Machine>>) -> Result<Arc<Held>> {
+        Ok(Arc::new(Held {
+            handle: handle?,
+            core: self.core.clone(),
+        }))
+    }
+
+    /// The inode at `path`.
+    pub fn resolve(&self, path: &str) -> Result<Arc<Held>> {
+        match split(path) {
+            (_, ".") => self.hold(self.core.root()),
+            _ if is_descriptor(path) => self.open.get(path).cloned().ok_or(Error::Invalid),
+            (dir, name) => self.hold(self.core.lookup(&*self.resolve(dir)?, name.as_bytes())),
+        }
+    }
+
+    fn parent<'a>(&self, path: &'a str) -> Result<(Arc<Held>, &'a [u8])> {
+        let (dir, name) = split(path);
+        Ok((self.resolve(dir)?, name.as_bytes()))
+    }
+
+    /// Makes a call that the VFS would pass on. Returns the length of an edit that fell short.
+    pub fn perform(&mut self, action: &Action, tag: Tag) -> Result<Option<u64>> {
+        let (core, now) = (&*self.core, tag.now());
+        match action {
+            Action::Make { path, kind, len } => self.make(path, *kind, *len, tag)?,
+            Action::Link(from, to) => {
+                let (inode, (dir, name)) = (self.resolve(from)?, self.parent(to)?);
+                core.link(&dir, name, &inode, now)?;
+            }
+            Action::Remove(path) => {
+                let ((dir, name), inode) = (self.parent(path)?, self.resolve(path)?);
+                core.unlink(&dir, name, &inode, now)?;
+            }
+            Action::Rename(how, from, to) => self.rename(*how, from, to, tag)?,
+            Action::Open(path, name) => drop(self.open.insert(name.clone(), self.resolve(path)?)),
+            Action::Close(name) => drop(self.open.remove(name)),
+            Action::Edit(edit, path, pos, len) => {
+                let done = self.edit(*edit, &*self.resolve(path)?, *pos, *len, tag)?;
+                return Ok((done < *len).then_some(done));
+            }
+            Action::Truncate(path, size) => {
+                let stamp = |attrs: &mut Attrs| attrs.modified(now);
+                core.set_size(&*self.resolve(path)?, *size, stamp)?;
+            }
+            Action::Chmod(path) => {
+                core.set_attrs(&*self.resolve(path)?, |attrs| *attrs = tag.attrs())?;
+            }
+            Action::Xattr(path, name, len) => {
+                let (inode, value) = (self.resolve(path)?, len.map(|len| tag.bytes(0, len)));
+                let mode = len.map_or(XattrMode::Replace, |_| XattrMode::Any);
+                let stamp = |attrs: &mut Attrs| attrs.ctime = now;
+                core.set_xattr(&inode, name.as_bytes(), value.as_deref(), mode, stamp)?;
+            }
+            Action::Fsync(path, data_only) => {
+                if !core.fsync(&*self.resolve(path)?, *data_only)? {
+                    elsewhere(|| core.media().fence())?;
+                }
+            }
+            Action::Control(control) => self.control(*control, tag)?,
+        }
+        Ok(None)
+    }
+
+    fn make(&mut self, path: &str, kind: Kind, len: usize, tag: Tag) -> Result {
+        let bytes = tag.bytes(0, len);
+        let xattrs = [(Tag::BIRTH_XATTR.as_bytes(), bytes.as_slice())];
+        let mut new = new_inode(kind, tag);
+        if kind == Kind::Symlink {
+            new.target = &bytes;
+        } else if len > 0 {
+            new.xattrs = &xattrs;
+        }
+        if is_descriptor(path) {
+            let file = self.hold(self.core.create_unnamed(&new))?;
+            self.open.insert(path.to_owned(), file);
+            return Ok(());
+        }
+        let (dir, name) = self.parent(path)?;
+        self.hold(self.core.create(&dir, name, &new)).map(drop)
+    }
+
+    fn rename(&self, how: Move, from: &str, to: &str, tag: Tag) -> Result {
+        let ((from_dir, from_name), inode) = (self.parent(from)?, self.resolve(from)?);
+        let (to_dir, to_name) = self.parent(to)?;
+        let replaced = match self.resolve(to) {
+            Err(Error::NotFound) => None,
+            found => Some(found?),
+        };
+        let whiteout;
+        let mode = match how {
+            Move::Plain => RenameMode::Plain,
+            Move::Exchange => RenameMode::Exchange,
+            Move::Whiteout => {
+                let new = new_inode(Kind::CharDevice, tag);
+                whiteout = self.hold(self.core.create_unnamed(&new))?;
+                RenameMode::Whiteout(&whiteout.handle)
+            }
+        };
+        self.core.rename(&Rename {
+            from_dir: &from_dir,
+            from_name,
+            inode: &inode,
+            to_dir: &to_dir,
+            to_name,
+            replaced: replaced.as_ref().map(|held| &held.handle),
+            mode,
+            now: tag.now(),
+        })
+    }
+
+    /// Returns how many bytes it covered.
+    fn edit(&self, edit: Edit, file: &Held, pos: u64, len: u64, tag: Tag) -> Result<u64> {
+        let (core, now) = (&*self.core, tag.now());
+        match edit {
+            Edit::Write => {
+                let bytes = tag.bytes(pos, len as usize);
+                let written = core.write(file, pos, bytes.len(), &mut bytes.as_slice(), Some(now));
+                return Ok(written? as u64);
+            }
+            Edit::Fault => {
+                let pages = touched(&(pos..pos + len));
+                let (extent, _) = core.map(file, pages.start, pages.end - pages.start, true)?;
+                return Ok(((pages.start + extent.pages) * PAGE - pos).min(len));
+            }
+            Edit::Store => {
+                let mut done = 0;
+                while done < len {
+                    match self.store(file, pos + done, len - done, tag) {
+                        Ok(stored) => done += stored,
+                        Err(_) if done > 0 => return Ok(done),
+                        Err(error) => return Err(error),
+                    }
+                }
+            }
+            Edit::Allocate { keep_size } => core.allocate(file, pos, len, keep_size, now)?,
+            Edit::Zero { keep_size } => core.zero_range(file, pos, len, keep_size, now)?,
+            Edit::Punch => core.punch(file, pos, len, now)?,
+        }
+        Ok(len)
+    }
+
+    /// Stores up to `len` bytes into one page of a `MAP_SYNC` mapping, and returns how many.
+    fn store(&self, file: &Held, pos: u64, len: u64, tag: Tag) -> Result<u64> {
+        let (extent, _) = self.core.map(file, pos / PAGE, 1, true)?;
+        if self.core.needs_sync(file) {
+            self.core.fsync(file, true)?;
+        }
+        let at = extent.at.ok_or(Damage::FileMap.at(0))? + pos % PAGE;
+        let len = len.min(PAGE - pos % PAGE);
+        let media = self.core.media();
+        media.stream(at, &tag.bytes(pos, len as usize))?;
+        media.drain();
+        elsewhere(|| media.fence()).map(|()| len)
+    }
+
+    fn sync(&self) -> Result {
+        self.core.sync()?;
+        elsewhere(|| self.core.media().fence())
+    }
+
+    fn remount(&mut self, cpus: usize, offline: impl FnOnce(&Device) -> Result) -> Result {
+        let device = self.core.media().clone();
+        self.unmount()?;
+        offline(&device)?;
+        *self = elsewhere(|| Self::mount(&device, cpus, false))?;
+        Ok(())
+    }
+
+    fn control(&mut self, control: Control, tag: Tag) -> Result {
+        let core = self.core.clone();
+        match control {
+            Control::Sync => self.sync(),
+            Control::Seal => {
+                core.seal();
+                Ok(())
+            }
+            Control::Persist => core.persist_sealed().and_then(|()| core.reap()),
+            Control::Freeze => core
+                .set_read_only(true)
+                .and_then(|()| core.set_read_only(false)),
+            Control::Remount(cpus) => self.remount(cpus, |_| Ok(())),
+            Control::Format => {
+                let pages = core.superblock().pages.get();
+                self.remount(1, |device| format(device, pages, tag))
+            }
+            Control::Grow => {
+                let pages = core.superblock().pages.get()..core.media().size() / PAGE;
+                elsewhere(|| clear_maps(core.media(), pages.clone()))?;
+                core.update_superblock(|superblock| {
+                    superblock.pages = pages.end.into();
+                    Ok(())
+                })?;
+                self.remount(1, |_| Ok(()))
+            }
+            // These two are not ordered with the queue, so the queue goes first.
+            Control::Relabel => {
+                self.sync()?;
+                core.update_superblock(|superblock| superblock.set_label(&tag.label()))
+            }
+            Control::Complain => {
+                self.sync()?;
+                core.record_error(Error::Io { at: 0 }, tag.now())
+            }
+        }
+    }
+}
+
+fn new_inode<'a>(kind: Kind, tag: Tag) -> NewInode<'a> {
+    NewInode {
+        kind,
+        attrs: tag.attrs(),
+        rdev: tag.rdev(kind),
+        ..NewInode::default()
+    }
+}

@@ -1,0 +1,291 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Cuts the power all along a trace, and examines what is left.
+
+use std::collections::{BTreeSet, HashMap, HashSet};
+use std::fmt;
+use std::mem::offset_of;
+use std::sync::Arc;
+
+use anyhow::{ensure, Context as _, Result};
+use fastrand::Rng;
+use pmfs_check::Mode;
+use pmfs_core::format::intent::{self, LogHeader};
+use pmfs_core::format::layout::state;
+use pmfs_core::{Damage, Error, Media as _, Refusal, Time};
+
+use crate::driver::Driver;
+use crate::history::History;
+use crate::model::Model;
+use crate::sabotage::Sabotage;
+use crate::session::{fsck, Session};
+use crate::sim::cache::{Cache, Digested};
+use crate::sim::platform::Machine;
+use crate::sim::{Access, Device, Event};
+use crate::survey::survey;
+use crate::tag::Tag;
+use crate::untouched::named_inodes;
+
+/// How many recovered trees are remembered, so that an image that comes again is not mounted again.
+const TREES_KEPT: usize = 4096;
+/// One image in this many is also mounted read-only.
+const READ_ONLY_EVERY: u64 = 4;
+/// One image in this many is recovered as fsck does it, before it is mounted.
+const OFFLINE_EVERY: u64 = 5;
+/// The first tag after a power cut is this, times the number of cuts.
+const TAGS_PER_LIFE: u32 = 1 << 20;
+
+/// How hard the explorer looks.
+#[derive(Clone, Copy, Debug, clap::Args)]
+pub struct Effort {
+    /// The most images at each cut
+    #[arg(long, default_value_t = 64)]
+    pub per_cut: usize,
+    /// One image in this many has its recovery, its use and its unmount cut again
+    #[arg(long, default_value_t = 32, value_parser = clap::value_parser!(u64).range(1..))]
+    pub recut_every: u64,
+}
+
+/// A run of the file system, which ends with an unmount.
+pub struct Recording {
+    /// The device at the start.
+    pub start: Digested,
+    /// All that was done to it.
+    pub trace: Vec<Event>,
+    /// The orders in which the calls may have taken effect. One must explain every image.
+    pub histories: Vec<History>,
+}
+
+/// What has been explored.
+#[derive(Default)]
+pub struct Tally {
+    /// The digests of the images that went through every check.
+    pub images: HashSet<u64>,
+    /// Those of them that came from a second cut.
+    pub recut: HashSet<u64>,
+    /// The points at which the power was cut.
+    pub cuts: usize,
+}
+
+impl Tally {
+    /// Takes in `other`.
+    pub fn add(&mut self, other: Self) {
+        self.images.extend(other.images);
+        self.recut.extend(other.recut);
+        self.cuts += other.cuts;
+    }
+}
+
+impl fmt::Display for Tally {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (images, recut, cuts) = (self.images.len(), self.recut.len(), self.cuts);
+        write!(
+            f,
+            "{images} distinct images ({recut} from a second cut) at {cuts} cuts"
+        )
+    }
+}
+
+/// Examines crash images.
+#[derive(Default)]
+pub struct Explorer {
+    /// What it has done.
+    pub tally: Tally,
+    /// A fault that it puts into each trace, to test itself.
+    pub sabotage: Option<Sabotage>,
+    trees: HashMap<u64, Arc<Found>>,
+}
+
+/// What an image holds.
+struct Found {
+    /// The tree after recovery.
+    tree: Model,
+    /// The birth times of the inodes that had a name before recovery.
+    named: BTreeSet<Time>,
+}
+
+impl Explorer {
+    /// Checks the images that a cut can leave of `recording`.
+    pub fn explore(&mut self, recording: Recording, effort: Effort, seed: u64) -> Result<()> {
+        self.cut_everywhere(recording, effort, seed, 1)
+    }
+
+    /// Whatever a cut can leave between two fences, it can also leave just before the second, when
+    /// the most has been promised. So those are the places to cut, with the end of the trace.
+    fn cut_everywhere(
+        &mut self,
+        run: Recording,
+        effort: Effort,
+        seed: u64,
+        life: u32,
+    ) -> Result<()> {
+        let (mut trace, mut histories) = (run.trace, run.histories);
+        let is_fence = |event: &Event| matches!(event.access, Access::Fence);
+        let mut cuts: Vec<_> = trace.iter().map(is_fence).chain([true]).collect();
+        if let Some(sabotage) = &self.sabotage {
+            sabotage.commit(&mut trace);
+            let moved = cuts.iter_mut().zip(&trace);
+            moved.for_each(|(cut, event)| *cut |= is_fence(event));
+        }
+        let (mut cache, mut rng) = (Cache::new(run.start), Rng::with_seed(seed));
+        for (position, is_cut) in cuts.into_iter().enumerate() {
+            if is_cut {
+                self.tally.cuts += 1;
+                for outcome in cache.outcomes(effort.per_cut, &mut rng.fork()) {
+                    let image = || cache.image(&outcome);
+                    let mut check = || {
+                        if histories[0].is_formatting(position) && has_no_superblock(image()) {
+                            return Ok(());
+                        }
+                        if position == trace.len() {
+                            let in_use = is_in_use(&Device::new(image().image))?;
+                            ensure!(!in_use, "an unmount left the device in use");
+                        }
+                        let found = match self.trees.get(&outcome.digest) {
+                            Some(found) => found.clone(),
+                            None => self.examine(image(), effort, life)?,
+                        };
+                        judge(&mut histories, position, &found)
+                    };
+                    check().with_context(|| describe(&trace, position, outcome.digest))?;
+                }
+            }
+            if let Some(event) = trace.get(position) {
+                let raced = cache.overtakes_a_stream(event);
+                ensure!(
+                    !raced,
+                    "event {position} overwrites what another CPU has yet to drain"
+                );
+                cache.apply(position, event);
+            }
+        }
+        Ok(())
+    }
+
+    /// Every check that needs no oracle.
+    fn examine(&mut self, crashed: Digested, effort: Effort, life: u32) -> Result<Arc<Found>> {
+        let digest = crashed.digest;
+        let recut = life == 1 && digest % effort.recut_every == 0;
+        let device = match recut {
+            true => Device::recording(crashed.image.clone()),
+            false => Device::new(crashed.image.clone()),
+        };
+        // The digest's other bits choose among the ways to go on.
+        let choice = digest >> 32;
+        match is_in_use(&device)? {
+            true => drop(fsck(&device, Mode::BeforeRecovery)?),
+            false => check_clean(&device).context("on a device that is marked clean")?,
+        }
+        let named = named_inodes(&device)?;
+        let read_only = (choice % READ_ONLY_EVERY == 0).then(|| read_only_tree(&device));
+        let read_only = read_only.transpose().context("on a read-only mount")?;
+
+        if choice % OFFLINE_EVERY == 0 {
+            recover_offline(&device).context("in offline recovery")?;
+        }
+
+        let (cpus, tag) = (1 + (choice % 7 / 6) as usize, Tag(TAGS_PER_LIFE * life));
+        let mut session = Session::mount(device.clone(), cpus, Model::default(), tag)?;
+        fsck(&device, Mode::Recovered)?;
+        let tree = survey(&session.driver).context("after recovery")?;
+        if let Some(read_only) = read_only {
+            tree.equals(&read_only).context("on a read-only mount")?;
+        }
+
+        session.model = tree.clone();
+        if recut {
+            session.keep_history();
+        }
+        let used = session.touch_everything().and_then(|()| session.verify());
+        used.context("in use after recovery")?;
+        session.empty().context("while being emptied")?;
+
+        self.tally.images.insert(digest);
+        self.tally.recut.extend((life > 1).then_some(digest));
+        if let Some(history) = session.history.take() {
+            let again = Recording {
+                start: crashed,
+                trace: device.take_trace(),
+                histories: vec![history],
+            };
+            let per_cut = effort.per_cut.min(4);
+            self.cut_everywhere(again, Effort { per_cut, ..effort }, digest, life + 1)
+                .context("with a second cut")?;
+        }
+        if self.trees.len() >= TREES_KEPT {
+            self.trees.clear();
+        }
+        let found = Arc::new(Found { tree, named });
+        self.trees.insert(digest, found.clone());
+        Ok(found)
+    }
+}
+
+fn has_no_superblock(crashed: Digested) -> bool {
+    matches!(
+        Driver::mount(&Device::new(crashed.image), 1, true),
+        Err(Error::Refused(Refusal::NotPmfs)
+            | Error::Corrupt {
+                what: Damage::Superblock,
+                ..
+            })
+    )
+}
+
+fn is_in_use(device: &Device) -> Result<bool> {
+    Ok(device.load(state::IN_USE)? & 1 != 0)
+}
+
+/// A device that is marked clean has nothing left over, and no intents that would undo the work of
+/// an offline tool.
+fn check_clean(device: &Device) -> Result<()> {
+    let (mut count, at) = ([0; 4], intent::HEADER + offset_of!(LogHeader, count) as u64);
+    device.read(at, &mut count)?;
+    ensure!(count == [0; 4], "it has intents");
+    fsck(device, Mode::Recovered).map(drop)
+}
+
+fn recover_offline(device: &Device) -> pmfs_core::Result {
+    pmfs_core::device::Device::<_, Machine>::open(device.clone(), false)?;
+    pmfs_core::recovery::retire_log(device)
+}
+
+fn read_only_tree(device: &Device) -> Result<Model> {
+    let tree = survey(&Driver::mount(device, 1, true)?)?;
+    ensure!(device.events() == 0, "it wrote to the device");
+    Ok(tree)
+}
+
+/// Drops the histories that do not allow `found`, and fails if that is all of them.
+fn judge(histories: &mut Vec<History>, position: usize, found: &Found) -> Result<()> {
+    let check = |history: &History| {
+        for (path, born) in history.allows(position, &found.tree)? {
+            ensure!(
+                found.named.contains(&born),
+                "before recovery, {path} has no name"
+            );
+        }
+        Ok(())
+    };
+    let mut verdict = Ok(());
+    histories.retain(|history| match check(history) {
+        Ok(()) => true,
+        refusal => {
+            verdict = refusal;
+            false
+        }
+    });
+    if histories.is_empty() {
+        return verdict;
+    }
+    Ok(())
+}
+
+fn describe(trace: &[Event], position: usize, digest: u64) -> String {
+    let place = match trace.get(position).map(|event| event.site) {
+        Some(Some(site)) => format!("before the fence at {site}"),
+        Some(None) => "before a fence".to_owned(),
+        None => "at the end".to_owned(),
+    };
+    format!("image {digest:016x}, cut {place} (event {position})")
+}

@@ -1,0 +1,317 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The workloads that the explorer runs.
+
+use fastrand::Rng;
+
+use crate::model::Model;
+use crate::random::{self, Scale};
+use crate::script::{is_descriptor, Script};
+use crate::tag::Tag;
+use crate::workload::Workload;
+
+/// Room for any of the small workloads.
+pub const POOL: u64 = 96;
+
+/// A small tree. The free space holds the remains of files, which look sound to every checksum.
+pub const TREE: &str = "\
+    mkdir p; mkdir q; mkdir p/s; mkdir q/e; create p/s/x 30; \
+    create p/a; write p/a 0 5000; link p/a q/l; create p/b; write p/b 0 100; write p/b 12k 10; \
+    create q/z; symlink q/old 20; create q/older 9; write q/older 0 9000; sync; \
+    remove q/old; remove q/older";
+
+/// Each kind of call, on [`TREE`]. Those on `q/n` and `#t` need an earlier one to make them.
+pub const CALLS: &[&str] = &[
+    "create q/n",
+    "create q/n*200 600",
+    "mkdir q/n",
+    "symlink q/n 200",
+    "mknod q/n",
+    "create #t",
+    "create q/e/n",
+    "link p/b q/n",
+    "link #t q/n",
+    "remove p/a",
+    "remove p/b",
+    "remove q/e",
+    "remove q/n",
+    "remove p/s/x",
+    "open p/b #t; remove p/b",
+    "close #t",
+    "rename p/b p/n",
+    "rename p/b q/n",
+    "rename p/b p/a",
+    "rename q/n p/b",
+    "rename p/s q/n",
+    "rename p/s q/e",
+    "rename p q/n/p",
+    "exchange p/a q/z",
+    "exchange p/s q/e",
+    "exchange p/b q/e",
+    "whiteout p/b q/n",
+    "whiteout p/a q/z",
+    "write p/a 4000 2000",
+    "write p/a 10 70",
+    "write p/b 5000 4000",
+    "write p/b 2m 1",
+    "write q/z 0 100",
+    "write q/n 1 5000",
+    "write #t 0 5000",
+    "store p/b 8190 4",
+    "fault p/b 4k 1",
+    "truncate p/a 0",
+    "truncate p/b 3",
+    "truncate p/a 20k",
+    "allocate p/b 0 20k",
+    "allocate-keep p/a 12k 4k",
+    "punch p/a 100 8092",
+    "punch p/b 0 16k",
+    "zero p/b 50 5000",
+    "chmod p/a",
+    "chmod q",
+    "setxattr p/a user.a 5000",
+    "setxattr p/s/x user.born 1",
+    "rmxattr p/s/x user.born",
+    "remount 2",
+];
+
+/// The model after `script`, unless one of its calls fails.
+fn after(model: &Model, script: &str) -> Option<Model> {
+    let (mut model, script) = (model.clone(), script.parse::<Script>().ok()?);
+    for op in script.0 {
+        model.apply(&op.action, Tag(1 + model.now as u32)).ok()?;
+    }
+    Some(model)
+}
+
+fn tree(setup: &str) -> Model {
+    after(&Model::empty(Tag::default()), setup).expect("the set-up is sound")
+}
+
+/// What a program would sync after `call`: the last path in it that is left, or else the root.
+fn subject<'a>(call: &'a str, model: &Model) -> &'a str {
+    let paths = call.rsplit([' ', ';']).filter(|word| !is_descriptor(word));
+    let mut paths = paths.flat_map(|path| [path, crate::script::split(path).0]);
+    let found = paths.find(|path| *path != "." && model.resolve(path).is_ok());
+    found.unwrap_or(".")
+}
+
+/// Each call alone, with each way to make it durable.
+pub fn singles() -> Vec<Workload> {
+    let (start, mut all) = (tree(TREE), Vec::new());
+    for call in CALLS
+        .iter()
+        .chain(&["relabel", "complain", "freeze", "grow", "format"])
+    {
+        if let Some(model) = after(&start, call) {
+            let path = subject(call, &model);
+            let ends = ["seal; persist", "fsync @", "fdatasync @"];
+            let scripts = ends.map(|end| format!("{call}; {}", end.replace('@', path)));
+            all.extend(scripts.map(|script| Workload::new(POOL, TREE, script)));
+        }
+    }
+    all
+}
+
+/// Every two calls that can follow each other: in one batch and in two, with and without syncs.
+pub fn pairs() -> Vec<Workload> {
+    let (start, mut all) = (tree(TREE), Vec::new());
+    for (first, middle) in CALLS
+        .iter()
+        .filter_map(|call| Some((call, after(&start, call)?)))
+    {
+        for (second, end) in CALLS
+            .iter()
+            .filter_map(|call| Some((call, after(&middle, call)?)))
+        {
+            let (one, two) = (subject(first, &middle), subject(second, &end));
+            let scripts = [
+                format!("{first}; {second}; fsync {two}"),
+                format!("{first}; seal; {second}; persist; fdatasync {two}"),
+                format!("{first}; fsync {one}; {second}"),
+            ];
+            all.extend(scripts.map(|script| Workload::new(POOL, TREE, script)));
+        }
+    }
+    all
+}
+
+/// Longer random scripts. Every fourth has so little space that it runs out.
+pub fn seeded(seeds: std::ops::Range<u64>) -> Vec<Workload> {
+    let start = tree(TREE);
+    let workload = |seed| {
+        let script = random::script(&start, Scale::Small, 6 + seed as usize % 25, seed);
+        let pool = if seed % 4 == 0 { 20 } else { POOL };
+        Workload {
+            seed,
+            ..Workload::new(pool, TREE, script)
+        }
+    };
+    seeds.map(workload).collect()
+}
+
+/// What small trees do not reach: a table that grows and goes, a queue that fills, deletions and
+/// shrinks that take several batches, 2 MiB runs, the tallest file map, a full device.
+pub fn large() -> Vec<Workload> {
+    let sparse = "create f; write f {0..30}0k 1; write f 20m 1";
+    let cases = [
+        (POOL, "mkdir d; create f", "link f d/{0..90}"),
+        (
+            POOL,
+            "mkdir d; create f; link f d/{0..90}",
+            "remove d/{0..90}; remove d",
+        ),
+        (
+            POOL,
+            "mkdir d; create f; link f d/{0..90}",
+            "rename d/{0..5} d/n{0..5}",
+        ),
+        (
+            POOL,
+            "create f",
+            "write f 0 1; write f 9000000000000000000 1; sync; truncate f 1g",
+        ),
+        (
+            POOL,
+            "create f",
+            "setxattr f user.a 64k; sync; setxattr f user.b 9; sync; remove f",
+        ),
+        (
+            200,
+            sparse,
+            "remove f; create g; write g 0 9000; fsync g; persist",
+        ),
+        (
+            200,
+            sparse,
+            "truncate f 0; write f 0 9000; fsync f; persist",
+        ),
+        (200, sparse, "truncate f 0; remove f"),
+        (
+            200,
+            sparse,
+            "open f #f; remove f; sync; truncate #f 0; close #f",
+        ),
+        (200, sparse, "truncate f 5; write f 20m 1; fsync f; persist"),
+        (200, sparse, "punch f 1 1g; write f 20m 1"),
+        (
+            200,
+            sparse,
+            "open f #f; remove f; sync; write #f 1m 1; close #f; persist",
+        ),
+        (1100, "create f; truncate f 4m", "fault f 2m 2m; fsync f"),
+        (
+            16,
+            "create f; create g",
+            "write f 0 99k; remove f; write g 0 99k; mkdir d; truncate g 0",
+        ),
+    ];
+    let workloads = cases.map(|(pool, setup, script)| Workload::new(pool, setup, script));
+    workloads.into()
+}
+
+/// A few workloads that between them need every barrier of the core.
+pub fn for_sabotage() -> Vec<Workload> {
+    let scripts = [
+        "create q/n 30; write q/n 0 5000; rename q/n p/a",
+        "write p/b 5000 4000; sync; remove p/b; rename p/s q/e",
+        "write p/a 10 70; fdatasync p/a; truncate p/a 20k; store p/b 8190 4",
+        "fault p/b 4k 1; sync; fault p/a 4k 1; write p/a 5000 9",
+        "create q/n; write q/n 0 1; write q/n 20k 1; write q/n 900k 1",
+        "complain",
+        "grow",
+        "format",
+    ];
+    scripts
+        .map(|script| Workload::new(POOL, TREE, script))
+        .into()
+}
+
+/// Two threads have names of their own, which end in `1` and `2`, in the same two directories.
+const SHARED_TREE: &str = "\
+    mkdir p; mkdir q; create p/keep; create q/keep; create both; write both 0 10; \
+    truncate both 40k; create p/f{1..3}; write p/f{1..3} 0 5000; mkdir p/d{1..3}; create q/g{1..3}";
+
+/// `@` is the thread's number. Calls on `both` keep to what the VFS lets run at once.
+const THREAD_CALLS: &[&str] = &[
+    "create p/n@",
+    "mkdir q/n@",
+    "create p/d@/n",
+    "link p/f@ q/n@",
+    "link both p/n@",
+    "remove p/f@",
+    "remove p/n@",
+    "remove q/n@",
+    "remove p/d@",
+    "open p/f@ #@; remove p/f@",
+    "close #@",
+    "rename p/f@ q/g@",
+    "rename p/n@ p/f@",
+    "rename p/d@ q/d@",
+    "exchange p/f@ q/g@",
+    "write p/f@ 4000 5000",
+    "write p/n@ 0 100",
+    "write q/g@ 0 100",
+    "truncate p/f@ 0",
+    "truncate p/f@ 7",
+    "punch p/f@ 0 4k",
+    "setxattr both user.@ 200",
+    "store both @0000 9",
+    "chmod both",
+    "fsync both",
+    "fsync p",
+    "fsync p/n@",
+    "fdatasync p/f@",
+    "fsync q/g@",
+];
+
+/// Two threads of three calls each, beside the persister.
+pub fn threads(seeds: std::ops::Range<u64>) -> Vec<Workload> {
+    let start = tree(SHARED_TREE);
+    let workload = |seed| {
+        let mut rng = Rng::with_seed(seed);
+        let scripts = ["1", "2"].map(|number| {
+            let (mut model, mut calls) = (start.clone(), Vec::new());
+            while calls.len() < 3 {
+                let call = THREAD_CALLS[rng.usize(..THREAD_CALLS.len())].replace('@', number);
+                if let Some(next) = after(&model, &call) {
+                    model = next;
+                    calls.push(call);
+                }
+            }
+            calls.join("; ")
+        });
+        Workload {
+            seed,
+            ..Workload::new(POOL, SHARED_TREE, scripts.join(" | "))
+        }
+    };
+    seeds.map(workload).collect()
+}
+
+/// What the guest runs on the real module: each call with an `fsync`, then `scripts` random ones.
+pub fn system_calls(scripts: u64) -> Vec<Workload> {
+    let start = tree(TREE);
+    // A mount is costly in the guest, so each takes as many of the calls as can follow each other.
+    let (mut left, mut all) = (CALLS.to_vec(), Vec::new());
+    loop {
+        let (mut model, mut calls) = (start.clone(), Vec::new());
+        left.retain(|call| {
+            let Some(next) = after(&model, call) else {
+                return true;
+            };
+            calls.push(format!("{call}; fsync {}", subject(call, &next)));
+            model = next;
+            false
+        });
+        if calls.is_empty() {
+            break;
+        }
+        all.push(calls.join("; "));
+    }
+    all.extend((0..scripts).map(|seed| random::script(&start, Scale::Small, 30, seed)));
+    let workloads = all.into_iter();
+    workloads
+        .map(|script| Workload::new(256, TREE, script))
+        .collect()
+}

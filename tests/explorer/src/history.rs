@@ -1,0 +1,224 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The oracle: which trees a power cut may leave at each point of a trace.
+//!
+//! A tree must equal the model after some prefix of the steps: one that has all that was promised
+//! by then, and nothing that had not begun. A call is one step, but an edit has one for each page.
+//! A byte may be ahead of that prefix only where a later step changed it in place.
+
+use std::collections::BTreeSet;
+use std::ops::Range;
+use std::sync::Arc;
+
+use anyhow::{bail, Result};
+use pmfs_core::format::layout::PAGE;
+use pmfs_core::Time;
+
+use crate::model::{touched, Detail, Id, Model, Promise, Refusal};
+use crate::script::{Action, Control, Edit};
+use crate::tag::Tag;
+
+const REASONS_SHOWN: usize = 12;
+
+/// A call that succeeded.
+#[derive(Clone, Debug)]
+pub struct Call {
+    /// What it did.
+    pub action: Action,
+    /// Its number.
+    pub tag: Tag,
+    /// The length of the trace when it began and when it returned.
+    pub span: Range<usize>,
+}
+
+impl Call {
+    /// The parts between which it may be cut, if it is made on `model`.
+    pub fn steps(&self, model: &Model) -> Vec<Self> {
+        let Action::Edit(edit, path, pos, len) = &self.action else {
+            return vec![self.clone()];
+        };
+        let Ok(data) = model.resolve(path).map(|id| &model.node(id).data) else {
+            return vec![self.clone()];
+        };
+        let step = |edit, part: &Range<u64>| Self {
+            action: Action::Edit(edit, path.clone(), part.start, part.end - part.start),
+            tag: self.tag,
+            span: self.span.clone(),
+        };
+        let by_page = |end: u64| {
+            let pages = touched(&(*pos..end)).filter(move |_| *pos < end);
+            pages.map(move |index| (index * PAGE).max(*pos)..(index * PAGE + PAGE).min(end))
+        };
+        let end = pos + len;
+        match edit {
+            Edit::Fault => vec![self.clone()],
+            Edit::Write => by_page(end).map(|part| step(*edit, &part)).collect(),
+            Edit::Store => by_page(end)
+                .flat_map(|part| [step(Edit::Fault, &part), step(Edit::Store, &part)])
+                .collect(),
+            // The holes are filled first. The size and the times then change at once.
+            Edit::Allocate { .. } | Edit::Zero { .. } => by_page(end.min(data.size))
+                .map(|part| step(Edit::Fault, &part))
+                .chain([self.clone()])
+                .collect(),
+            // A hole can be far too large to take a page at a time.
+            Edit::Punch => {
+                let owned = data.pages.range(touched(&(*pos..end)));
+                let ends = owned
+                    .map(|(index, _)| index * PAGE)
+                    .filter(|start| start > pos);
+                let parts = ends.chain([end]).map(|end| *pos..end);
+                parts.map(|part| step(Edit::Punch, &part)).collect()
+            }
+        }
+    }
+}
+
+#[derive(Clone)]
+struct State {
+    model: Model,
+    /// That of the step that led here.
+    span: Range<usize>,
+    promise: Promise,
+    /// That step was mkfs.
+    formatted: bool,
+}
+
+/// The model before the first step, and after each.
+#[derive(Clone)]
+pub struct History {
+    states: Vec<State>,
+    detail: Detail,
+}
+
+impl History {
+    /// No steps yet, from `model`.
+    pub fn new(model: Model, detail: Detail) -> Self {
+        let (span, promise, formatted) = Default::default();
+        let states = vec![State {
+            model,
+            span,
+            promise,
+            formatted,
+        }];
+        Self { states, detail }
+    }
+
+    /// Notes that recovery took the first `events` events to put the first model on the device.
+    pub fn recovered_in(mut self, events: usize) -> Self {
+        self.states[0].span = 0..events;
+        self
+    }
+
+    /// The model after the last step.
+    pub fn last(&self) -> &Model {
+        &self.states[self.states.len() - 1].model
+    }
+
+    /// Adds one step.
+    pub fn push_step(&mut self, step: &Call) -> Result<(), Refusal> {
+        let mut model = self.last().clone();
+        let promise = model.apply(&step.action, step.tag)?;
+        self.states.push(State {
+            model,
+            span: step.span.clone(),
+            promise,
+            formatted: step.action == Action::Control(Control::Format),
+        });
+        Ok(())
+    }
+
+    /// Adds all the steps of a call.
+    pub fn push(&mut self, call: &Call) -> Result<(), Refusal> {
+        let steps = call.steps(self.last());
+        steps.iter().try_for_each(|step| self.push_step(step))
+    }
+
+    /// Adds the end of a `syncfs` or an unmount, at the position `at`.
+    pub fn promise_all(&mut self, at: usize) {
+        let sync = Call {
+            action: Action::Control(Control::Sync),
+            tag: Tag::default(),
+            span: at..at,
+        };
+        self.push_step(&sync).expect("a sync is never refused");
+    }
+
+    /// The states from which on a promise that was made by the position `cut` holds.
+    fn promises(&self, cut: usize) -> impl Iterator<Item = (usize, Promise)> + '_ {
+        let made = self.states.iter().enumerate();
+        made.filter(move |(_, state)| state.span.end <= cut)
+            .map(|(index, state)| (index, state.promise))
+    }
+
+    /// Whether mkfs is under way after `cut` events, so that there may be no file system.
+    pub fn is_formatting(&self, cut: usize) -> bool {
+        let mut states = self.states.iter();
+        states.any(|state| state.formatted && state.span.contains(&cut))
+    }
+
+    /// The paths and birth times of the inodes that have a name in both states.
+    fn named_throughout(&self, cut: usize, first: usize, last: usize) -> Vec<(String, Time)> {
+        if self.detail != Detail::Full || cut < self.states[0].span.end {
+            return Vec::new();
+        }
+        let [before, after] = [first, last].map(|index| &self.states[index].model);
+        let earlier: BTreeSet<_> = before.paths().into_iter().map(|(_, id)| id).collect();
+        let paths = after.paths().into_iter().skip(1);
+        let kept = paths.filter(|(_, id)| earlier.contains(id));
+        kept.map(|(path, id)| (path, after.node(id).born)).collect()
+    }
+
+    /// Checks `found`, which a cut left after `cut` events. Returns the inodes that must have had a
+    /// name even before recovery.
+    pub fn allows(&self, cut: usize, found: &Model) -> Result<Vec<(String, Time)>> {
+        let origin = self.states[0].model.now;
+        let kept = self.promises(cut).map(|(_, promise)| promise.up_to);
+        let first = kept.max().unwrap_or(0).saturating_sub(origin);
+        let begun = self.states.iter().rposition(|state| state.span.start < cut);
+        let last = begun.unwrap_or(0).max(first);
+        let mut reasons = Vec::new();
+        for index in first..=last {
+            let sources = |id, page| self.sources(cut, index..last + 1, id, page);
+            match self.states[index]
+                .model
+                .compare(found, self.detail, &sources)
+            {
+                Ok(()) => return Ok(self.named_throughout(cut, first, index)),
+                Err(reason) => reasons.push((index, reason)),
+            }
+        }
+        let mut lines: Vec<_> = reasons
+            .iter()
+            .map(|(index, reason)| (index, format!("{reason:#}")))
+            .collect();
+        lines.dedup_by(|later, earlier| later.1 == earlier.1);
+        let lines = lines.iter().take(REASONS_SHOWN);
+        let lines = lines.map(|(index, reason)| format!("\n  against step {index}: {reason}"));
+        bail!(
+            "the tree is none of those after steps {first} to {last}:{}",
+            lines.collect::<String>()
+        )
+    }
+
+    /// What a page may hold if the tree is the first of `window`, and the last has begun.
+    fn sources(&self, cut: usize, window: Range<usize>, id: Id, page: u64) -> Vec<Arc<[u8]>> {
+        let file = |index: usize| self.states[index].model.node(id);
+        let since = |index| file(index).data.pages.get(&page).map(|page| page.since);
+        let start = window.start;
+        let in_place = |&index: &usize| since(index) == since(start) || file(start).vague;
+        let mut versions: Vec<_> = window.take_while(in_place).collect();
+        let synced = self
+            .promises(cut)
+            .filter(|(_, promise)| promise.bytes_of == Some(id));
+        if let Some((index, _)) = synced.last().filter(|(index, _)| versions.contains(index)) {
+            versions.retain(|&version| version >= index);
+        }
+        let mut sources: Vec<_> = versions
+            .into_iter()
+            .map(|index| file(index).data.page(page))
+            .collect();
+        sources.dedup_by(|one, other| Arc::ptr_eq(one, other));
+        sources
+    }
+}

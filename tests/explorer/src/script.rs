@@ -1,0 +1,253 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The language of workloads: operations with `;` between them.
+//!
+//! A path is relative to the root, which is `.`. `#x` is the file that is open under that name.
+//! A component `a*200` is `a` padded to 200 bytes. A number may end in `k`, `m`, `g` or `t`. An
+//! operation that holds `{3..9}` is repeated for each number from 3 to 8.
+
+use std::fmt;
+use std::str::FromStr;
+
+use anyhow::{bail, Context as _, Error, Result};
+use pmfs_core::Kind;
+
+/// What a rename does beside moving a name.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Move {
+    /// Nothing.
+    Plain,
+    /// It gives the old name to what had the new one.
+    Exchange,
+    /// It leaves a whiteout under the old name.
+    Whiteout,
+}
+
+/// What is done to a range of a file.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Edit {
+    /// `pwrite`.
+    Write,
+    /// Write faults on a `MAP_SYNC` mapping, then stores that the program flushes and fences.
+    Store,
+    /// One write fault that may fill several pages.
+    Fault,
+    /// `fallocate`.
+    Allocate {
+        /// `FALLOC_FL_KEEP_SIZE`.
+        keep_size: bool,
+    },
+    /// `FALLOC_FL_ZERO_RANGE`.
+    Zero {
+        /// `FALLOC_FL_KEEP_SIZE`.
+        keep_size: bool,
+    },
+    /// `FALLOC_FL_PUNCH_HOLE`.
+    Punch,
+}
+
+/// What acts on the whole volume.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Control {
+    /// `syncfs`.
+    Sync,
+    /// Ends a batch here, and does not commit it.
+    Seal,
+    /// The persister commits the sealed batches and frees orphans.
+    Persist,
+    /// To read-only and back.
+    Freeze,
+    /// Closes every file, unmounts, and mounts with this many CPUs.
+    Remount(usize),
+    /// Changes the label, which is durable at once.
+    Relabel,
+    /// Records an error in the superblock, which is durable at once.
+    Complain,
+    /// Extends the file system over the whole device, and mounts it again.
+    Grow,
+    /// Unmounts, runs mkfs, and mounts.
+    Format,
+}
+
+/// One call. Bytes that it writes, and its time, follow from its place in the workload.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Action {
+    /// Makes an inode.
+    Make {
+        /// Its name, or `#x` for a file that has none.
+        path: String,
+        /// Its type.
+        kind: Kind,
+        /// The length of a symlink's target, or of an attribute that anything else is born with.
+        len: usize,
+    },
+    /// Gives the first a further name.
+    Link(String, String),
+    /// `unlink` or `rmdir`.
+    Remove(String),
+    /// `renameat2`.
+    Rename(Move, String, String),
+    /// Opens the first as the second.
+    Open(String, String),
+    /// Closes an open file.
+    Close(String),
+    /// Changes this many bytes from this position.
+    Edit(Edit, String, u64, u64),
+    /// `ftruncate`.
+    Truncate(String, u64),
+    /// Changes every attribute that callers may set.
+    Chmod(String),
+    /// Gives an extended attribute a value of this length, or removes it.
+    Xattr(String, String, Option<usize>),
+    /// `fsync`, or `fdatasync` if the flag is set.
+    Fsync(String, bool),
+    /// See [`Control`].
+    Control(Control),
+}
+
+/// An [`Action`] and the text that it came from.
+#[derive(Clone, Debug)]
+pub struct Op {
+    /// What it does.
+    pub action: Action,
+    text: String,
+}
+
+/// A sequence of operations.
+#[derive(Clone, Debug, Default)]
+pub struct Script(pub Vec<Op>);
+
+fn number(text: &str) -> Result<u64> {
+    let digits = text.trim_end_matches(['k', 'm', 'g', 't']);
+    let unit = ["", "k", "m", "g", "t"]
+        .iter()
+        .position(|unit| **unit == text[digits.len()..]);
+    let value = || digits.parse::<u64>().ok()?.checked_mul(1 << (10 * unit?));
+    value().with_context(|| format!("{text:?} is not a number"))
+}
+
+fn length(text: &str) -> Result<usize> {
+    Ok(number(text)?.try_into()?)
+}
+
+/// Pads the components that ask for it.
+fn path(text: &str) -> Result<String> {
+    let components = text.split('/').map(|name| match name.split_once('*') {
+        Some((name, len)) => Ok(format!("{name:_<0$}", length(len)?)),
+        None => Ok(name.to_owned()),
+    });
+    Ok(components.collect::<Result<Vec<_>>>()?.join("/"))
+}
+
+/// A path's directory and its last component.
+pub fn split(path: &str) -> (&str, &str) {
+    path.rsplit_once('/').unwrap_or((".", path))
+}
+
+/// Whether `path` stands for an open file.
+pub fn is_descriptor(path: &str) -> bool {
+    path.starts_with('#') && !path.contains('/')
+}
+
+fn action(words: &[&str]) -> Result<Action> {
+    let word = |index: usize| words.get(index).context("too few arguments");
+    let first = || path(word(1)?);
+    let second = || path(word(2)?);
+    let make = |kind| -> Result<_> {
+        Ok(Action::Make {
+            path: first()?,
+            kind,
+            len: words.get(2).map_or(Ok(0), |len| length(len))?,
+        })
+    };
+    let edit = |edit| -> Result<_> {
+        let (pos, len) = (number(word(2)?)?, number(word(3)?)?);
+        Ok(Action::Edit(edit, first()?, pos, len))
+    };
+    Ok(match *word(0)? {
+        "create" => make(Kind::File)?,
+        "mkdir" => make(Kind::Directory)?,
+        "symlink" => make(Kind::Symlink)?,
+        "mknod" => make(Kind::BlockDevice)?,
+        "mkfifo" => make(Kind::Fifo)?,
+        "link" => Action::Link(first()?, second()?),
+        "remove" => Action::Remove(first()?),
+        "rename" => Action::Rename(Move::Plain, first()?, second()?),
+        "exchange" => Action::Rename(Move::Exchange, first()?, second()?),
+        "whiteout" => Action::Rename(Move::Whiteout, first()?, second()?),
+        "open" => Action::Open(first()?, second()?),
+        "close" => Action::Close(first()?),
+        "write" => edit(Edit::Write)?,
+        "store" => edit(Edit::Store)?,
+        "fault" => edit(Edit::Fault)?,
+        "allocate" => edit(Edit::Allocate { keep_size: false })?,
+        "allocate-keep" => edit(Edit::Allocate { keep_size: true })?,
+        "zero" => edit(Edit::Zero { keep_size: false })?,
+        "zero-keep" => edit(Edit::Zero { keep_size: true })?,
+        "punch" => edit(Edit::Punch)?,
+        "truncate" => Action::Truncate(first()?, number(word(2)?)?),
+        "chmod" => Action::Chmod(first()?),
+        "setxattr" => Action::Xattr(first()?, second()?, Some(length(word(3)?)?)),
+        "rmxattr" => Action::Xattr(first()?, second()?, None),
+        "fsync" => Action::Fsync(first()?, false),
+        "fdatasync" => Action::Fsync(first()?, true),
+        "sync" => Action::Control(Control::Sync),
+        "seal" => Action::Control(Control::Seal),
+        "persist" => Action::Control(Control::Persist),
+        "freeze" => Action::Control(Control::Freeze),
+        "remount" => Action::Control(Control::Remount(length(word(1)?)?.max(1))),
+        "relabel" => Action::Control(Control::Relabel),
+        "complain" => Action::Control(Control::Complain),
+        "grow" => Action::Control(Control::Grow),
+        "format" => Action::Control(Control::Format),
+        _ => bail!("no such operation"),
+    })
+}
+
+impl FromStr for Op {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let words: Vec<_> = text.split_whitespace().collect();
+        Ok(Self {
+            action: action(&words).with_context(|| format!("in {text:?}"))?,
+            text: words.join(" "),
+        })
+    }
+}
+
+impl FromStr for Script {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let mut ops = Vec::new();
+        for op in text.split(';').filter(|op| !op.trim().is_empty()) {
+            let Some((range, _)) = op
+                .split_once('{')
+                .and_then(|(_, rest)| rest.split_once('}'))
+            else {
+                ops.push(op.parse()?);
+                continue;
+            };
+            let (from, to) = range.split_once("..").context("a range needs two dots")?;
+            let pattern = format!("{{{range}}}");
+            for each in number(from)?..number(to)? {
+                ops.push(op.replace(&pattern, &each.to_string()).parse()?);
+            }
+        }
+        Ok(Self(ops))
+    }
+}
+
+impl fmt::Display for Op {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.text)
+    }
+}
+
+impl fmt::Display for Script {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let texts: Vec<_> = self.0.iter().map(|op| op.text.as_str()).collect();
+        f.write_str(&texts.join("; "))
+    }
+}

@@ -1,0 +1,161 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! A device that holds the latest view of an [`Image`], and can record how it came about.
+
+use std::panic::Location;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use pmfs_core::{Damage, Media, Result};
+
+use super::{cpu, Access, Event, Image};
+
+struct State {
+    image: Image,
+    trace: Option<Vec<Event>>,
+    events: usize,
+    accesses: u64,
+}
+
+/// The simulated device. Clones share it.
+#[derive(Clone)]
+pub struct Device(Arc<Mutex<State>>);
+
+impl Device {
+    /// A device that only counts its events.
+    pub fn new(image: Image) -> Self {
+        Self(Arc::new(Mutex::new(State {
+            image,
+            trace: None,
+            events: 0,
+            accesses: 0,
+        })))
+    }
+
+    /// A device that keeps a trace.
+    pub fn recording(image: Image) -> Self {
+        let device = Self::new(image);
+        device.state().trace = Some(Vec::new());
+        device
+    }
+
+    /// What a load would see now.
+    pub fn image(&self) -> Image {
+        self.state().image.clone()
+    }
+
+    /// How many stores, flushes, drains and fences there have been: the position in the trace.
+    pub fn events(&self) -> usize {
+        self.state().events
+    }
+
+    /// How many calls it has had, loads included.
+    pub fn accesses(&self) -> u64 {
+        self.state().accesses
+    }
+
+    /// Ends the recording.
+    pub fn take_trace(&self) -> Vec<Event> {
+        self.state().trace.take().unwrap_or_default()
+    }
+
+    #[inline]
+    fn state(&self) -> MutexGuard<'_, State> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Starts an access to a range whose ends must be multiples of `align`.
+    #[inline(always)]
+    fn access(&self, at: u64, len: u64, align: u64) -> Result<MutexGuard<'_, State>> {
+        cpu::preempt();
+        let mut state = self.state();
+        state.accesses += 1;
+        let inside = at
+            .checked_add(len)
+            .is_some_and(|end| end <= state.image.size());
+        if inside && (at | len) % align == 0 {
+            Ok(state)
+        } else {
+            Err(Damage::Address.at(at))
+        }
+    }
+
+    #[track_caller]
+    fn put(&self, at: u64, from: &[u8], align: u64, how: fn(u64, Vec<u8>) -> Access) -> Result {
+        let mut state = self.access(at, from.len() as u64, align)?;
+        state.image.write(at, from);
+        state.record(|| how(at, from.to_vec()));
+        Ok(())
+    }
+}
+
+impl State {
+    #[track_caller]
+    fn record(&mut self, access: impl FnOnce() -> Access) {
+        self.events += 1;
+        if let Some(trace) = &mut self.trace {
+            trace.push(Event {
+                cpu: cpu::current(),
+                site: Some(Location::caller()),
+                access: access(),
+            });
+        }
+    }
+}
+
+impl Media for Device {
+    fn size(&self) -> u64 {
+        self.state().image.size()
+    }
+
+    fn load(&self, at: u64) -> Result<u64> {
+        Ok(self.access(at, 8, 8)?.image.word(at))
+    }
+
+    #[track_caller]
+    fn store(&self, at: u64, value: u64) -> Result {
+        self.write(at, &value.to_le_bytes())
+    }
+
+    fn read(&self, at: u64, into: &mut [u8]) -> Result {
+        self.access(at, into.len() as u64, 1)?.image.read(at, into);
+        Ok(())
+    }
+
+    #[track_caller]
+    fn write(&self, at: u64, from: &[u8]) -> Result {
+        self.put(at, from, 8, Access::Store)
+    }
+
+    #[track_caller]
+    fn clear(&self, at: u64, len: u64) -> Result {
+        self.write(at, &vec![0; len as usize])
+    }
+
+    #[track_caller]
+    fn stream(&self, at: u64, from: &[u8]) -> Result {
+        self.put(at, from, 1, Access::Stream)
+    }
+
+    #[track_caller]
+    fn stream_zeros(&self, at: u64, len: u64) -> Result {
+        self.stream(at, &vec![0; len as usize])
+    }
+
+    #[track_caller]
+    fn flush(&self, at: u64, len: u64) -> Result {
+        self.access(at, len, 1)?.record(|| Access::Flush(at, len));
+        Ok(())
+    }
+
+    #[track_caller]
+    fn drain(&self) {
+        cpu::preempt();
+        self.state().record(|| Access::Drain);
+    }
+
+    #[track_caller]
+    fn fence(&self) -> Result {
+        self.access(0, 0, 1)?.record(|| Access::Fence);
+        Ok(())
+    }
+}

@@ -1,0 +1,55 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Random scripts: the core answers each call as the model does, shows the same tree all along and
+//! after a remount, passes fsck, and gives all its space back.
+
+use pmfs_explorer::model::Model;
+use pmfs_explorer::random::{script, Scale};
+use pmfs_explorer::tag::Tag;
+use pmfs_explorer::workload::Workload;
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
+
+/// `PROPTEST_CASES` and `PROPTEST_RNG_SEED` override these. A workload shrinks itself.
+fn config(cases: u32) -> ProptestConfig {
+    ProptestConfig {
+        cases,
+        rng_seed: RngSeed::Fixed(1),
+        max_shrink_iters: 0,
+        failure_persistence: None,
+        ..ProptestConfig::default()
+    }
+}
+
+fn follows_the_model(pool: u64, scale: Scale, len: usize, seed: u64) -> Result<(), TestCaseError> {
+    let script = script(&Model::empty(Tag::default()), scale, len, seed);
+    let workload = Workload {
+        seed,
+        ..Workload::new(pool, "", script)
+    };
+    let checked = workload.check(None);
+    checked.map_err(|error| TestCaseError::fail(error.to_string()))
+}
+
+proptest! {
+    #![proptest_config(config(150))]
+
+    #[test]
+    fn small_trees_follow_the_model(len in 1..150usize, seed: u64) {
+        follows_the_model(1000, Scale::Small, len, seed)?;
+    }
+
+    #[test]
+    fn a_device_that_fills_follows_the_model(pool in 8..48u64, seed: u64) {
+        follows_the_model(pool, Scale::Small, 100, seed)?;
+    }
+}
+
+proptest! {
+    #![proptest_config(config(12))]
+
+    #[test]
+    fn large_directories_and_files_follow_the_model(pool in 600..9000u64, seed: u64) {
+        follows_the_model(pool, Scale::Large, 120, seed)?;
+    }
+}
