@@ -9,3 +9,13 @@
 void kext_init_delayed_work(struct delayed_work *work, work_func_t func);
 void kext_queue_delayed_work(struct delayed_work *work, unsigned long delay);
 void kext_mod_delayed_work(struct delayed_work *work, unsigned long delay);
+
+/* A file in debugfs. It is read-only without a set method. */
+struct kext_control {
+	void (*show)(const struct kext_control *control, struct seq_file *to);
+	void (*set)(const struct kext_control *control, bool on);
+};
+
+struct dentry *kext_controls_create(const char *name);
+void kext_controls_add(struct dentry *dir, const char *name, const struct kext_control *control);
+void kext_controls_remove(struct dentry *dir);

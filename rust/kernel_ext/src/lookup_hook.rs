@@ -7,10 +7,12 @@
 //! C header: `include/linux/vfs_lookup_hook.h`, from `patches/`.
 
 mod chain;
+mod controls;
 mod counters;
 mod published;
 
 pub use chain::{Chain, Probe, Sample};
+pub use controls::{Controls, Show};
 pub use counters::{Counter, COUNTERS};
 pub use published::{Published, ReadSection};
 

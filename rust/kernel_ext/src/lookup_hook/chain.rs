@@ -128,7 +128,8 @@ impl<'a> Sample<'a> {
         // INVARIANT: The caller promises it.
         Self {
             probe,
-            // SAFETY: So is its name, which has at least `dir_len` bytes.
+            // SAFETY: So is its name, as the VFS samples no unpinned symlink, and it has at least
+            // `dir_len` bytes.
             directories: unsafe { slice::from_raw_parts(probe.name, dir_len as usize) },
             _this_thread: PhantomData,
         }

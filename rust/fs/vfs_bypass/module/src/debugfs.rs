@@ -4,19 +4,29 @@
 
 use crate::policy::{Policy, Switch};
 use core::fmt::{Display, Formatter};
-use kernel::debugfs::{Reader, Scope, Writer};
-use kernel::{fmt, prelude::*, sync::Arc, uaccess::UserSliceReader};
-use kernel_ext::lookup_hook::COUNTERS;
+use kernel::{fmt, prelude::*, sync::Arc};
+use kernel_ext::lookup_hook::{Controls, COUNTERS};
 
 /// Creates the directory, which lasts as long as the result.
-pub(crate) fn create(policy: Arc<Policy>) -> Result<Pin<KBox<Scope<Arc<Policy>>>>> {
-    let directory = Scope::dir(policy, c"vfs_bypass", |policy, dir| {
-        dir.read_callback_file(c"counters", policy, &|_, out| show_counters(out));
-        dir.read_callback_file(c"pivots", policy, &|policy, out| show_pivots(policy, out));
-        dir.read_write_file(c"staged", &policy.staged);
-        dir.read_write_file(c"bypass", &policy.bypass);
-    });
-    KBox::pin_init(directory, GFP_KERNEL)
+pub(crate) fn create(policy: Arc<Policy>) -> Result<Controls<Policy>> {
+    let mut files = Controls::new(c"vfs_bypass", policy);
+    files.add(c"counters", |_, out| show_counters(out), None)?;
+    files.add(c"pivots", show_pivots, None)?;
+    files.add(
+        c"staged",
+        |policy, out| show_switch(&policy.staged, out),
+        Some(|policy, on| policy.staged.set(on)),
+    )?;
+    files.add(
+        c"bypass",
+        |policy, out| show_switch(&policy.bypass, out),
+        Some(|policy, on| policy.bypass.set(on)),
+    )?;
+    Ok(files)
+}
+
+fn show_switch(switch: &Switch, out: &mut Formatter<'_>) -> fmt::Result {
+    writeln!(out, "{}", u8::from(switch.is_on()))
 }
 
 fn show_counters(out: &mut Formatter<'_>) -> fmt::Result {
@@ -51,21 +61,5 @@ pub(crate) struct Escaped<'a>(pub(crate) &'a [u8]);
 impl Display for Escaped<'_> {
     fn fmt(&self, out: &mut Formatter<'_>) -> fmt::Result {
         self.0.escape_ascii().fmt(out)
-    }
-}
-
-impl Writer for Switch {
-    fn write(&self, out: &mut Formatter<'_>) -> fmt::Result {
-        writeln!(out, "{}", u8::from(self.is_on()))
-    }
-}
-
-impl Reader for Switch {
-    fn read_from_slice(&self, input: &mut UserSliceReader) -> Result {
-        let mut buffer = [0; 8];
-        let text = buffer.get_mut(..input.len()).ok_or(EINVAL)?;
-        input.read_slice(text)?;
-        self.set(kernel::str::kstrtobool_bytes(text)?);
-        Ok(())
     }
 }

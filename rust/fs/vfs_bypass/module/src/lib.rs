@@ -11,8 +11,8 @@ mod debugfs;
 mod pivots;
 mod policy;
 
-use kernel::{debugfs::Scope, prelude::*, sync::Arc};
-use kernel_ext::lookup_hook::Registration;
+use kernel::prelude::*;
+use kernel_ext::lookup_hook::{Controls, Registration};
 use policy::{Policy, Settings};
 
 module! {
@@ -42,7 +42,7 @@ module! {
 
 struct VfsBypass {
     _hook: Registration<Policy>,
-    _debugfs: Pin<KBox<Scope<Arc<Policy>>>>,
+    _debugfs: Controls<Policy>,
 }
 
 impl kernel::Module for VfsBypass {
