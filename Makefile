@@ -46,6 +46,16 @@ crash: ## Search a million crash images for a broken promise; SEED=<n> picks oth
 crash-guest: ## Cut the guest's power 100 times, and explore long traces of the real module
 	@SLOW=1 TESTS=host/crash/slow tests/run
 
+.PHONY: lookup-stress lookup-mutants lookup-bench
+lookup-stress: ## Run vfs_bypass's long races; best with KERNEL=debug
+	@SLOW=1 TESTS='lookup/stress lookup-unpatched' tests/run
+
+lookup-mutants: ## Check that the tests catch each fault planted in the lookup hook
+	@SLOW=1 TESTS=lookup-mutants tests/run
+
+lookup-bench: ## Count the instructions that vfs_bypass saves; PARTS='<names>' picks some
+	@bench/lookup/run $(PARTS)
+
 run: ## Run CMD='<shell command>' as root in the guest
 	@vm/run
 

@@ -27,6 +27,8 @@ select_kernel() {
 	*) die "KERNEL=$1 is unknown: choose fast, debug or unpatched" ;;
 	esac
 	[[ $1 == unpatched ]] || mapfile -t patches < <(compgen -G "$checkout/patches/*.patch" | LC_ALL=C sort)
+	# A test may add a patch of its own.
+	[[ -z ${PMFS_TEST_PATCH:-} ]] || patches+=("$PMFS_TEST_PATCH")
 	((${#patches[@]} == 0)) || fragments+=("$config/hook.config")
 }
 

@@ -1,0 +1,200 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Single system calls, on absolute paths with ten-byte names, in a `chroot`.
+
+use crate::Bench;
+use anyhow::{ensure, Result};
+use rustix::fs::{self, Access, Mode, OFlags};
+use rustix::io::Errno;
+use std::ffi::{CStr, CString};
+use std::{thread::sleep, time::Duration};
+
+const FILES: usize = 10_000;
+const REPEATS: usize = 20_000;
+/// The module's default.
+const POOL_SIZE: usize = 16;
+/// Leaves RCU-walk for good, as sysfs must revalidate its names.
+const REF_WALK_DETOUR: &str = "/sys/kernel/../..";
+
+type Call = fn(&CStr) -> rustix::io::Result<()>;
+
+const STAT: Call = |path| fs::stat(path).map(drop);
+const ACCESS: Call = |path| fs::access(path, Access::READ_OK);
+const OPEN: Call = |path| fs::open(path, OFlags::RDONLY, Mode::empty()).map(drop);
+const UNLINK: Call = |path| fs::unlink(path);
+const MKDIR: Call = |path| fs::mkdir(path, Mode::from(0o755));
+const RMDIR: Call = |path| fs::rmdir(path);
+const CREATE: Call = |path| fs::open(path, OFlags::CREATE, Mode::from(0o644)).map(drop);
+const STAT_MISSING: Call = |path| missing(STAT(path));
+const OPEN_MISSING: Call = |path| missing(OPEN(path));
+
+fn missing(result: rustix::io::Result<()>) -> rustix::io::Result<()> {
+    match result {
+        Err(Errno::NOENT) => Ok(()),
+        other => other.and(Err(Errno::EXIST)),
+    }
+}
+
+fn each(paths: &[CString], call: Call) -> Result<()> {
+    Ok(paths.iter().try_for_each(|path| call(path))?)
+}
+
+fn repeat(path: &CStr, times: usize, call: Call) -> Result<()> {
+    Ok((0..times).try_for_each(|_| call(path))?)
+}
+
+fn tree(number: usize, depth: usize) -> Result<CString> {
+    tree_with(number, "level-0002", depth)
+}
+
+/// Makes a file below tree `number`, and returns its path, which has `depth` components.
+fn tree_with(number: usize, second: &str, depth: usize) -> Result<CString> {
+    let below: Vec<_> = (3..depth).map(|n| format!("/level-{n:04}")).collect();
+    let directory = format!("/tree-{number:05}/{second}{}", below.concat());
+    std::fs::create_dir_all(&directory)?;
+    let file = CString::new(directory + "/file-00000")?;
+    CREATE(&file)?;
+    Ok(file)
+}
+
+/// Gives `paths` dentries, and time to become pivots.
+fn warm_up(paths: &[CString]) -> Result<()> {
+    each(paths, OPEN)?;
+    for _ in 0..2 {
+        paths.iter().try_for_each(|path| repeat(path, 1000, STAT))?;
+        sleep(Duration::from_millis(100));
+    }
+    Ok(())
+}
+
+impl Bench {
+    fn warm(&self, name: &str, path: &CStr, call: Call) -> Result<()> {
+        warm_up(&[path.into()])?;
+        self.row(name, REPEATS, || repeat(path, REPEATS, call))
+    }
+
+    fn by_depth(&self) -> Result<()> {
+        for depth in [3, 8, 16] {
+            self.warm(
+                &format!("warm stat, depth {depth}"),
+                &tree(depth, depth)?,
+                STAT,
+            )?;
+        }
+        let path = tree(8, 8)?;
+        self.warm("warm access, depth 8", &path, ACCESS)?;
+        self.warm("warm open, depth 8", &path, OPEN)?;
+        let detour = CString::new(format!("{REF_WALK_DETOUR}{}", path.to_str()?))?;
+        self.warm("warm stat, depth 8, in ref-walk", &detour, STAT)
+    }
+
+    /// Measures `action` in turns with traffic that keeps the pool full of `hot`.
+    fn beside(
+        &self,
+        hot: &[CString],
+        name: &str,
+        action: &dyn Fn(usize) -> Result<()>,
+    ) -> Result<()> {
+        const TURNS: usize = 3;
+        const CALLS: usize = 2048;
+        let (mut spent, mut jumps) = (0, 0);
+        for _ in 0..TURNS {
+            hot.iter().try_for_each(|path| repeat(path, 512, STAT))?;
+            let cost = self.cost(|| (0..CALLS).try_for_each(action))?;
+            spent += cost.instructions;
+            jumps += cost.jumps;
+        }
+        let cost = crate::Cost {
+            instructions: spent,
+            jumps,
+            answers: 0,
+        };
+        cost.print(name, TURNS * CALLS);
+        Ok(())
+    }
+
+    fn with_a_full_pool(&self) -> Result<()> {
+        // The pivots are spread among the strangers, and share part of a name with each.
+        const SPACING: usize = 33;
+        let (mut hot, mut strangers) = (vec![], vec![]);
+        for n in 0..POOL_SIZE * SPACING {
+            let list = if n % SPACING == 0 {
+                &mut hot
+            } else {
+                &mut strangers
+            };
+            list.push(tree(1000 + n, 8)?);
+        }
+        warm_up(&hot)?;
+        self.beside(&hot, "depth 8, full pool, nothing matches", &|n| {
+            Ok(STAT(&strangers[n % strangers.len()])?)
+        })?;
+
+        // The worst case: the filter lets these through, and they gain a single level.
+        let cousin = |n| tree_with(1000 + n % POOL_SIZE * SPACING, &format!("lever-{n:04}"), 8);
+        let cousins = (0..strangers.len())
+            .map(cousin)
+            .collect::<Result<Vec<_>>>()?;
+        self.beside(&hot, "depth 8, full pool, one level matches", &|n| {
+            Ok(STAT(&cousins[n % cousins.len()])?)
+        })?;
+
+        let renames =
+            |names: [String; 2]| move |n: usize| Ok(fs::rename(&names[n % 2], &names[1 - n % 2])?);
+        let chmods =
+            |path: String| move |n: usize| Ok(fs::chmod(&path, Mode::from([0o775, 0o755][n % 2]))?);
+        // A pivot's fourth level, and then a file that no jump can bring nearer.
+        let level = "/tree-01000/level-0002/level-0003/level-0004";
+        let file = String::from("/tree-01000/file-00000");
+        CREATE(&CString::new(file.clone())?)?;
+        for (what, path) in [("a pivot's directory", level), ("a file at depth 2", &file)] {
+            let other = format!("{}x", &path[..path.len() - 1]);
+            self.beside(
+                &hot,
+                &format!("rename {what}"),
+                &renames([path.into(), other]),
+            )?;
+            self.beside(&hot, &format!("chmod {what}"), &chmods(path.into()))?;
+        }
+        Ok(())
+    }
+
+    /// Prints the rows for many files in the root directory.
+    pub fn in_one_directory(&self) -> Result<()> {
+        let names = |stem| -> Result<Vec<_>> {
+            let path = |n| Ok(CString::new(format!("/{stem}-{n:05}"))?);
+            (0..FILES).map(path).collect()
+        };
+        let (files, absent, directories) = (names("file")?, names("none")?, names("dirs")?);
+        let row = |name, paths, call| self.row(name, FILES, || each(paths, call));
+        let cold = |name, paths, call| self.cool().and_then(|()| row(name, paths, call));
+
+        each(&files, CREATE)?;
+        cold("cold stat", &files, STAT)?;
+        row("repeated stat", &files, STAT)?;
+        cold("stat of a missing name", &absent, STAT_MISSING)?;
+        row("repeated stat of a missing name", &absent, STAT_MISSING)?;
+        cold("open of a missing name", &absent, OPEN_MISSING)?;
+        cold("cold access", &files, ACCESS)?;
+        row("repeated access", &files, ACCESS)?;
+        cold("cold open", &files, OPEN)?;
+        row("warm open", &files, OPEN)?;
+        row("warm unlink", &files, UNLINK)?;
+        each(&files, CREATE)?;
+        cold("cold unlink", &files, UNLINK)?;
+        cold("cold mkdir", &directories, MKDIR)?;
+        row("warm rmdir", &directories, RMDIR)?;
+        row("warm mkdir", &directories, MKDIR)?;
+        cold("cold rmdir", &directories, RMDIR)
+    }
+
+    /// Prints the rows for cached paths. The working directory must be an empty file system.
+    pub fn warm_calls(&self) -> Result<()> {
+        std::fs::create_dir("sys")?;
+        rustix::mount::mount_bind("/sys", "sys")?;
+        rustix::process::chroot(".")?;
+        ensure!(fs::stat(REF_WALK_DETOUR).is_ok(), "sysfs is not mounted");
+        self.by_depth()?;
+        self.with_a_full_pool()
+    }
+}
