@@ -3,7 +3,7 @@
 # The front door: `make help`. The work is done by the scripts in vm/, tests/ and packaging/.
 
 # These reach the scripts as typed: make expands no `$` in them, and no shell parses them.
-verbatim := CMD SHARE PMEM PMEM2 QEMU_ARGS APPEND TESTS KDIR CONFIG
+verbatim := CMD SHARE PMEM PMEM2 QEMU_ARGS APPEND TESTS KDIR CONFIG XFSTESTS RESULTS
 $(foreach name,$(verbatim),$(eval override $(name) := $$(value $(name))))
 export $(verbatim)
 export PMFS_GOALS := $(MAKECMDGOALS)
@@ -93,3 +93,22 @@ test-package: ## Install those packages in a clean root and use them in the gues
 
 clean: ## Remove what was built from this checkout
 	@vm/build clean
+
+.PHONY: fsx load programs stress xfstests
+
+fsx: ## Run 200,000 operations of fsx
+	@SLOW=1 TESTS=long_fsx tests/run
+
+load: ## Churn files for minutes, and make more files than memory can cache
+	@SLOW=1 TESTS=long_load tests/run
+
+programs: ## Run databases, git, make, rsync, fio and NFS on the file system
+	@vm/build packages programs
+	@SLOW=1 TESTS="$${TESTS:-programs}" tests/run
+
+stress: ## Run stress-ng on the debug kernel, for MINUTES=30
+	@vm/build packages programs
+	@SLOW=1 KERNEL=debug TESTS=stress_ng tests/run
+
+xfstests: ## Run xfstests from the built tree XFSTESTS=<directory>
+	@tests/xfstests/run

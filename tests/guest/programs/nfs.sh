@@ -1,0 +1,53 @@
+# SPDX-License-Identifier: GPL-2.0
+# shellcheck shell=bash
+# slow: needs the NFS server, which `make programs` installs
+# timeout: 1800
+# shellcheck source=../posix/lib.sh
+. "${BASH_SOURCE[0]%/*}/../posix/lib.sh"
+
+start_server() {
+	exportfs -o rw,sync,no_root_squash,subtree_check,fsid=1 "127.0.0.1:$MNT"
+	rpc.nfsd -H 127.0.0.1 2
+}
+
+stop_server() {
+	rpc.nfsd 0
+	exportfs -ua
+	exportfs -f
+}
+
+test_a_client_works_on_across_a_crash_of_the_server() {
+	local client=$TMP/client
+	stop_the_timer
+	mkdir "$client" /run/rpcbind
+	enter_new_fs
+	mount -t nfsd nfsd /proc/fs/nfsd
+	rpcbind -f -h 127.0.0.1 &
+	until rpcinfo -p 127.0.0.1 &>/dev/null; do sleep 0.2; done
+	rpc.mountd -F &
+	until rpcinfo -t 127.0.0.1 mountd &>/dev/null; do sleep 0.2; done
+	start_server
+	mount -t nfs -o vers=3,nolock,soft "127.0.0.1:$MNT" "$client"
+
+	cd "$client" || return
+	cp -r /src/rust tree
+	mkdir -p deep/er
+	touch deep/er/{1..500}
+	echo kept >deep/er/file
+	exec 3<deep/er/file
+	mkdir last
+
+	# The server has answered, so all of that must be durable.
+	stop_server
+	lose_unsynced_work
+	start_server
+	echo 3 >/proc/sys/vm/drop_caches
+	assert_eq "$(cat <&3)" kept
+	exec 3<&-
+	diff -r /src/rust "$client/tree"
+	assert_eq "$(find "$client/deep/er" -type f | sort -u | wc -l)" 501
+	rmdir "$client/last"
+	umount "$client"
+	stop_server
+	leave_sound_fs
+}
