@@ -85,6 +85,8 @@ u32 kext_nr_cpu_ids(void);
 unsigned int kext_memalloc_nofs_save(void);
 void kext_memalloc_nofs_restore(unsigned int flags);
 void kext_memalloc_retry_wait(void);
+void kext_preempt_disable(void);
+void kext_preempt_enable(void);
 void kext_cond_resched(void);
 bool kext_fatal_signal_pending(void);
 kuid_t kext_current_fsuid(void);

@@ -221,13 +221,20 @@ impl Dax {
         }
     }
 
-    /// Whether the offsets below `end` are at `base`, with no bad block known at this moment.
+    /// Runs `brief` if the offsets below `end` are at `base`, and no bad block is known at this
+    /// moment. It runs with preemption off, the cheapest of RCU read sections.
     #[inline(always)]
-    fn is_clear(&self, end: u64, _section: &rcu::Guard) -> bool {
+    fn if_clear<R>(&self, end: u64, brief: impl FnOnce() -> R) -> Option<R> {
+        // SAFETY: It is turned on again below.
+        unsafe { bindings::kext_preempt_disable() };
         // `end` may be zero, and then says nothing about the window.
-        end.wrapping_sub(1) < self.window.load(Ordering::Relaxed)
+        let clear = end.wrapping_sub(1) < self.window.load(Ordering::Relaxed)
             // SAFETY: The window is open, so by the invariants the count is valid.
-            && unsafe { &*self.bad_blocks }.load(Ordering::Relaxed) == 0
+            && unsafe { &*self.bad_blocks }.load(Ordering::Relaxed) == 0;
+        let result = clear.then(brief);
+        // SAFETY: It was turned off above.
+        unsafe { bindings::kext_preempt_enable() };
+        result
     }
 
     /// Has loads of words take note of bad blocks that were reported since the last other access.
@@ -235,14 +242,13 @@ impl Dax {
     /// Real poison makes such a load fail anyway, but by way of a machine check.
     #[inline]
     pub fn notice_bad_blocks(&self) {
-        let section = rcu::read_lock();
-        if !self.is_clear(1, &section) {
-            let _ = self.locate_slowly(0, 1, OnPoison::Proceed, &section);
+        if self.if_clear(1, || ()).is_none() {
+            let _ = self.locate_slowly(0, 1, OnPoison::Proceed, &rcu::read_lock());
         }
     }
 
-    /// The run from `at`, for an access of `len` bytes that the window does not cover. It is
-    /// valid throughout `section`.
+    /// The run from `at`, for an access of `len` bytes that is long or outside the window. It
+    /// is valid throughout `section`.
     #[cold]
     fn locate_slowly(
         &self,
@@ -288,11 +294,11 @@ impl Dax {
     /// The offset of the first page in the range that is known to be bad.
     #[inline]
     pub fn first_bad_page(&self, at: u64, len: u64) -> Option<u64> {
-        let end = at.saturating_add(len).min(self.size);
-        if !self.is_stacked() && self.is_clear(end, &rcu::read_lock()) {
+        let end = at.saturating_add(len);
+        if !self.is_stacked() && self.if_clear(end, || ()).is_some() {
             return None;
         }
-        self.search_bad_pages(at - at % PAGE, end)
+        self.search_bad_pages(at - at % PAGE, end.min(self.size))
     }
 
     #[cold]

@@ -29,6 +29,16 @@ void kext_memalloc_retry_wait(void)
 	memalloc_retry_wait(GFP_NOFS);
 }
 
+void kext_preempt_disable(void)
+{
+	preempt_disable();
+}
+
+void kext_preempt_enable(void)
+{
+	preempt_enable();
+}
+
 void kext_cond_resched(void)
 {
 	cond_resched();

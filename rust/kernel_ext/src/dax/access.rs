@@ -7,11 +7,15 @@
 
 use core::sync::atomic::{AtomicU64, Ordering};
 
+use kernel::page::PAGE_SIZE;
 use kernel::sync::rcu;
 
 use super::arch::{self, WORD};
 use super::{Dax, Fault, OnPoison};
 use crate::bindings;
+
+/// The longest access that runs with preemption off. It takes a few microseconds.
+const BRIEF: usize = 4 * PAGE_SIZE;
 
 /// What [`Dax::change`] does to a range.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -41,11 +45,13 @@ impl Dax {
         on_poison: OnPoison,
         mut piece: impl FnMut(*mut u8, usize, usize) -> usize,
     ) -> Result<usize, Fault> {
-        let section = rcu::read_lock();
-        if len != 0 && self.is_clear(at.saturating_add(len as u64), &section) {
-            return Ok(piece(self.base.wrapping_add(at as usize), 0, len));
+        if (1..=BRIEF).contains(&len) {
+            let whole = || piece(self.base.wrapping_add(at as usize), 0, len);
+            if let Some(done) = self.if_clear(at.saturating_add(len as u64), whole) {
+                return Ok(done);
+            }
         }
-        self.access_slowly(at, len, on_poison, piece, &section)
+        self.access_slowly(at, len, on_poison, piece)
     }
 
     #[cold]
@@ -56,8 +62,8 @@ impl Dax {
         len: usize,
         on_poison: OnPoison,
         mut piece: impl FnMut(*mut u8, usize, usize) -> usize,
-        section: &rcu::Guard,
     ) -> Result<usize, Fault> {
+        let section = &rcu::read_lock();
         let mut done = 0;
         while done < len {
             let left = len - done;

@@ -79,7 +79,7 @@ impl Destination<'_> {
 
 impl Dax {
     /// How many of `len` bytes from `at` come before a bad page. Fails if none does.
-    #[inline]
+    #[inline(always)]
     fn sound_prefix(&self, at: u64, len: usize) -> Result<usize, Fault> {
         match self.first_bad_page(at, len as u64) {
             None => Ok(len),
@@ -90,7 +90,7 @@ impl Dax {
 
     /// Copies up to `len` bytes in past the cache, and returns how many. It stops before a bad
     /// page, and fails if it starts in one.
-    #[inline]
+    #[inline(always)]
     pub fn copy_in(&self, at: u64, len: usize, from: &mut Source<'_>) -> Result<usize, Fault> {
         let len = self.sound_prefix(at, len)?;
         let copied = self.change(Change::Stream, at, len, |to, _, len| {
@@ -98,15 +98,14 @@ impl Dax {
             unsafe { bindings::kext_copy_from_iter_flushcache(to.cast(), len, from.iter.as_raw()) }
         })?;
         if copied != 0 && copied < len {
-            // The kernel writes back the edge of the copy that was asked for, not of this one.
-            self.flush(at + copied as u64 - 1, 1)?;
+            self.flush_edge(at + copied as u64)?;
         }
         Ok(copied)
     }
 
     /// Copies up to `len` bytes out, and returns how many. It stops before poison, and fails if
     /// it starts at poison.
-    #[inline]
+    #[inline(always)]
     pub fn copy_out(&self, at: u64, len: usize, to: &mut Destination<'_>) -> Result<usize, Fault> {
         let len = self.sound_prefix(at, len)?;
         let copied = self.access(at, len, OnPoison::Fail, |from, _, len| {
@@ -116,10 +115,20 @@ impl Dax {
         if copied == 0 && len != 0 {
             // Either end can stop a copy, and it may stop a little early. If the rest of this
             // page can be read, it was the buffer.
-            let line = at - at % LINE as u64;
-            let mut lines = (line..at - at % PAGE + PAGE).step_by(LINE);
-            lines.try_for_each(|line| self.load(line).map(drop))?;
+            self.read_rest_of_page(at)?;
         }
         Ok(copied)
+    }
+
+    /// The kernel writes back the edge of the copy that was asked for, not that of a short one.
+    #[cold]
+    fn flush_edge(&self, end: u64) -> Result<(), Fault> {
+        self.flush(end - 1, 1)
+    }
+
+    #[cold]
+    fn read_rest_of_page(&self, at: u64) -> Result<(), Fault> {
+        let mut lines = (at - at % LINE as u64..at - at % PAGE + PAGE).step_by(LINE);
+        lines.try_for_each(|line| self.load(line).map(drop))
     }
 }

@@ -19,6 +19,7 @@ pub(crate) struct Device {
 }
 
 #[cold]
+#[inline(never)]
 pub(crate) fn to_error(fault: Fault) -> Error {
     match fault {
         Fault::Range(at) => Damage::Address.at(at),
@@ -31,7 +32,7 @@ pub(crate) fn to_error(fault: Fault) -> Error {
 pub(crate) fn lines(at: u64, len: u64) -> u64 {
     match len {
         0 => 0,
-        _ => (at % LINE).saturating_add(len).div_ceil(LINE),
+        _ => (at % LINE).wrapping_add(len - 1) / LINE + 1,
     }
 }
 
@@ -45,9 +46,9 @@ impl Device {
     }
 
     #[inline(always)]
-    fn wrote(&self, len: u64, outcome: Result<(), Fault>) -> Result {
+    fn put(&self, len: u64, put: impl FnOnce(&Dax) -> Result<(), Fault>) -> Result {
         self.counters.charge(Cost::BytesWritten, len);
-        outcome.map_err(to_error)
+        put(&self.dax).map_err(to_error)
     }
 
     /// Copies in up to `len` bytes of a write, and returns how many. A bad page that the write
@@ -61,13 +62,24 @@ impl Device {
     ) -> Result<usize, Fault> {
         let copied = match self.dax.copy_in(at, len, from) {
             Err(Fault::Poison(_)) if at % PAGE == 0 && len as u64 >= PAGE => {
-                self.dax.clear_poison(at, PAGE)?;
-                self.dax.copy_in(at, len, from)
+                self.heal_and_copy_in(at, len, from)
             }
             outcome => outcome,
         }?;
         self.counters.charge(Cost::BytesWritten, copied as u64);
         Ok(copied)
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn heal_and_copy_in(
+        &self,
+        at: u64,
+        len: usize,
+        from: &mut dax::Source<'_>,
+    ) -> Result<usize, Fault> {
+        self.dax.clear_poison(at, PAGE)?;
+        self.dax.copy_in(at, len, from)
     }
 
     /// Makes data that was written in place durable. Most devices need nothing for that.
@@ -100,7 +112,7 @@ impl Media for Device {
     }
 
     fn store(&self, at: u64, value: u64) -> Result {
-        self.wrote(size_of::<u64>() as u64, self.dax.store(at, value))
+        self.put(size_of::<u64>() as u64, |dax| dax.store(at, value))
     }
 
     #[inline(always)]
@@ -109,19 +121,19 @@ impl Media for Device {
     }
 
     fn write(&self, at: u64, from: &[u8]) -> Result {
-        self.wrote(from.len() as u64, self.dax.write(at, from))
+        self.put(from.len() as u64, |dax| dax.write(at, from))
     }
 
     fn clear(&self, at: u64, len: u64) -> Result {
-        self.wrote(len, self.dax.clear(at, len as usize))
+        self.put(len, |dax| dax.clear(at, len as usize))
     }
 
     fn stream(&self, at: u64, from: &[u8]) -> Result {
-        self.wrote(from.len() as u64, self.dax.stream(at, from))
+        self.put(from.len() as u64, |dax| dax.stream(at, from))
     }
 
     fn stream_zeros(&self, at: u64, len: u64) -> Result {
-        self.wrote(len, self.dax.stream_zeros(at, len as usize))
+        self.put(len, |dax| dax.stream_zeros(at, len as usize))
     }
 
     fn flush(&self, at: u64, len: u64) -> Result {
