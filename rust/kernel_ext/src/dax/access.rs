@@ -193,10 +193,10 @@ impl Dax {
     /// Copies whole aligned words in through the cache.
     #[inline]
     pub fn write(&self, at: u64, from: &[u8]) -> Result<(), Fault> {
-        // SAFETY: `store_words` asks only for whole words below `from.len()`.
-        let word =
-            move |offset| unsafe { from.as_ptr().add(offset).cast::<u64>().read_unaligned() };
-        self.store_words(at, from.len(), word)
+        self.store_words(at, from.len(), move |offset| {
+            // SAFETY: `store_words` asks only for whole words below `from.len()`.
+            unsafe { from.as_ptr().add(offset).cast::<u64>().read_unaligned() }
+        })
     }
 
     /// Zeroes whole aligned words through the cache.

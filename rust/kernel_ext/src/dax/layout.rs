@@ -162,10 +162,10 @@ impl Driver {
     ///
     /// The page lies inside the block device.
     pub(super) unsafe fn zero_page(&self, at: u64) -> Result {
-        // SAFETY: By the contract and the invariant; the call checks that the driver is alive.
-        let zero =
-            || unsafe { bindings::dax_zero_page_range(self.raw(), self.page_on_disk(at), 1) };
-        kernel::error::to_result(Self::while_alive(zero))
+        kernel::error::to_result(Self::while_alive(|| {
+            // SAFETY: By the contract and the invariant; the call checks that the driver is alive.
+            unsafe { bindings::dax_zero_page_range(self.raw(), self.page_on_disk(at), 1) }
+        }))
     }
 }
 

@@ -159,9 +159,8 @@ pub(super) unsafe extern "C" fn set<T: XattrOps>(
             })?;
         }
         // SAFETY: The ACL is the caller's.
-        let value = (!acl.is_null())
-            .then(|| unsafe { encode(acl) })
-            .transpose()?;
+        let value = (!acl.is_null()).then(|| unsafe { encode(acl) });
+        let value = value.transpose()?;
         let result = inode.change_xattr(&XattrChange {
             name: attribute_name(kind),
             value: value.as_deref(),

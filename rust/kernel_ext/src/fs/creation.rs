@@ -124,12 +124,12 @@ impl<T: Operations> Blank<T> {
             if !default.is_null() || !access.is_null() {
                 add_acls(&mut xattrs, Acl::from_raw(default), Acl::from_raw(access))?;
             }
-            let (collect, into) = (Some(collect_labels as _), (&raw mut xattrs).cast());
+            let into = (&raw mut xattrs).cast();
             to_result(bindings::kext_security_inode_init_security(
                 raw,
                 dir.raw(),
                 name,
-                collect,
+                Some(collect_labels),
                 into,
             ))?;
             (*mode, (*raw).i_uid.val, (*raw).i_gid.val)

@@ -67,7 +67,7 @@ impl<T: XattrOps> Inode<T> {
 pub(super) fn handlers<T: XattrOps>() -> *const *const bindings::xattr_handler {
     const fn handler<T: XattrOps>(prefix: &'static CStr) -> bindings::xattr_handler {
         bindings::xattr_handler {
-            prefix: prefix.as_ptr().cast(),
+            prefix: prefix.to_bytes_with_nul().as_ptr(),
             get: Some(get::<T>),
             set: Some(set::<T>),
             ..pin_init::zeroed()
