@@ -6,12 +6,14 @@
 export NO_TIMER=persist_ms=86400000
 
 # start [MOUNT OPTIONS]: formats and mounts the device, and enters it.
+# shellcheck disable=SC2120 # The options are optional.
 start() {
 	fresh_fs "$@"
 	cd "$MNT" || return
 }
 
 # cycle [MOUNT OPTIONS]: unmounts, checks and mounts the device, and enters it again.
+# shellcheck disable=SC2120 # The options are optional.
 cycle() {
 	finish
 	mount -t pmfs_rs ${1:+-o "$1"} "$DEV" "$MNT"
