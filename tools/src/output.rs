@@ -47,6 +47,9 @@ pub fn warn(message: impl Display) {
     _ = writeln!(io::stderr(), "pmfs: {message}");
 }
 
+/// Keeps a full disk behind standard output from being blamed on the device.
+pub const CANNOT_PRINT: &str = "cannot write the output";
+
 pub type Stdout = BufWriter<StdoutLock<'static>>;
 
 pub fn stdout() -> Stdout {

@@ -11,7 +11,7 @@ use pmfs_core::Kind;
 
 use crate::disk::{Access, Disk};
 use crate::offline::{Inode, Reading, BUFFER};
-use crate::output::Escaped;
+use crate::output::{Escaped, CANNOT_PRINT};
 
 /// Print files from an image or an unmounted device, with no kernel module
 #[derive(clap::Args)]
@@ -39,9 +39,9 @@ fn print(root: &Inode, path: &[u8]) -> Result<()> {
             .read(pos, &mut buffer)
             .with_context(|| name.to_string())?
         {
-            [] => return Ok(out.flush()?),
+            [] => return out.flush().context(CANNOT_PRINT),
             bytes => {
-                out.write_all(bytes)?;
+                out.write_all(bytes).context(CANNOT_PRINT)?;
                 pos += bytes.len() as u64;
             }
         }

@@ -6,7 +6,7 @@ use std::fmt::Write as _;
 use std::io::{self, Write as _};
 use std::path::PathBuf;
 
-use anyhow::Result;
+use anyhow::{Context as _, Result};
 use pmfs_core::device::{self, Device};
 use pmfs_core::format::layout::{self, state, PAGE, SUPERBLOCK};
 use pmfs_core::format::superblock::{ErrorEvent, ErrorLog, Superblock};
@@ -178,10 +178,11 @@ impl Description {
     }
 
     pub fn print(&self, json: bool) -> Result<()> {
-        Ok(match json {
+        match json {
             true => output::print_json(&self.json()),
             false => output::print_rows(&self.rows()),
-        }?)
+        }
+        .context(output::CANNOT_PRINT)
     }
 
     fn json(&self) -> Value {

@@ -6,7 +6,7 @@ use std::ffi::OsString;
 use std::io::{self, IsTerminal as _, Write as _};
 use std::path::PathBuf;
 
-use anyhow::Result;
+use anyhow::{Context as _, Result};
 use pmfs_core::format::layout::PAGE;
 use pmfs_core::{Kind, Stat};
 use serde_json::{json, Value};
@@ -156,7 +156,7 @@ impl Printer<'_> {
         writeln!(self.out)
     }
 
-    fn list(mut self, top: Inode) -> Result<()> {
+    fn list(&mut self, top: Inode) -> io::Result<()> {
         let json = self.options.json;
         self.out.write_all(if json { b"[" } else { b"" })?;
         if top.kind() == Kind::Directory {
@@ -172,8 +172,7 @@ impl Printer<'_> {
             self.row(self.options.path.as_encoded_bytes(), &top)?;
         }
         self.out.write_all(if json { b"\n]\n" } else { b"" })?;
-        self.out.flush()?;
-        self.failures.verdict("listed")
+        self.out.flush()
     }
 }
 
@@ -181,14 +180,16 @@ impl Ls {
     pub fn run(self) -> Result<()> {
         Disk::with(&self.device, Access::Read, |disk| {
             self.reading.mount(disk, |root| {
-                let printer = Printer {
+                let mut printer = Printer {
                     options: &self,
                     out: output::stdout(),
                     on_terminal: io::stdout().is_terminal(),
                     printed_any: false,
                     failures: Failures::default(),
                 };
-                printer.list(root.resolve(self.path.as_encoded_bytes(), false)?)
+                let top = root.resolve(self.path.as_encoded_bytes(), false)?;
+                printer.list(top).context(output::CANNOT_PRINT)?;
+                printer.failures.verdict("listed")
             })
         })
     }

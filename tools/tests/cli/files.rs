@@ -22,6 +22,7 @@ fn cat_follows_symlinks_within_the_image_only() {
         ln -s /etc/passwd absolute; ln -s ../../../etc etc/up; ln -s loop loop
         pmfs mkfs -d . ../img 8M");
     shell.ok("pmfs cat img absolute /etc/up/../etc//passwd | cmp - <(seq 400000; seq 400000)");
+    shell.refuses("pmfs cat img absolute >/dev/full", "the output: No space");
     shell.refuses("pmfs cat img loop", "too many levels");
     shell.refuses("pmfs cat img etc", "etc: is a directory");
     shell.refuses("pmfs cat img etc/passwd/", "not a directory");
