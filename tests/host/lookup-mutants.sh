@@ -28,7 +28,7 @@ build_module() {
 	kernel=$("$CHECKOUT/vm/build" kernel)
 	text=$(<"$CHECKOUT/$2")
 	assert_eq "$(grep -cF -- "$3" <<<"$text")" 1 "places to change in $2"
-	# shellcheck disable=SC2016 # The inner shell expands this.
+	# shellcheck disable=SC2016,SC2094 # The inner shell expands this, and reads no module here.
 	enter sh -ec 'kernel=$1 module=$2 file=$3 copy=$(mktemp -d)
 		trap "rm -r $copy" EXIT
 		cp -r Kbuild rust "$copy" && cat >"$copy/$file"
