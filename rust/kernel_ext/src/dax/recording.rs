@@ -34,7 +34,10 @@ impl BinaryWriter for Trace {
         let start = usize::try_from(*offset).ok().filter(|at| at % WORD == 0);
         let words = words.ok_or(EOVERFLOW)?.iter();
         let mut written = 0;
-        for word in words.skip(start.ok_or(EINVAL)? / WORD).take(writer.len() / WORD) {
+        for word in words
+            .skip(start.ok_or(EINVAL)? / WORD)
+            .take(writer.len() / WORD)
+        {
             writer.write(&word.load(Ordering::Relaxed))?;
             written += WORD;
         }
@@ -63,9 +66,12 @@ impl Recording {
     /// The task stands for the CPU: a move to another CPU is as good as a fence on the old one.
     fn append(&self, kind: u64, at: u64, len: usize, data: impl ExactSizeIterator<Item = u64>) {
         let header = [kind, current!().pid() as u64, at, len as u64];
-        let start = self.0.used.fetch_add(header.len() + data.len(), Ordering::SeqCst);
+        let start = self
+            .0
+            .used
+            .fetch_add(header.len() + data.len(), Ordering::SeqCst);
         let room = self.0.words.iter().skip(start);
-        for (word, slot) in header.into_iter().chain(data).zip(room) {
+        for (word, slot) in Iterator::chain(header.into_iter(), data).zip(room) {
             slot.store(word, Ordering::Relaxed);
         }
     }
