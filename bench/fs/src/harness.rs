@@ -85,6 +85,7 @@ impl<'a> Bench<'a> {
             for figure in [&mut sample.total, &mut sample.caller, &mut sample.elapsed] {
                 *figure = figure.saturating_sub(each);
             }
+            eprintln!("  {} without the start-up", sample.total);
         }
     }
 

@@ -49,7 +49,7 @@ struct Work {
     #[arg(long, value_delimiter = ',', default_value = "all")]
     rows: Vec<String>,
     /// How many files a row works on. The other sizes follow from it
-    #[arg(long, default_value_t = 10_000, value_parser = value_parser!(u32).range(100..=10_000_000))]
+    #[arg(long, default_value_t = record::STANDARD_FILES, value_parser = value_parser!(u32).range(100..=10_000_000))]
     files: u32,
 }
 

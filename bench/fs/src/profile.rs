@@ -11,13 +11,16 @@ use anyhow::{ensure, Context, Result};
 use perf_event::{data::Record, events::Software, Builder, SampleFlag, Sampler};
 use std::collections::{BTreeMap, BTreeSet};
 
-const BUFFER_BYTES: usize = 32 << 20;
+const BUFFER_BYTES: usize = 16 << 20;
+/// Each CPU has three timers, with these periods in percent of the mean one. A single timer falls
+/// into step with a short loop; these disturb one another.
+const TIMERS: [u64; 3] = [271, 307, 328];
 /// A call chain's entries from here up say whose stack follows.
 const CONTEXT_MARKS: u64 = -4095_i64 as u64;
 
 #[derive(clap::Args)]
 pub struct Profiler {
-    /// Nanoseconds between samples. A prime keeps out of step with the loop
+    /// Mean nanoseconds between samples
     #[arg(long, default_value_t = 20_011, value_parser = clap::value_parser!(u64).range(10_000..))]
     period: u64,
     /// Charges each function for what it calls, too
@@ -36,7 +39,7 @@ pub struct Hit {
     in_caller: bool,
 }
 
-/// A sampler on each CPU, and what has been taken from them.
+/// The samplers of all CPUs.
 pub struct Recording {
     samplers: Vec<Sampler>,
     /// For each sampler, when the final sync began.
@@ -51,15 +54,21 @@ impl Profiler {
     pub fn prepare(&self) -> Result<Recording> {
         let mut builder = Builder::new(Software::CPU_CLOCK);
         builder.any_pid().include_kernel().exclude_idle(true);
-        builder
-            .sample_period(self.period)
-            .exclude_callchain_user(true);
+        builder.exclude_callchain_user(true);
         builder.sample(SampleFlag::IP | SampleFlag::TID | SampleFlag::READ);
         if self.inclusive {
             builder.sample(SampleFlag::CALLCHAIN);
         }
         let cpus = 0..std::thread::available_parallelism()?.get();
-        let samplers = cpus.map(|cpu| builder.one_cpu(cpu).build()?.sampled(BUFFER_BYTES));
+        let timers = cpus
+            .flat_map(|cpu| TIMERS.map(|percent| (cpu, self.period.saturating_mul(percent) / 100)));
+        let samplers = timers.map(|(cpu, period)| {
+            builder
+                .one_cpu(cpu)
+                .sample_period(period)
+                .build()?
+                .sampled(BUFFER_BYTES)
+        });
         let samplers = samplers.collect::<Result<_, _>>();
         Ok(Recording {
             samplers: samplers.context("cannot sample the whole machine: run as root")?,

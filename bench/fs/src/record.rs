@@ -13,6 +13,9 @@ pub const SUBJECT: &str = "pmfs_rs";
 /// The system that persists nothing, and so marks the limit.
 pub const LIMIT: &str = "tmpfs";
 
+/// The size that the targets are set for.
+pub const STANDARD_FILES: u32 = 10_000;
+
 /// What a nanosecond means.
 #[derive(
     Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, clap::ValueEnum,
@@ -155,6 +158,11 @@ fn is_peer(system: &str) -> bool {
 }
 
 impl Set<'_> {
+    /// Were the targets set for figures like these?
+    pub fn has_targets(&self) -> bool {
+        (self.clock, self.files) == (Clock::Instructions, STANDARD_FILES)
+    }
+
     /// Returns the subject and its variants, the peers, then the limit.
     pub fn systems(&self) -> Vec<&str> {
         let names: BTreeSet<_> = self.records.iter().map(|it| it.system.as_str()).collect();

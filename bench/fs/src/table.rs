@@ -91,7 +91,7 @@ fn totals<'a>(set: &'a Set) -> Vec<Column<'a>> {
     columns.push(Column::new("times fewer", move |row| {
         Some(format!("{:.2}", gain(row)?))
     }));
-    if set.clock == Clock::Instructions {
+    if set.has_targets() {
         let judge = move |row: &Row| Some(verdict(row.wanted?, gain(row)? >= row.wanted?));
         columns.push(Column::new("wanted", judge));
     }
@@ -109,9 +109,11 @@ fn callers<'a>(set: &'a Set) -> Vec<Column<'a>> {
     columns.push(Column::new("times tmpfs", move |row| {
         Some(format!("{:.2}", ratio(row)?))
     }));
-    columns.push(Column::new("at most", move |row| {
-        Some(verdict(row.caller_limit?, ratio(row)? <= row.caller_limit?))
-    }));
+    if set.has_targets() {
+        columns.push(Column::new("at most", move |row| {
+            Some(verdict(row.caller_limit?, ratio(row)? <= row.caller_limit?))
+        }));
+    }
     columns
 }
 
