@@ -5,7 +5,7 @@
 //! To fsck, a file that has lost its old name and has yet to get its new one is only leaked space.
 //! The history knows better.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Context as _, Result};
 use pmfs_core::device::read;
@@ -17,7 +17,7 @@ use pmfs_core::{Ino, Kind, Media as _, Time};
 
 use crate::sim::Device;
 
-/// Their birth times, which tell them apart. fsck must have found that every list ends.
+/// Their birth times, by which the model knows them. fsck must have found that every list ends.
 pub fn named_inodes(device: &Device) -> Result<BTreeSet<Time>> {
     // A new label may have torn its checksum, but not these two fields.
     let superblock: Superblock = read(device, SUPERBLOCK)?;
@@ -26,7 +26,8 @@ pub fn named_inodes(device: &Device) -> Result<BTreeSet<Time>> {
         let link = salt.unseal(member + CONSISTENT, device.load(member + CONSISTENT)?);
         Ok(link.context("a damaged link")? * LINE)
     };
-    let mut births = BTreeSet::new();
+    // A real kernel can give two inodes the same birth time.
+    let mut births = BTreeMap::new();
     while let Some(directory) = directories.pop() {
         let mut member = next(directory.offset())?;
         while member != 0 {
@@ -34,12 +35,12 @@ pub fn named_inodes(device: &Device) -> Result<BTreeSet<Time>> {
             if let Some(kind) = Kind::from_code(entry.kind) {
                 let ino = Ino(entry.ino.get());
                 let identity: Identity = read(device, ino.offset() + header::IDENTITY)?;
-                if births.insert(identity.born()) && kind == Kind::Directory {
+                if births.insert(ino, identity.born()).is_none() && kind == Kind::Directory {
                     directories.push(ino);
                 }
             }
             member = next(member)?;
         }
     }
-    Ok(births)
+    Ok(births.into_values().collect())
 }
