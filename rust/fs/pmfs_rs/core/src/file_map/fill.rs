@@ -164,18 +164,7 @@ impl<M: Media, P: Platform> Volume<M, P> {
             };
             return;
         }
-        let (salt, epoch) = (self.device.salt(), self.device.epoch());
-        for i in 0..run.count {
-            let at = slot + 8 * i;
-            self.publish(
-                at,
-                Pointer::Tentative {
-                    page: run.page + i,
-                    epoch,
-                }
-                .encode(salt, at),
-            );
-        }
+        self.publish_slots(slot, run, |page, epoch| Pointer::Tentative { page, epoch });
     }
 
     /// Builds the path to `hole` in a map of `height`, and returns the hole's first slot.

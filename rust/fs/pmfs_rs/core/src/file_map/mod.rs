@@ -13,7 +13,8 @@ use crate::device::Device;
 use crate::format::inode::Root;
 use crate::format::layout::PAGE;
 use crate::format::word::{Pointer, FANOUT, FANOUT_BITS};
-use crate::{Extent, Media, Platform, Result};
+use crate::space::Run;
+use crate::{Extent, Media, Platform, Result, Volume};
 
 /// What some slots in a row hold in the latest view.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -144,6 +145,18 @@ pub(crate) fn extent<M: Media, P: Platform>(
         at: page.map(|page| page * PAGE),
         pages,
     })
+}
+
+impl<M: Media, P: Platform> Volume<M, P> {
+    /// Points the slots from `slot` at `run`, each by the `pointer` for its page and this epoch.
+    #[inline]
+    fn publish_slots(&self, slot: u64, run: Run, pointer: impl Fn(u64, u64) -> Pointer) {
+        let (salt, epoch) = (self.device.salt(), self.device.epoch());
+        for i in 0..run.count {
+            let at = slot + 8 * i;
+            self.publish(at, pointer(run.page + i, epoch).encode(salt, at));
+        }
+    }
 }
 
 /// Calls `visit` with the pages of a map, nodes included, until `left` of them have been seen.

@@ -121,18 +121,7 @@ impl<M: Media, P: Platform> Volume<M, P> {
         if slot == 0 {
             state.inode.root = Root::default();
         } else {
-            let (salt, epoch) = (self.device.salt(), self.device.epoch());
-            for i in 0..run.count {
-                let at = slot + 8 * i;
-                self.publish(
-                    at,
-                    Pointer::Doomed {
-                        page: run.page + i,
-                        epoch,
-                    }
-                    .encode(salt, at),
-                );
-            }
+            self.publish_slots(slot, run, |page, epoch| Pointer::Doomed { page, epoch });
         }
         node.mirror(&state.inode);
         Ok(())
