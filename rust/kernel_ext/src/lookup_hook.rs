@@ -36,8 +36,8 @@ pub trait Hook: Send + Sync + 'static {
     /// Sees one walk in about 64. May return a new delay for the next call of [`Hook::work`].
     fn sample(&self, sample: &Sample<'_>) -> Option<Jiffies>;
 
-    /// Returns whether to put `question` to the file system.
-    fn want_peek(&self, question: Question) -> bool;
+    /// Returns whether to put `question` to the file system. `hash` covers the name and its parent.
+    fn want_peek(&self, hash: u32, question: Question) -> bool;
 
     /// Learns the answer to a [`Question::Exists`].
     fn peeked(&self, present: bool);
@@ -131,7 +131,7 @@ impl<H: Hook> Registration<H> {
     /// Only the VFS may call this, as `vfs_lookup_ops::want_peek`.
     unsafe extern "C" fn want_peek(
         data: *mut c_void,
-        _sb: *const bindings::super_block,
+        hash: u32,
         kind: bindings::vfs_peek_kind,
     ) -> bool {
         let question = match kind {
@@ -139,7 +139,8 @@ impl<H: Hook> Registration<H> {
             _ => Question::Attributes,
         };
         // SAFETY: This is the callback.
-        unsafe { Self::registered(data) }.hook.want_peek(question)
+        let this = unsafe { Self::registered(data) };
+        this.hook.want_peek(hash, question)
     }
 
     /// # Safety
@@ -192,7 +193,7 @@ mod tests {
             None
         }
 
-        fn want_peek(&self, _: Question) -> bool {
+        fn want_peek(&self, _: u32, _: Question) -> bool {
             false
         }
 

@@ -4,7 +4,7 @@
 //!
 //! A sampled path warms a [`heat`] table. One that is hot enough joins the [`candidates`] and gets
 //! a chain of directories, a *pivot*. The candidates' pivots are sorted into a [`pool`], which
-//! every walk searches. [`backoff`] stops peeks that do not pay.
+//! every walk searches. [`backoff`] and [`repeats`] stop peeks that do not pay.
 //!
 //! The kernel checks whatever is chosen here, so a mistake costs time and cannot change a result.
 //! Nothing here allocates or locks: the caller lends the storage.
@@ -16,6 +16,7 @@ pub mod backoff;
 pub mod candidates;
 pub mod heat;
 pub mod pool;
+pub mod repeats;
 
 /// Identifies the directory at which a path starts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]

@@ -29,6 +29,10 @@ module! {
             default: 2000,
             description: "Milliseconds for which heat counts, 10 to 30000 (default 2000)",
         },
+        cache_after: u32 {
+            default: 8,
+            description: "Answers after which a name gets a dentry, up to 255; 0 for never (default 8)",
+        },
         staged: bool {
             default: true,
             description: "Jump over hot directories (default on)",
@@ -50,6 +54,7 @@ impl kernel::Module for VfsBypass {
         let policy = Policy::new(Settings {
             pool_size: module_parameters::pool_size.value(),
             period_ms: module_parameters::period_ms.value(),
+            cache_after: module_parameters::cache_after.value(),
             staged: module_parameters::staged.value(),
             bypass: module_parameters::bypass.value(),
         })?;
@@ -74,6 +79,7 @@ mod tests {
     const SETTINGS: Settings = Settings {
         pool_size: 4,
         period_ms: 10,
+        cache_after: 0,
         staged: true,
         bypass: true,
     };
@@ -102,10 +108,19 @@ mod tests {
         let policy = Policy::new(SETTINGS)?;
         for on in [true, false, true] {
             policy.bypass.set(on);
-            assert_eq!(policy.want_peek(Question::Exists), on);
-            assert_eq!(policy.want_peek(Question::Attributes), on);
+            assert_eq!(policy.want_peek(1, Question::Exists), on);
+            assert_eq!(policy.want_peek(1, Question::Attributes), on);
         }
         Ok(())
+    }
+
+    #[test]
+    fn too_many_answers_before_a_dentry_are_refused() {
+        let settings = Settings {
+            cache_after: 256,
+            ..SETTINGS
+        };
+        assert_eq!(Policy::new(settings).err(), Some(EINVAL));
     }
 
     #[test]

@@ -6,7 +6,7 @@
 //! sample if one is taken.
 
 use crate::pivots::{Pool, SharedChain};
-use core::num::{NonZeroU32, NonZeroU64};
+use core::num::{NonZeroU32, NonZeroU64, NonZeroU8};
 use core::ops::RangeInclusive;
 // The kernel crate's atomics are calls into C, which every lookup would pay for.
 use core::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
@@ -18,11 +18,13 @@ use kernel_ext::lookup_hook::{Hook, Probe, Published, Question, Sample};
 use vfs_bypass_core::backoff::Backoff;
 use vfs_bypass_core::candidates::{Candidate, Candidates, Outcome, ADMISSION_HEAT};
 use vfs_bypass_core::heat::{HeatTable, Key, Slot, Version};
+use vfs_bypass_core::repeats::{self, Repeats};
 use vfs_bypass_core::Anchor;
 
 const POOL_SIZES: RangeInclusive<u32> = 1..=256;
 /// A pivot is renewed once in a period, and the VFS lets it live for 60 seconds.
 const PERIODS_MS: RangeInclusive<u32> = 10..=30_000;
+const CACHE_AFTER: RangeInclusive<u32> = 0..=u8::MAX as u32;
 /// Each CPU's heat table has this many slots for each place in the pool, and at least 64.
 const SLOTS_PER_PIVOT: usize = 8;
 /// A new pivot waits this fraction of a period for others to share a rebuild of the pool.
@@ -32,6 +34,7 @@ const REBUILDS_PER_PERIOD: u32 = 40;
 pub(crate) struct Settings {
     pub(crate) pool_size: u32,
     pub(crate) period_ms: u32,
+    pub(crate) cache_after: u32,
     pub(crate) staged: bool,
     pub(crate) bypass: bool,
 }
@@ -64,16 +67,22 @@ struct PerCpu {
     #[pin]
     heat: SpinLock<HeatTable<KVec<Slot>>>,
     backoff: Backoff,
+    repeats: Repeats<KVVec<AtomicU32>>,
 }
 
 impl PerCpu {
     fn new(pool_size: usize) -> Result<Pin<KBox<Self>>> {
         let slots = (pool_size * SLOTS_PER_PIVOT).max(64);
         let table = HeatTable::new(KVec::from_elem(Slot::default(), slots, GFP_KERNEL)?);
+        let mut names = KVVec::with_capacity(repeats::SLOTS, GFP_KERNEL)?;
+        for _ in 0..repeats::SLOTS {
+            names.push(AtomicU32::new(0), GFP_KERNEL)?;
+        }
         KBox::pin_init(
             pin_init!(Self {
                 heat <- new_spinlock!(table),
                 backoff: Backoff::default(),
+                repeats: Repeats::new(names),
             }),
             GFP_KERNEL,
         )
@@ -101,12 +110,15 @@ pub(crate) struct Policy {
     started: Instant<Monotonic>,
     pool_size: usize,
     period_ms: NonZeroU32,
+    /// The answers after which a name gets a dentry, if it ever does.
+    cache_after: Option<NonZeroU8>,
 }
 
 impl Policy {
     pub(crate) fn new(settings: Settings) -> Result<Arc<Self>> {
         check("pool_size", settings.pool_size, POOL_SIZES)?;
         check("period_ms", settings.period_ms, PERIODS_MS)?;
+        check("cache_after", settings.cache_after, CACHE_AFTER)?;
         let pool_size = settings.pool_size as usize;
 
         let mut cpus = KVec::new();
@@ -131,6 +143,7 @@ impl Policy {
             started: Instant::now(),
             pool_size,
             period_ms: NonZeroU32::new(settings.period_ms).ok_or(EINVAL)?,
+            cache_after: NonZeroU8::new(settings.cache_after as u8),
         };
         Ok(Arc::new(policy, GFP_KERNEL)?)
     }
@@ -194,9 +207,14 @@ impl Hook for Policy {
         None
     }
 
-    fn want_peek(&self, question: Question) -> bool {
-        let pays = || self.this_cpu().is_some_and(|it| it.backoff.worth_trying());
-        self.bypass.is_on() && (question == Question::Attributes || pays())
+    #[inline]
+    fn want_peek(&self, hash: u32, question: Question) -> bool {
+        let Some(cpu) = self.this_cpu().filter(|_| self.bypass.is_on()) else {
+            return false;
+        };
+        let due = |answers| cpu.repeats.is_due(hash, answers);
+        (question == Question::Attributes || cpu.backoff.worth_trying())
+            && !self.cache_after.is_some_and(due)
     }
 
     fn peeked(&self, present: bool) {
