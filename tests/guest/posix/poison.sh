@@ -68,8 +68,7 @@ test_a_bad_inode_gives_errors_and_the_rest_stays_readable() {
 	poison $((number * INODE_SIZE))
 	enter_fs
 	assert_fails 'Input/output error' cat file50
-	# The lookup has failed, so the inode that the log names is the directory.
 	printf -v page %#x $((number * INODE_SIZE / PAGE * PAGE))
-	assert_contains "$(dmesg)" "inode $(stat -c %i .): device error at offset $page"
+	assert_contains "$(dmesg)" "inode $number: device error at offset $page"
 	assert_eq "$(cat file1 file100 | xargs)" 'sound sound'
 }

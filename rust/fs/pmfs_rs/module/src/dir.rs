@@ -65,7 +65,11 @@ impl DirOps for Pmfs {
         fs.dax().notice_bad_blocks();
         let handle = match fs.volume.lookup(dir.node(), name) {
             Err(pmfs_core::Error::NotFound) => return Ok(None),
-            found => found.checked(dir)?,
+            Err(error) => {
+                let ino = fs.volume.number_of(dir.node(), name);
+                return Err(fs.fail(error, Some(ino.map_or(dir.ino(), |ino| ino.0))));
+            }
+            Ok(handle) => handle,
         };
         // The VFS would take a directory with two parents for one that has moved.
         let (ino, parent) = (handle.ino(), dir.node().ino());

@@ -44,6 +44,13 @@ impl<M: Media, P: Platform> Volume<M, P> {
         Ok(Handle::new(node))
     }
 
+    /// The inode that `name` in `dir` names, which is not read. For saying which one a lookup
+    /// failed on.
+    #[cold]
+    pub fn number_of(&self, dir: &Handle<P>, name: &[u8]) -> Option<Ino> {
+        self.glance(dir, name, |found| Some(found?.ino))
+    }
+
     /// The ancestors of `dir` that are known without reading any.
     #[inline]
     fn is_ancestor(&self, dir: Ino, ino: Ino) -> bool {
