@@ -10,6 +10,7 @@ use std::ffi::{CStr, CString};
 use std::{thread::sleep, time::Duration};
 
 const FILES: usize = 10_000;
+const PASSES: usize = 100;
 const REPEATS: usize = 20_000;
 /// The module's default.
 const POOL_SIZE: usize = 16;
@@ -168,15 +169,21 @@ impl Bench {
         let (files, absent, directories) = (names("file")?, names("none")?, names("dirs")?);
         let row = |name, paths, call| self.row(name, FILES, || each(paths, call));
         let cold = |name, paths, call| self.cool().and_then(|()| row(name, paths, call));
+        // The first hundredth of the names, a hundred times.
+        let again = |name, paths: &[CString], call| {
+            let passes = || (0..PASSES).try_for_each(|_| each(&paths[..FILES / PASSES], call));
+            self.row(name, FILES, passes)
+        };
 
         each(&files, CREATE)?;
         cold("cold stat", &files, STAT)?;
-        row("repeated stat", &files, STAT)?;
+        row("stat, second pass", &files, STAT)?;
+        again("repeated stat", &files, STAT)?;
         cold("stat of a missing name", &absent, STAT_MISSING)?;
-        row("repeated stat of a missing name", &absent, STAT_MISSING)?;
+        again("repeated stat of a missing name", &absent, STAT_MISSING)?;
         cold("open of a missing name", &absent, OPEN_MISSING)?;
         cold("cold access", &files, ACCESS)?;
-        row("repeated access", &files, ACCESS)?;
+        again("repeated access", &files, ACCESS)?;
         cold("cold open", &files, OPEN)?;
         row("warm open", &files, OPEN)?;
         row("warm unlink", &files, UNLINK)?;

@@ -13,10 +13,11 @@ load() {
 }
 
 # use pmfs_rs|ext4|tmpfs [MOUNT OPTIONS]: mounts a new file system on MNT, and shortens the period
-# so that pivots come soon. Following a symlink must not change what is compared, hence noatime.
+# so that pivots come soon. No name gets a dentry for being asked about often, which would take it
+# out of the bypass. Following a symlink must not change what is compared, hence noatime.
 use() {
 	local options=noatime${2:+,$2}
-	load period_ms=400 pool_size=64
+	load period_ms=400 pool_size=64 cache_after=0
 	case $1 in
 	pmfs_rs) fresh_fs "$options" && answers=stat,access,absent ;;
 	ext4) mkfs.ext4 -q -F -b 4096 "$DEV" 200M && mount -t ext4 -o "$options" "$DEV" "$MNT" ;;

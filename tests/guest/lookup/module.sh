@@ -47,7 +47,7 @@ test_the_pool_keeps_to_its_size() {
 test_each_half_has_its_own_switch() {
 	local path=$MNT/a/b/c/file
 	use pmfs_rs
-	load
+	load cache_after=0
 	mkdir -p "${path%/*}"
 	touch "$path"
 	cycle_mount
@@ -63,6 +63,23 @@ test_each_half_has_its_own_switch() {
 	assert_that "$(growth levels_skipped stat "$path") >= 3" levels
 	assert_eq "$(cat "$DEBUGFS"/{staged,bypass})" $'1\n0'
 	assert_fails 'Invalid argument' tee "$DEBUGFS/bypass" <<<maybe
+}
+
+# ask TIMES PATH
+ask() {
+	local n
+	for ((n = 0; n < $1; n++)); do [[ -e $2 ]] || :; done
+}
+
+test_a_name_in_steady_use_gets_a_dentry() {
+	use pmfs_rs
+	load cache_after=5
+	touch "$MNT/file"
+	cycle_mount
+	# Each CPU counts for itself.
+	taskset -cp 0 $$ >/dev/null
+	assert_eq "$(growth bypass_stat ask 100 "$MNT/file")" 5 "answers for a file"
+	assert_eq "$(growth bypass_absent ask 100 "$MNT/absent")" 5 "answers for a missing name"
 }
 
 test_a_bad_parameter_is_refused_with_its_range() {

@@ -52,6 +52,12 @@ test_random_operations_agree() {
 	check random
 }
 
+test_random_operations_agree_while_names_get_dentries() {
+	use pmfs_rs
+	load period_ms=400 cache_after=2
+	check --seed 5 --steps 100 random
+}
+
 test_jumps_race_correctly() {
 	use pmfs_rs
 	check jump-races

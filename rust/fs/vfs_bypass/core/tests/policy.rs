@@ -5,11 +5,12 @@
 #![forbid(unsafe_code)]
 
 use proptest::prelude::*;
-use std::{cell::Cell, rc::Rc};
+use std::{cell::Cell, num::NonZeroU8, rc::Rc, sync::atomic::AtomicU32};
 use vfs_bypass_core::backoff::{Backoff, DEBT_LIMIT, PAYOFF, TRIAL_INTERVAL};
 use vfs_bypass_core::candidates::{heat_to_beat, Candidate, Candidates, Outcome, ADMISSION_HEAT};
 use vfs_bypass_core::heat::{HeatTable, Key, Slot, Version};
 use vfs_bypass_core::pool::{arrange, search, Entry, Probe};
+use vfs_bypass_core::repeats::{Repeats, PATIENCE, SLOTS};
 use vfs_bypass_core::{Anchor, Pivot};
 
 const NOW: Version = Version(1);
@@ -265,4 +266,41 @@ fn peeking_stops_while_names_are_present_and_resumes_when_they_are_not() {
 fn peeking_goes_on_while_it_pays() {
     let one_in = usize::from(PAYOFF);
     assert_eq!(peeks(&Backoff::default(), 1000, |n| n % one_in != 0), 1000);
+}
+
+const ANSWERS: NonZeroU8 = NonZeroU8::new(8).unwrap();
+
+fn repeats() -> Repeats<Vec<AtomicU32>> {
+    Repeats::new((0..SLOTS).map(|_| AtomicU32::new(0)).collect())
+}
+
+/// Hashes that differ, spread over the slots.
+fn hashes(count: u32) -> impl Iterator<Item = u32> {
+    (1..=count).map(|name| name.wrapping_mul(0x9e37_79b9).rotate_left(15))
+}
+
+#[test]
+fn a_name_is_due_after_its_answers_and_rarely_again() {
+    let repeats = repeats();
+    let due: Vec<_> = (0..600)
+        .filter(|_| repeats.is_due(77_777, ANSWERS))
+        .collect();
+    assert_eq!(due, [8, 264, 520]);
+}
+
+#[test]
+fn a_scan_makes_no_name_due_and_does_not_shut_out_a_busy_one() {
+    let repeats = repeats();
+    assert!(!hashes(1_000_000).any(|hash| repeats.is_due(hash, ANSWERS)));
+    assert!((0..PATIENCE + 9).any(|_| repeats.is_due(77_777, ANSWERS)));
+}
+
+#[test]
+fn more_busy_names_than_slots_nearly_all_become_due() {
+    let repeats = repeats();
+    let mut names: Vec<_> = hashes(3 * SLOTS as u32).collect();
+    for _pass in 0..100 {
+        names.retain(|&hash| !repeats.is_due(hash, ANSWERS));
+    }
+    assert!(names.len() < SLOTS / 20, "{} are left", names.len());
 }
