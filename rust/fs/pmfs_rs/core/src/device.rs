@@ -210,6 +210,30 @@ impl<M: Media, P: Platform> Device<M, P> {
         }
     }
 
+    /// How many words in a row from `at`, up to `most`, can be read and are what `expected` makes
+    /// of their offset and their index. It may stop short.
+    #[inline(always)]
+    pub(crate) fn count_words(
+        &self,
+        at: u64,
+        most: u64,
+        expected: impl Fn(u64, u64) -> u64,
+    ) -> u64 {
+        if self.overlaid.load(Ordering::Acquire) {
+            return 0;
+        }
+        let (mut at, mut count) = (at, 0);
+        while count < most
+            && self
+                .media
+                .load(at)
+                .is_ok_and(|word| word == expected(at, count))
+        {
+            (at, count) = (at.wrapping_add(8), count + 1);
+        }
+        count
+    }
+
     /// The value of the sealed word at `at`, which is part of `what`.
     #[inline(always)]
     pub fn sealed(&self, at: u64, what: Damage) -> Result<u64> {

@@ -31,7 +31,24 @@ pub(crate) struct Name<'a> {
 /// Whether `text` can be shown as a name.
 #[inline]
 fn is_name(text: &[u8]) -> bool {
-    !matches!(text, b"" | b"." | b"..") && !text.iter().any(|&byte| byte == b'/' || byte == 0)
+    const ONES: u64 = u64::MAX / 0xff;
+    let has_zero = |word: u64| word.wrapping_sub(ONES) & !word & (ONES << 7) != 0;
+    let is_plain = |bytes: &[u8; 8]| {
+        let word = u64::from_le_bytes(*bytes);
+        !has_zero(word) && !has_zero(word ^ (ONES * u64::from(b'/')))
+    };
+    let Some(last) = text.last_chunk() else {
+        return !matches!(text, b"" | b"." | b"..")
+            && !text.iter().any(|&byte| byte == b'/' || byte == 0);
+    };
+    let mut rest = text;
+    while let Some((word, later @ [_, ..])) = rest.split_first_chunk() {
+        if !is_plain(word) {
+            return false;
+        }
+        rest = later;
+    }
+    is_plain(last)
 }
 
 /// The place between two members of a list.
@@ -285,5 +302,21 @@ impl<M: Media, P: Platform> Volume<M, P> {
             splice.prev + entry::LATEST,
             self.latest_link(splice.successor()),
         );
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_name_may_hold_any_byte_but_two_at_any_place() {
+        for (len, byte) in (3..26).flat_map(|len| (0..=255).map(move |byte| (len, byte))) {
+            for at in 0..len {
+                let mut text = vec![b'0'; len];
+                text[at] = byte;
+                assert_eq!(is_name(&text), byte != 0 && byte != b'/', "{text:?}");
+            }
+        }
     }
 }

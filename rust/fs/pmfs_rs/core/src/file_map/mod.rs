@@ -11,7 +11,7 @@ pub(crate) mod unmap;
 
 use crate::device::Device;
 use crate::format::inode::Root;
-use crate::format::layout::PAGE;
+use crate::format::layout::{self, PAGE};
 use crate::format::word::{Pointer, FANOUT, FANOUT_BITS};
 use crate::space::Run;
 use crate::{Extent, Media, Platform, Result, Volume};
@@ -111,16 +111,48 @@ pub(crate) fn find<M: Media, P: Platform>(
 
     let span = Root::span(spot.level);
     spot.count = span - (index & (span - 1));
-    let mut slots = 1;
-    while spot.count < most && spot.slot != 0 && (spot.slot + 8 * slots) % PAGE != 0 {
-        if Holds::read(device, spot.slot + 8 * slots)? != spot.holds.after(slots) {
-            break;
-        }
-        slots += 1;
-        spot.count += span;
+    if spot.count < most && spot.slot != 0 {
+        let wanted = (most - spot.count).div_ceil(span);
+        spot.count += span * run_after(device, spot.slot, spot.holds, wanted)?;
     }
     spot.count = spot.count.min(most);
     Ok(spot)
+}
+
+/// How many of the slots after `first`, up to `most` and within its node, go on with what it `holds`.
+#[inline(never)]
+fn run_after<M: Media, P: Platform>(
+    device: &Device<M, P>,
+    first: u64,
+    holds: Holds,
+    most: u64,
+) -> Result<u64> {
+    let (salt, epoch) = (device.salt(), device.epoch());
+    let in_pool = |page| layout::group_pool(page / layout::GROUP_PAGES, device.pages()).end - page;
+    let most = most
+        .min(FANOUT - 1 - first % PAGE / 8)
+        .min(holds.page().map_or(FANOUT, |page| in_pool(page) - 1));
+    let mut count = 0;
+    loop {
+        // Foreseeing the next word costs much less than decoding it.
+        let (from, left) = (first + 8 * (count + 1), most - count);
+        count += match holds.after(count + 1) {
+            Holds::Final(page) => device.count_words(from, left, |at, index| {
+                Pointer::Final(page.wrapping_add(index)).encode(salt, at)
+            }),
+            Holds::Tentative(page) => device.count_words(from, left, |at, index| {
+                let page = page.wrapping_add(index);
+                Pointer::Tentative { page, epoch }.encode(salt, at)
+            }),
+            Holds::Nothing => device.count_words(from, left, |_, _| 0),
+            Holds::Doomed => 0,
+        };
+        let next = count + 1;
+        if count == most || Holds::read(device, first + 8 * next)? != holds.after(next) {
+            return Ok(count);
+        }
+        count = next;
+    }
 }
 
 /// Like [`find`], for a reader, to whom it does not matter what a batch has settled.
