@@ -28,11 +28,6 @@ impl Device {
         }
     }
 
-    /// Space that a batch has freed may go to another worker, and is not shared for that.
-    pub fn forget_writers(&self) {
-        self.writers.iter().for_each(Users::clear);
-    }
-
     fn touch(&self, at: u64, len: u64, writes: bool) -> &Memory {
         let lines = (at / LINE) as usize..at.saturating_add(len).div_ceil(LINE) as usize;
         ACCESSES.set(ACCESSES.get() + lines.len() as u64);

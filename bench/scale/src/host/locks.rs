@@ -2,15 +2,15 @@
 
 //! The host's platform, with locks that know which workers take them.
 //!
-//! A lock that two workers take counts as shared whether or not one had to wait, so the result
-//! does not depend on how the threads were scheduled.
+//! A lock that two workers take in one turn counts as shared whether or not one had to wait, so
+//! the result does not depend on how the threads were scheduled.
 
 use pmfs_core::host::Host;
 use pmfs_core::platform::{LockClass, Mutex, RwLock};
 use pmfs_core::{Platform, Result};
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
-use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
+use std::sync::atomic::{AtomicU16, Ordering::Relaxed};
 use std::sync::{self, Arc};
 
 /// For each class of lock: how often one was taken, and how often that one was shared.
@@ -22,23 +22,37 @@ thread_local! {
     pub static TAKINGS: RefCell<Takings> = const { RefCell::new(Takings::new()) };
 }
 
-/// A set of workers.
+static TURN: AtomicU16 = AtomicU16::new(0);
+
+/// Empties every [`Users`]. Space that a batch has freed may go to another worker, with its locks
+/// and its lines, and is not shared for that.
+pub fn next_turn() {
+    TURN.fetch_add(1 << u8::BITS, Relaxed);
+}
+
+/// A set of workers in the low byte, and the turn that it belongs to in the high one.
 #[derive(Default)]
-pub struct Users(AtomicU8);
+pub struct Users(AtomicU16);
 
 impl Users {
-    /// Does it hold a worker other than this thread?
-    pub fn others(&self) -> bool {
-        self.0.load(Relaxed) & !WORKER.get() != 0
+    fn current(word: u16) -> u16 {
+        let turn = TURN.load(Relaxed);
+        if word & !0xff == turn {
+            word
+        } else {
+            turn
+        }
     }
 
-    pub fn clear(&self) {
-        self.0.store(0, Relaxed);
+    /// Does it hold a worker other than this thread?
+    pub fn others(&self) -> bool {
+        Self::current(self.0.load(Relaxed)) as u8 & !WORKER.get() != 0
     }
 
     /// Adds this thread, and returns [`others`](Self::others).
     pub fn join(&self) -> bool {
-        self.0.fetch_or(WORKER.get(), Relaxed);
+        let joined = |word| Some(Self::current(word) | u16::from(WORKER.get()));
+        _ = self.0.fetch_update(Relaxed, Relaxed, joined);
         self.others()
     }
 }

@@ -3,7 +3,7 @@
 //! Threads that each work in their own directory.
 
 use super::device::{Device, ACCESSES, SHARED_ACCESSES};
-use super::locks::{Takings, TAKINGS, WORKER};
+use super::locks::{next_turn, Takings, TAKINGS, WORKER};
 use super::{explain, format, Fs, Inode, Outcome, NOW};
 use crate::names::name;
 use anyhow::{anyhow, Result};
@@ -41,7 +41,7 @@ pub fn run(threads: u8) -> Result<()> {
 
     let mut sums = Takings::new();
     for number in 0..TURNS {
-        device.forget_writers();
+        next_turn();
         thread::scope(|scope| {
             let workers = dirs.iter().enumerate().map(|(index, dir)| {
                 scope.spawn(move || {

@@ -5,6 +5,7 @@
 use core::sync::atomic::Ordering;
 
 use crate::collections::{Map, Padded};
+use crate::format::layout::PAGE;
 use crate::node::{Node, NodeRef};
 use crate::platform::{LockClass, Mutex};
 use crate::{Error, Ino, Platform, Result};
@@ -26,8 +27,10 @@ impl<P: Platform> Table<P> {
 
     #[inline]
     fn shard(&self, ino: Ino) -> Result<&P::Mutex<Shard<P>>> {
-        // Not the hash that the map uses, or a shard's keys would crowd together in it.
-        let hash = (ino.0.wrapping_mul(0xd6e8_feb8_6659_fd93) >> 40) as usize;
+        // By page, because a CPU makes its inodes in pages of its own, and so keeps to a shard of
+        // its own. Not by the hash that the map uses, or a shard's keys would crowd together in it.
+        let page = ino.offset() / PAGE;
+        let hash = (page.wrapping_mul(0xd6e8_feb8_6659_fd93) >> 40) as usize;
         let shard = self.shards.get(hash & self.shards.len().wrapping_sub(1));
         shard.map(|shard| &shard.0).ok_or(Error::Invalid)
     }

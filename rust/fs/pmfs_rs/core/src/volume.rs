@@ -146,7 +146,7 @@ impl<M: Media, P: Platform> Volume<M, P> {
         };
         let volume = Self {
             space: Space::new(&device, platform.cpus())?,
-            table: Table::new(len / 32)?,
+            table: Table::new(len / 8)?,
             queue: Queue::new(len, len)?,
             persister: P::mutex(LockClass::Commit, Persister::new(len + weight::OPERATION)?)?,
             reaper: P::mutex(LockClass::Reaper, ())?,

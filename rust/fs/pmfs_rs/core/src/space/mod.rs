@@ -2,8 +2,8 @@
 
 //! The latest view of the allocator: cells, pages and 2 MiB chunks.
 //!
-//! Each CPU allocates from a cache of its own, which it refills from the [`Stock`] a page of
-//! cells or a chunk of pages at a time. Nothing here writes to the device: the persister marks
+//! Each CPU allocates from a cache of its own, which it refills from the [`Stock`] a few pages
+//! of cells or a chunk of pages at a time. Nothing here writes to the device: the persister marks
 //! what was taken, and gives back what it has unmarked.
 
 mod bits;
@@ -11,10 +11,10 @@ mod stock;
 
 use core::mem::take;
 use core::num::NonZeroUsize;
-use core::sync::atomic::{AtomicBool, Ordering};
+use core::sync::atomic::{AtomicBool, AtomicU16, Ordering};
 
 pub(crate) use bits::Run;
-use stock::{Cells, Share, Stock};
+use stock::{Cells, Hand, Share, Stock};
 
 use crate::collections::Padded;
 use crate::device::Device;
@@ -31,7 +31,7 @@ const GATHERINGS: usize = 3;
 #[derive(Default)]
 struct Cache {
     share: Share,
-    cells: [Cells; Class::COUNT],
+    cells: [Hand; Class::COUNT],
     /// In a stream: the file, and the 2 MiB of it, that `share` is kept for.
     kept_for: (Ino, u64),
     /// The inodes made on this CPU.
@@ -51,7 +51,9 @@ pub(crate) struct Space<P: Platform> {
     /// One for each CPU, then the streams.
     caches: P::Slice<Padded<P::Mutex<Cache>>>,
     cpus: NonZeroUsize,
-    stock: P::Mutex<Stock<P>>,
+    stock: Padded<P::Mutex<Stock<P>>>,
+    /// [`Stock::spares`], so that a CPU need not lock the stock to learn that it has none.
+    spares: AtomicU16,
     /// The pages that only root may take.
     reserved: u64,
     /// The stock alone no longer covers the reserve.
@@ -78,18 +80,25 @@ impl<P: Platform> Space<P> {
         Ok(Self {
             caches: P::slice(cpus.get() + STREAMS, cache)?,
             cpus,
-            stock: P::mutex(LockClass::Stock, Stock::new(device.pages(), free)?)?,
+            stock: Padded(P::mutex(
+                LockClass::Stock,
+                Stock::new(device.pages(), free)?,
+            )?),
+            spares: AtomicU16::new(0),
             reserved,
             scarce: AtomicBool::new(free < reserved),
         })
     }
 
     fn with_stock<T>(&self, work: impl FnOnce(&mut Stock<P>) -> T) -> T {
-        let mut stock = self.stock.lock();
+        let mut stock = self.stock.0.lock();
         let result = work(&mut stock);
         let scarce = stock.free < self.reserved;
         if self.scarce.load(Ordering::Relaxed) != scarce {
             self.scarce.store(scarce, Ordering::Relaxed);
+        }
+        if self.spares.load(Ordering::Relaxed) != stock.spares {
+            self.spares.store(stock.spares, Ordering::Relaxed);
         }
         result
     }
@@ -106,7 +115,6 @@ impl<P: Platform> Space<P> {
     fn gather(&self, pages_too: bool) -> Result {
         self.caches.iter().try_for_each(|cache| {
             let mut cache = cache.0.lock();
-            let cells = take(&mut cache.cells);
             let share = if pages_too {
                 take(&mut cache.share)
             } else {
@@ -114,8 +122,8 @@ impl<P: Platform> Space<P> {
             };
             self.with_stock(|stock| {
                 Class::all()
-                    .zip(cells)
-                    .try_for_each(|(class, cells)| stock.give_cells(class, cells))?;
+                    .zip(&mut cache.cells)
+                    .try_for_each(|(class, hand)| stock.give_hand(class, hand))?;
                 stock.give_share(share)
             })
         })
@@ -134,7 +142,7 @@ impl<P: Platform> Space<P> {
             .iter()
             .map(|cache| cache.0.lock().share.pages.count())
             .sum();
-        self.stock.lock().free.saturating_add(cached)
+        self.stock.0.lock().free.saturating_add(cached)
     }
 
     pub(crate) fn reserved(&self) -> u64 {
@@ -271,7 +279,8 @@ impl<M: Media, P: Platform> Allocator<'_, M, P> {
     /// Like [`pages`](Self::pages), but gives each 2 MiB of a large file one chunk if it can.
     #[inline]
     pub(crate) fn file_pages(&self, place: Placement, want: u64) -> Result<Run> {
-        if want == CHUNK_PAGES || (place.growing && place.index >= CHUNK_PAGES) {
+        let is_large = place.index >= CHUNK_PAGES || want >= CHUNK_PAGES / 2;
+        if want == CHUNK_PAGES || (place.growing && is_large) {
             if let Some(run) = self.chunk_pages(place, want)? {
                 return Ok(run);
             }
@@ -296,6 +305,10 @@ impl<M: Media, P: Platform> Allocator<'_, M, P> {
                 let left = take(&mut stream.share);
                 let fresh = self.space.with_stock(|stock| {
                     stock.give_share(left)?;
+                    // A file that has yet to fill one chunk may well stop short of that.
+                    if place.index == 0 && want < CHUNK_PAGES && stock.is_fragmented() {
+                        return Ok(None);
+                    }
                     stock.take_chunk(self.device)
                 })?;
                 stream.share = fresh.unwrap_or_default();
@@ -328,35 +341,30 @@ impl<M: Media, P: Platform> Allocator<'_, M, P> {
     #[inline]
     fn cached_cell(&self, class: Class) -> Result<Option<u64>> {
         let mut cache = self.own_cache()?.lock();
-        let cells = cache
-            .cells
-            .get_mut(class.index())
-            .filter(|cells| cells.free != 0);
-        Ok(cells.map(|cells| Self::first_cell(class, cells)))
-    }
-
-    #[inline]
-    fn first_cell(class: Class, cells: &mut Cells) -> u64 {
-        let index = cells.free.trailing_zeros();
-        cells.free &= cells.free.wrapping_sub(1);
-        class.cell(cells.page, index.into())
+        let hand = cache.cells.get_mut(class.index());
+        Ok(hand.and_then(|hand| hand.take(class)))
     }
 
     #[cold]
     fn refill_cells(&self, class: Class) -> Result<u64> {
-        let spare = self.space.stock.lock().take_cells(class);
-        let mut cells = match spare.ok_or(()).or_else(|()| self.page_of_cells(class)) {
-            Err(Error::NoSpace) => self.last_cells(class)?,
-            other => other?,
-        };
-        let at = Self::first_cell(class, &mut cells);
+        let mut hand = Hand::default();
+        if self.space.spares.load(Ordering::Relaxed) & Stock::<P>::spare_bit(class) != 0 {
+            self.space.with_stock(|stock| stock.deal(class, &mut hand));
+        }
+        if hand.is_empty() {
+            match self.page_of_cells(class) {
+                Err(Error::NoSpace) => self.last_cells(class, &mut hand)?,
+                cells => hand.add(cells?),
+            }
+        }
+        let at = hand.take(class).ok_or(Error::NoSpace)?;
         if let Some(cached) = self.own_cache()?.lock().cells.get_mut(class.index()) {
-            core::mem::swap(cached, &mut cells);
+            core::mem::swap(cached, &mut hand);
         }
         // Another thread on this CPU may have refilled the cache meanwhile.
-        if cells.free != 0 {
+        if !hand.is_empty() {
             self.space
-                .with_stock(|stock| stock.give_cells(class, cells))?;
+                .with_stock(|stock| stock.give_hand(class, &mut hand))?;
         }
         Ok(at)
     }
@@ -369,11 +377,12 @@ impl<M: Media, P: Platform> Allocator<'_, M, P> {
     }
 
     /// With no page to be had, looks for a free cell in every cache and chunk.
-    fn last_cells(&self, class: Class) -> Result<Cells> {
+    fn last_cells(&self, class: Class, hand: &mut Hand) -> Result {
         self.space.gather(false)?;
         self.space.with_stock(|stock| loop {
-            if let Some(cells) = stock.take_cells(class) {
-                return Ok(cells);
+            stock.deal(class, hand);
+            if !hand.is_empty() {
+                return Ok(());
             }
             if !stock.read_more(self.device)? {
                 return Err(Error::NoSpace);

@@ -12,6 +12,11 @@ use crate::format::layout::{self, CHUNK_PAGES, FIRST_POOL_PAGE, PAGE};
 use crate::format::marks::{Class, Mark};
 use crate::{Damage, Error, Media, Platform, Result};
 
+/// The partly used pages whose cells a CPU takes at once.
+const HAND_PAGES: usize = 16;
+/// With this many partly used chunks, no whole one is broken on a guess.
+const MANY_PARTIAL: usize = 32;
+
 /// Free pages of one chunk.
 #[derive(Clone, Copy, Default)]
 pub(super) struct Share {
@@ -26,9 +31,42 @@ pub(super) struct Cells {
     pub(super) free: u64,
 }
 
+/// The free cells of one class that a CPU holds. The pages past `len` mean nothing.
+#[derive(Default)]
+pub(super) struct Hand {
+    pages: [Cells; HAND_PAGES],
+    len: usize,
+}
+
+impl Hand {
+    pub(super) fn is_empty(&self) -> bool {
+        self.len == 0
+    }
+
+    /// There must be room, and `cells` must not be empty.
+    pub(super) fn add(&mut self, cells: Cells) {
+        if let Some(place) = self.pages.get_mut(self.len) {
+            *place = cells;
+            self.len += 1;
+        }
+    }
+
+    /// Takes one cell, and returns its offset.
+    #[inline]
+    pub(super) fn take(&mut self, class: Class) -> Option<u64> {
+        let cells = self.pages.get_mut(self.len.wrapping_sub(1))?;
+        let index = cells.free.trailing_zeros();
+        cells.free &= cells.free.wrapping_sub(1);
+        self.len -= usize::from(cells.free == 0);
+        Some(class.cell(cells.page, index.into()))
+    }
+}
+
 pub(super) struct Stock<P: Platform> {
     /// The free pages here and in the chunks that have not been read.
     pub(super) free: u64,
+    /// A [bit](Self::spare_bit) for each class that may have cells in `cells`.
+    pub(super) spares: u16,
     read: Chunks<P>,
     /// Every earlier chunk has been read.
     next_unread: u64,
@@ -52,6 +90,7 @@ impl<P: Platform> Stock<P> {
         let chunks = pages.div_ceil(CHUNK_PAGES);
         Ok(Self {
             free,
+            spares: 0,
             read: Chunks::new(chunks)?,
             next_unread: FIRST_POOL_PAGE / CHUNK_PAGES,
             whole: Chunks::new(chunks)?,
@@ -103,6 +142,7 @@ impl<P: Platform> Stock<P> {
             Err(error) => return Err(error),
         };
         if free != 0 {
+            self.spares |= Self::spare_bit(class);
             *entry(self.cells_of(class)?, page)? = free;
         }
         Ok(())
@@ -147,9 +187,29 @@ impl<P: Platform> Stock<P> {
         }
     }
 
-    pub(super) fn take_cells(&mut self, class: Class) -> Option<Cells> {
-        let (page, free) = self.cells_of(class).ok()?.pop()?;
-        Some(Cells { page, free })
+    pub(super) fn is_fragmented(&self) -> bool {
+        self.partial.entries().len() >= MANY_PARTIAL
+    }
+
+    pub(super) fn spare_bit(class: Class) -> u16 {
+        1 << class.index()
+    }
+
+    /// Fills `hand` with the cells of partly used pages, as far as there are any.
+    pub(super) fn deal(&mut self, class: Class, hand: &mut Hand) {
+        while hand.len < HAND_PAGES {
+            let Some((page, free)) = self.cells_of(class).ok().and_then(Map::pop) else {
+                self.spares &= !Self::spare_bit(class);
+                return;
+            };
+            hand.add(Cells { page, free });
+        }
+    }
+
+    /// Empties `hand`.
+    pub(super) fn give_hand(&mut self, class: Class, hand: &mut Hand) -> Result {
+        let mut pages = hand.pages.iter().take(core::mem::take(&mut hand.len));
+        pages.try_for_each(|&cells| self.give_cells(class, cells))
     }
 
     fn shelve(&mut self, share: Share) -> Result {
@@ -190,6 +250,7 @@ impl<P: Platform> Stock<P> {
         if cells.free == 0 {
             return Ok(());
         }
+        self.spares |= Self::spare_bit(class);
         let map = self.cells_of(class)?;
         let free = entry(map, cells.page)?;
         *free |= cells.free;
