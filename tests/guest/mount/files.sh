@@ -8,8 +8,8 @@
 
 test_writes_at_odd_places_match_tmpfs() {
 	local file offset commands=()
-	fill_device 0x5a
-	start
+	stain_device 0x5a
+	enter_new_fs
 	for offset in 0 1 7 63 4095 4096 8191 20000 2097151 3000001; do
 		commands+=(-c "pwrite -q -S $((offset % 200 + 1)) $offset $((offset % 5000 + 3))")
 	done
@@ -18,15 +18,15 @@ test_writes_at_odd_places_match_tmpfs() {
 		echo appended >>"$file"
 	done
 	cmp file "$TMP/file"
-	cycle
+	reenter_sound_fs
 	cmp file "$TMP/file"
 }
 
 test_a_hole_takes_no_space_and_reads_as_zeros() {
-	fill_device 0x5a
-	start
+	stain_device 0x5a
+	enter_new_fs
 	xfs_io -f -c 'pwrite -q -S 1 1t 1' sparse
-	cycle
+	reenter_sound_fs
 	assert_eq "$(stat -c %s sparse)" $((2 ** 40 + 1))
 	assert_that "$(stat -c %b sparse) <= 8 * 8" "blocks"
 	cmp -i $((2 ** 40 - 20000)):0 -n 20000 sparse /dev/zero
@@ -35,43 +35,43 @@ test_a_hole_takes_no_space_and_reads_as_zeros() {
 
 test_the_largest_file_ends_at_the_largest_offset() {
 	local last=$((2 ** 63 - 2))
-	start
+	enter_new_fs
 	printf x | dd of=file bs=1 seek=$last status=none
-	cycle
+	reenter_sound_fs
 	assert_eq "$(stat -c %s file) $(tail -c 1 file)" "$((last + 1)) x"
 	assert_fails 'File too large' dd if=/dev/zero of=file bs=1 count=1 oflag=append conv=notrunc
 }
 
 test_buffers_that_fault_neither_deadlock_nor_leak() {
-	fill_device 0x5a
-	start
+	stain_device 0x5a
+	enter_new_fs
 	awkward-buffers
-	finish
+	leave_sound_fs
 }
 
 test_a_program_runs_from_it() {
-	start
+	enter_new_fs
 	cp /usr/bin/basename .
 	assert_eq "$(./basename /a/b)" b
 }
 
 test_owner_mode_and_times_survive_a_cycle() {
 	local format='%a %u:%g %.9X %.9Y' wanted='2751 12:4000000000 -86400.000000000 4102444800.123456789'
-	start
+	enter_new_fs
 	mkdir dir
 	: >file
 	chown 12:4000000000 dir file
 	chmod 2751 dir file
 	touch -a -d @-86400 dir file
 	touch -m -d @4102444800.123456789 dir file
-	cycle
+	reenter_sound_fs
 	assert_eq "$(stat -c "$format" dir)" "$wanted"
 	assert_eq "$(stat -c "$format" file)" "$wanted"
 }
 
 test_changes_move_the_times_that_they_should() {
 	local change
-	start
+	enter_new_fs
 	mkdir dir
 	echo text >dir/file
 	for change in 'echo more >>dir/file' 'truncate -s 2 dir/file' ': >dir/file'; do
@@ -92,7 +92,7 @@ test_changes_move_the_times_that_they_should() {
 
 test_statfs_follows_what_is_used() {
 	local empty
-	start
+	enter_new_fs
 	empty=$(free_pages)
 	assert_eq "$(stat -f -c '%t %S %l' .)" "504d5253 4096 255"
 	assert_that "$(stat -f -c %b .) * 4096 <= $(blockdev --getsize64 "$DEV")" "the size"

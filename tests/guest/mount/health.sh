@@ -9,11 +9,11 @@
 # Makes a device with a file "sound" and a file "damaged", whose inode is overwritten, and sets
 # `offset` to where that lies.
 make_damage() {
-	start
+	enter_new_fs
 	echo text >sound
 	echo text >damaged
 	offset=$(($(stat -c %i damaged) * 256))
-	finish
+	leave_sound_fs
 	head -c 192 /dev/urandom | dd of="$DEV" bs=192 seek=$((offset + 64))B conv=fsync status=none
 }
 
@@ -24,7 +24,7 @@ meet_damage() {
 }
 
 test_a_sound_mount_reports_nothing() {
-	start
+	enter_new_fs
 	assert_eq "$(health state) $(health errors_count) $(health last_error)" "ok 0 none"
 	xfs_io -x -c shutdown .
 	assert_eq "$(health state) $(health errors_count)" "shutdown 0"

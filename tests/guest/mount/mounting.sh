@@ -24,7 +24,7 @@ partition() {
 
 # Scenario M1.
 test_a_blank_or_foreign_device_is_refused() {
-	fill_device 0
+	stain_device 0
 	refused 'no pmfs_rs file system'
 	head -c 4M /dev/urandom | dd of="$DEV" bs=1M iflag=fullblock oflag=direct status=none
 	refused 'no pmfs_rs file system'
@@ -68,9 +68,9 @@ test_bad_options_are_refused_by_name() {
 
 test_options_show_and_a_remount_changes_them() {
 	local option
-	start
+	enter_new_fs
 	for option in defaults dax dax=always; do
-		cycle "$option"
+		reenter_sound_fs "$option"
 		assert_contains "$(options)" ,dax=always,persist_ms=1000,errors=remount-ro,
 	done
 	mount -o remount,persist_ms=250,errors=continue "$MNT"
@@ -82,7 +82,7 @@ test_options_show_and_a_remount_changes_them() {
 
 test_a_read_only_mount_writes_nothing_even_after_a_crash() {
 	local before
-	start
+	enter_new_fs
 	echo text >file
 	xfs_io -x -c 'shutdown -f' .
 	cd "$TMP" || return
@@ -97,7 +97,8 @@ test_a_read_only_mount_writes_nothing_even_after_a_crash() {
 
 test_a_remount_to_read_only_leaves_a_clean_device_and_can_be_undone() {
 	local before
-	start "$NO_TIMER"
+	stop_the_timer
+	enter_new_fs
 	echo one >file
 	mount -o remount,ro "$MNT"
 	assert_eq "$(counter queue_depth)" 0
@@ -106,7 +107,7 @@ test_a_remount_to_read_only_leaves_a_clean_device_and_can_be_undone() {
 	assert_eq "$(<file) $(device_digest)" "one $before"
 	mount -o remount,rw "$MNT"
 	echo two >>file
-	cycle
+	reenter_sound_fs
 	assert_eq "$(xargs <file)" "one two"
 }
 
@@ -115,11 +116,11 @@ test_a_remount_to_read_only_leaves_a_clean_device_and_can_be_undone() {
 test_a_read_only_mapping_shows_zeros_past_the_end_and_follows_later_changes() {
 	local change
 	for change in 'pwrite -q -S 0x62 1 1' 'mmap 0 4k;mwrite -S 0x62 1 1'; do
-		fill_device 0x5a
-		start
+		stain_device 0x5a
+		enter_new_fs
 		printf aaa >file
 		cp /usr/bin/basename .
-		cycle ro
+		reenter_sound_fs ro
 		assert_eq "$(./basename /a/b)" b
 		mkfifo "$TMP/commands"
 		stdbuf -oL xfs_io -r file <"$TMP/commands" >"$TMP/seen" &
@@ -133,7 +134,7 @@ test_a_read_only_mapping_shows_zeros_past_the_end_and_follows_later_changes() {
 		wait $!
 		assert_matches "$(<"$TMP/seen")" '61 61 61 00 00 .*61 62 61 00 00 '
 		rm "$TMP/commands"
-		finish
+		leave_sound_fs
 	done
 }
 

@@ -26,34 +26,36 @@ wait_for_the_persister() {
 }
 
 test_10000_creates_renames_and_unlinks_never_flush_or_fence() {
-	start persist_ms=200
+	FS_OPTIONS=persist_ms=200 enter_new_fs
 	calls_only_queue 10000 create rename unlink
 	assert_that "$(counter persister_flushes) >= 10000 && $(counter persister_fences) > 0"
-	cycle
+	reenter_sound_fs
 	assert_eq "$(ls -A)" ""
 }
 
 test_no_other_change_of_names_or_modes_does() {
-	start persist_ms=50
+	FS_OPTIONS=persist_ms=50 enter_new_fs
 	calls_only_queue 300 create mkdir link symlink chmod rmdir
-	finish
+	leave_sound_fs
 }
 
 test_a_name_that_comes_and_goes_within_a_batch_is_cancelled() {
-	start "$NO_TIMER"
+	stop_the_timer
+	enter_new_fs
 	churn-names mkdir 100
 	churn-names rmdir 100
 	assert_that "$(counter queue_depth) > 0 && $(counter batches) == 0"
 	sync -f .
 	assert_eq "$(counter cancelled) $(counter queue_depth)" "100 0"
-	finish
+	leave_sound_fs
 }
 
 test_a_change_is_durable_after_the_interval_and_not_before() {
-	start "$NO_TIMER"
+	stop_the_timer
+	enter_new_fs
 	echo lost >early
 	sleep 1.2
-	crash
+	lose_unsynced_work
 	assert_eq "$(ls)" ""
 	echo kept >late
 	mount -o remount,persist_ms=20 "$MNT"
@@ -61,42 +63,45 @@ test_a_change_is_durable_after_the_interval_and_not_before() {
 	until (($(counter persister_fences) > 0 && $(counter queue_depth) == 0)); do sleep 0.05; done
 	# A remount waits for the persister, but would commit too. So the test waits instead.
 	sleep 0.5
-	crash
+	lose_unsynced_work
 	assert_eq "$(cat late later | xargs)" "kept kept"
 }
 
 test_each_way_to_sync_makes_a_change_durable() {
 	local way
-	start "$NO_TIMER"
+	stop_the_timer
+	enter_new_fs
 	for way in 'sync dir/file' 'sync -d dir/file' 'sync dir' 'sync -f .' sync \
 		'xfs_io -s -c "pwrite -q -S 0x74 0 1" dir/file'; do
 		mkdir -p dir
 		echo "text $way" >dir/file
 		eval "$way"
 		mkdir unsynced
-		crash
+		lose_unsynced_work
 		assert_eq "$(<dir/file) $(ls)" "text $way dir"
 		rm -r dir
 	done
-	finish
+	leave_sound_fs
 }
 
 test_sync_and_dirsync_mounts_need_no_call() {
-	start "$NO_TIMER,dirsync"
+	stop_the_timer
+	FS_OPTIONS=$NO_TIMER,dirsync enter_new_fs
 	mkdir a
 	mv a b
-	crash
+	lose_unsynced_work
 	assert_eq "$(ls)" b
 	mount -o remount,sync "$MNT"
 	echo text >b/file
 	chmod 600 b/file
-	crash
+	lose_unsynced_work
 	assert_eq "$(<b/file) $(stat -c %a b/file)" "text 600"
 }
 
 # A page that a sync has written back is write-protected, so that the next store faults.
 test_sync_writes_back_a_map_sync_mapping() {
-	start "$NO_TIMER"
+	stop_the_timer
+	enter_new_fs
 	xfs_io -f -c 'truncate 4k' -c 'mmap -S 0 4k' -c 'mwrite 0 1' -c 'mwrite 1 1' -c syncfs \
 		-c 'mwrite 2 1' file
 	assert_eq "$(counter page_faults)" 2

@@ -13,7 +13,8 @@ start_stacked() {
 	dmsetup create stacked --noudevsync --table "0 $SECTORS linear $DEV 0"
 	trap 'cd / && umount -q "$MNT" || :; dmsetup remove --noudevsync stacked' EXIT
 	below=$DEV DEV=/dev/$(dmsetup info -c --noheadings -o blkdevname stacked)
-	start "$NO_TIMER"
+	stop_the_timer
+	enter_new_fs
 	echo text >file
 	sync file
 }
