@@ -1,7 +1,7 @@
 # SPDX-License-Identifier: GPL-2.0
-# Runs in the build root. Each C file in these folders becomes a program on the guest's PATH.
+# Runs in the build root. Each C file in this folder becomes a program on the guest's PATH.
 
-folders := tests/programs samples bench/programs
+folders := tests/programs
 vpath %.c $(folders)
 
 CFLAGS := -O2 -g -Wall -Wextra -Werror -D_GNU_SOURCE -pthread
