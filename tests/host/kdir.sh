@@ -42,7 +42,8 @@ test_missing_metadata_and_another_compiler_are_explained() {
 
 # The guest's headers, with the option struck out, stand in for a kernel without the patch.
 test_an_ordinary_user_builds_pmfs_rs_alone_without_the_patch() {
-	local built output
+	local built output command
+	command=$(readme_command 'make LLVM=1 KDIR=/path/to/built/kernel')
 	built=$("$CHECKOUT/vm/build" kernel)
 	# shellcheck disable=SC2016 # The inner shell expands these.
 	output=$(enter bash -ec '
@@ -53,9 +54,9 @@ test_an_ordinary_user_builds_pmfs_rs_alone_without_the_patch() {
 		cp --remove-destination "$1/build/Makefile" "$work/kernel"
 		sed -i /CONFIG_VFS_LOOKUP_HOOK/d "$work"/kernel/{.config,include/config/auto.conf}
 		cp -r Makefile Kbuild rust packaging "$work/source"
-		chown -hR nobody "$work"
-		setpriv --reuid nobody --regid nogroup --clear-groups make -s -C "$work/source" LLVM=1 "KDIR=$work/kernel"
-		cd "$work/source" && echo "modules:" build/*.ko' build "/cache/kernels/${built##*/}")
+		chown -hR nobody "$work" && cd "$work/source"
+		setpriv --reuid nobody --regid nogroup --clear-groups sh -c "${2/KDIR=*/KDIR=$work/kernel}"
+		echo "modules:" build/*.ko' build "/cache/kernels/${built##*/}" "$command")
 	assert_contains "$output" 'pmfs_rs.ko was built alone'
 	assert_matches "$output" 'modules: build/pmfs_rs.ko$'
 }

@@ -20,6 +20,12 @@ enter() {
 	"$CHECKOUT/vm/enter" "$@"
 }
 
+# readme_command START: prints the commands in the README's code blocks that start so.
+readme_command() {
+	awk -v "start=$1" '/^```/ { inside = !inside; next } inside && substr($0, 1, length(start)) == start' \
+		"$CHECKOUT/README.md" | grep .
+}
+
 before_tests() {
 	:
 }

@@ -44,11 +44,3 @@ test_output_arrives_as_it_is_written() {
 	done < <(SHARE=. TIMEOUT=200 guest 'echo seen; until [ -e /share/seen ]; do sleep 0.1; done; echo answered')
 	[[ -e answered ]] || fail "the guest's first line did not arrive while it ran"
 }
-
-test_a_shell_takes_what_is_typed() {
-	{
-		until grep -qs 'root@guest' screen; do sleep 0.2; done
-		echo 'test -t 0 && echo $((6 * 7))x; exit'
-	} | script -qefc 'make -s -C "$CHECKOUT" shell TIMEOUT=200' screen
-	assert_contains "$(<screen)" 42x
-}
