@@ -427,7 +427,7 @@ unsafe extern "C" fn get_link<T: AttrOps>(
         // SAFETY: The inode is a symlink, so this member of the union is in use. The VFS reads
         // it with `READ_ONCE`.
         let link = unsafe { AtomicPtr::from_ptr(&raw mut (*raw).__bindgen_anon_5.i_link) };
-        // The last byte is still a NUL, and `inode::free` gives the memory to `kfree`.
+        // The last byte is still a NUL, and `life::free` gives the memory to `kfree`.
         let (none, ours) = (ptr::null_mut(), target.as_mut_ptr());
         match link.compare_exchange(none, ours, Ordering::AcqRel, Ordering::Acquire) {
             Ok(_) => Ok(target.into_raw_parts().0),

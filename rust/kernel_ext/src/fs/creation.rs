@@ -12,7 +12,8 @@ use kernel::error::to_result;
 use kernel::prelude::*;
 
 use super::acl::{self, Acl};
-use super::inode::{make_ready, PERMISSIONS};
+use super::inode::PERMISSIONS;
+use super::life::make_ready;
 use super::{attr, flags, name_bytes, pointer, status, value_bytes};
 use super::{Attributes, Inode, Operations, Status};
 use crate::bindings;

@@ -8,7 +8,7 @@ use kernel::error::to_result;
 use kernel::iov::{IovIterDest, IovIterSource};
 use kernel::prelude::*;
 
-use super::{attr, count, ioctl, mapping, status, FileSystem, Inode, Operations, Timestamp};
+use super::{attr, count, fault, ioctl, mapping, status, FileSystem, Inode, Operations, Timestamp};
 use crate::bindings;
 use crate::dax::{Destination, Source};
 
@@ -75,7 +75,7 @@ pub(super) fn operations<T: Operations>() -> &'static bindings::file_operations 
             write_iter: Some(write::<T>),
             splice_read: Some(bindings::copy_splice_read),
             splice_write: Some(bindings::iter_file_splice_write),
-            mmap_prepare: Some(mapping::prepare::<T>),
+            mmap_prepare: Some(fault::prepare::<T>),
             #[cfg(CONFIG_TRANSPARENT_HUGEPAGE)]
             get_unmapped_area: Some(bindings::thp_get_unmapped_area),
             fsync: Some(fsync::<T>),

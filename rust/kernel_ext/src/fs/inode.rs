@@ -1,18 +1,15 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Inodes: their memory, their life cycle, and the fields that the VFS reads.
+//! An inode, and the fields of it that the VFS reads.
 
 use core::marker::PhantomData;
-use core::mem::ManuallyDrop;
-use core::ops::Deref;
-use core::ptr::{self, NonNull};
 use core::sync::atomic::{AtomicU32, Ordering};
 
 use kernel::prelude::*;
 use kernel::types::Opaque;
 
 use super::mapping::MappingState;
-use super::{attr, dir, file, flags, mapping, FileSystem, Operations, Status, SuperBlock, Type};
+use super::{flags, FileSystem, SuperBlock};
 use crate::bindings;
 
 /// The bits of a mode that are not its type.
@@ -68,45 +65,13 @@ pub struct Attributes {
 
 /// The memory of an inode.
 #[repr(C)]
-struct Slot<T: FileSystem> {
+pub(super) struct Slot<T: FileSystem> {
     raw: bindings::inode,
     /// Set once, before another task can use the inode, and dropped with the memory.
-    node: Option<T::Node>,
-    mapping: MappingState,
+    pub(super) node: Option<T::Node>,
+    pub(super) mapping: MappingState,
     /// The flags of `chattr`, of which `i_flags` has only some.
-    flags: AtomicU32,
-}
-
-/// The slab of a file system's inodes.
-///
-/// # Invariants
-///
-/// The pointer is a cache of `Slot<T>`, which this value owns.
-pub(super) struct InodeCache<T>(NonNull<bindings::kmem_cache>, PhantomData<T>);
-
-impl<T: FileSystem> InodeCache<T> {
-    pub(super) fn new() -> Result<Self> {
-        /// # Safety
-        ///
-        /// `slot` has room for an inode.
-        unsafe extern "C" fn construct(slot: *mut c_void) {
-            // SAFETY: By the contract.
-            unsafe { bindings::inode_init_once(slot.cast()) }
-        }
-        let (size, align) = (size_of::<Slot<T>>() as u32, align_of::<Slot<T>>() as u32);
-        let name = T::NAME.as_char_ptr();
-        // SAFETY: The name is static, and a slot starts with its inode.
-        let cache =
-            unsafe { bindings::kext_inode_cache_create(name, size, align, Some(construct)) };
-        Ok(Self(NonNull::new(cache).ok_or(ENOMEM)?, PhantomData))
-    }
-}
-
-impl<T> Drop for InodeCache<T> {
-    fn drop(&mut self) {
-        // SAFETY: By the invariant.
-        unsafe { bindings::kmem_cache_destroy(self.0.as_ptr()) };
-    }
+    pub(super) flags: AtomicU32,
 }
 
 /// Reads a field that the VFS lets change without a lock.
@@ -165,7 +130,7 @@ impl<T: FileSystem> Inode<T> {
 
     /// # Safety
     ///
-    /// `raw` comes from [`allocate`], and is not freed during `'a`. It need not be ready.
+    /// `raw` comes from [`allocate`](super::life::allocate), and is not freed during `'a`. It need not be ready.
     #[inline]
     pub(super) unsafe fn mapping_state<'a>(raw: *mut bindings::inode) -> &'a MappingState {
         // SAFETY: By the contract.
@@ -395,191 +360,5 @@ impl Drop for Locked<'_> {
     fn drop(&mut self) {
         // SAFETY: By the invariants.
         unsafe { bindings::up_write(self.0) };
-    }
-}
-
-/// A counted reference to an inode, which cannot outlive the operation that made it.
-///
-/// # Invariants
-///
-/// This value owns one count on the inode.
-pub struct InodeRef<'a, T: FileSystem>(pub(super) &'a Inode<T>);
-
-impl<T: FileSystem> InodeRef<'_, T> {
-    /// Passes the count on.
-    #[inline]
-    pub(super) fn into_raw(self) -> *mut bindings::inode {
-        ManuallyDrop::new(self).raw()
-    }
-}
-
-impl<T: FileSystem> Deref for InodeRef<'_, T> {
-    type Target = Inode<T>;
-
-    #[inline]
-    fn deref(&self) -> &Inode<T> {
-        self.0
-    }
-}
-
-impl<T: FileSystem> Drop for InodeRef<'_, T> {
-    fn drop(&mut self) {
-        // SAFETY: By the invariant.
-        unsafe { bindings::iput(self.raw()) };
-    }
-}
-
-impl<T: Operations> SuperBlock<T> {
-    /// Gets the inode numbered `ino`. If it is in memory already, `node` is released. If not,
-    /// `status` describes it, at a time when no other task can change it.
-    #[inline]
-    pub fn inode(
-        &self,
-        ino: u64,
-        node: T::Node,
-        status: impl FnOnce(&T::Node) -> Status,
-    ) -> Result<InodeRef<'_, T>> {
-        // SAFETY: The superblock is valid. We get a count on an inode that is ready, or on a new
-        // one that is ours alone until it is unlocked.
-        unsafe {
-            let raw = bindings::iget_locked(self.raw(), ino);
-            if raw.is_null() {
-                self.fs().release(&node);
-                return Err(ENOMEM);
-            }
-            if (*raw.cast::<Slot<T>>()).node.is_some() {
-                self.fs().release(&node);
-            } else {
-                let status = Status {
-                    ino,
-                    ..status(&node)
-                };
-                make_ready::<T>(raw, node, &status);
-                bindings::unlock_new_inode(raw);
-            }
-            Ok(InodeRef(Inode::from_raw(raw)))
-        }
-    }
-}
-
-/// Establishes the invariants of [`Inode`].
-///
-/// # Safety
-///
-/// `raw` is a new inode of a [`SuperBlock<T>`], which no other task uses and which has no node.
-#[inline]
-pub(super) unsafe fn make_ready<T: Operations>(
-    raw: *mut bindings::inode,
-    node: T::Node,
-    status: &Status,
-) {
-    // SAFETY: By the contract. The tables are static, and each suits its type of inode.
-    unsafe {
-        (&raw mut (*raw.cast::<Slot<T>>()).node).write(Some(node));
-        (*raw).i_ino = status.ino;
-        (*raw).i_generation = status.generation;
-        (*raw).i_mode = status.mode();
-        let inode = Inode::<T>::from_raw(raw);
-        inode.set_attributes(&status.attributes);
-        inode.set_size(status.size);
-        if status.attributes.flags != 0 {
-            inode.set_flags(status.attributes.flags);
-        }
-        if status.links != 1 {
-            bindings::set_nlink(raw, status.links);
-        }
-        if !status.has_xattrs {
-            bindings::kext_cache_no_acl(raw);
-            bindings::kext_inode_has_no_xattr(raw);
-        }
-        (*raw).i_op = match inode.kind() {
-            bindings::S_IFREG => {
-                (*raw).i_flags |= bindings::S_DAX;
-                (*raw).i_data.a_ops = mapping::address_space_operations::<T>();
-                (*raw).__bindgen_anon_3.i_fop = file::operations::<T>();
-                file::inode_operations::<T>()
-            }
-            bindings::S_IFDIR => {
-                (*raw).__bindgen_anon_3.i_fop = dir::file_operations::<T>();
-                dir::operations::<T>()
-            }
-            bindings::S_IFLNK => attr::symlink_operations::<T>(),
-            _ => {
-                bindings::init_special_inode(raw, status.mode(), attr::decode_device(status.rdev));
-                attr::special_operations::<T>()
-            }
-        };
-    }
-}
-
-/// # Safety
-///
-/// Called as `alloc_inode`.
-pub(super) unsafe extern "C" fn allocate<T: FileSystem>(
-    sb: *mut bindings::super_block,
-) -> *mut bindings::inode {
-    // SAFETY: By the contract. The cache holds slots, and its constructor has set up `raw`.
-    unsafe {
-        let cache = Type::<T>::resources((*sb).s_type).inodes.0.as_ptr();
-        let slot = bindings::kext_alloc_inode_sb(sb, cache).cast::<Slot<T>>();
-        if !slot.is_null() {
-            (&raw mut (*slot).node).write(None);
-            (&raw mut (*slot).mapping).write(MappingState::default());
-            (&raw mut (*slot).flags).write(AtomicU32::new(0));
-        }
-        slot.cast()
-    }
-}
-
-/// # Safety
-///
-/// Called as `free_inode`.
-pub(super) unsafe extern "C" fn free<T: FileSystem>(raw: *mut bindings::inode) {
-    // SAFETY: Nothing else can reach the slot. A symlink that was ready owns its `i_link`.
-    unsafe {
-        let node = ptr::read(&raw const (*raw.cast::<Slot<T>>()).node);
-        if node.is_some() && u32::from((*raw).i_mode) & bindings::S_IFMT == bindings::S_IFLNK {
-            bindings::kfree((*raw).__bindgen_anon_5.i_link.cast());
-        }
-        bindings::kfree(raw.cast());
-    }
-}
-
-/// # Safety
-///
-/// Called as `drop_inode`.
-pub(super) unsafe extern "C" fn should_drop<T: FileSystem>(raw: *mut bindings::inode) -> c_int {
-    // SAFETY: By the contract. An inode that is not ready is not hashed, so the first test holds.
-    unsafe {
-        if bindings::kext_inode_generic_drop(raw) != 0 {
-            return 1;
-        }
-        let inode = Inode::<T>::from_raw(raw);
-        // A file that was mapped may still have stores to write back.
-        (inode.sb().info().transient && !inode.is_directory() && !inode.is_mapped()).into()
-    }
-}
-
-/// # Safety
-///
-/// Called as `evict_inode`.
-pub(super) unsafe extern "C" fn evict<T: FileSystem>(raw: *mut bindings::inode) {
-    // SAFETY: By the contract; an inode that has a node is ready. Its DAX entries go before
-    // `clear_inode`, as that requires, and before the file system can reuse their pages.
-    unsafe {
-        if (*raw.cast::<Slot<T>>()).node.is_some() {
-            let inode = Inode::<T>::from_raw(raw);
-            inode.drop_entries();
-            // The release of an inode with no name deletes it, so it waits for a thaw.
-            let deletes = inode.links() == 0 && !inode.sb().info().dax.is_gone();
-            if deletes {
-                bindings::kext_sb_start_intwrite((*raw).i_sb);
-            }
-            inode.fs().release(inode.node());
-            if deletes {
-                bindings::kext_sb_end_intwrite((*raw).i_sb);
-            }
-        }
-        bindings::clear_inode(raw);
     }
 }

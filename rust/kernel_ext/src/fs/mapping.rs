@@ -9,17 +9,15 @@ use core::ops::Range;
 use core::sync::atomic::{AtomicBool, Ordering};
 
 use kernel::error::to_result;
-use kernel::iov::IovIterDest;
-use kernel::page::{Page, PAGE_SHIFT, PAGE_SIZE};
+use kernel::page::{PAGE_SHIFT, PAGE_SIZE};
 use kernel::prelude::*;
 
 use super::inode::Locked;
-use super::{status, FileOps, FileSystem, Inode};
+use super::{status, FileSystem, Inode};
 use crate::bindings;
-use crate::dax::{Destination, HUGE_PAGE};
+use crate::dax::HUGE_PAGE;
 
-const PAGE: u64 = PAGE_SIZE as u64;
-const SIGBUS: bindings::vm_fault_t = bindings::vm_fault_reason_VM_FAULT_SIGBUS;
+pub(super) const PAGE: u64 = PAGE_SIZE as u64;
 
 /// Why a file's pages are asked for.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -49,7 +47,7 @@ pub trait MappingOps: FileSystem {
     /// The extent that starts at the file's page `page`. Up to `pages` are of interest.
     ///
     /// `EROFS` for [`Purpose::Read`] says that the last page cannot be shown as it is. A copy from
-    /// [`FileOps::read`] is then mapped in its place, until the file changes.
+    /// [`read`](super::FileOps::read) is then mapped in its place, until the file changes.
     fn extent(inode: &Inode<Self>, page: u64, pages: u64, purpose: Purpose) -> Result<Extent>;
 
     /// Learns that it gave out the device's page at `at` while another place has it mapped.
@@ -63,9 +61,9 @@ pub(super) struct MappingState {
     /// It has been mapped, so it may have entries, and is counted in `mapped_inodes`.
     mapped: AtomicBool,
     /// A fault may have mapped the zero page for a hole.
-    shows_holes: AtomicBool,
+    pub(super) shows_holes: AtomicBool,
     /// A fault may have mapped a copy of the last page.
-    shows_copy: AtomicBool,
+    pub(super) shows_copy: AtomicBool,
 }
 
 impl MappingState {
@@ -97,19 +95,19 @@ impl<T: FileSystem> Unmapped<'_, T> {
 
 impl<T: FileSystem> Inode<T> {
     #[inline]
-    fn mapping(&self) -> *mut bindings::address_space {
+    pub(super) fn mapping(&self) -> *mut bindings::address_space {
         // SAFETY: The inode is valid.
         unsafe { &raw mut (*self.raw()).i_data }
     }
 
     #[inline]
-    fn invalidate_lock(&self) -> *mut bindings::rw_semaphore {
+    pub(super) fn invalidate_lock(&self) -> *mut bindings::rw_semaphore {
         // SAFETY: The inode is valid.
         unsafe { &raw mut (*self.mapping()).invalidate_lock }
     }
 
     #[inline]
-    fn state(&self) -> &MappingState {
+    pub(super) fn state(&self) -> &MappingState {
         // SAFETY: The inode is one of ours, and is borrowed.
         unsafe { Self::mapping_state(self.raw()) }
     }
@@ -119,7 +117,7 @@ impl<T: FileSystem> Inode<T> {
         self.state().is_mapped()
     }
 
-    fn set_mapped(&self, mapped: bool) {
+    pub(super) fn set_mapped(&self, mapped: bool) {
         let count = &self.sb().info().removal.mapped_inodes;
         // The count rises first and falls last, so it is never too low.
         if mapped {
@@ -130,7 +128,7 @@ impl<T: FileSystem> Inode<T> {
         }
     }
 
-    fn exclude_faults(&self) -> Locked<'_> {
+    pub(super) fn exclude_faults(&self) -> Locked<'_> {
         // SAFETY: The semaphore lives as long as the inode.
         unsafe {
             bindings::down_write(self.invalidate_lock());
@@ -168,6 +166,13 @@ impl<T: FileSystem> Inode<T> {
         }
         let _locked = self.exclude_faults();
         if self.is_mapped() && !range.is_empty() {
+            // `wait` drops the lock and keeps a pointer to a `struct page`, so a removal must not
+            // end meanwhile. If this count is too late for one, that has deleted every entry.
+            let count = &self.sb().info().removal.mapped_inodes;
+            count.fetch_add(1, Ordering::SeqCst);
+            let _counted = kernel::types::ScopeGuard::new(|| {
+                count.fetch_sub(1, Ordering::SeqCst);
+            });
             // A large entry is deleted whole, and with it the note that it is dirty.
             let byte = |offset: u64| i64::try_from(offset).unwrap_or(i64::MAX);
             let first = byte(range.start & !(HUGE_PAGE - 1));
@@ -259,45 +264,9 @@ impl<T: MappingOps> Inode<T> {
     }
 }
 
-impl<T: FileOps> Inode<T> {
-    /// Answers a fault with a page of DRAM that holds what a read gives, and then zeros.
-    ///
-    /// # Safety
-    ///
-    /// `fault` is a fault in progress on this file, which does not write to a shared mapping.
-    #[cold]
-    unsafe fn map_copy(&self, fault: *mut bindings::vm_fault) -> Result<bindings::vm_fault_t> {
-        self.state().shows_holes.store(true, Ordering::SeqCst);
-        self.state().shows_copy.store(true, Ordering::SeqCst);
-        let page = Page::alloc_page(GFP_KERNEL_ACCOUNT | __GFP_ZERO)?;
-        let vector = bindings::bio_vec {
-            bv_page: page.as_ptr(),
-            bv_len: PAGE_SIZE as u32,
-            bv_offset: 0,
-        };
-        let mut buffers = bindings::iov_iter::default();
-        // SAFETY: The page and its vector outlive the iterator. By the contract the page may be
-        // mapped for reading, which takes a count of its own.
-        unsafe {
-            bindings::iov_iter_bvec(&mut buffers, bindings::ITER_DEST, &vector, 1, PAGE_SIZE);
-            let position = (*fault).__bindgen_anon_1.pgoff as u64 * PAGE;
-            let mut to = Destination(IovIterDest::from_raw(&mut buffers));
-            let read = T::read(self, position, &mut to)? as u64;
-            if position + read < self.size().min(position + PAGE) {
-                return Err(EIO);
-            }
-            Ok(bindings::vmf_insert_page_mkwrite(
-                fault,
-                page.as_ptr(),
-                false,
-            ))
-        }
-    }
-}
-
 /// # Safety
 ///
-/// Called as `iomap_begin`; if `FAULT`, from [`huge_fault`].
+/// Called as `iomap_begin`; if `FAULT`, from a page fault.
 unsafe extern "C" fn begin<T: MappingOps, const FAULT: bool>(
     inode: *mut bindings::inode,
     position: i64,
@@ -331,7 +300,7 @@ unsafe extern "C" fn begin<T: MappingOps, const FAULT: bool>(
     })
 }
 
-fn iomap_operations<T: MappingOps, const FAULT: bool>() -> &'static bindings::iomap_ops {
+pub(super) fn iomap_operations<T: MappingOps, const FAULT: bool>() -> &'static bindings::iomap_ops {
     &const {
         bindings::iomap_ops {
             iomap_begin: Some(begin::<T, FAULT>),
@@ -339,99 +308,6 @@ fn iomap_operations<T: MappingOps, const FAULT: bool>() -> &'static bindings::io
             iomap_next: None,
         }
     }
-}
-
-/// # Safety
-///
-/// Called as `huge_fault`.
-unsafe extern "C" fn huge_fault<T: MappingOps + FileOps>(
-    fault: *mut bindings::vm_fault,
-    order: c_uint,
-) -> bindings::vm_fault_t {
-    // SAFETY: By the contract. The locks are those that `dax_iomap_fault` asks for. While the
-    // device is not gone, the inode is counted as mapped, and a removal waits for its lock.
-    unsafe {
-        let file = (*(*fault).__bindgen_anon_1.vma).vm_file;
-        let inode = Inode::<T>::of_file(file);
-        let (sb, dax) = (inode.sb().raw(), &inode.sb().info().dax);
-        if order != 0 && !dax.allows_huge_pages() {
-            return bindings::vm_fault_reason_VM_FAULT_FALLBACK;
-        }
-        let writes = bindings::kext_is_shared_write(fault);
-        if writes {
-            bindings::kext_sb_start_pagefault(sb);
-            bindings::file_update_time(file);
-            if inode.state().shows_copy.load(Ordering::SeqCst) {
-                let _locked = inode.exclude_faults();
-                inode.state().shows_copy.store(false, Ordering::SeqCst);
-                bindings::unmap_mapping_pages(inode.mapping(), 0, 0, false);
-            }
-        }
-        bindings::down_read(inode.invalidate_lock());
-        let (mut frame, mut error, operations) = (0, 0, iomap_operations::<T, true>());
-        let mut result = match dax.is_gone() || writes && inode.is_immutable() {
-            true => SIGBUS,
-            false => bindings::dax_iomap_fault(fault, order, &mut frame, &mut error, operations),
-        };
-        if error == EROFS.to_errno() && !writes {
-            result = inode.map_copy(fault).unwrap_or_else(|error| match error {
-                ENOMEM => bindings::vm_fault_reason_VM_FAULT_OOM,
-                _ => SIGBUS,
-            });
-        }
-        if result & bindings::vm_fault_reason_VM_FAULT_NEEDDSYNC != 0 {
-            result = bindings::dax_finish_sync_fault(fault, order, frame);
-            // That marks only the entry, and `sync` looks at dirty inodes alone.
-            bindings::__mark_inode_dirty(inode.raw(), bindings::KEXT_I_DIRTY_PAGES);
-        }
-        bindings::up_read(inode.invalidate_lock());
-        if writes {
-            bindings::kext_sb_end_pagefault(sb);
-        }
-        result
-    }
-}
-
-/// # Safety
-///
-/// Called as `fault`, `page_mkwrite` or `pfn_mkwrite`.
-unsafe extern "C" fn fault<T: MappingOps + FileOps>(
-    fault: *mut bindings::vm_fault,
-) -> bindings::vm_fault_t {
-    // SAFETY: By the contract.
-    unsafe { huge_fault::<T>(fault, 0) }
-}
-
-/// # Safety
-///
-/// Called as `mmap_prepare`.
-pub(super) unsafe extern "C" fn prepare<T: MappingOps + FileOps>(
-    area: *mut bindings::vm_area_desc,
-) -> c_int {
-    let operations: &'static _ = &const {
-        bindings::vm_operations_struct {
-            fault: Some(fault::<T>),
-            huge_fault: Some(huge_fault::<T>),
-            page_mkwrite: Some(fault::<T>),
-            pfn_mkwrite: Some(fault::<T>),
-            ..pin_init::zeroed()
-        }
-    };
-    // SAFETY: By the contract. The table is static.
-    status(|| unsafe {
-        let inode = Inode::<T>::of_file((*area).file);
-        inode.fs().may_open()?;
-        if !bindings::kext_daxdev_mapping_supported(area, inode.sb().info().dax.raw().0) {
-            return Err(EOPNOTSUPP);
-        }
-        if !inode.is_mapped() {
-            inode.set_mapped(true);
-        }
-        bindings::kext_file_accessed((*area).file);
-        (*area).vm_ops = operations;
-        bindings::kext_vma_desc_set_hugepage(area);
-        Ok(())
-    })
 }
 
 pub(super) fn address_space_operations<T: FileSystem>(

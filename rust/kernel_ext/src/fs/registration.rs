@@ -10,7 +10,7 @@ use kernel::prelude::*;
 use kernel::sync::rcu;
 use kernel::types::Opaque;
 
-use super::inode::InodeCache;
+use super::life::InodeCache;
 use super::{context, super_block, FileSystem, Operations};
 use crate::bindings;
 

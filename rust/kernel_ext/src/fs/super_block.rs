@@ -14,7 +14,7 @@ use kernel::types::{Opaque, ScopeGuard};
 
 use super::context::{self, Log};
 use super::removal::{self, Removal};
-use super::{dir, export, inode, status, xattr, InodeRef, Operations, Type};
+use super::{dir, export, life, status, xattr, InodeRef, Operations, Type};
 use crate::bindings;
 use crate::dax::Dax;
 
@@ -60,7 +60,7 @@ pub trait FileSystem: Sized + Send + Sync + 'static {
     /// Makes every finished operation durable.
     fn sync(&self) -> Result;
 
-    /// Stops, or resumes, all writing to the device. Callers have been stopped already.
+    /// Stops, or resumes, all writing but for a record of damage. Callers have been stopped already.
     fn set_frozen(&self, frozen: bool) -> Result;
 
     /// Stops all use of the device for good.
@@ -182,10 +182,10 @@ fn operations<T: Operations>() -> &'static bindings::kext_super_operations {
     &const {
         bindings::kext_super_operations {
             base: bindings::super_operations {
-                alloc_inode: Some(inode::allocate::<T>),
-                free_inode: Some(inode::free::<T>),
-                drop_inode: Some(inode::should_drop::<T>),
-                evict_inode: Some(inode::evict::<T>),
+                alloc_inode: Some(life::allocate::<T>),
+                free_inode: Some(life::free::<T>),
+                drop_inode: Some(life::should_drop::<T>),
+                evict_inode: Some(life::evict::<T>),
                 put_super: Some(put::<T>),
                 sync_fs: Some(sync::<T>),
                 freeze_fs: Some(set_frozen::<T, true>),
@@ -237,8 +237,11 @@ pub(super) unsafe extern "C" fn fill<T: Operations>(
             SuperBlock::<T>::from_raw(raw)
         };
         // The VFS calls `put_super` only once there is a root.
-        // SAFETY: It runs only on failure, when the one inode that there may have been is gone.
-        let undo = ScopeGuard::new(|| unsafe { put::<T>(raw) });
+        // SAFETY: It runs only on failure, when the superblock is ours alone and nothing borrows it.
+        let undo = ScopeGuard::new(|| unsafe {
+            unhash_inodes(raw);
+            put::<T>(raw);
+        });
         removal::watch(sb)?;
         let root = T::root(sb)?;
         if !root.is_directory() {
@@ -252,6 +255,23 @@ pub(super) unsafe extern "C" fn fill<T: Operations>(
         undo.dismiss();
         Ok(())
     })
+}
+
+/// Keeps inodes whose counts were leaked from being found once their superblock is gone.
+///
+/// # Safety
+///
+/// No other task can reach `sb` or its inodes.
+unsafe fn unhash_inodes(sb: *mut bindings::super_block) {
+    // SAFETY: By the contract the list cannot change. Unhashing twice is harmless.
+    unsafe {
+        let head = &raw mut (*sb).s_inodes;
+        let mut link = (*head).next;
+        while link != head {
+            bindings::__remove_inode_hash(kernel::container_of!(link, bindings::inode, i_sb_list));
+            link = (*link).next;
+        }
+    }
 }
 
 /// # Safety

@@ -1,0 +1,145 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! `mmap` and its page faults.
+
+use core::sync::atomic::Ordering;
+
+use kernel::iov::IovIterDest;
+use kernel::page::{Page, PAGE_SIZE};
+use kernel::prelude::*;
+
+use super::mapping::{iomap_operations, PAGE};
+use super::{status, FileOps, Inode, MappingOps};
+use crate::bindings;
+use crate::dax::Destination;
+
+const SIGBUS: bindings::vm_fault_t = bindings::vm_fault_reason_VM_FAULT_SIGBUS;
+
+impl<T: FileOps> Inode<T> {
+    /// Answers a fault with a page of DRAM that holds what a read gives, and then zeros.
+    ///
+    /// # Safety
+    ///
+    /// `fault` is a fault in progress on this file, which does not write to a shared mapping.
+    #[cold]
+    unsafe fn map_copy(&self, fault: *mut bindings::vm_fault) -> Result<bindings::vm_fault_t> {
+        self.state().shows_holes.store(true, Ordering::SeqCst);
+        self.state().shows_copy.store(true, Ordering::SeqCst);
+        let page = Page::alloc_page(GFP_KERNEL_ACCOUNT | __GFP_ZERO)?;
+        let vector = bindings::bio_vec {
+            bv_page: page.as_ptr(),
+            bv_len: PAGE_SIZE as u32,
+            bv_offset: 0,
+        };
+        let mut buffers = bindings::iov_iter::default();
+        // SAFETY: The page and its vector outlive the iterator. By the contract the page may be
+        // mapped for reading, which takes a count of its own.
+        unsafe {
+            bindings::iov_iter_bvec(&mut buffers, bindings::ITER_DEST, &vector, 1, PAGE_SIZE);
+            let position = (*fault).__bindgen_anon_1.pgoff as u64 * PAGE;
+            let mut to = Destination(IovIterDest::from_raw(&mut buffers));
+            let read = T::read(self, position, &mut to)? as u64;
+            if position + read < self.size().min(position + PAGE) {
+                return Err(EIO);
+            }
+            Ok(bindings::vmf_insert_page_mkwrite(
+                fault,
+                page.as_ptr(),
+                false,
+            ))
+        }
+    }
+}
+
+/// # Safety
+///
+/// Called as `huge_fault`.
+unsafe extern "C" fn huge_fault<T: MappingOps + FileOps>(
+    fault: *mut bindings::vm_fault,
+    order: c_uint,
+) -> bindings::vm_fault_t {
+    // SAFETY: By the contract. The locks are those that `dax_iomap_fault` asks for. While the
+    // device is not gone, the inode is counted as mapped, and a removal waits for its lock.
+    unsafe {
+        let file = (*(*fault).__bindgen_anon_1.vma).vm_file;
+        let inode = Inode::<T>::of_file(file);
+        let (sb, dax) = (inode.sb().raw(), &inode.sb().info().dax);
+        if order != 0 && !dax.allows_huge_pages() {
+            return bindings::vm_fault_reason_VM_FAULT_FALLBACK;
+        }
+        let writes = bindings::kext_is_shared_write(fault);
+        if writes {
+            bindings::kext_sb_start_pagefault(sb);
+            bindings::file_update_time(file);
+            if inode.state().shows_copy.load(Ordering::SeqCst) {
+                let _locked = inode.exclude_faults();
+                inode.state().shows_copy.store(false, Ordering::SeqCst);
+                bindings::unmap_mapping_pages(inode.mapping(), 0, 0, false);
+            }
+        }
+        bindings::down_read(inode.invalidate_lock());
+        let (mut frame, mut error, operations) = (0, 0, iomap_operations::<T, true>());
+        let mut result = match dax.is_gone() || writes && inode.is_immutable() {
+            true => SIGBUS,
+            false => bindings::dax_iomap_fault(fault, order, &mut frame, &mut error, operations),
+        };
+        if error == EROFS.to_errno() && !writes {
+            result = inode.map_copy(fault).unwrap_or_else(|error| match error {
+                ENOMEM => bindings::vm_fault_reason_VM_FAULT_OOM,
+                _ => SIGBUS,
+            });
+        }
+        if result & bindings::vm_fault_reason_VM_FAULT_NEEDDSYNC != 0 {
+            result = bindings::dax_finish_sync_fault(fault, order, frame);
+            // That marks only the entry, and `sync` looks at dirty inodes alone.
+            bindings::__mark_inode_dirty(inode.raw(), bindings::KEXT_I_DIRTY_PAGES);
+        }
+        bindings::up_read(inode.invalidate_lock());
+        if writes {
+            bindings::kext_sb_end_pagefault(sb);
+        }
+        result
+    }
+}
+
+/// # Safety
+///
+/// Called as `fault`, `page_mkwrite` or `pfn_mkwrite`.
+unsafe extern "C" fn fault<T: MappingOps + FileOps>(
+    fault: *mut bindings::vm_fault,
+) -> bindings::vm_fault_t {
+    // SAFETY: By the contract.
+    unsafe { huge_fault::<T>(fault, 0) }
+}
+
+/// # Safety
+///
+/// Called as `mmap_prepare`.
+pub(super) unsafe extern "C" fn prepare<T: MappingOps + FileOps>(
+    area: *mut bindings::vm_area_desc,
+) -> c_int {
+    let operations: &'static _ = &const {
+        bindings::vm_operations_struct {
+            fault: Some(fault::<T>),
+            huge_fault: Some(huge_fault::<T>),
+            page_mkwrite: Some(fault::<T>),
+            pfn_mkwrite: Some(fault::<T>),
+            ..pin_init::zeroed()
+        }
+    };
+    // SAFETY: By the contract. The table is static.
+    status(|| unsafe {
+        let inode = Inode::<T>::of_file((*area).file);
+        inode.fs().may_open()?;
+        if !bindings::kext_daxdev_mapping_supported(area, inode.sb().info().dax.raw().0) {
+            return Err(EOPNOTSUPP);
+        }
+        if !inode.is_mapped() {
+            inode.set_mapped(true);
+        }
+        bindings::kext_file_accessed((*area).file);
+        (*area).vm_ops = operations;
+        bindings::kext_vma_desc_set_hugepage(area);
+        Ok(())
+    })
+}
