@@ -93,6 +93,7 @@ kuid_t kext_current_fsuid(void);
 u64 *kext_alloc_percpu(size_t count);
 void kext_this_cpu_add(u64 *counter, u64 amount);
 u64 kext_per_cpu_sum(u64 *counter);
+bool kext_node_online(unsigned int node);
 void kext_set_freezable(void);
 /* Sleeps until *rung is set, the thread is to stop, or the time is up. */
 void kext_wait_event(struct wait_queue_head *queue, const bool *rung, unsigned int millis);
@@ -109,6 +110,7 @@ void kext_down_write(struct rw_semaphore *lock, int subclass);
 /* dax.c. The three copies run with page faults disabled. */
 size_t kext_copy_from_iter_flushcache(void *to, size_t len, struct iov_iter *from);
 size_t kext_copy_mc_to_iter(const void *from, size_t len, struct iov_iter *to);
+bool kext_iter_is_ubuf(const struct iov_iter *iter);
 size_t kext_iov_iter_zero(size_t len, struct iov_iter *to);
 void kext_memcpy_flushcache(void *to, const void *from, size_t len);
 void kext_put_dev_pagemap(struct dev_pagemap *pgmap);

@@ -82,7 +82,8 @@ mod suite {
             })
         };
         let work = Count(rounds.clone(), bell.clone());
-        let thread = Thread::spawn(fmt!("test"), None, bell.clone(), work)?;
+        // No machine has this node.
+        let thread = Thread::spawn(fmt!("test"), Some(u16::MAX), bell.clone(), work)?;
         assert!(reaches(1) && !bell.is_listener());
         bell.ring();
         assert!(reaches(2));

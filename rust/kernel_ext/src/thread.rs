@@ -117,8 +117,11 @@ impl<W: Work> Thread<W> {
         bell: Arc<Doorbell>,
         work: W,
     ) -> Result<Self> {
+        // SAFETY: The helper takes any number.
+        let node = node.filter(|&node| unsafe { bindings::kext_node_online(node.into()) });
         let shared = NonNull::from(KBox::leak(KBox::new(Shared { work, bell }, GFP_KERNEL)?));
-        // SAFETY: The thread gets `shared` to itself, and `%pA` takes a pointer to `Arguments`.
+        // SAFETY: The thread gets `shared` to itself, the node exists, and `%pA` takes a pointer to
+        // `Arguments`.
         let task = from_err_ptr(unsafe {
             bindings::kthread_create_on_node(
                 Some(main::<W>),

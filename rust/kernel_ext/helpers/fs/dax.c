@@ -22,6 +22,11 @@ size_t kext_copy_mc_to_iter(const void *from, size_t len, struct iov_iter *to)
 	return len;
 }
 
+bool kext_iter_is_ubuf(const struct iov_iter *iter)
+{
+	return iter_is_ubuf(iter);
+}
+
 size_t kext_iov_iter_zero(size_t len, struct iov_iter *to)
 {
 	pagefault_disable();

@@ -74,6 +74,11 @@ u64 kext_per_cpu_sum(u64 *counter)
 	return sum;
 }
 
+bool kext_node_online(unsigned int node)
+{
+	return node < nr_node_ids && node_online(node);
+}
+
 void kext_set_freezable(void)
 {
 	set_freezable();

@@ -5,7 +5,7 @@
 //! Whatever changes the memory or writes it back passes through [`Dax::change`], and every fence
 //! through [`Dax::fence`].
 
-use core::sync::atomic::{AtomicU64, Ordering};
+use core::sync::atomic::Ordering;
 
 use kernel::page::PAGE_SIZE;
 use kernel::sync::rcu;
@@ -31,6 +31,42 @@ pub(super) enum Change {
 fn require_words(at: u64, len: usize) -> Result<(), Fault> {
     let aligned = (at as usize | len) % WORD == 0;
     aligned.then_some(()).ok_or(Fault::Range(at))
+}
+
+/// How many of a piece's `len` bytes come before a page that poison has unmapped. The kernel's own
+/// copies and flushes would not survive one, and the driver may not know of it.
+///
+/// # Safety
+///
+/// The range is a piece of the device.
+#[inline(always)]
+pub(super) unsafe fn mapped_prefix(address: *const u8, len: usize) -> usize {
+    let mut done = 0;
+    while done < len {
+        let byte = address.wrapping_add(done);
+        // SAFETY: The word is aligned, and in the same page as a byte of the piece.
+        if unsafe { arch::load(byte.wrapping_sub(byte.addr() % WORD)) }.is_none() {
+            return done;
+        }
+        done = done.wrapping_add(PAGE_SIZE - byte.addr() % PAGE_SIZE);
+    }
+    len
+}
+
+/// Copies `from` to a piece past the cache, and returns how many bytes it took.
+///
+/// # Safety
+///
+/// `to` starts a piece of the device that is as long as `from`.
+unsafe fn stream_to(to: *mut u8, from: &[u8]) -> usize {
+    // SAFETY: By the contract, and only what is mapped is written.
+    unsafe {
+        let len = mapped_prefix(to, from.len());
+        if len != 0 {
+            bindings::kext_memcpy_flushcache(to.cast(), from.as_ptr().cast(), len);
+        }
+        len
+    }
 }
 
 impl Dax {
@@ -93,20 +129,19 @@ impl Dax {
         Ok(done)
     }
 
-    /// [`Self::change`], where `piece` always deals with all that it is given.
+    /// [`Self::change`], where `piece` stops short only at a page that poison has unmapped.
     #[inline(always)]
     fn change_all(
         &self,
         change: Change,
         at: u64,
         len: usize,
-        mut piece: impl FnMut(*mut u8, usize, usize),
+        piece: impl FnMut(*mut u8, usize, usize) -> usize,
     ) -> Result<(), Fault> {
-        let whole = move |address, done, len| {
-            piece(address, done, len);
-            len
-        };
-        self.change(change, at, len, whole).map(drop)
+        match self.change(change, at, len, piece)? {
+            done if done == len => Ok(()),
+            done => Err(Fault::Poison(at.wrapping_add(done as u64))),
+        }
     }
 
     /// Loads an aligned word, with acquire ordering.
@@ -176,11 +211,13 @@ impl Dax {
     fn store_words(&self, at: u64, len: usize, word: impl Fn(usize) -> u64) -> Result<(), Fault> {
         require_words(at, len)?;
         self.change_all(Change::Store, at, len, move |to, done, len| {
-            for index in 0..len / WORD {
+            for offset in (0..len / WORD).map(|index| index.wrapping_mul(WORD)) {
                 // SAFETY: The word is aligned and inside the piece.
-                let to = unsafe { AtomicU64::from_ptr(to.cast::<u64>().add(index)) };
-                to.store(word(done.wrapping_add(index * WORD)), Ordering::Release);
+                if !unsafe { arch::store(to.add(offset), word(done.wrapping_add(offset))) } {
+                    return offset;
+                }
             }
+            len
         })
     }
 
@@ -208,10 +245,8 @@ impl Dax {
     /// Copies in past the cache.
     pub fn stream(&self, at: u64, from: &[u8]) -> Result<(), Fault> {
         self.change_all(Change::Stream, at, from.len(), |to, done, len| {
-            // SAFETY: The piece is writable, and `from` has `done + len` bytes.
-            unsafe {
-                bindings::kext_memcpy_flushcache(to.cast(), from.as_ptr().add(done).cast(), len)
-            }
+            // SAFETY: That part of `from` is no longer than the piece.
+            unsafe { stream_to(to, from.get(done..done + len).unwrap_or_default()) }
         })
     }
 
@@ -219,17 +254,20 @@ impl Dax {
     pub fn stream_zeros(&self, at: u64, len: usize) -> Result<(), Fault> {
         self.change_all(Change::Stream, at, len, |to, _, len| {
             let head = to.align_offset(WORD).min(len);
-            let tail = (len - head) % WORD;
-            let zeros = [0u8; WORD];
-            for (offset, len) in [(0, head), (len - tail, tail)] {
-                if len != 0 {
-                    let to = to.wrapping_add(offset).cast();
-                    // SAFETY: This is less than a word, at one end of the piece.
-                    unsafe { bindings::kext_memcpy_flushcache(to, zeros.as_ptr().cast(), len) };
+            let tail = len - (len - head) % WORD;
+            let zeros = |len| [0u8; WORD].get(..len).unwrap_or_default();
+            // SAFETY: These are the piece's whole aligned words, and less than a word at each end.
+            // A part starts only if the one before it is complete.
+            unsafe {
+                let mut done = stream_to(to, zeros(head));
+                if done == head {
+                    done += arch::stream_zeros(to.add(head), tail - head);
                 }
+                if done == tail {
+                    done += stream_to(to.add(tail), zeros(len - tail));
+                }
+                done
             }
-            // SAFETY: These are the whole aligned words of the piece.
-            unsafe { arch::stream_zeros(to.add(head), len - head - tail) };
         })
     }
 
@@ -237,8 +275,15 @@ impl Dax {
     #[inline]
     pub fn flush(&self, at: u64, len: usize) -> Result<(), Fault> {
         self.change_all(Change::Flush, at, len, |address, _, len| {
-            // SAFETY: The piece is mapped, and the driver's device is valid.
-            unsafe { bindings::dax_flush(self.driver.raw(), address.cast(), len) }
+            // SAFETY: This is a piece, only what is mapped is flushed, and the driver's device is
+            // valid.
+            unsafe {
+                let len = mapped_prefix(address, len);
+                if len != 0 {
+                    bindings::dax_flush(self.driver.raw(), address.cast(), len);
+                }
+                len
+            }
         })
     }
 

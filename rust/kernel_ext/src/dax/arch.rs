@@ -2,8 +2,9 @@
 
 //! The instructions that touch persistent memory.
 //!
-//! A load from poisoned memory raises a machine check, and one from memory that has been removed
-//! a page fault. The loads here have entries in the exception table, so both only make them fail.
+//! A load from poisoned memory raises a machine check. The kernel then unmaps that page, so any
+//! later access takes a page fault, as does one to memory that has been removed. The loads and
+//! stores here have entries in the exception table, so both only make them fail.
 
 use core::arch::asm;
 
@@ -15,12 +16,12 @@ compile_error!("persistent memory is supported on x86-64 only");
 /// The bytes that are loaded and stored as one.
 pub(super) const WORD: usize = size_of::<u64>();
 
-/// Resumes at the label 3 if the instruction at the label 2 traps.
+/// Resumes at the next label 3 if the instruction at the last label 2 traps.
 macro_rules! recoverable {
     () => {
         r#".pushsection __ex_table, "aM", @progbits, 12
         .balign 4
-        .long 2b - ., 3b - ., {kind}
+        .long 2b - ., 3f - ., {kind}
         .popsection"#
     };
 }
@@ -37,9 +38,9 @@ pub(super) unsafe fn load(from: *const u8) -> Option<u64> {
     unsafe {
         asm!(
             "2: movq ({from}), {word}",
+            recoverable!(),
             "movl $1, {loaded:e}",
             "3:",
-            recoverable!(),
             from = in(reg) from,
             word = lateout(reg) word,
             loaded = inout(reg) 0u32 => loaded,
@@ -65,11 +66,11 @@ pub(super) unsafe fn load_words(from: *const u8, to: *mut u8, len: usize) -> usi
     unsafe {
         asm!(
             "2: movq ({from}, {index}), {word}",
+            recoverable!(),
             "movq {word}, ({to}, {index})",
             "addq $8, {index}",
             "jnz 2b",
             "3:",
-            recoverable!(),
             from = in(reg) from.wrapping_add(len),
             to = in(reg) to.wrapping_add(len),
             index = inout(reg) len.wrapping_neg() => minus_left,
@@ -81,39 +82,67 @@ pub(super) unsafe fn load_words(from: *const u8, to: *mut u8, len: usize) -> usi
     len.wrapping_add(minus_left)
 }
 
-/// Stores zeros past the cache.
+/// Stores a word through the cache with release ordering, and tells whether that worked.
 ///
 /// # Safety
 ///
-/// `to` is aligned and valid for writes of `len` bytes, a multiple of [`WORD`].
+/// `to` is aligned, and is persistent memory of ours or is not mapped.
+#[inline(always)]
+pub(super) unsafe fn store(to: *mut u8, word: u64) -> bool {
+    let stored: u32;
+    // SAFETY: By the contract. A trap skips the store to `stored`.
+    unsafe {
+        asm!(
+            "2: movq {word}, ({to})",
+            recoverable!(),
+            "movl $1, {stored:e}",
+            "3:",
+            to = in(reg) to,
+            word = in(reg) word,
+            stored = inout(reg) 0u32 => stored,
+            kind = const KEXT_EX_TYPE_DEFAULT_MCE_SAFE,
+            options(att_syntax, nostack, preserves_flags),
+        );
+    }
+    stored != 0
+}
+
+/// Stores zeros past the cache, and returns how many bytes came before the first trap.
+///
+/// # Safety
+///
+/// As for [`store`], for the whole range. `len` is a multiple of [`WORD`].
 #[inline]
-pub(super) unsafe fn stream_zeros(to: *mut u8, len: usize) {
-    const LINE: usize = 8 * WORD;
-    let lines = len - len % LINE;
-    for offset in (0..lines).step_by(LINE) {
-        // SAFETY: By the contract; the line lies inside the range.
-        unsafe {
-            asm!(
-                ".irp offset, 0, 8, 16, 24, 32, 40, 48, 56",
-                r"movnti {zero}, \offset({to})",
-                ".endr",
-                to = in(reg) to.add(offset),
-                zero = in(reg) 0u64,
-                options(att_syntax, nostack, preserves_flags),
-            );
-        }
+pub(super) unsafe fn stream_zeros(to: *mut u8, len: usize) -> usize {
+    let minus_left: usize;
+    // SAFETY: The index runs from `-len` up to zero, from the end of the range: by words until
+    // what is left is a multiple of 64 bytes, and then by 64 bytes.
+    unsafe {
+        asm!(
+            "jmp 4f",
+            "2: movnti {zero}, ({to}, {index})",
+            recoverable!(),
+            "addq $8, {index}",
+            "4: testb $63, {index:l}",
+            "jnz 2b",
+            "testq {index}, {index}",
+            "jz 3f",
+            "5:",
+            ".irp offset, 0, 8, 16, 24, 32, 40, 48, 56",
+            r"2: movnti {zero}, \offset({to}, {index})",
+            recoverable!(),
+            ".endr",
+            "addq $64, {index}",
+            "jnz 5b",
+            "3:",
+            to = in(reg) to.wrapping_add(len),
+            zero = in(reg) 0u64,
+            index = inout(reg) len.wrapping_neg() => minus_left,
+            kind = const KEXT_EX_TYPE_DEFAULT_MCE_SAFE,
+            options(att_syntax, nostack),
+        );
     }
-    for offset in (lines..len).step_by(WORD) {
-        // SAFETY: By the contract; the word lies inside the range.
-        unsafe {
-            asm!(
-                "movnti {zero}, ({to})",
-                to = in(reg) to.add(offset),
-                zero = in(reg) 0u64,
-                options(att_syntax, nostack, preserves_flags),
-            );
-        }
-    }
+    len.wrapping_add(minus_left)
 }
 
 /// Waits for this CPU's write-backs and non-temporal stores.
@@ -121,4 +150,39 @@ pub(super) unsafe fn stream_zeros(to: *mut u8, len: usize) {
 pub(super) fn fence() {
     // SAFETY: The instruction only orders stores.
     unsafe { asm!("sfence", options(nostack, preserves_flags)) };
+}
+
+#[kernel::macros::kunit_tests(kernel_ext_arch)]
+mod tests {
+    use kernel::page::PAGE_SIZE;
+    use kernel::prelude::*;
+
+    use super::*;
+
+    #[test]
+    fn an_access_to_an_unmapped_page_fails_and_others_work() -> Result {
+        // The page after memory from `vmalloc` is never mapped.
+        let mut page = VVec::from_elem(u64::MAX, PAGE_SIZE / WORD, GFP_KERNEL)?;
+        let start = page.as_mut_ptr().cast::<u8>();
+        let end = start.wrapping_add(PAGE_SIZE);
+        // SAFETY: Each word is aligned, and is in `page` or is not mapped.
+        let (stored, loaded, zeroed) = unsafe {
+            (
+                [store(start, 7), store(end, 7)],
+                [load(start), load(end)],
+                [
+                    stream_zeros(start.add(2 * WORD), 9 * WORD),
+                    stream_zeros(start.add(WORD), 0),
+                    stream_zeros(end.sub(128), 256),
+                    stream_zeros(end, WORD),
+                ],
+            )
+        };
+        fence();
+        assert_eq!((stored, loaded), ([true, false], [Some(7), None]));
+        assert_eq!(zeroed, [9 * WORD, 0, 128, 0]);
+        assert_eq!(page.iter().position(|&word| word == 0), Some(2));
+        assert_eq!(page.iter().filter(|&&word| word == 0).count(), 9 + 16);
+        Ok(())
+    }
 }

@@ -7,7 +7,8 @@
 
 use kernel::iov::{IovIterDest, IovIterSource};
 
-use super::access::Change;
+use super::access::{mapped_prefix, Change};
+use super::arch::WORD;
 use super::{Dax, Fault, OnPoison, PAGE};
 use crate::bindings;
 
@@ -93,12 +94,28 @@ impl Dax {
     #[inline(always)]
     pub fn copy_in(&self, at: u64, len: usize, from: &mut Source<'_>) -> Result<usize, Fault> {
         let len = self.sound_prefix(at, len)?;
+        // SAFETY: The iterator is valid.
+        let one_user_buffer = unsafe { bindings::kext_iter_is_ubuf(from.iter.as_raw()) };
+        // Only then does the kernel's copy survive an unmapped page. Finding out costs a load from
+        // the device, which a copy of whole words would not make.
+        let survives = one_user_buffer && (at as usize | len | from.remaining()) % WORD == 0;
         let copied = self.change(Change::Stream, at, len, |to, _, len| {
-            // SAFETY: The piece is writable, and the iterator is valid.
-            unsafe { bindings::kext_copy_from_iter_flushcache(to.cast(), len, from.iter.as_raw()) }
+            // SAFETY: This is a piece, and is mapped unless the copy survives that. The iterator
+            // is valid.
+            unsafe {
+                let len = if survives {
+                    len
+                } else {
+                    mapped_prefix(to, len)
+                };
+                bindings::kext_copy_from_iter_flushcache(to.cast(), len, from.iter.as_raw())
+            }
         })?;
-        if copied != 0 && copied < len {
-            self.flush_edge(at + copied as u64)?;
+        match copied {
+            _ if copied == len => {}
+            // Either end can stop a copy. If this page can be read, it was the buffer.
+            0 => _ = self.load(at - at % WORD as u64)?,
+            _ => self.flush_edge(at + copied as u64)?,
         }
         Ok(copied)
     }
