@@ -10,6 +10,7 @@ test_a_freeze_holds_writers_until_the_thaw() {
 
 test_a_frozen_device_is_a_whole_and_steady_image() {
 	stop_the_timer
+	stain_device
 	enter_new_fs 16M
 	echo unsynced >file
 	fallocate -l 8M doomed
@@ -20,6 +21,8 @@ test_a_frozen_device_is_a_whole_and_steady_image() {
 	fsfreeze -f "$MNT"
 	dd if="$DEV" of="$TMP/image" bs=1M count=16 iflag=direct status=none
 	cat file >/dev/null
+	# A mapping shows zeros past the end, though the device has none there yet.
+	assert_matches "$(xfs_io -r -c 'mmap -r 0 4k' -c 'mread -v 8 4' file)" ' 0a 00 00 00 '
 	# The last close of a deleted file must leave the device alone too.
 	kill $!
 	sleep 1

@@ -19,7 +19,7 @@ const fn cells_of(class: Class) -> u8 {
 pub(crate) struct Space {
     /// Each page's mark, without its `full` bit.
     marks: Vec<u8>,
-    /// The first word of each page of cells.
+    /// The used cells of each page of cells.
     cells: FxHashMap<u64, u64>,
     used: u64,
 }
@@ -45,7 +45,7 @@ impl Space {
         self.used
     }
 
-    /// The mark that `page` should have, and its first word if it holds cells.
+    /// The mark that `page` should have, and its used cells if it holds any.
     pub(crate) fn mark(&self, page: u64) -> (Mark, u64) {
         match Mark::decode(self.marks[page as usize]) {
             Some(Mark::Cells { class, .. }) => {

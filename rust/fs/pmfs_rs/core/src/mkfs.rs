@@ -11,7 +11,7 @@ use crate::format::inode::{Identity, Inode};
 use crate::format::layout::{
     self, state, FIRST_POOL_PAGE, GROUP_PAGES, LINE, PAGE, REPLICA, SUPERBLOCK,
 };
-use crate::format::marks::{Class, Mark};
+use crate::format::marks::{cells_word, Class, Mark};
 use crate::format::superblock::{Superblock, MAGIC, VERSION};
 use crate::format::{entry, intent};
 use crate::{Attrs, Error, Ino, Kind, Media, Platform, Refusal, Result};
@@ -88,7 +88,7 @@ pub fn mkfs<M: Media, P: Platform>(media: &M, options: &MkfsOptions<'_>) -> Resu
     let mark = Mark::of_cells(Class::INODE, 1).encode();
     let sealed = |at, value| (at, device.salt().seal(at, value));
     for (at, word) in [
-        (FIRST_POOL_PAGE * PAGE, 1),
+        (FIRST_POOL_PAGE * PAGE, cells_word(1)),
         (layout::mark_offset(FIRST_POOL_PAGE), mark.into()),
         sealed(state::USED_PAGES, 1),
         sealed(state::INODES, 1),

@@ -4,7 +4,7 @@
 //! are in the explorer's crate.
 
 use pmfs_core::device::Device;
-use pmfs_core::format::layout::{CHUNK_PAGES, PAGE};
+use pmfs_core::format::layout::{mark_offset, CHUNK_PAGES, FIRST_POOL_PAGE, PAGE};
 use pmfs_core::format::word::Pointer;
 use pmfs_core::host::{Host, Memory};
 use pmfs_core::{
@@ -226,4 +226,68 @@ fn a_pointer_that_no_batch_will_settle_is_damage() {
         };
         assert_eq!(result, Err(Damage::FileMap.at(slot)));
     }
+}
+
+#[test]
+fn a_map_whose_nodes_are_reached_by_many_paths_is_damage() {
+    let media = device(4 * MIB);
+    let (fs, root) = mount(&media, false);
+    let (file, last) = (create(&fs, &root, "f", Kind::File), 1 << 50);
+    write(&fs, &file, last * PAGE, b"x");
+    assert_eq!(fs.longest_extent(&file, 0, 2 * last).unwrap().pages, last);
+    fs.set_read_only(true).unwrap();
+
+    let device = Device::<_, Host>::open(&media, true).unwrap();
+    let top = device.inode(file.ino()).unwrap().unwrap().inode.root;
+    let mut node = top.page;
+    for height in (1..=top.height).rev() {
+        let slots = (node * PAGE..(node + 1) * PAGE).step_by(8);
+        let mut children = slots.clone().map(|at| device.pointer(at).unwrap().page(0));
+        node = children.find_map(|child| child).unwrap();
+        let pointer = [Pointer::Hole, Pointer::Final(node)][usize::from(height > 1)];
+        slots.for_each(|at| media.store(at, pointer.encode(device.salt(), at)).unwrap());
+    }
+
+    let (fs, root) = mount(&media, true);
+    let file = fs.lookup(&root, b"f").unwrap();
+    let damage = Damage::FileMap.at(file.ino().offset());
+    assert_eq!(fs.longest_extent(&file, 0, last).err(), Some(damage));
+}
+
+#[test]
+fn a_flipped_bit_in_the_allocator_hands_out_nothing_that_is_in_use() {
+    let first_word = FIRST_POOL_PAGE * PAGE;
+    let marks = (0..32).map(|bit| (mark_offset(FIRST_POOL_PAGE), bit));
+    for (at, bit) in marks.chain((0..64).map(|bit| (first_word, bit))) {
+        let media = device(4 * MIB);
+        let (fs, root) = mount(&media, false);
+        write(&fs, &create(&fs, &root, "f", Kind::File), 0, &[1; 8192]);
+        fs.set_read_only(true).unwrap();
+        media
+            .store(at, media.load(at).unwrap() ^ (1 << bit))
+            .unwrap();
+
+        let outcome = Volume::mount(media, Host::default(), Config::default())
+            .and_then(|fs| fs.create_unnamed(&NewInode::default()).map(drop));
+        assert!(
+            matches!(outcome, Err(Error::Corrupt { .. })),
+            "{at:#x}, {bit}"
+        );
+    }
+}
+
+#[test]
+fn orphans_can_be_left_to_the_next_mount() {
+    let media = device(16 * MIB);
+    let (fs, root) = mount(&media, false);
+    let file = create(&fs, &root, "f", Kind::File);
+    write(&fs, &file, 0, &vec![1; 8 * MIB as usize]);
+    fs.release(&file);
+    remove(&fs, &root, "f");
+    fs.keep_orphans();
+    fs.set_read_only(true).unwrap();
+    let kept = fs.usage().free_pages;
+    fs.set_read_only(false).unwrap();
+    fs.reap().unwrap();
+    assert!(fs.usage().free_pages >= kept + 8 * MIB / PAGE);
 }

@@ -2,6 +2,8 @@
 
 //! Where a file's pages are, for page faults, `FIEMAP` and `SEEK_HOLE`.
 
+use core::sync::atomic::Ordering;
+
 use kernel::prelude::*;
 use kernel_ext::dax::Fault;
 use kernel_ext::fs::{Extent, MappingOps, Purpose};
@@ -13,31 +15,20 @@ use crate::health::Checked;
 use crate::mount::Pmfs;
 use crate::Inode;
 
-/// The longest extent from `page`. The core may stop short, as at the end of a node of its map.
-fn report(inode: &Inode, page: u64, pages: u64) -> pmfs_core::Result<pmfs_core::Extent> {
-    let extent = |skip: u64| {
-        inode
-            .fs()
-            .volume
-            .extent(inode.node(), page + skip, pages - skip)
-    };
-    let mut run = extent(0)?;
-    while run.pages < pages && kernel_ext::task::may_continue() {
-        let next = extent(run.pages)?;
-        if next.at != run.at.map(|at| at + run.pages * PAGE) {
-            break;
-        }
-        run.pages += next.pages;
-    }
-    Ok(run)
-}
-
 fn map(inode: &Inode, page: u64, pages: u64, write: bool) -> Result<(pmfs_core::Extent, bool)> {
     let fs = inode.fs();
     if write {
         fs.health.writable()?;
     }
-    let (extent, is_new) = match fs.volume.map(inode.node(), page, pages, write) {
+    // A fault that only reads is not held up by a freeze or by damage, so it must store nothing.
+    let may_store = || fs.health.writable().is_ok() && !fs.controls.frozen.load(Ordering::Acquire);
+    let outcome = if write || may_store() {
+        fs.volume.map(inode.node(), page, pages, write)
+    } else {
+        let extent = fs.volume.map_as_is(inode.node(), page, pages);
+        extent.map(|extent| (extent, false))
+    };
+    let (extent, is_new) = match outcome {
         // Reads go on after a failed batch, as they do on a read-only mount.
         Err(pmfs_core::Error::ShutDown) if !write => return Err(EROFS),
         outcome => outcome.checked(inode)?,
@@ -65,7 +56,10 @@ impl MappingOps for Pmfs {
         fs.health.readable()?;
         let write = purpose == Purpose::Write;
         let (extent, is_new) = match purpose {
-            Purpose::Report => (report(inode, page, pages).checked(inode)?, false),
+            Purpose::Report => {
+                let extent = fs.volume.longest_extent(inode.node(), page, pages);
+                (extent.checked(inode)?, false)
+            }
             Purpose::Read | Purpose::Write => map(inode, page, pages, write)?,
         };
         Ok(Extent {

@@ -114,6 +114,9 @@ impl Mount {
     fn stop_writing(&self) {
         let mut pause = self.controls.pause.lock();
         pause.read_only = true;
+        if self.health.writable().is_err() {
+            self.volume.keep_orphans();
+        }
         let _ = self.volume.set_read_only(true).checked_for(self);
     }
 
@@ -263,6 +266,7 @@ impl FileSystem for Pmfs {
             self.sync_unpaused()?;
         }
         pause.frozen = frozen;
+        self.controls.frozen.store(frozen, Ordering::Release);
         Ok(())
     }
 

@@ -2,7 +2,7 @@
 
 //! The thread that commits the queue and frees deleted files, and the ways to hold it still.
 
-use core::sync::atomic::{AtomicU32, Ordering};
+use core::sync::atomic::{AtomicBool, AtomicU32, Ordering};
 
 use kernel::prelude::*;
 use kernel::sync::Arc;
@@ -28,6 +28,8 @@ impl Pause {
 /// What steers the persister.
 pub(crate) struct Controls {
     pub(crate) interval_ms: AtomicU32,
+    /// [`Pause::frozen`], for page faults, which cannot take its lock.
+    pub(crate) frozen: AtomicBool,
     /// Held throughout each round, and outside all of the core's locks.
     pub(crate) pause: lock::Mutex<Pause>,
 }
@@ -38,6 +40,7 @@ impl Controls {
         let frozen = false;
         Self {
             interval_ms: AtomicU32::new(interval_ms),
+            frozen: AtomicBool::new(frozen),
             pause: lock::Mutex::new(&PAUSE, Pause { frozen, read_only }),
         }
     }

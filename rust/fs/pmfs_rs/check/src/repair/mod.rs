@@ -20,7 +20,7 @@ mod writer;
 use pmfs_core::device::Device;
 use pmfs_core::format::inode::{header, twin_offset, Inode, Twin};
 use pmfs_core::format::layout::{self, state, LOG, PAGE, REPLICA, SUPERBLOCK};
-use pmfs_core::format::marks::Mark;
+use pmfs_core::format::marks::{cells_word, Mark};
 use pmfs_core::format::superblock::ErrorLog;
 use pmfs_core::host::Host;
 use pmfs_core::{recovery, Error, Media, Refusal, Result};
@@ -173,14 +173,15 @@ impl<M: Media> Repair<'_, M> {
                     used |= stored & class.full();
                     mark = Mark::of_cells(class, used);
                 }
-                words.extend((stored != used).then_some((page * PAGE, used)));
+                let word = cells_word(used);
+                words.extend((stored != word).then_some((page * PAGE, word)));
             }
             if byte != mark.encode() && (which == Marks::Exact || mark != Mark::Free) {
                 marks.push((layout::mark_offset(page), mark.encode()));
             }
         });
-        for (at, used) in words {
-            self.out.word(at, used)?;
+        for (at, word) in words {
+            self.out.word(at, word)?;
         }
         self.out.fence()?;
         for (at, byte) in marks {

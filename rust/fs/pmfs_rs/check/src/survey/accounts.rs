@@ -11,19 +11,20 @@ use pmfs_core::Media;
 use super::{mismatch, Subject, Survey};
 use crate::Problem;
 
-/// What is wrong with a page that is marked `stored`, where the walk found `right`. Each comes
-/// with the page's first word.
+/// What is wrong with a page that is marked `stored`, where the walk found `right`. They come
+/// with the page's first word and with its used cells.
 fn judge(stored: (Option<Mark>, u64), right: (Mark, u64)) -> Option<Problem> {
     match (stored.0, right.0) {
         (Some(Mark::Free), Mark::Free) | (Some(Mark::Whole), Mark::Whole) => None,
         (None, Mark::Free) => Some(Problem::Mark),
         (Some(_), Mark::Free) => Some(Problem::Leak),
         (Some(mark @ Mark::Cells { class, .. }), Mark::Cells { class: wanted, .. })
-            if class == wanted && right.1 & !stored.1 == 0 && stored.1 & !class.full() == 0 =>
+            if class == wanted && right.1 & !stored.1 == 0 =>
         {
-            match stored.1 == right.1 {
-                true => (mark != right.0).then_some(Problem::FullBit),
-                false => Some(Problem::Leak),
+            match class.used(stored.1) {
+                Some(used) if used == right.1 => (mark != right.0).then_some(Problem::FullBit),
+                Some(_) => Some(Problem::Leak),
+                None => Some(Problem::Unmarked),
             }
         }
         _ => Some(Problem::Unmarked),

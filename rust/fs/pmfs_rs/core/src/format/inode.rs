@@ -148,7 +148,8 @@ pub struct Twin {
     /// In lines.
     xattrs: U40,
     parent: U40,
-    trimming: u8,
+    /// [`TRIMMING`]. The other bits are kept for features.
+    state: u8,
     checksum: U32,
 }
 
@@ -157,6 +158,7 @@ const _: () = assert!(header::IDENTITY + size_of::<Identity>() as u64 == LINE);
 
 const NANOS: u32 = 1_000_000_000;
 const PERMISSIONS: u16 = 0o7777;
+const TRIMMING: u8 = 1;
 
 const fn has_map(kind: Kind) -> bool {
     matches!(kind, Kind::File | Kind::Directory)
@@ -197,7 +199,7 @@ impl Twin {
             pages: U40::new(inode.pages),
             xattrs: U40::new(inode.xattrs / LINE),
             parent: U40::new(inode.parent.0),
-            trimming: inode.trimming.into(),
+            state: if inode.trimming { TRIMMING } else { 0 },
             checksum: 0.into(),
         };
         twin.checksum = twin.sum::<P>(salt, ino, identity).into();
@@ -240,7 +242,7 @@ impl Twin {
                 mtime: time(mtime, m_nanos)?,
                 ctime: time(ctime, c_nanos)?,
             },
-            trimming: self.trimming != 0,
+            trimming: self.state & TRIMMING != 0,
             size: self.size.get(),
             root,
             pages: self.pages.get(),

@@ -5,8 +5,17 @@
 //! A page of cells holds one [`Class`], which its mark names, so nothing that a user writes can
 //! pass for an inode. Its first word has bit `i` set while cell `i` is used. The cells fill the
 //! end of the page.
+//!
+//! Marks and first words have an even number of set bits, so that one flipped bit never makes live
+//! space look free.
 
 use super::layout::{INODE_SIZE, LINE, PAGE};
+
+/// The first word of a page whose `used` cells are these.
+#[inline]
+pub const fn cells_word(used: u64) -> u64 {
+    used | ((used.count_ones() as u64 % 2) << 63)
+}
 
 /// A kind and size of cell.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -109,10 +118,16 @@ impl Class {
         self.shape().cells.into()
     }
 
-    /// The first word of a page whose cells are all used.
+    /// The bits of all the cells in a page.
     #[inline]
     pub fn full(self) -> u64 {
         (1 << (self.cells() % 64)) - 1
+    }
+
+    /// The used cells of a page whose first word is `word`, unless that is damaged.
+    #[inline]
+    pub fn used(self, word: u64) -> Option<u64> {
+        Some(word & self.full()).filter(|&used| cells_word(used) == word)
     }
 
     /// The offset of cell `index` in `page`.
@@ -134,11 +149,11 @@ impl Class {
 /// What the page map says of a page.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Mark {
-    /// Unused: 0.
+    /// Unused.
     Free,
-    /// File data, a node of a file map, or part of a directory's table: 1.
+    /// File data, a node of a file map, or part of a directory's table.
     Whole,
-    /// At least one cell is used: 0x10 plus the class, plus 0x80 if `full`.
+    /// At least one cell is used.
     Cells {
         /// What the cells are.
         class: Class,
@@ -149,9 +164,10 @@ pub enum Mark {
 
 impl Mark {
     const CELLS: u8 = 0x10;
+    const PARITY: u8 = 0x40;
     const FULL: u8 = 0x80;
 
-    /// The mark of a page of `class` whose first word is `used`.
+    /// The mark of a page of `class` whose `used` cells are these.
     #[inline]
     pub fn of_cells(class: Class, used: u64) -> Self {
         match used {
@@ -166,20 +182,22 @@ impl Mark {
     /// The mark's byte.
     #[inline]
     pub const fn encode(self) -> u8 {
-        match self {
+        let bits = match self {
             Self::Free => 0,
             Self::Whole => 1,
             Self::Cells { class, full } => {
                 Self::CELLS | class.0 | if full { Self::FULL } else { 0 }
             }
-        }
+        };
+        bits | (bits.count_ones() as u8 % 2 * Self::PARITY)
     }
 
     /// The mark that `byte` holds, unless it is damaged.
     #[inline]
     pub const fn decode(byte: u8) -> Option<Self> {
-        let class = (byte & !Self::FULL).wrapping_sub(Self::CELLS);
-        match byte {
+        let class = (byte & !(Self::FULL | Self::PARITY)).wrapping_sub(Self::CELLS);
+        match byte & !Self::PARITY {
+            _ if byte.count_ones() % 2 != 0 => None,
             0 => Some(Self::Free),
             1 => Some(Self::Whole),
             _ if (class as usize) < Class::COUNT => Some(Self::Cells {
@@ -217,5 +235,19 @@ mod tests {
             .collect();
         assert_eq!(marks.len(), 2 + 2 * Class::COUNT);
         assert!(marks.iter().all(|(byte, mark)| mark.encode() == *byte));
+        for ((byte, _), bit) in marks.iter().flat_map(|it| (0..8).map(move |n| (it, n))) {
+            assert_eq!(Mark::decode(byte ^ (1 << bit)), None);
+        }
+    }
+
+    #[test]
+    fn a_first_word_notices_any_flipped_bit() {
+        for class in Class::all() {
+            for used in [1, class.full(), class.full() & 0x5a5a_5a5b] {
+                let word = cells_word(used);
+                assert_eq!(class.used(word), Some(used));
+                assert!((0..64).all(|bit| class.used(word ^ (1 << bit)).is_none()));
+            }
+        }
     }
 }

@@ -97,6 +97,9 @@ impl Pointer {
     const FINAL: u64 = 0b0011;
     const TENTATIVE: u64 = 0b0101;
     const DOOMED: u64 = 0b0110;
+    /// A doomed pointer that a power cut leaves is followed for good, and has no room for a seal.
+    /// This bit, which no page number needs, makes its set bits even.
+    const PARITY: u64 = 1 << (Self::PAGE_BITS - 1);
 
     /// The word for this pointer in the slot at `at`.
     #[inline]
@@ -108,7 +111,8 @@ impl Pointer {
                 in_epoch(epoch, (Self::TENTATIVE << Self::PAGE_BITS) | page)
             }
             Self::Doomed { page, epoch } => {
-                in_epoch(epoch, (Self::DOOMED << Self::PAGE_BITS) | page)
+                let word = in_epoch(epoch, (Self::DOOMED << Self::PAGE_BITS) | page);
+                word ^ (word.count_ones() as u64 % 2 * Self::PARITY)
             }
         }
     }
@@ -122,7 +126,10 @@ impl Pointer {
             _ if word == 0 => Some(Self::Hole),
             Self::FINAL if salt.seal(at, word) == word => Some(Self::Final(page)),
             Self::TENTATIVE => Some(Self::Tentative { page, epoch }),
-            Self::DOOMED => Some(Self::Doomed { page, epoch }),
+            Self::DOOMED if word.count_ones() % 2 == 0 => Some(Self::Doomed {
+                page: page & !Self::PARITY,
+                epoch,
+            }),
             _ => None,
         }
     }
@@ -158,6 +165,16 @@ mod tests {
         }
         assert_eq!(Pointer::decode(SALT, 8200, word), None);
         assert_eq!(Pointer::decode(Salt(1), 8192, word), None);
+    }
+
+    #[test]
+    fn a_doomed_pointer_notices_any_flipped_bit() {
+        for page in [776, 777, (1 << 34) - 1] {
+            let pointer = Pointer::Doomed { page, epoch: 5 };
+            let word = pointer.encode(SALT, 8192);
+            assert_eq!(Pointer::decode(SALT, 8192, word), Some(pointer));
+            assert!((0..64).all(|bit| Pointer::decode(SALT, 8192, word ^ (1 << bit)).is_none()));
+        }
     }
 
     #[test]

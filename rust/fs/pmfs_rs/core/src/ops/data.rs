@@ -1,24 +1,22 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Reads, writes and maps the data of files.
+//! Reads and writes the data of files.
 //!
 //! Bytes past the end of a file are never trusted: they are zeroed when the size grows over them
 //! and before their page is mapped. So a new page needs zeros only where it lies within the file
 //! and the write does not cover it.
 
+use crate::file_map;
 use crate::file_map::fill::Hole;
-use crate::file_map::{self, unmap};
 use crate::format::layout::{CHUNK_PAGES, PAGE};
 use crate::node::{NodeRef, State};
 use crate::platform::RwLock;
 use crate::space::{Placement, Run};
 use crate::volume::Attempt;
-use crate::{
-    Error, Extent, Handle, Media, Platform, Result, Sink, Source, Time, Volume, MAX_FILE_SIZE,
-};
+use crate::{Error, Handle, Media, Platform, Result, Sink, Source, Time, Volume, MAX_FILE_SIZE};
 
 /// The most pages that are copied for each hold of a file's lock.
-const PAGES_AT_ONCE: u64 = CHUNK_PAGES;
+pub(super) const PAGES_AT_ONCE: u64 = CHUNK_PAGES;
 
 /// How many pages the `len` bytes from `pos` touch, up to [`PAGES_AT_ONCE`].
 #[inline]
@@ -206,111 +204,6 @@ impl<M: Media, P: Platform> Volume<M, P> {
         } else {
             Wrote::Short(count)
         })
-    }
-
-    /// What holds page `index` of the file and at most `most - 1` after it. Pages past the end
-    /// of the file may be mapped, and hold anything.
-    pub fn extent(&self, file: &Handle<P>, index: u64, most: u64) -> Result<Extent> {
-        let state = file.file()?.state.read();
-        file_map::extent(
-            &self.device,
-            state.inode.root,
-            index,
-            most.clamp(1, unmap::END),
-        )
-    }
-
-    /// Like [`extent`](Self::extent), for pages that a process is about to see. With `fill` a
-    /// hole gets zeroed pages: one, or a whole chunk if 2 MiB are asked for. Tells whether it did.
-    /// All that lies past the end of the file is a hole.
-    ///
-    /// A read-only volume cannot zero the rest of a file's last page, and gives
-    /// [`Error::ReadOnly`] for that page if it would have to. The caller then shows a copy.
-    pub fn map(
-        &self,
-        file: &Handle<P>,
-        index: u64,
-        most: u64,
-        fill: bool,
-    ) -> Result<(Extent, bool)> {
-        let (node, most) = (file.file()?, most.clamp(1, PAGES_AT_ONCE));
-        {
-            let state = node.state.read();
-            let extent = self.mappable(&state, index, most)?;
-            if extent.at.is_some() || !fill {
-                return Ok((extent, false));
-            }
-        }
-        self.change(|| {
-            let mut state = node.state.write(0);
-            let extent = self.mappable(&state, index, most)?;
-            if extent.at.is_some() || index >= state.inode.size.div_ceil(PAGE) {
-                return Ok((extent, false));
-            }
-            let spot = file_map::find(&self.device, state.inode.root, index, extent.pages)?;
-            let hole = Hole::new(index, spot)?;
-            let take = || {
-                let place = Placement {
-                    ino: node.ino,
-                    index,
-                    growing: false,
-                };
-                let chunk = match hole.count {
-                    CHUNK_PAGES => self.allocator().chunk_pages(place, CHUNK_PAGES)?,
-                    _ => None,
-                };
-                chunk.map_or_else(|| self.allocator().pages(1), Ok)
-            };
-            let run = self.fill(node, &mut state, hole, take, |run| self.zero_pages(run))?;
-            Ok((
-                Extent {
-                    at: Some(run.page * PAGE),
-                    pages: run.count,
-                },
-                true,
-            ))
-        })
-    }
-
-    fn mappable(&self, state: &State, index: u64, most: u64) -> Result<Extent> {
-        let size = state.inode.size;
-        let left = size.div_ceil(PAGE).saturating_sub(index);
-        if left == 0 {
-            return Ok(Extent {
-                at: None,
-                pages: most,
-            });
-        }
-        let extent = file_map::extent(&self.device, state.inode.root, index, most.min(left))?;
-        let Some(at) = extent
-            .at
-            .filter(|_| extent.pages == left && size % PAGE != 0)
-        else {
-            return Ok(extent);
-        };
-        let (tail, len) = (at + (left - 1) * PAGE + size % PAGE, PAGE - size % PAGE);
-        match self.check_writable() {
-            Ok(()) => {
-                self.media().stream_zeros(tail, len)?;
-                self.media().drain();
-                Ok(extent)
-            }
-            Err(_) if self.is_clear_from(tail)? => Ok(extent),
-            Err(_) if left > 1 => Ok(Extent {
-                pages: left - 1,
-                ..extent
-            }),
-            Err(error) => Err(error),
-        }
-    }
-
-    /// Whether there are only zeros from `at` to the end of its page.
-    fn is_clear_from(&self, at: u64) -> Result<bool> {
-        let mut seen = self.media().load(at & !7)? >> (at % 8 * 8);
-        for word in ((at & !7) + 8..(at + 1).next_multiple_of(PAGE)).step_by(8) {
-            seen |= self.media().load(word)?;
-        }
-        Ok(seen == 0)
     }
 
     /// Zeroes new pages, and returns their count.

@@ -5,6 +5,7 @@
 
 mod create;
 mod data;
+mod extents;
 mod inode;
 mod link;
 mod locked;

@@ -35,6 +35,11 @@ impl<M: Media, P: Platform> Volume<M, P> {
         self.sync()
     }
 
+    /// Leaves the orphans that there are now to the next writable mount.
+    pub fn keep_orphans(&self) {
+        self.reap_wanted.store(false, Ordering::Release);
+    }
+
     /// Frees some orphans, and tells whether there were any.
     fn reap_some(&self) -> Result<bool> {
         let _reaper = self.reaper.lock();
@@ -135,7 +140,14 @@ impl<M: Media, P: Platform> Volume<M, P> {
             if done {
                 return Ok(());
             }
-            P::may_continue();
+            self.between_steps()?;
         }
+    }
+
+    /// Lets others run during a long freeing. The persister's own thread may be the one that does
+    /// it, so nobody else can be counted on to commit the calls that wait in the queue.
+    pub(super) fn between_steps(&self) -> Result {
+        P::may_continue();
+        self.persist_sealed()
     }
 }

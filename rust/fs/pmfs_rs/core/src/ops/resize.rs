@@ -133,7 +133,7 @@ impl<M: Media, P: Platform> Volume<M, P> {
     pub(super) fn finish_trim(&self, node: &NodeRef<P>) -> Result {
         while node.state.read().inode.trimming {
             self.change(|| self.trim_some(node, &mut node.state.write(0)))?;
-            P::may_continue();
+            self.between_steps()?;
         }
         Ok(())
     }

@@ -8,7 +8,7 @@ use crate::collections::Map;
 use crate::device::Device;
 use crate::format::intent::{Change, Step};
 use crate::format::layout::{mark_offset, PAGE};
-use crate::format::marks::{Class, Mark};
+use crate::format::marks::{cells_word, Class, Mark};
 use crate::lease::Cell;
 use crate::queue::{Member, Splice};
 use crate::space::Run;
@@ -118,25 +118,27 @@ impl<P: Platform> Cells<P> {
             let mark = device.mark(page)?;
             let before = match mark {
                 Mark::Free => 0,
-                Mark::Cells { class: marked, .. } if marked == class => device.load(at)?,
+                Mark::Cells { class: marked, .. } if marked == class => class
+                    .used(device.load(at)?)
+                    .ok_or(Damage::Allocation.at(at))?,
                 _ => return Err(Damage::Allocation.at(mark_offset(page))),
             };
-            if before & (claimed | !class.full()) != 0 || freed & !before != 0 {
+            if before & claimed != 0 || freed & !before != 0 {
                 return Err(Damage::Allocation.at(at));
             }
             let during = before | claimed;
             let after = during & !freed;
 
             if mark == Mark::Free {
-                device.media().store(at, during)?;
+                device.media().store(at, cells_word(during))?;
                 device.media().flush(at, 8)?;
             } else if claimed != 0 {
                 intents.push(
                     Step::Claim,
                     Change::Word {
                         at,
-                        old: before,
-                        new: during,
+                        old: cells_word(before),
+                        new: cells_word(during),
                     },
                 )?;
             }
@@ -145,8 +147,8 @@ impl<P: Platform> Cells<P> {
                     Step::Release,
                     Change::Word {
                         at,
-                        old: during,
-                        new: after,
+                        old: cells_word(during),
+                        new: cells_word(after),
                     },
                 )?;
             }

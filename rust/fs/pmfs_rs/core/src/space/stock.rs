@@ -116,6 +116,9 @@ impl<P: Platform> Stock<P> {
             }
             let at = layout::mark_offset(eight);
             let marks = device.load(at)?;
+            if marks == u64::from_le_bytes([Mark::Whole.encode(); 8]) {
+                continue;
+            }
             if marks == 0 && pooled(eight) && pooled(eight + 7) {
                 free.put(eight - first, 8);
                 continue;
@@ -136,7 +139,9 @@ impl<P: Platform> Stock<P> {
 
     fn read_cells<M: Media>(&mut self, device: &Device<M, P>, class: Class, page: u64) -> Result {
         let free = match device.load(page * PAGE) {
-            Ok(used) => !used & class.full(),
+            Ok(word) => {
+                class.full() ^ class.used(word).ok_or(Damage::Allocation.at(page * PAGE))?
+            }
             // The rest of the chunk is still good.
             Err(Error::Io { .. }) => 0,
             Err(error) => return Err(error),
