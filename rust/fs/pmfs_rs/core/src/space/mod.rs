@@ -28,10 +28,10 @@ const STREAMS: usize = 16;
 /// How often an allocation gathers the other caches before it gives up.
 const GATHERINGS: usize = 3;
 
-#[derive(Default)]
-struct Cache {
+struct Cache<P: Platform> {
     share: Share,
-    cells: [Hand; Class::COUNT],
+    /// One for each class, but none in a stream. Together they are too large for a kernel's stack.
+    cells: P::Slice<Padded<Hand>>,
     /// In a stream: the file, and the 2 MiB of it, that `share` is kept for.
     kept_for: (Ino, u64),
     /// The inodes made on this CPU.
@@ -49,7 +49,7 @@ pub(crate) struct Placement {
 
 pub(crate) struct Space<P: Platform> {
     /// One for each CPU, then the streams.
-    caches: P::Slice<Padded<P::Mutex<Cache>>>,
+    caches: P::Slice<Padded<P::Mutex<Cache<P>>>>,
     cpus: NonZeroUsize,
     stock: Padded<P::Mutex<Stock<P>>>,
     /// [`Stock::spares`], so that a CPU need not lock the stock to learn that it has none.
@@ -76,7 +76,18 @@ impl<P: Platform> Space<P> {
             NonZeroUsize::new(cpus).unwrap_or(NonZeroUsize::MIN),
             device.superblock().reserved_pages.get(),
         );
-        let cache = || P::mutex(LockClass::Cache, Cache::default()).map(Padded);
+        let mut made = 0;
+        let cache = || {
+            let hands = if made < cpus.get() { Class::COUNT } else { 0 };
+            made += 1;
+            let cache = Cache {
+                share: Share::default(),
+                cells: P::slice(hands, || Ok(Padded(Hand::default())))?,
+                kept_for: Default::default(),
+                births: 0,
+            };
+            P::mutex(LockClass::Cache, cache).map(Padded)
+        };
         Ok(Self {
             caches: P::slice(cpus.get() + STREAMS, cache)?,
             cpus,
@@ -104,7 +115,7 @@ impl<P: Platform> Space<P> {
     }
 
     #[inline]
-    fn cache(&self, index: usize) -> Result<&P::Mutex<Cache>> {
+    fn cache(&self, index: usize) -> Result<&P::Mutex<Cache<P>>> {
         self.caches
             .get(index)
             .map(|cache| &cache.0)
@@ -122,8 +133,8 @@ impl<P: Platform> Space<P> {
             };
             self.with_stock(|stock| {
                 Class::all()
-                    .zip(&mut cache.cells)
-                    .try_for_each(|(class, hand)| stock.give_hand(class, hand))?;
+                    .zip(cache.cells.iter_mut())
+                    .try_for_each(|(class, hand)| stock.give_hand(class, &mut hand.0))?;
                 stock.give_share(share)
             })
         })
@@ -185,7 +196,7 @@ impl<M: Media, P: Platform> Allocator<'_, M, P> {
     }
 
     #[inline]
-    fn own_cache(&self) -> Result<&P::Mutex<Cache>> {
+    fn own_cache(&self) -> Result<&P::Mutex<Cache<P>>> {
         self.space.cache(self.cpu())
     }
 
@@ -342,7 +353,7 @@ impl<M: Media, P: Platform> Allocator<'_, M, P> {
     fn cached_cell(&self, class: Class) -> Result<Option<u64>> {
         let mut cache = self.own_cache()?.lock();
         let hand = cache.cells.get_mut(class.index());
-        Ok(hand.and_then(|hand| hand.take(class)))
+        Ok(hand.and_then(|hand| hand.0.take(class)))
     }
 
     #[cold]
@@ -359,7 +370,7 @@ impl<M: Media, P: Platform> Allocator<'_, M, P> {
         }
         let at = hand.take(class).ok_or(Error::NoSpace)?;
         if let Some(cached) = self.own_cache()?.lock().cells.get_mut(class.index()) {
-            core::mem::swap(cached, &mut hand);
+            core::mem::swap(&mut cached.0, &mut hand);
         }
         // Another thread on this CPU may have refilled the cache meanwhile.
         if !hand.is_empty() {
