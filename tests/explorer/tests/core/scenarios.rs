@@ -67,6 +67,11 @@ fn names_and_targets_of_any_length_are_absent_or_whole() -> Result<()> {
 }
 
 #[test]
+fn a_punch_that_must_wait_for_a_batch_does_not_send_its_time_ahead() -> Result<()> {
+    cut("create f", ["write f 0 8k; punch f 0 4k"])
+}
+
+#[test]
 fn a_link_count_equals_the_names() -> Result<()> {
     let script = "create f; write f 0 9; rename f d/f; link d/f g; truncate g 0; remove g";
     cut("mkdir d", both_ways(script))

@@ -152,6 +152,6 @@ impl<M: Media, P: Platform> Volume<M, P> {
             0 => 0,
             last => last / SENTINELS_PER_PAGE + 1,
         };
-        self.unmap_some(dir, state, &mut (first..unmap::END))
+        self.unmap_some(dir, state, &mut (first..unmap::END), None)
     }
 }

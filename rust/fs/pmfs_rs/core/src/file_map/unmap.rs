@@ -12,7 +12,7 @@ use crate::node::{NodeRef, State};
 use crate::queue::{Entry, Mapped, Owner, Record};
 use crate::space::Run;
 use crate::volume::{Attempt, Stall};
-use crate::{Damage, Media, Platform, Result, Volume};
+use crate::{Damage, Media, Platform, Result, Time, Volume};
 
 /// One more than the highest page index of any map.
 pub(crate) const END: u64 = Root::span(MAX_HEIGHT);
@@ -22,12 +22,14 @@ const RUNS_AT_ONCE: usize = 32;
 
 impl<M: Media, P: Platform> Volume<M, P> {
     /// Frees some pages at the start of `range`, with the nodes that this empties, and moves the
-    /// start past them. What it has done stays done if it stalls.
+    /// start past them. What it has done stays done if it stalls. With `now`, the file's times
+    /// change in the batch that loses its first page.
     pub(crate) fn unmap_some(
         &self,
         node: &NodeRef<P>,
         state: &mut State,
         range: &mut Range<u64>,
+        now: Option<Time>,
     ) -> Attempt {
         for _ in 0..RUNS_AT_ONCE {
             if range.is_empty() {
@@ -52,6 +54,9 @@ impl<M: Media, P: Platform> Volume<M, P> {
                         },
                     },
                 )?;
+                if let Some(now) = now {
+                    state.inode.attrs.modified(now);
+                }
             }
             let next = range.start + spot.count;
             if next == range.end || next & (Root::span(spot.level + 1) - 1) == 0 {

@@ -133,7 +133,7 @@ impl<M: Media, P: Platform> Volume<M, P> {
                 } else if pages.is_empty() {
                     return Err(Damage::FileMap.at(node.ino.offset()).into());
                 } else {
-                    self.unmap_some(node, &mut state, &mut pages)?;
+                    self.unmap_some(node, &mut state, &mut pages, None)?;
                 }
                 Ok(false)
             })?;

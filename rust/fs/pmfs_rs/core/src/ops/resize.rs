@@ -119,7 +119,7 @@ impl<M: Media, P: Platform> Volume<M, P> {
             return Ok(());
         }
         let mut left = state.inode.size.div_ceil(PAGE).max(state.trimmed_to)..unmap::END;
-        let freed = self.unmap_some(node, state, &mut left);
+        let freed = self.unmap_some(node, state, &mut left, None);
         state.trimmed_to = left.start;
         freed?;
         if left.is_empty() {
@@ -319,9 +319,12 @@ impl<M: Media, P: Platform> Volume<M, P> {
         loop {
             self.change(|| {
                 let mut state = node.state.write(0);
-                self.touch(node, &mut state)?;
-                state.inode.attrs.modified(now);
-                self.unmap_some(node, &mut state, &mut whole)
+                self.unmap_some(node, &mut state, &mut whole, Some(now))?;
+                if whole.is_empty() {
+                    self.touch(node, &mut state)?;
+                    state.inode.attrs.modified(now);
+                }
+                Ok(())
             })?;
             if whole.is_empty() {
                 return self.fsync(file, true).map(drop);
