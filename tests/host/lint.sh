@@ -20,7 +20,8 @@ shell_scripts() {
 
 # checkpatch ARGUMENT...
 checkpatch() {
-	enter /cache/linux/src/scripts/checkpatch.pl --root /cache/linux/src --quiet --show-types "$@"
+	# It would take a file that git tracks for source, not for a patch.
+	enter env GIT_DIR=/nonexistent /cache/linux/src/scripts/checkpatch.pl --root /cache/linux/src --quiet --show-types "$@"
 }
 
 test_rustfmt() {

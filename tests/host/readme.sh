@@ -20,7 +20,7 @@ test_the_demo_finds_its_tree_again() {
 }
 
 test_the_example_mounts_the_device() {
-	assert_matches "$(shown 'make -s run')" '/dev/pmem0 +3.9G .* /mnt$'
+	assert_matches "$(shown 'make -s run')" '/dev/pmem0 +4.0G .* /mnt$'
 }
 
 test_a_shell_takes_what_is_typed() {

@@ -15,7 +15,7 @@ frames() {
 			name=${line#* } bytes=0
 		fi
 	done < <(enter sh -c "llvm-objdump -dC --no-show-raw-insn /out/modules/$KERNEL/*.ko" |
-		grep -E '^[0-9a-f]+ <|subq\s+\$0x[0-9a-f]+, %(rsp|r11)' && echo end)
+		grep -E '^[0-9a-f]+ <|subq\s+[$]0x[0-9a-f]+, %(rsp|r11)' && echo end)
 }
 
 # The limit is the kernel's own for C. Mounting builds a volume by value, on a stack that is
