@@ -87,10 +87,15 @@ impl<T> RwLock<T> {
     /// Puts `value` under a lock.
     #[inline]
     pub fn new(class: &'static Class, value: T) -> Self {
-        let raw = Opaque::uninit();
-        // SAFETY: `raw` is writable, and the name and the key are static.
-        unsafe { bindings::__init_rwsem(raw.get(), class.name.as_char_ptr(), class.key.get()) };
-        let value = UnsafeCell::new(value);
+        // Out of line, C never sees the address of the whole, which can then be built in place.
+        #[inline(never)]
+        fn semaphore(class: &'static Class) -> Opaque<bindings::rw_semaphore> {
+            let raw = Opaque::uninit();
+            // SAFETY: `raw` is writable, and the name and the key are static.
+            unsafe { bindings::__init_rwsem(raw.get(), class.name.as_char_ptr(), class.key.get()) };
+            raw
+        }
+        let (raw, value) = (semaphore(class), UnsafeCell::new(value));
         Self { raw, value }
     }
 

@@ -65,9 +65,9 @@ pub struct Watched<L> {
 }
 
 impl<L> Watched<L> {
-    fn new(class: Option<LockClass>, lock: L) -> Result<Self> {
+    fn new(class: Option<LockClass>, lock: L) -> Self {
         let users = Users::default();
-        Ok(Self { class, users, lock })
+        Self { class, users, lock }
     }
 
     fn noted(&self) -> &L {
@@ -144,10 +144,10 @@ impl Platform for Watcher {
     }
 
     fn mutex<T: Send + 'static>(class: LockClass, value: T) -> Result<Self::Mutex<T>> {
-        Watched::new(Some(class), value.into())
+        Ok(Watched::new(Some(class), value.into()))
     }
 
-    fn rw_lock<T: Send + Sync + 'static>(value: T) -> Result<Self::RwLock<T>> {
+    fn rw_lock<T: Send + Sync + 'static>(value: T) -> Self::RwLock<T> {
         Watched::new(None, value.into())
     }
 

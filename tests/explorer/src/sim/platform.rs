@@ -129,8 +129,8 @@ impl Platform for Machine {
         allocate().map(|()| Lock(sync::Mutex::new(value)))
     }
 
-    fn rw_lock<T: Send + Sync + 'static>(value: T) -> Result<Self::RwLock<T>> {
-        allocate().map(|()| Lock(sync::RwLock::new(value)))
+    fn rw_lock<T: Send + Sync + 'static>(value: T) -> Self::RwLock<T> {
+        Lock(sync::RwLock::new(value))
     }
 
     fn wait_for_memory() {

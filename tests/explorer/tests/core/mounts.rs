@@ -57,7 +57,7 @@ fn nothing_on_the_device_depends_on_the_number_of_cpus() -> Result<()> {
 fn mount_cost(files: u32) -> Result<[u64; 2]> {
     let Session {
         mut driver, device, ..
-    } = session(8000, "")?;
+    } = session(u64::from(files) / 10, "")?;
     let mut create = |number| {
         let (path, kind) = (format!("f{number}"), Kind::File);
         driver.perform(&Action::Make { path, kind, len: 0 }, Tag(number))?;
@@ -78,7 +78,7 @@ fn mount_cost(files: u32) -> Result<[u64; 2]> {
 
 #[test]
 fn the_work_of_a_mount_does_not_grow_with_the_files() -> Result<()> {
-    let (few, many) = (mount_cost(1000)?, mount_cost(64_000)?);
+    let (few, many) = (mount_cost(1000)?, mount_cost(1_000_000)?);
     assert!(many[0] < 2 * few[0], "after a cut: {few:?} and {many:?}");
     assert_eq!(few[1], many[1], "after an unmount");
     Ok(())

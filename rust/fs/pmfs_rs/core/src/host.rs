@@ -92,8 +92,8 @@ impl Platform for Host {
         Ok(sync::Mutex::new(value))
     }
 
-    fn rw_lock<T: Send + Sync + 'static>(value: T) -> Result<sync::RwLock<T>> {
-        Ok(sync::RwLock::new(value))
+    fn rw_lock<T: Send + Sync + 'static>(value: T) -> sync::RwLock<T> {
+        sync::RwLock::new(value)
     }
 
     fn wait_for_memory() {

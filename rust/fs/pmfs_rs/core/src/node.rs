@@ -159,25 +159,23 @@ impl<P: Platform> Node<P> {
     #[inline(always)]
     pub(crate) fn new(ino: Ino, stored: &Stored) -> Result<NodeRef<P>> {
         let inode = &stored.inode;
-        P::arc_with(|| {
-            Ok(Self {
-                ino,
-                kind: inode.kind,
-                identity: stored.identity,
-                state: P::rw_lock(State {
-                    inode: *inode,
-                    links: stored.links,
-                    ..State::default()
-                })?,
-                pins: AtomicUsize::new(1),
-                users: AtomicUsize::new(0),
-                dead: AtomicBool::new(false),
-                reaping: AtomicBool::new(false),
-                pages: AtomicU64::new(inode.pages),
-                root: AtomicU64::new(inode.root.encode()),
-                sentinels: AtomicU32::new(inode.sentinels),
-                version: AtomicU64::new(0),
-            })
+        P::arc_with(|| Self {
+            ino,
+            kind: inode.kind,
+            identity: stored.identity,
+            state: P::rw_lock(State {
+                inode: *inode,
+                links: stored.links,
+                ..State::default()
+            }),
+            pins: AtomicUsize::new(1),
+            users: AtomicUsize::new(0),
+            dead: AtomicBool::new(false),
+            reaping: AtomicBool::new(false),
+            pages: AtomicU64::new(inode.pages),
+            root: AtomicU64::new(inode.root.encode()),
+            sentinels: AtomicU32::new(inode.sentinels),
+            version: AtomicU64::new(0),
         })
     }
 

@@ -85,10 +85,8 @@ pub trait Platform: Send + Sync + Sized + 'static {
 
     /// Like [`arc`](Self::arc). Allocating first lets a platform build a large value in place.
     #[inline]
-    fn arc_with<T: Send + Sync + 'static>(
-        make: impl FnOnce() -> Result<T>,
-    ) -> Result<Self::Arc<T>> {
-        Self::arc(make()?)
+    fn arc_with<T: Send + Sync + 'static>(make: impl FnOnce() -> T) -> Result<Self::Arc<T>> {
+        Self::arc(make())
     }
 
     /// Makes an array of `len` results of `make`, aligned as `T` asks.
@@ -101,7 +99,7 @@ pub trait Platform: Send + Sync + Sized + 'static {
     fn mutex<T: Send + 'static>(class: LockClass, value: T) -> Result<Self::Mutex<T>>;
 
     /// Puts an inode's state under a lock.
-    fn rw_lock<T: Send + Sync + 'static>(value: T) -> Result<Self::RwLock<T>>;
+    fn rw_lock<T: Send + Sync + 'static>(value: T) -> Self::RwLock<T>;
 
     /// Pauses before an allocation that must succeed is tried again.
     fn wait_for_memory();

@@ -79,13 +79,13 @@ impl Platform for Kernel {
 
     #[inline]
     fn arc<T: Send + Sync + 'static>(value: T) -> Result<Arc<T>> {
-        Self::arc_with(|| Ok(value))
+        Self::arc_with(|| value)
     }
 
     #[inline(always)]
-    fn arc_with<T: Send + Sync + 'static>(make: impl FnOnce() -> Result<T>) -> Result<Arc<T>> {
+    fn arc_with<T: Send + Sync + 'static>(make: impl FnOnce() -> T) -> Result<Arc<T>> {
         let room = task::without_fs_reclaim(|| kernel::sync::UniqueArc::new_uninit(GFP_KERNEL));
-        Ok(room.map_err(|_| Error::NoMemory)?.write(make()?).into())
+        Ok(room.map_err(|_| Error::NoMemory)?.write(make()).into())
     }
 
     fn slice<T: Send + Sync + 'static>(
@@ -116,8 +116,8 @@ impl Platform for Kernel {
     }
 
     #[inline(always)]
-    fn rw_lock<T: Send + Sync + 'static>(value: T) -> Result<RwLock<T>> {
-        Ok(RwLock(lock::RwLock::new(class!(c"pmfs_rs_inode"), value)))
+    fn rw_lock<T: Send + Sync + 'static>(value: T) -> RwLock<T> {
+        RwLock(lock::RwLock::new(class!(c"pmfs_rs_inode"), value))
     }
 
     fn wait_for_memory() {
