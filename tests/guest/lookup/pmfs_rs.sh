@@ -60,7 +60,7 @@ test_random_operations_agree_while_names_get_dentries() {
 
 test_jumps_race_correctly() {
 	use pmfs_rs
-	check jump-races
+	check jump-races symlink-race
 }
 
 test_peeks_race_correctly() {

@@ -196,6 +196,28 @@ pub fn jumps(setting: Setting) -> Result<()> {
     })
 }
 
+/// Replaces a symlink that the readers are following, so that its body is freed under them.
+pub fn symlinks(setting: Setting) -> Result<()> {
+    setting.arena(|_| {
+        let top = std::env::current_dir()?;
+        let point = |target: std::path::PathBuf| {
+            move |_| {
+                fs::symlink(&target, "new")?;
+                Ok(rename("new", leaf("hop"))?)
+            }
+        };
+        // A short body lies in the inode, and a long one holds a run of directories to jump over.
+        let near = point("file".into());
+        let far = point(top.join(TWIN).join(leaf("file")));
+        near(0)?;
+        let race = Race {
+            path: &|_| leaf("hop"),
+            ..for_the_file(setting)
+        };
+        race.run("symlink", &[(&far, OTHER), (&near, ORIGINAL)])
+    })
+}
+
 /// Each cycle has a new name, because an old one may keep a negative dentry.
 fn peek_races(arena: &mut Arena) -> Result<()> {
     let round = AtomicUsize::new(0);
