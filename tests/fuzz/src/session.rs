@@ -127,7 +127,7 @@ impl<'a> Session<'a> {
     pub fn create(&mut self, dir: Fd, name: &[u8], kind: Kind, target: &[u8]) -> Option<Fd> {
         let new = NewInode {
             kind,
-            attrs: Attrs::new(0o755, NOW),
+            attrs: Attrs::new(if kind == Kind::Symlink { 0o777 } else { 0o755 }, NOW),
             target,
             ..NewInode::default()
         };

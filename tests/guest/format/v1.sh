@@ -1,0 +1,50 @@
+# SPDX-License-Identifier: GPL-2.0
+# shellcheck shell=bash
+# Devices written in format version 1 open, whole. Neither the images nor their listings may change.
+# boot: PMEM_SIZE=1088M MEM=1G
+
+readonly FORMAT=/src/tests/format
+
+# assert_listed NAME DIRECTORY [LINES TO LEAVE OUT]
+assert_listed() {
+	"$FORMAT/describe" "$2" >found
+	diff <(grep -av "${3:-^$}" "$FORMAT/v1/$1.listing") <(grep -av "${3:-^$}" found)
+}
+
+# Copying the holes of `image` would be slow. Only those near the start of a GiB were ever written.
+copy_to_device() {
+	local start end
+	xfs_io -d -c 'pwrite -q -S 0 -b 1m 0 16m' -c 'pwrite -q -S 0 -b 1m 1g 16m' "$DEV"
+	xfs_io -r -c 'seek -a -r 0' image | awk '$1 == "DATA" { start = $2 } $1 == "HOLE" && start != "" { print start, $2 }' |
+		while read -r start end; do
+			dd if=image of="$DEV" bs=64K iflag=skip_bytes,count_bytes oflag=seek_bytes,direct \
+				skip="$start" seek="$start" count=$((end - start)) status=none
+		done
+}
+
+opens() {
+	zstd -qd --sparse -o image "$FORMAT/v1/$1.img.zst"
+	pmfs check -f -n image
+	pmfs extract image out
+	assert_listed "$1" out '^identity'
+	chattr -Rf -i out || true
+
+	copy_to_device
+	mount -t pmfs_rs -o ro "$DEV" "$MNT"
+	assert_listed "$1" "$MNT"
+	cycle_mount noatime
+	assert_listed "$1" "$MNT"
+	chattr -Rf -i "$MNT" || true
+	cp /src/LICENSE "$MNT"
+	find "$MNT" -mindepth 1 -delete
+	umount "$MNT"
+	pmfs check -f -n "$DEV"
+}
+
+test_an_image_with_every_structure_opens() {
+	opens clean
+}
+
+test_an_image_that_was_cut_in_a_batch_opens() {
+	opens cut
+}
