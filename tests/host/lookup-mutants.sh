@@ -58,7 +58,8 @@ test_a_jump_that_ignores_the_security_module_is_caught() {
 }
 
 test_a_peek_that_ignores_inodes_in_memory_is_caught() {
-	build_module pmfs_rs.ko rust/fs/pmfs_rs/core/src/dir/read.rs '|node| match node {' '|node| match node.filter(|_| false) {'
+	build_module pmfs_rs.ko rust/fs/pmfs_rs/core/src/dir/read.rs '|node| match node {' \
+		'|node| match node.filter(|_| self.named_inode(dir.ino(), &found).is_err()) {'
 	mutant_guest 'use pmfs_rs; caught none check attributes'
 }
 

@@ -321,8 +321,11 @@ pub fn unmount(setting: Setting) -> Result<()> {
             Ok(rustix::process::fchdir(root)?)
         };
         let leave = |_| Ok(rustix::process::fchdir(&home)?);
+        // A peek that outlasts the mount is what this is after, though it gives no answer.
         let race = Race {
-            fast: Walk::answers,
+            fast: |walk, counts| {
+                walk.answers(counts) + counts["no_bypass_raced"] + counts["no_bypass_fs_declined"]
+            },
             ..for_the_file(setting)
         };
         race.run(
