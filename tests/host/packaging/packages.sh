@@ -15,7 +15,7 @@ install_in_a_clean_root() {
 
 # The guest gets its kernel and its modules from that root, and only the relay from the checkout.
 boot_the_clean_root() {
-	mkdir -p stage/bin share
+	mkdir -p stage/bin share root/src
 	cp "$STAGE/bin/guest-relay" stage/bin
 	cp -a root/usr/lib/modules stage/modules
 	cp root/boot/vmlinuz-* stage/bzImage
