@@ -32,7 +32,7 @@ impl<S: core::ops::Deref<Target = [AtomicU32]>> Repeats<S> {
     }
 
     /// Counts a question about the name with `hash`, and returns whether `answers` have gone before
-    /// it. If the name still has no dentry after that, it is next due 256 questions later.
+    /// it. The count then starts again, for a name that loses its dentry.
     #[inline]
     pub fn is_due(&self, hash: u32, answers: NonZeroU8) -> bool {
         let Some(slot) = self.0.get(hash as usize % SLOTS) else {
@@ -40,8 +40,9 @@ impl<S: core::ops::Deref<Target = [AtomicU32]>> Repeats<S> {
         };
         let (word, tag) = (slot.load(Relaxed), hash & TAG);
         if word & TAG == tag {
-            slot.store(tag | (word.wrapping_add(1) & ASKS), Relaxed);
-            return word & ASKS == answers.get().into();
+            let due = word & ASKS >= answers.get().into();
+            slot.store(if due { tag } else { tag | ((word & ASKS) + 1) }, Relaxed);
+            return due;
         }
         let vacant = word & ASKS == 0 || word & STRANGERS == (PATIENCE - 1) * STRANGER;
         let next = word.wrapping_add(STRANGER);

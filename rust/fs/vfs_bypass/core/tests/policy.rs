@@ -280,12 +280,12 @@ fn hashes(count: u32) -> impl Iterator<Item = u32> {
 }
 
 #[test]
-fn a_name_is_due_after_its_answers_and_rarely_again() {
+fn a_name_is_due_after_its_answers_and_again_if_it_has_no_dentry() {
     let repeats = repeats();
-    let due: Vec<_> = (0..600)
+    let due: Vec<_> = (0..30)
         .filter(|_| repeats.is_due(77_777, ANSWERS))
         .collect();
-    assert_eq!(due, [8, 264, 520]);
+    assert_eq!(due, [8, 17, 26]);
 }
 
 #[test]
