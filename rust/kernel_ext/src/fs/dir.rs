@@ -257,18 +257,23 @@ pub(super) unsafe extern "C" fn peek<T: DirOps>(
     // waits for one before anything happens to the file system.
     let (dir, name, question) =
         unsafe { (Inode::<T>::from_raw(dir), name_bytes(name), &mut *question) };
-    // SAFETY: The hook passes null or a `kstat` of its own, and `s_dev` never changes.
-    let (stat, device) = unsafe { (question.stat.as_mut(), (*dir.sb().raw()).s_dev) };
-    let report = stat.map(|stat| {
-        |status: &Status| {
-            status.report(device, question.request_mask, stat);
+    // SAFETY: The superblock outlives its inodes, and `s_dev` never changes.
+    let device = unsafe { (*dir.sb().raw()).s_dev };
+    let mut unanswered = ptr::NonNull::new(question.stat);
+    let report = unanswered.is_some().then_some(|status: &Status| {
+        if let Some(answer) = unanswered.take() {
+            let mut stat = bindings::kstat::default();
+            status.report(device, question.request_mask, &mut stat);
+            // SAFETY: The hook passes null or room for a `kstat` that nothing else uses.
+            unsafe { answer.write(stat) };
             question.no_acl = !status.has_xattrs;
         }
     });
     match dir.fs().peek(dir.node(), name, report) {
-        Peeked::Present => 0,
+        // Success promises the hook that its `kstat` is initialized.
+        Peeked::Present if unanswered.is_none() => 0,
         Peeked::Absent => ENOENT.to_errno(),
-        Peeked::Unknown => ECHILD.to_errno(),
+        Peeked::Present | Peeked::Unknown => ECHILD.to_errno(),
     }
 }
 
