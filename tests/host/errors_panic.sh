@@ -7,6 +7,7 @@ export CPUS=1 MEM=512M PMEM_SIZE=64M PMEM=device
 test_damage_is_recorded_before_the_machine_halts() {
 	# shellcheck disable=SC2016 # The guest expands this.
 	assert_fails 'Kernel panic - not syncing: pmfs_rs: pmem0: errors=panic' guest '
+		TMP=/tmp
 		for file in lib/assert.sh lib/guest.sh guest/mount/health.sh; do . "/src/tests/$file"; done
 		make_damage
 		meet_damage errors=panic'
