@@ -64,6 +64,8 @@ test_sectors_that_always_fail_are_stepped_over() {
 	mkdir tree
 	for sector in {1..9}; do echo "$sector" >"tree/$sector"; done
 	seq 10000 >tree/long
+	# The search below must not find what an earlier test left in free space.
+	dd if=/dev/zero of="$DEV" bs=1M count=16 oflag=direct status=none
 	pmfs mkfs -qf -d tree "$DEV" 16M
 	sector=$(($(pmfs ls --json "$DEV" 5 | grep -oP '"inode":\K\d+') / 2))
 	data=$(($(grep -abom 1 '^5000$' "$DEV" | cut -d: -f1) / 512))
