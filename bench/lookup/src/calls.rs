@@ -140,22 +140,25 @@ impl Bench {
             Ok(STAT(&cousins[n % cousins.len()])?)
         })?;
 
-        let renames =
-            |names: [String; 2]| move |n: usize| Ok(fs::rename(&names[n % 2], &names[1 - n % 2])?);
-        let chmods =
-            |path: String| move |n: usize| Ok(fs::chmod(&path, Mode::from([0o775, 0o755][n % 2]))?);
-        // A pivot's fourth level, and then a file that no jump can bring nearer.
+        // A pivot's fourth level, and then a file that no jump can bring nearer. The file has many
+        // neighbours, among which each volume's hash key gives a name another place. So it takes
+        // enough names in turn to average that out.
         let level = "/tree-01000/level-0002/level-0003/level-0004";
-        let file = String::from("/tree-01000/file-00000");
-        CREATE(&CString::new(file.clone())?)?;
-        for (what, path) in [("a pivot's directory", level), ("a file at depth 2", &file)] {
-            let other = format!("{}x", &path[..path.len() - 1]);
-            self.beside(
-                &hot,
-                &format!("rename {what}"),
-                &renames([path.into(), other]),
-            )?;
-            self.beside(&hot, &format!("chmod {what}"), &chmods(path.into()))?;
+        let file = "/tree-01000/file-00000";
+        CREATE(&CString::new(file)?)?;
+        for (what, path, names) in [
+            ("a pivot's directory", level, 2),
+            ("a file at depth 2", file, 512),
+        ] {
+            let others = (1..names).map(|n| format!("{}x{n:03}", &path[..path.len() - 4]));
+            let names: Vec<_> = others.chain([path.into()]).collect();
+            let name = |n: usize| &names[n % names.len()];
+            self.beside(&hot, &format!("rename {what}"), &|n| {
+                Ok(fs::rename(name(n + names.len() - 1), name(n))?)
+            })?;
+            self.beside(&hot, &format!("chmod {what}"), &|n| {
+                Ok(fs::chmod(path, Mode::from([0o775, 0o755][n % 2]))?)
+            })?;
         }
         Ok(())
     }
