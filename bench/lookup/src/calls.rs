@@ -131,18 +131,8 @@ impl Bench {
             Ok(STAT(&strangers[n % strangers.len()])?)
         })?;
 
-        // The worst case: the filter lets these through, and they gain a single level.
-        let cousin = |n| tree_with(1000 + n % POOL_SIZE * SPACING, &format!("lever-{n:04}"), 8);
-        let cousins = (0..strangers.len())
-            .map(cousin)
-            .collect::<Result<Vec<_>>>()?;
-        self.beside(&hot, "depth 8, full pool, one level matches", &|n| {
-            Ok(STAT(&cousins[n % cousins.len()])?)
-        })?;
-
-        // A pivot's fourth level, and then a file that no jump can bring nearer. The file has many
-        // neighbours, among which each volume's hash key gives a name another place. So it takes
-        // enough names in turn to average that out.
+        // A pivot's fourth level, and then a file that no jump can bring nearer. Each volume's hash
+        // key orders a directory differently, so the file has one neighbour and takes many names.
         let level = "/tree-01000/level-0002/level-0003/level-0004";
         let file = "/tree-01000/file-00000";
         CREATE(&CString::new(file)?)?;
@@ -160,7 +150,15 @@ impl Bench {
                 Ok(fs::chmod(path, Mode::from([0o775, 0o755][n % 2]))?)
             })?;
         }
-        Ok(())
+
+        // The worst case: the filter lets these through, and they gain a single level.
+        let cousin = |n| tree_with(1000 + n % POOL_SIZE * SPACING, &format!("lever-{n:04}"), 8);
+        let cousins = (0..strangers.len())
+            .map(cousin)
+            .collect::<Result<Vec<_>>>()?;
+        self.beside(&hot, "depth 8, full pool, one level matches", &|n| {
+            Ok(STAT(&cousins[n % cousins.len()])?)
+        })
     }
 
     /// Prints the rows for many files in the root directory.

@@ -33,6 +33,11 @@ pub fn thread_time() -> i64 {
     read(libc::CLOCK_THREAD_CPUTIME_ID)
 }
 
+/// Returns the time of the latest timer tick.
+pub fn last_tick() -> i64 {
+    read(libc::CLOCK_MONOTONIC_COARSE)
+}
+
 /// Returns the CPU time of this process and of the children that it has waited for.
 pub fn own_time() -> i64 {
     // SAFETY: All zeroes is a valid `rusage`, and the pointer is to that local.

@@ -4,7 +4,7 @@
 
 use crate::names::{name, probes, resident, PROBES};
 use anyhow::{anyhow, ensure, Result};
-use bench_meter::{drop_caches, settle, sync, thread_time, Meter};
+use bench_meter::{drop_caches, last_tick, settle, sync, thread_time, Meter};
 use rustix::fs::{self, Mode, OFlags};
 use std::collections::HashSet;
 use std::ops::Range;
@@ -20,11 +20,15 @@ fn create(name: &str) -> Result<()> {
 pub fn fill(numbers: Range<usize>) -> Result<()> {
     // So that no create waits for room in the queue, which is not a cost of growth.
     const BETWEEN_SYNCS: usize = 1000;
-    let mut costs = Vec::with_capacity(numbers.len());
+    let (calls, mut costs) = (numbers.len(), Vec::with_capacity(numbers.len()));
     for number in numbers {
-        let (name, start) = (resident(number), thread_time());
+        let (name, tick, start) = (resident(number), last_tick(), thread_time());
         create(&name)?;
-        costs.push(thread_time() - start);
+        let cost = thread_time() - start;
+        // A tick, and the deferred work that follows it, is charged to the call that it interrupts.
+        if last_tick() == tick {
+            costs.push(cost);
+        }
         if number % BETWEEN_SYNCS == 0 {
             sync()?;
         }
@@ -32,7 +36,11 @@ pub fn fill(numbers: Range<usize>) -> Result<()> {
     costs.sort_unstable();
     if let Some(most) = costs.last() {
         let [median, high] = [500, 999].map(|rank| costs[costs.len() * rank / 1000]);
-        println!("one create: median {median}, 99.9th percentile {high}, most {most}");
+        println!(
+            "one create: median {median}, 99.9th percentile {high}, most {most}, \
+             of the {} in {calls} that met no timer tick",
+            costs.len()
+        );
     }
     sync()
 }
