@@ -17,7 +17,7 @@ stage_products() {
 	touch "$installed"/modules.{order,builtin,builtin.modinfo}
 	in_root depmod -b "/out/${stage#"$out"/}" -m /modules "${installed##*/}"
 	link_suites "$stage/bin"
-	link_programs "$stage/bin"
+	locked "$out/programs.lock" "the programs" link_programs "$stage/bin"
 	ln -s "$cache/$kernel/bzImage" "$stage/bzImage"
 }
 

@@ -44,3 +44,12 @@ test_output_arrives_as_it_is_written() {
 	done < <(SHARE=. TIMEOUT=200 guest 'echo seen; until [ -e /share/seen ]; do sleep 0.1; done; echo answered')
 	[[ -e answered ]] || fail "the guest's first line did not arrive while it ran"
 }
+
+test_two_runs_can_build_at_once() {
+	local first
+	enter flock /out/programs.lock rm -r /out/programs
+	STAGE='' PMEM_SIZE=256M guest 'command -v awkward-buffers' &
+	first=$!
+	STAGE='' PMEM_SIZE=256M guest 'command -v awkward-buffers'
+	wait "$first"
+}
