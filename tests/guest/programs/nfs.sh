@@ -21,6 +21,7 @@ test_a_client_works_on_across_a_crash_of_the_server() {
 	stop_the_timer
 	mkdir "$client" /run/rpcbind
 	enter_new_fs
+	cd "$TMP" || return
 	mount -t nfsd nfsd /proc/fs/nfsd
 	rpcbind -f -h 127.0.0.1 &
 	until rpcinfo -p 127.0.0.1 &>/dev/null; do sleep 0.2; done
@@ -37,9 +38,11 @@ test_a_client_works_on_across_a_crash_of_the_server() {
 	exec 3<deep/er/file
 	mkdir last
 
-	# The server has answered, so all of that must be durable.
+	# The server has answered, so all of that must be durable. xfs_io looks at every mount, and
+	# would wait for a server that has stopped.
+	xfs_io -x -c shutdown "$MNT"
 	stop_server
-	lose_unsynced_work
+	reenter_fs
 	start_server
 	echo 3 >/proc/sys/vm/drop_caches
 	assert_eq "$(cat <&3)" kept
