@@ -28,12 +28,14 @@ profile() {
 	done
 }
 
-# Like `measure`, on virtio-pmem. Its one interrupt ends each request to flush the device.
+# Like `measure`, on virtio-pmem. Its one interrupt, which has the device's name, ends each request
+# to flush the device.
 measure_on_virtio() {
-	local namespace disk
-	namespace=$(realpath /sys/bus/virtio/drivers/virtio_pmem/virtio*/ndbus*/region*/namespace*.0)
+	local virtio namespace disk
+	virtio=$(realpath /sys/bus/virtio/drivers/virtio_pmem/virtio*)
+	namespace=$(realpath "$virtio"/ndbus*/region*/namespace*.0)
 	ndctl create-namespace -f -e "${namespace##*/}" -m fsdax >/dev/null
 	disk=$(realpath "${namespace%/*}"/pfn*/block/pmem*)
 	device=/dev/${disk##*/}
-	measure "$@" --interrupts flush_queue
+	measure "$@" --interrupts "${virtio##*/}"
 }

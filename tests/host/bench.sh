@@ -1,6 +1,6 @@
 # SPDX-License-Identifier: GPL-2.0
 # shellcheck shell=bash
-# The benchmark at its least size, in one boot.
+# The benchmark at its least size.
 
 # shellcheck disable=SC2016 # The guest expands these.
 test_rows_are_measured_counted_and_profiled() {
@@ -19,4 +19,9 @@ test_rows_are_measured_counted_and_profiled() {
 	assert_matches "$(<table)" 'append 300 B, fsync +\| +[0-9.]+ \| +[1-9]\.[0-9]{3} \|'
 	assert_matches "$(<profile)" 'pmfs_rs +<?pmfs_core::'
 	assert_eq "$(grep -v lost+found left || true)" '' "what the benchmark left behind"
+}
+
+test_device_flushes_are_counted_on_virtio_pmem() {
+	make -s -C "$CHECKOUT" bench-virtio FS=pmfs_rs FILES=100 | sed -n '/Device flushes/,$p' >table
+	assert_matches "$(<table)" 'append 300 B, fsync +\| +[1-3]\.[0-9]{3} \|'
 }
