@@ -8,6 +8,7 @@ use crate::device::Stored;
 use crate::format::inode::{Identity, Inode, Root};
 use crate::platform::RwLock;
 use crate::queue::{Mapped, Place};
+use crate::space::Stream;
 use crate::{Damage, Error, Ino, Kind, Platform, Result, Stat, MAX_ENTRIES, MAX_LINKS};
 
 /// What happened to an inode within one batch.
@@ -145,6 +146,7 @@ pub(crate) struct Node<P: Platform> {
     pub(crate) dead: AtomicBool,
     /// Its pages are being freed. Set under the lock, for good.
     pub(crate) reaping: AtomicBool,
+    pub(crate) stream: Stream,
 
     // Copies of the state for readers that take no lock.
     pages: AtomicU64,
@@ -172,6 +174,7 @@ impl<P: Platform> Node<P> {
             users: AtomicUsize::new(0),
             dead: AtomicBool::new(false),
             reaping: AtomicBool::new(false),
+            stream: Stream::default(),
             pages: AtomicU64::new(inode.pages),
             root: AtomicU64::new(inode.root.encode()),
             sentinels: AtomicU32::new(inode.sentinels),

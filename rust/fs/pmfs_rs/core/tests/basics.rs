@@ -87,6 +87,11 @@ fn count(fs: &Fs, dir: &Handle<Host>) -> usize {
     names
 }
 
+fn is_one_chunk(fs: &Fs, file: &Handle<Host>, part: u64) -> bool {
+    let extent = fs.extent(file, part * CHUNK_PAGES, CHUNK_PAGES).unwrap();
+    (extent.at.unwrap() % (2 * MIB), extent.pages) == (0, CHUNK_PAGES)
+}
+
 #[test]
 fn namespace_calls_neither_flush_nor_fence() {
     let media = device(16 * MIB);
@@ -165,17 +170,48 @@ fn a_growing_file_gets_whole_chunks_and_the_reaper_frees_them() {
         .iter()
         .flat_map(|file| (1..4).map(move |chunk| (file, chunk)))
     {
-        let extent = fs.extent(file, chunk * CHUNK_PAGES, CHUNK_PAGES).unwrap();
-        assert_eq!(
-            (extent.at.unwrap() % (2 * MIB), extent.pages),
-            (0, CHUNK_PAGES)
-        );
+        assert!(is_one_chunk(&fs, file, chunk));
     }
     fs.set_size(&files[0], 0, |_| ()).unwrap();
     files.iter().for_each(|file| fs.release(file));
     ["a", "b"].iter().for_each(|name| remove(&fs, &root, name));
     fs.reap().unwrap();
     assert_eq!(fs.usage(), empty);
+}
+
+#[test]
+fn files_that_grow_side_by_side_get_whole_chunks_whatever_their_numbers() {
+    let (fs, root) = mount(&device(64 * MIB), false);
+    let files: Vec<_> = (0..200)
+        .map(|i| create(&fs, &root, &i.to_string(), Kind::File))
+        .filter(|file| file.ino().0 % 16 == 1)
+        .take(4)
+        .collect();
+    assert_eq!(files.len(), 4);
+    for pos in (0..6 * MIB).step_by(PAGE as usize) {
+        for file in &files {
+            write(&fs, file, pos, &[1; PAGE as usize]);
+        }
+    }
+    for file in &files {
+        assert_eq!([1, 2].map(|part| is_one_chunk(&fs, file, part)), [true; 2]);
+    }
+}
+
+#[test]
+fn a_file_that_loses_its_stream_gets_another() {
+    let (fs, root) = mount(&device(64 * MIB), false);
+    let file = create(&fs, &root, "slow", Kind::File);
+    write(&fs, &file, 0, &vec![1; (2 * MIB + PAGE) as usize]);
+    for i in 0..20 {
+        let other = create(&fs, &root, &i.to_string(), Kind::File);
+        write(&fs, &other, 0, &vec![2; MIB as usize]);
+    }
+    for pos in (2 * MIB + PAGE..6 * MIB).step_by(PAGE as usize) {
+        write(&fs, &file, pos, &[1; PAGE as usize]);
+    }
+    let whole = [0, 1, 2].map(|part| is_one_chunk(&fs, &file, part));
+    assert_eq!(whole, [true, false, true]);
 }
 
 #[test]

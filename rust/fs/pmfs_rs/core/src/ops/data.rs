@@ -171,6 +171,7 @@ impl<M: Media, P: Platform> Volume<M, P> {
             let hole = Hole::new(index, spot)?;
             let place = Placement {
                 ino: node.ino,
+                stream: &node.stream,
                 index,
                 growing: pos == size,
             };

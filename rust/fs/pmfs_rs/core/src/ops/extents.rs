@@ -80,6 +80,7 @@ impl<M: Media, P: Platform> Volume<M, P> {
             let take = || {
                 let place = Placement {
                     ino: node.ino,
+                    stream: &node.stream,
                     index,
                     growing: false,
                 };

@@ -233,6 +233,7 @@ impl<M: Media, P: Platform> Volume<M, P> {
                 let within = state.inode.size.div_ceil(PAGE).saturating_sub(index);
                 let place = Placement {
                     ino: node.ino,
+                    stream: &node.stream,
                     index,
                     growing: within <= 1,
                 };

@@ -8,13 +8,15 @@
 
 mod bits;
 mod stock;
+mod stream;
 
 use core::mem::take;
 use core::num::NonZeroUsize;
-use core::sync::atomic::{AtomicBool, AtomicU16, Ordering};
+use core::sync::atomic::{AtomicBool, AtomicU16, AtomicUsize, Ordering};
 
 pub(crate) use bits::Run;
 use stock::{Cells, Hand, Share, Stock};
+pub(crate) use stream::{Placement, Stream};
 
 use crate::collections::Padded;
 use crate::device::Device;
@@ -23,8 +25,6 @@ use crate::format::marks::Class;
 use crate::platform::{LockClass, Mutex};
 use crate::{Damage, Error, Ino, Media, Platform, Result};
 
-/// How many large files can grow at once, each into a chunk of its own.
-const STREAMS: usize = 16;
 /// How often an allocation gathers the other caches before it gives up.
 const GATHERINGS: usize = 3;
 
@@ -38,19 +38,12 @@ struct Cache<P: Platform> {
     births: u32,
 }
 
-/// Where in a file some pages will go.
-#[derive(Clone, Copy)]
-pub(crate) struct Placement {
-    pub(crate) ino: Ino,
-    pub(crate) index: u64,
-    /// The rest of this 2 MiB of the file is likely to follow.
-    pub(crate) growing: bool,
-}
-
 pub(crate) struct Space<P: Platform> {
     /// One for each CPU, then the streams.
     caches: P::Slice<Padded<P::Mutex<Cache<P>>>>,
     cpus: NonZeroUsize,
+    /// How often a stream has been handed out.
+    stream_turns: Padded<AtomicUsize>,
     stock: Padded<P::Mutex<Stock<P>>>,
     /// [`Stock::spares`], so that a CPU need not lock the stock to learn that it has none.
     spares: AtomicU16,
@@ -89,8 +82,9 @@ impl<P: Platform> Space<P> {
             P::mutex(LockClass::Cache, cache).map(Padded)
         };
         Ok(Self {
-            caches: P::slice(cpus.get() + STREAMS, cache)?,
+            caches: P::slice(cpus.get() + stream::streams_for(cpus.get()), cache)?,
             cpus,
+            stream_turns: Padded(AtomicUsize::new(0)),
             stock: Padded(P::mutex(
                 LockClass::Stock,
                 Stock::new(device.pages(), free)?,
@@ -285,59 +279,6 @@ impl<M: Media, P: Platform> Allocator<'_, M, P> {
             }
             Err(error) => self.space.give([run], []).and(Err(error)),
         }
-    }
-
-    /// Like [`pages`](Self::pages), but gives each 2 MiB of a large file one chunk if it can.
-    #[inline]
-    pub(crate) fn file_pages(&self, place: Placement, want: u64) -> Result<Run> {
-        let is_large = place.index >= CHUNK_PAGES || want >= CHUNK_PAGES / 2;
-        if want == CHUNK_PAGES || (place.growing && is_large) {
-            if let Some(run) = self.chunk_pages(place, want)? {
-                return Ok(run);
-            }
-        }
-        self.pages(want)
-    }
-
-    /// Takes pages that lie in their chunk as they will in the file's 2 MiB.
-    pub(crate) fn chunk_pages(&self, place: Placement, want: u64) -> Result<Option<Run>> {
-        let want = self.allowance(want)?;
-        let (owner, first) = (
-            (place.ino, place.index / CHUNK_PAGES),
-            place.index % CHUNK_PAGES,
-        );
-        let stream = self
-            .space
-            .cache(self.space.cpus.get() + place.ino.0 as usize % STREAMS)?;
-        let run = {
-            let mut stream = stream.lock();
-            if first == 0 {
-                stream.kept_for = owner;
-                let left = take(&mut stream.share);
-                let fresh = self.space.with_stock(|stock| {
-                    stock.give_share(left)?;
-                    // A file that has yet to fill one chunk may well stop short of that.
-                    if place.index == 0 && want < CHUNK_PAGES && stock.is_fragmented() {
-                        return Ok(None);
-                    }
-                    stock.take_chunk(self.device)
-                })?;
-                stream.share = fresh.unwrap_or_default();
-            }
-            let count = if stream.kept_for == owner {
-                stream.share.pages.take(first, want)
-            } else {
-                0
-            };
-            Run {
-                page: stream.share.chunk * CHUNK_PAGES + first,
-                count,
-            }
-        };
-        if run.count == 0 {
-            return Ok(None);
-        }
-        self.heal(run)
     }
 
     /// Takes a cell, and returns its offset.
