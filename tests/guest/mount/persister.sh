@@ -39,6 +39,26 @@ test_no_other_change_of_names_or_modes_does() {
 	leave_sound_fs
 }
 
+# fsync_fences FILE: prints how many fences it takes to fsync FILE.
+fsync_fences() {
+	local before
+	before=$(counter caller_fences)
+	sync "$1"
+	echo $(($(counter caller_fences) - before))
+}
+
+test_an_fsync_of_a_new_file_or_an_append_takes_at_most_three_fences() {
+	local bytes
+	stop_the_timer
+	enter_new_fs
+	# The first makes the file. The others stay in its page, give it a map, and add to that.
+	for bytes in 1024 300 4096 4096; do
+		head -c "$bytes" /dev/zero >>file
+		assert_matches "$(fsync_fences file)" '^[123]$'
+	done
+	leave_sound_fs
+}
+
 test_a_name_that_comes_and_goes_within_a_batch_is_cancelled() {
 	stop_the_timer
 	enter_new_fs

@@ -7,6 +7,7 @@ use anyhow::{anyhow, ensure, Result};
 use bench_meter::{drop_caches, last_tick, settle, sync, thread_time, Meter};
 use rustix::fs::{self, Mode, OFlags};
 use std::collections::HashSet;
+use std::mem::replace;
 use std::ops::Range;
 
 fn open(name: &str, flags: OFlags) -> Result<()> {
@@ -21,28 +22,34 @@ pub fn fill(numbers: Range<usize>) -> Result<()> {
     // So that no create waits for room in the queue, which is not a cost of growth.
     const BETWEEN_SYNCS: usize = 1000;
     let (calls, mut costs) = (numbers.len(), Vec::with_capacity(numbers.len()));
+    let (mut blocks, mut growths) = (fs::stat(".")?.st_blocks, Vec::new());
     for number in numbers {
         let (name, tick, start) = (resident(number), last_tick(), thread_time());
         create(&name)?;
         let cost = thread_time() - start;
+        let grew = replace(&mut blocks, fs::stat(".")?.st_blocks) < blocks;
         // A tick, and the deferred work that follows it, is charged to the call that it interrupts.
         if last_tick() == tick {
             costs.push(cost);
+            growths.extend(grew.then_some(cost));
         }
         if number % BETWEEN_SYNCS == 0 {
             sync()?;
         }
     }
+    println!("of {calls} creates, those that met no timer tick:");
+    summarise("all", costs);
+    summarise("those that gave the table a page", growths);
+    sync()
+}
+
+fn summarise(what: &str, mut costs: Vec<i64>) {
     costs.sort_unstable();
     if let Some(most) = costs.last() {
-        let [median, high] = [500, 999].map(|rank| costs[costs.len() * rank / 1000]);
-        println!(
-            "one create: median {median}, 99.9th percentile {high}, most {most}, \
-             of the {} in {calls} that met no timer tick",
-            costs.len()
-        );
+        let count = costs.len();
+        let [median, high] = [500, 999].map(|rank| costs[count * rank / 1000]);
+        println!("  {what}: {count}, median {median}, 99.9th percentile {high}, most {most}");
     }
-    sync()
 }
 
 pub fn empty(numbers: Range<usize>) -> Result<()> {

@@ -5,6 +5,7 @@
 use core::sync::atomic::{fence, AtomicBool, AtomicU32, AtomicU64, AtomicUsize, Ordering};
 
 use crate::device::Stored;
+use crate::file_map::recent::Recent;
 use crate::format::inode::{Identity, Inode, Root};
 use crate::platform::RwLock;
 use crate::queue::{Mapped, Place};
@@ -55,6 +56,7 @@ pub(crate) struct State {
     pub(crate) data_batch: u64,
     /// During a shrink, no page from the end of the file up to this one is left.
     pub(crate) trimmed_to: u64,
+    pub(crate) recent: Recent,
 }
 
 impl State {

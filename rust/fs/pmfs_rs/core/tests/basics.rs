@@ -215,6 +215,30 @@ fn a_file_that_loses_its_stream_gets_another() {
 }
 
 #[test]
+fn pages_that_a_file_has_just_gained_and_lost_read_as_a_hole() {
+    // The larger map is too large to be dropped whole.
+    for (len, way) in [MIB, 8 * MIB]
+        .into_iter()
+        .flat_map(|len| [(len, 0), (len, 1), (len, 2)])
+    {
+        let (fs, root) = mount(&device(32 * MIB), false);
+        let file = create(&fs, &root, "f", Kind::File);
+        write(&fs, &file, 0, &vec![1; len as usize]);
+        match way {
+            0 => fs.set_size(&file, 0, |_| ()),
+            1 => fs.set_size(&file, len - PAGE, |_| ()),
+            _ => fs.punch(&file, len - PAGE, PAGE, NOW),
+        }
+        .unwrap();
+        fs.set_size(&file, len, |_| ()).unwrap();
+        assert_eq!(fs.extent(&file, len / PAGE - 1, 1).unwrap().at, None);
+        let mut last = [9];
+        assert_eq!(fs.read(&file, len - 1, 1, &mut &mut last[..]), Ok(1));
+        assert_eq!(last, [0]);
+    }
+}
+
+#[test]
 fn a_read_only_mount_never_maps_the_junk_past_the_end() {
     let media = device(4 * MIB);
     let (fs, root) = mount(&media, false);

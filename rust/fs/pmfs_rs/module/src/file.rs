@@ -11,6 +11,7 @@ use kernel::prelude::*;
 use kernel_ext::dax::{Destination, Fault, Source, HUGE_PAGE};
 use kernel_ext::fs::{Allocation, FileOps, Timestamp};
 use kernel_ext::task;
+use pmfs_core::format::layout::PAGE;
 
 use crate::attr::time;
 use crate::device::Device;
@@ -28,6 +29,11 @@ const LARGE_WRITE: usize = 128 << 10;
 #[inline]
 pub(crate) fn step(position: u64, left: usize) -> usize {
     left.min((STEP - position % STEP) as usize)
+}
+
+/// Whether a write that ends at `end` is likely to need new pages.
+fn may_allocate(inode: &Inode, end: u64) -> bool {
+    end > inode.size() || inode.node().pages() < inode.size() / PAGE
 }
 
 /// Why a copy stopped short.
@@ -154,7 +160,7 @@ impl FileOps for Pmfs {
             (position, from.remaining()),
             from,
             |at, len, source| {
-                if len >= LARGE_WRITE {
+                if len >= LARGE_WRITE && may_allocate(inode, at + len as u64) {
                     // A bad buffer makes the copy short, and is dealt with then.
                     source.buffers.fault_in(len);
                 }

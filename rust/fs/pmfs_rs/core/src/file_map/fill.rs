@@ -131,6 +131,7 @@ impl<M: Media, P: Platform> Volume<M, P> {
         }
         if mapped.run.count > 0 {
             self.link_pages(state, mapped, 0);
+            state.recent.add(hole.index, mapped.run);
             match &mut state.pending.mapped {
                 earlier if earlier.run.count > 0 => earlier.run.count += mapped.run.count,
                 none => *none = mapped,

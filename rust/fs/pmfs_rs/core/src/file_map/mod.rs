@@ -7,12 +7,14 @@
 //! tentative pointers ([`fill`]) and dooms final ones ([`unmap`]), and a batch settles both.
 
 pub(crate) mod fill;
+pub(crate) mod recent;
 pub(crate) mod unmap;
 
 use crate::device::Device;
 use crate::format::inode::Root;
 use crate::format::layout::{self, PAGE};
 use crate::format::word::{Pointer, FANOUT, FANOUT_BITS};
+use crate::node::State;
 use crate::space::Run;
 use crate::{Extent, Media, Platform, Result, Volume};
 
@@ -71,6 +73,23 @@ pub(crate) struct Spot {
     pub(crate) level: u8,
 }
 
+/// What [`locate`] found.
+pub(crate) enum Located {
+    Pages(Run),
+    Hole(Spot),
+}
+
+impl Located {
+    /// The first page, unless it is a hole, and how many follow in a row.
+    #[inline]
+    pub(crate) fn pages(&self) -> (Option<u64>, u64) {
+        match self {
+            Self::Pages(run) => (Some(run.page), run.count),
+            Self::Hole(spot) => (None, spot.count),
+        }
+    }
+}
+
 /// The slot for page `index` of the file in the `node` that has `level` levels below it.
 #[inline]
 fn slot_in(node: u64, index: u64, level: u8) -> u64 {
@@ -119,6 +138,27 @@ pub(crate) fn find<M: Media, P: Platform>(
     Ok(spot)
 }
 
+/// Like [`find`], for a caller that goes on to use the pages, or to fill the hole.
+#[inline]
+pub(crate) fn locate<M: Media, P: Platform>(
+    device: &Device<M, P>,
+    state: &State,
+    index: u64,
+    most: u64,
+) -> Result<Located> {
+    if let Some(run) = state.recent.find(index, most) {
+        return Ok(Located::Pages(run));
+    }
+    let spot = find(device, state.inode.root, index, most)?;
+    Ok(match spot.holds.page() {
+        Some(page) => Located::Pages(Run {
+            page,
+            count: spot.count,
+        }),
+        None => Located::Hole(spot),
+    })
+}
+
 /// How many of the slots after `first`, up to `most` and within its node, go on with what it `holds`.
 #[inline(never)]
 fn run_after<M: Media, P: Platform>(
@@ -159,15 +199,14 @@ fn run_after<M: Media, P: Platform>(
 #[inline]
 pub(crate) fn extent<M: Media, P: Platform>(
     device: &Device<M, P>,
-    root: Root,
+    state: &State,
     index: u64,
     most: u64,
 ) -> Result<Extent> {
-    let first = find(device, root, index, most)?;
-    let (page, mut pages) = (first.holds.page(), first.count);
+    let (page, mut pages) = locate(device, state, index, most)?.pages();
     // A 2 MiB mapping needs its whole node in one piece.
     while page.is_some() && pages < most && (index + pages) % FANOUT != 0 {
-        let next = find(device, root, index + pages, most - pages)?;
+        let next = find(device, state.inode.root, index + pages, most - pages)?;
         if next.holds.page() != page.map(|page| page + pages) {
             break;
         }

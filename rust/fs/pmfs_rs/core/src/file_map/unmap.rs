@@ -123,6 +123,7 @@ impl<M: Media, P: Platform> Volume<M, P> {
             entry.push(Record::RemovePages(owner, mapped));
         }
         state.inode.pages = left;
+        state.recent.forget();
         if slot == 0 {
             state.inode.root = Root::default();
         } else {
@@ -149,6 +150,7 @@ impl<M: Media, P: Platform> Volume<M, P> {
     ) {
         let root = core::mem::take(&mut state.inode.root);
         let pages = core::mem::take(&mut state.inode.pages);
+        state.recent.forget();
         if root.page != 0 {
             entry.push(Record::RemoveMap(owner, root, pages as u32));
         }

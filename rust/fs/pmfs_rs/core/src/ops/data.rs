@@ -6,8 +6,8 @@
 //! and before their page is mapped. So a new page needs zeros only where it lies within the file
 //! and the write does not cover it.
 
-use crate::file_map;
 use crate::file_map::fill::Hole;
+use crate::file_map::{self, Located};
 use crate::format::layout::{CHUNK_PAGES, PAGE};
 use crate::node::{NodeRef, State};
 use crate::platform::RwLock;
@@ -83,14 +83,10 @@ impl<M: Media, P: Platform> Volume<M, P> {
         if left == 0 {
             return Ok((0, false));
         }
-        let spot = file_map::find(
-            &self.device,
-            state.inode.root,
-            pos / PAGE,
-            pages_of(pos, left),
-        )?;
-        let want = left.min(spot.count * PAGE - pos % PAGE) as usize;
-        let count = match spot.holds.page() {
+        let (page, pages) =
+            file_map::locate(&self.device, &state, pos / PAGE, pages_of(pos, left))?.pages();
+        let want = left.min(pages * PAGE - pos % PAGE) as usize;
+        let count = match page {
             Some(page) => sink.copy_from(self.media(), page * PAGE + pos % PAGE, want)?,
             None => sink.zeros(want)?,
         };
@@ -147,52 +143,52 @@ impl<M: Media, P: Platform> Volume<M, P> {
     ) -> Attempt<Wrote> {
         let (media, size) = (self.media(), state.inode.size);
         let (index, skip) = (pos / PAGE, pos % PAGE);
-        let spot = file_map::find(
-            &self.device,
-            state.inode.root,
-            index,
-            pages_of(pos, len as u64),
-        )?;
+        let located = file_map::locate(&self.device, state, index, pages_of(pos, len as u64))?;
         let fits = |pages: u64| (len as u64).min(pages * PAGE - skip) as usize;
         let (mut want, mut count) = (0, 0);
 
-        if let Some(page) = spot.holds.page() {
-            want = fits(spot.count);
-            if pos + want as u64 > size {
-                self.touch(node, state)?;
-            } else if now.is_some() {
-                let data_batch = state.data_batch;
-                self.touch(node, state)?;
-                state.data_batch = data_batch;
-            }
-            count = source.copy_to(media, page * PAGE + skip, want)?.min(want);
-            media.drain();
-        } else {
-            let hole = Hole::new(index, spot)?;
-            let place = Placement {
-                ino: node.ino,
-                stream: &node.stream,
-                index,
-                growing: pos == size,
-            };
-            let take = || self.allocator().file_pages(place, hole.count);
-            self.fill(node, state, hole, take, |run| {
-                let start = run.page * PAGE;
+        match located {
+            Located::Pages(run) => {
                 want = fits(run.count);
-                count = source.copy_to(media, start + skip, want)?.min(want);
-                if count == 0 {
-                    return Ok(0);
+                if pos + want as u64 > size {
+                    self.touch(node, state)?;
+                } else if now.is_some() {
+                    let data_batch = state.data_batch;
+                    self.touch(node, state)?;
+                    state.data_batch = data_batch;
                 }
-                let end = skip + count as u64;
-                if skip > 0 {
-                    media.stream_zeros(start, skip)?;
-                }
-                if pos + (count as u64) < size && end % PAGE != 0 {
-                    media.stream_zeros(start + end, PAGE - end % PAGE)?;
-                }
+                count = source
+                    .copy_to(media, run.page * PAGE + skip, want)?
+                    .min(want);
                 media.drain();
-                Ok(end.div_ceil(PAGE))
-            })?;
+            }
+            Located::Hole(spot) => {
+                let hole = Hole::new(index, spot)?;
+                let place = Placement {
+                    ino: node.ino,
+                    stream: &node.stream,
+                    index,
+                    growing: pos == size,
+                };
+                let take = || self.allocator().file_pages(place, hole.count);
+                self.fill(node, state, hole, take, |run| {
+                    let start = run.page * PAGE;
+                    want = fits(run.count);
+                    count = source.copy_to(media, start + skip, want)?.min(want);
+                    if count == 0 {
+                        return Ok(0);
+                    }
+                    let end = skip + count as u64;
+                    if skip > 0 {
+                        media.stream_zeros(start, skip)?;
+                    }
+                    if pos + (count as u64) < size && end % PAGE != 0 {
+                        media.stream_zeros(start + end, PAGE - end % PAGE)?;
+                    }
+                    media.drain();
+                    Ok(end.div_ceil(PAGE))
+                })?;
+            }
         }
 
         if count > 0 {

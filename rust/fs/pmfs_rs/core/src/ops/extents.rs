@@ -20,12 +20,7 @@ impl<M: Media, P: Platform> Volume<M, P> {
     /// of the file may be mapped, and hold anything.
     pub fn extent(&self, file: &Handle<P>, index: u64, most: u64) -> Result<Extent> {
         let state = file.file()?.state.read();
-        file_map::extent(
-            &self.device,
-            state.inode.root,
-            index,
-            most.clamp(1, unmap::END),
-        )
+        file_map::extent(&self.device, &state, index, most.clamp(1, unmap::END))
     }
 
     /// Like [`extent`](Self::extent), which may stop short, as at the end of a node of the map.
@@ -116,7 +111,7 @@ impl<M: Media, P: Platform> Volume<M, P> {
                 pages: most,
             });
         }
-        let extent = file_map::extent(&self.device, state.inode.root, index, most.min(left))?;
+        let extent = file_map::extent(&self.device, state, index, most.min(left))?;
         let Some(at) = extent
             .at
             .filter(|_| extent.pages == left && size % PAGE != 0)

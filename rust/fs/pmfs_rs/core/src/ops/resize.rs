@@ -101,6 +101,7 @@ impl<M: Media, P: Platform> Volume<M, P> {
             drop(entry);
             heir_state.inode.root = core::mem::take(&mut state.inode.root);
             heir_state.inode.pages = core::mem::take(&mut state.inode.pages);
+            state.recent.forget();
             state.pending.bequeathed = true;
             node.mirror(&state.inode);
             heir.mirror(&heir_state.inode);
