@@ -119,6 +119,33 @@ CASE(holes)
 	check_file(ok(open(getenv("DEV"), O_RDONLY)), 'b', extent[1].fe_physical, PAGE);
 }
 
+CASE(preallocated_extents)
+{
+	int fd = create_sparse("file", 0);
+	struct fiemap *request = calloc(1, sizeof(*request) + 16 * sizeof(struct fiemap_extent));
+	long data = 0, unwritten = 0;
+
+	ok(fallocate(fd, FALLOC_FL_KEEP_SIZE, 0, 10 * PAGE));
+	fill(fd, 'a', 0, 2 * PAGE + 1);
+	request->fm_length = FIEMAP_MAX_OFFSET;
+	request->fm_extent_count = 16;
+	ok(ioctl(fd, FS_IOC_FIEMAP, request));
+	for (size_t i = 0; i < request->fm_mapped_extents; i++) {
+		const struct fiemap_extent *extent = &request->fm_extents[i];
+
+		check_eq(extent->fe_logical, data + unwritten);
+		if (extent->fe_flags & FIEMAP_EXTENT_UNWRITTEN) {
+			unwritten += extent->fe_length;
+		} else {
+			check_eq(unwritten, 0);
+			data += extent->fe_length;
+		}
+	}
+	check_eq(data, 3 * PAGE);
+	check_eq(unwritten, 7 * PAGE);
+	check_eq(lseek(fd, 0, SEEK_HOLE), 2 * PAGE + 1);
+}
+
 CASE(direct)
 {
 	int fd = ok(open("file", O_RDWR | O_CREAT | O_DIRECT, 0644)), plain = reopen("file");

@@ -11,7 +11,7 @@ test_fallocate_in_each_mode() {
 }
 
 test_seek_and_fiemap_find_the_holes() {
-	run_cases data holes
+	run_cases data holes preallocated_extents
 }
 
 test_direct_and_synchronous_writes() {

@@ -278,7 +278,15 @@ unsafe extern "C" fn begin<T: MappingOps, const FAULT: bool>(
     // SAFETY: By the contract. The answer is zeroed.
     let (inode, answer) = unsafe { (Inode::<T>::from_raw(inode), &mut *answer) };
     let page = position as u64 / PAGE;
-    let pages = (position as u64).saturating_add(len as u64).div_ceil(PAGE) - page;
+    let mut pages = (position as u64).saturating_add(len as u64).div_ceil(PAGE) - page;
+    // What is preallocated past the end holds anything, so a report keeps it apart from the data.
+    let past_the_end = !FAULT && {
+        let within = inode.size().div_ceil(PAGE).saturating_sub(page);
+        if within != 0 {
+            pages = pages.min(within);
+        }
+        within == 0
+    };
     status(|| {
         let extent = match (FAULT, flags & bindings::KEXT_IOMAP_WRITE) {
             (false, _) => T::extent(inode, page, pages, Purpose::Report),
@@ -291,6 +299,7 @@ unsafe extern "C" fn begin<T: MappingOps, const FAULT: bool>(
         answer.length = extent.pages.min(pages) << PAGE_SHIFT;
         (answer.type_, answer.addr) = match extent.at {
             Some(at) if FAULT => (bindings::KEXT_IOMAP_MAPPED, at + start),
+            Some(at) if past_the_end => (bindings::KEXT_IOMAP_UNWRITTEN, at),
             Some(at) => (bindings::KEXT_IOMAP_MAPPED, at),
             None => (bindings::KEXT_IOMAP_HOLE, bindings::KEXT_IOMAP_NULL_ADDR),
         };
