@@ -165,6 +165,50 @@ CASE(listing)
 	}
 }
 
+/* getdents64 as a 32-bit process calls it. The buffer must lie in the first 4 GiB. */
+static int getdents_32(int fd, void *buffer, int len)
+{
+	int result = 220;
+
+	asm volatile("int $0x80" : "+a"(result) : "b"(fd), "c"(buffer), "d"(len) : "memory");
+	return result;
+}
+
+/* Reads one name a call, so that the listing stops between any two that share an offset. */
+static void list_with_32_bits(int names)
+{
+	struct dirent64 *entry = mmap(NULL, PAGE, PROT_READ | PROT_WRITE,
+				      MAP_PRIVATE | MAP_ANONYMOUS | MAP_32BIT, -1, 0);
+	char *seen = calloc(names, 1);
+	int fd, len, listed = 0;
+
+	check(entry != MAP_FAILED);
+	close(create("0"));
+	for (int i = 1; i < names; i++)
+		ok(link("0", numbered("", i)));
+	fd = ok(open(".", O_RDONLY));
+	while ((len = getdents_32(fd, entry, 40)) > 0) {
+		check(entry->d_off > 0 && entry->d_off <= INT32_MAX);
+		if (entry->d_name[0] != '.') {
+			check_eq(seen[atoi(entry->d_name)]++, 0);
+			listed++;
+		}
+	}
+	check_eq(len, 0);
+	check_eq(listed, names);
+}
+
+CASE(narrow_listing)
+{
+	list_with_32_bits(1000);
+}
+
+/* About twenty pairs of these names share an offset. */
+CASE(long_narrow_listing)
+{
+	list_with_32_bits(300000);
+}
+
 static struct file_handle *handle_of(const char *name)
 {
 	struct file_handle *handle = malloc(sizeof(*handle) + MAX_HANDLE_SZ);

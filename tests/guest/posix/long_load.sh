@@ -18,3 +18,7 @@ test_more_files_than_memory_can_cache() {
 test_link_counts_pass_sixteen_bits() {
 	run_cases name many_links
 }
+
+test_a_32_bit_process_lists_names_that_share_an_offset_once_each() {
+	run_cases name long_narrow_listing
+}

@@ -20,6 +20,10 @@ test_a_listing_resumes_while_names_come_and_go() {
 	run_cases name listing
 }
 
+test_a_32_bit_process_can_list() {
+	run_cases name narrow_listing
+}
+
 test_a_handle_outlasts_a_mount_but_not_its_file() {
 	run_cases name handles
 }

@@ -9,7 +9,7 @@ use core::ptr;
 use kernel::prelude::*;
 
 use super::creation::{self, Blank};
-use super::{attr, file, ioctl, name_bytes, pointer, status};
+use super::{attr, name_bytes, pointer, status, Listing};
 use super::{Created, FileSystem, Inode, InodeRef, NewFile, Operations, Status, Timestamp};
 use crate::bindings;
 
@@ -113,60 +113,6 @@ impl<T: Operations> Inode<T> {
     }
 }
 
-/// The positions of "." and "..".
-const DOTS: i64 = 2;
-
-/// One call's worth of a directory's names.
-///
-/// # Invariants
-///
-/// `context` is that of the `iterate_shared` in progress.
-pub struct Listing<'a> {
-    context: *mut bindings::dir_context,
-    /// How many low bits of a position this reader cannot hold.
-    dropped_bits: u32,
-    full: bool,
-    _call: core::marker::PhantomData<&'a mut ()>,
-}
-
-/// # Safety
-///
-/// `file` is open.
-unsafe fn dropped_bits(file: *mut bindings::file) -> u32 {
-    // SAFETY: By the contract.
-    u32::from(unsafe { bindings::kext_dir_wants_32_bits(file) }) * u32::BITS
-}
-
-impl Listing<'_> {
-    /// The lowest position that is still wanted.
-    #[inline]
-    pub fn position(&self) -> u64 {
-        // SAFETY: By the invariant.
-        let position = unsafe { (*self.context).pos };
-        match position {
-            ..=DOTS => 0,
-            _ => (position as u64) << self.dropped_bits,
-        }
-    }
-
-    /// Adds a name, and returns whether there was room. `position` lies between 2 and `i64::MAX`,
-    /// and `kind` is a `d_type`. This touches user memory.
-    #[inline]
-    pub fn add(&mut self, name: &[u8], ino: u64, kind: u8, position: u64) -> bool {
-        let position = ((position >> self.dropped_bits) as i64).max(DOTS);
-        let (len, kind) = (name.len() as c_int, c_uint::from(kind) & 0xf);
-        // SAFETY: By the invariant. An actor takes names that a path could hold.
-        unsafe {
-            let (context, actor) = (self.context, (*self.context).actor);
-            self.full = name.len() > bindings::NAME_MAX as usize
-                || !actor
-                    .is_some_and(|actor| actor(context, name.as_ptr(), len, position, ino, kind));
-            (*context).pos = position.saturating_add((!self.full).into());
-        }
-        !self.full
-    }
-}
-
 pub(super) fn operations<T: Operations>() -> &'static bindings::inode_operations {
     &const {
         bindings::inode_operations {
@@ -181,19 +127,6 @@ pub(super) fn operations<T: Operations>() -> &'static bindings::inode_operations
             rmdir: Some(unlink::<T>),
             rename: Some(rename::<T>),
             ..attr::with_flags::<T>()
-        }
-    }
-}
-
-pub(super) fn file_operations<T: Operations>() -> &'static bindings::file_operations {
-    &const {
-        bindings::file_operations {
-            llseek: Some(seek),
-            read: Some(bindings::generic_read_dir),
-            iterate_shared: Some(iterate::<T>),
-            fsync: Some(file::fsync::<T>),
-            setlease: Some(bindings::generic_setlease),
-            ..ioctl::operations::<T>()
         }
     }
 }
@@ -403,43 +336,4 @@ unsafe extern "C" fn rename<T: Operations>(
         }
         _ => Err(EINVAL),
     })
-}
-
-/// # Safety
-///
-/// Called as `iterate_shared`.
-unsafe extern "C" fn iterate<T: DirOps>(
-    file: *mut bindings::file,
-    context: *mut bindings::dir_context,
-) -> c_int {
-    // SAFETY: By the contract.
-    status(|| unsafe {
-        let dropped_bits = dropped_bits(file);
-        let end = i64::MAX >> dropped_bits;
-        if (*context).pos >= end || !bindings::kext_dir_emit_dots(file, context) {
-            return Ok(());
-        }
-        let mut listing = Listing {
-            context,
-            dropped_bits,
-            full: false,
-            _call: core::marker::PhantomData,
-        };
-        T::list(Inode::of_file(file), &mut listing)?;
-        if !listing.full {
-            (*context).pos = end;
-        }
-        Ok(())
-    })
-}
-
-/// # Safety
-///
-/// Called as `llseek`.
-unsafe extern "C" fn seek(file: *mut bindings::file, offset: i64, whence: c_int) -> i64 {
-    // SAFETY: By the contract.
-    unsafe {
-        let end = i64::MAX >> dropped_bits(file);
-        bindings::generic_file_llseek_size(file, offset, whence, end, end)
-    }
 }

@@ -23,8 +23,7 @@ pub trait IoctlOps: FileSystem {
 pub(super) const fn operations<T: IoctlOps>() -> bindings::file_operations {
     bindings::file_operations {
         unlocked_ioctl: Some(ioctl::<T>),
-        #[cfg(CONFIG_COMPAT)]
-        compat_ioctl: Some(bindings::compat_ptr_ioctl),
+        compat_ioctl: bindings::compat_ptr_ioctl,
         ..pin_init::zeroed()
     }
 }

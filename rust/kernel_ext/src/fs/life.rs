@@ -12,7 +12,8 @@ use kernel::prelude::*;
 
 use super::inode::Slot;
 use super::mapping::MappingState;
-use super::{attr, dir, file, mapping, FileSystem, Inode, Operations, Status, SuperBlock, Type};
+use super::{attr, dir, file, listing, mapping};
+use super::{FileSystem, Inode, Operations, Status, SuperBlock, Type};
 use crate::bindings;
 
 /// The slab of a file system's inodes.
@@ -149,7 +150,7 @@ pub(super) unsafe fn make_ready<T: Operations>(
                 file::inode_operations::<T>()
             }
             bindings::S_IFDIR => {
-                (*raw).__bindgen_anon_3.i_fop = dir::file_operations::<T>();
+                (*raw).__bindgen_anon_3.i_fop = listing::operations::<T>();
                 dir::operations::<T>()
             }
             bindings::S_IFLNK => attr::symlink_operations::<T>(),

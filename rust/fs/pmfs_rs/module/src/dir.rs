@@ -108,7 +108,7 @@ impl DirOps for Pmfs {
         let fs = dir.fs();
         fs.health.readable()?;
         fs.dax().notice_bad_blocks();
-        let outcome = fs.volume.read_dir(dir.node(), listing.position(), |entry| {
+        let outcome = fs.volume.read_dir(dir.node(), listing.start(), |entry| {
             listing.add(entry.name, entry.ino.0, entry.kind as u8, entry.cookie)
         });
         outcome.checked(dir)
