@@ -30,15 +30,35 @@ test_install_with_a_kernel_adds_the_modules() {
 	assert_contains "$files" usr/local/bin/pmfs
 }
 
-test_debians_configuration_gains_what_the_modules_need() {
-	local option
+# Writes `derived`: Debian's configuration, as `make kernel-package` would use it.
+derive_from_debian() {
 	enter bash -o pipefail -ec 'cd "$(mktemp -d)" && trap "rm -r $PWD" EXIT
 		apt-get -qq download linux-config-7.3 >&2
 		dpkg-deb --fsys-tarfile ./*.deb | tar -xO --wildcards "*/config.amd64_none_amd64.xz" | xz -d' >debian
 	CONFIG=debian "$CHECKOUT/packaging/kernel-package" --configure >derived
+}
+
+test_debians_configuration_gains_what_the_modules_need() {
+	local option
+	derive_from_debian
 	for option in RUST=y VFS_LOOKUP_HOOK=y FS_DAX=y BLK_DEV_PMEM=m BTRFS_FS=m 'SYSTEM_TRUSTED_KEYS=""'; do
 		grep -qx "CONFIG_$option" derived || fail "no CONFIG_$option"
 	done
+}
+
+# No kernel is built, so the symbols that the modules import stay unchecked.
+test_the_modules_compile_for_debians_configuration() {
+	local output
+	derive_from_debian
+	output=$(enter flock /cache/linux/src.lock bash -ec '
+		work=$(mktemp -d)
+		trap "rm -rf $work" EXIT
+		mkdir "$work/kernel"
+		sed /CONFIG_DEBUG_INFO/d >"$work/kernel/.config"
+		make -s -j "$(nproc)" -C /cache/linux/src LLVM=1 "O=$work/kernel" olddefconfig modules_prepare
+		make -s LLVM=1 "KDIR=$work/kernel" "BUILD=$work/build" KBUILD_MODPOST_WARN=1' <derived)
+	assert_matches "$output" 'built \S+/pmfs_rs.ko'
+	assert_matches "$output" 'built \S+/vfs_bypass.ko'
 }
 
 test_bad_arguments_are_refused() {
