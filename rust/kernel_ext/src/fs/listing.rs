@@ -122,7 +122,8 @@ unsafe extern "C" fn iterate<T: DirOps>(
             _call: PhantomData,
         };
         T::list(Inode::of_file(file), &mut listing)?;
-        (*file).private_data = ptr::without_provenance_mut(listing.stopped_at.unwrap_or(0) as _);
+        let stop = listing.stopped_at.unwrap_or(0) as usize;
+        (*file).private_data = ptr::without_provenance_mut(stop);
         if listing.stopped_at.is_none() {
             (*context).pos = dropped.end();
         }
