@@ -2,6 +2,7 @@
 
 //! An inode in memory: the latest view of it, and what the next batch must know about it.
 
+use core::mem::take;
 use core::sync::atomic::{fence, AtomicBool, AtomicU32, AtomicU64, AtomicUsize, Ordering};
 
 use crate::device::Stored;
@@ -9,7 +10,7 @@ use crate::file_map::recent::Recent;
 use crate::format::inode::{Identity, Inode, Root};
 use crate::platform::RwLock;
 use crate::queue::{Mapped, Place};
-use crate::space::Stream;
+use crate::space::{Placement, Stream};
 use crate::{Damage, Error, Ino, Kind, Platform, Result, Stat, MAX_ENTRIES, MAX_LINKS};
 
 /// What happened to an inode within one batch.
@@ -66,7 +67,14 @@ impl State {
         self.place = None;
         into.inode = self.inode;
         into.links = self.links;
-        into.pending = core::mem::take(&mut self.pending);
+        into.pending = take(&mut self.pending);
+    }
+
+    /// Takes the whole map away, and returns its root and its count of pages.
+    #[inline]
+    pub(crate) fn take_map(&mut self) -> (Root, u64) {
+        self.recent.forget();
+        (take(&mut self.inode.root), take(&mut self.inode.pages))
     }
 
     /// Checks that this directory can take one more name, of something of `kind`.
@@ -148,7 +156,7 @@ pub(crate) struct Node<P: Platform> {
     pub(crate) dead: AtomicBool,
     /// Its pages are being freed. Set under the lock, for good.
     pub(crate) reaping: AtomicBool,
-    pub(crate) stream: Stream,
+    stream: Stream,
 
     // Copies of the state for readers that take no lock.
     pages: AtomicU64,
@@ -193,6 +201,17 @@ impl<P: Platform> Node<P> {
     #[inline]
     pub(crate) fn is_going(&self) -> bool {
         self.is_dead() || self.reaping.load(Ordering::Acquire)
+    }
+
+    /// Describes new pages from `index` of this file to the allocator.
+    #[inline]
+    pub(crate) fn placement(&self, index: u64, growing: bool) -> Placement<'_> {
+        Placement {
+            ino: self.ino,
+            stream: &self.stream,
+            index,
+            growing,
+        }
     }
 
     /// Updates the copies, after a change to the map or the table.

@@ -148,9 +148,7 @@ impl<M: Media, P: Platform> Volume<M, P> {
         node: &NodeRef<P>,
         state: &mut State,
     ) {
-        let root = core::mem::take(&mut state.inode.root);
-        let pages = core::mem::take(&mut state.inode.pages);
-        state.recent.forget();
+        let (root, pages) = state.take_map();
         if root.page != 0 {
             entry.push(Record::RemoveMap(owner, root, pages as u32));
         }

@@ -11,7 +11,7 @@ use crate::file_map::{self, Located};
 use crate::format::layout::{CHUNK_PAGES, PAGE};
 use crate::node::{NodeRef, State};
 use crate::platform::RwLock;
-use crate::space::{Placement, Run};
+use crate::space::Run;
 use crate::volume::Attempt;
 use crate::{Error, Handle, Media, Platform, Result, Sink, Source, Time, Volume, MAX_FILE_SIZE};
 
@@ -164,12 +164,7 @@ impl<M: Media, P: Platform> Volume<M, P> {
             }
             Located::Hole(spot) => {
                 let hole = Hole::new(index, spot)?;
-                let place = Placement {
-                    ino: node.ino,
-                    stream: &node.stream,
-                    index,
-                    growing: pos == size,
-                };
+                let place = node.placement(index, pos == size);
                 let take = || self.allocator().file_pages(place, hole.count);
                 self.fill(node, state, hole, take, |run| {
                     let start = run.page * PAGE;

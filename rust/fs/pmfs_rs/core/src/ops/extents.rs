@@ -6,9 +6,8 @@ use super::data::PAGES_AT_ONCE;
 use crate::file_map::fill::Hole;
 use crate::file_map::{self, unmap};
 use crate::format::layout::{CHUNK_PAGES, PAGE};
-use crate::node::State;
+use crate::node::{NodeRef, State};
 use crate::platform::RwLock;
-use crate::space::Placement;
 use crate::{Damage, Error, Extent, Handle, Media, Platform, Result, Volume};
 
 /// A sound map has no more pieces than this for each page of the device, even if it is changed
@@ -49,6 +48,7 @@ impl<M: Media, P: Platform> Volume<M, P> {
     ///
     /// A read-only volume cannot zero the rest of a file's last page, and gives
     /// [`Error::ReadOnly`] for that page if it would have to. The caller then shows a copy.
+    #[inline(always)]
     pub fn map(
         &self,
         file: &Handle<P>,
@@ -64,6 +64,11 @@ impl<M: Media, P: Platform> Volume<M, P> {
                 return Ok((extent, false));
             }
         }
+        self.fill_to_map(node, index, most)
+    }
+
+    #[inline(never)]
+    fn fill_to_map(&self, node: &NodeRef<P>, index: u64, most: u64) -> Result<(Extent, bool)> {
         self.change(|| {
             let mut state = node.state.write(0);
             let extent = self.mappable(&state, index, most, self.check_writable())?;
@@ -73,12 +78,7 @@ impl<M: Media, P: Platform> Volume<M, P> {
             let spot = file_map::find(&self.device, state.inode.root, index, extent.pages)?;
             let hole = Hole::new(index, spot)?;
             let take = || {
-                let place = Placement {
-                    ino: node.ino,
-                    stream: &node.stream,
-                    index,
-                    growing: false,
-                };
+                let place = node.placement(index, false);
                 let chunk = match hole.count {
                     CHUNK_PAGES => self.allocator().chunk_pages(place, CHUNK_PAGES)?,
                     _ => None,
@@ -102,6 +102,7 @@ impl<M: Media, P: Platform> Volume<M, P> {
         self.mappable(&state, index, most, Err(Error::ReadOnly))
     }
 
+    #[inline(always)]
     fn mappable(&self, state: &State, index: u64, most: u64, writable: Result) -> Result<Extent> {
         let size = state.inode.size;
         let left = size.div_ceil(PAGE).saturating_sub(index);
@@ -112,22 +113,25 @@ impl<M: Media, P: Platform> Volume<M, P> {
             });
         }
         let extent = file_map::extent(&self.device, state, index, most.min(left))?;
-        let Some(at) = extent
-            .at
-            .filter(|_| extent.pages == left && size % PAGE != 0)
-        else {
-            return Ok(extent);
-        };
-        let (tail, len) = (at + (left - 1) * PAGE + size % PAGE, PAGE - size % PAGE);
+        match extent.at {
+            Some(at) if extent.pages == left && size % PAGE != 0 => {
+                self.hide_tail(extent, at + (left - 1) * PAGE + size % PAGE, writable)
+            }
+            _ => Ok(extent),
+        }
+    }
+
+    /// Keeps the bytes from `tail`, where the file ends in the last page of `extent`, from being seen.
+    fn hide_tail(&self, extent: Extent, tail: u64, writable: Result) -> Result<Extent> {
         match writable {
             Ok(()) => {
-                self.media().stream_zeros(tail, len)?;
+                self.media().stream_zeros(tail, PAGE - tail % PAGE)?;
                 self.media().drain();
                 Ok(extent)
             }
             Err(_) if self.is_clear_from(tail)? => Ok(extent),
-            Err(_) if left > 1 => Ok(Extent {
-                pages: left - 1,
+            Err(_) if extent.pages > 1 => Ok(Extent {
+                pages: extent.pages - 1,
                 ..extent
             }),
             Err(error) => Err(error),

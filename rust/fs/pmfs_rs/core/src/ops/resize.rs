@@ -14,7 +14,7 @@ use crate::format::layout::PAGE;
 use crate::format::word::FANOUT_BITS;
 use crate::node::{NodeRef, State};
 use crate::platform::RwLock;
-use crate::space::{Placement, Run};
+use crate::space::Run;
 use crate::volume::{Attempt, Stall};
 use crate::{Attrs, Error, Handle, Media, NewInode, Platform, Result, Time, Volume, MAX_FILE_SIZE};
 
@@ -99,9 +99,7 @@ impl<M: Media, P: Platform> Volume<M, P> {
             entry.join(node, &mut state);
             unborn.join(&mut entry, &heir, &mut heir_state);
             drop(entry);
-            heir_state.inode.root = core::mem::take(&mut state.inode.root);
-            heir_state.inode.pages = core::mem::take(&mut state.inode.pages);
-            state.recent.forget();
+            (heir_state.inode.root, heir_state.inode.pages) = state.take_map();
             state.pending.bequeathed = true;
             node.mirror(&state.inode);
             heir.mirror(&heir_state.inode);
@@ -152,12 +150,8 @@ impl<M: Media, P: Platform> Volume<M, P> {
             self.check_writable()?;
             let state = node.state.read();
             let (index, skip) = (bytes.start / PAGE, bytes.start % PAGE);
-            let spot = file_map::find(
-                &self.device,
-                state.inode.root,
-                index,
-                bytes.end.div_ceil(PAGE) - index,
-            )?;
+            let most = bytes.end.div_ceil(PAGE) - index;
+            let spot = file_map::find(&self.device, state.inode.root, index, most)?;
             let len = (spot.count * PAGE - skip).min(bytes.end - bytes.start);
             if let Some(page) = spot.holds.page() {
                 self.media().stream_zeros(page * PAGE + skip, len)?;
@@ -232,12 +226,7 @@ impl<M: Media, P: Platform> Volume<M, P> {
                 }
                 let hole = Hole::new(index, spot)?;
                 let within = state.inode.size.div_ceil(PAGE).saturating_sub(index);
-                let place = Placement {
-                    ino: node.ino,
-                    stream: &node.stream,
-                    index,
-                    growing: within <= 1,
-                };
+                let place = node.placement(index, within <= 1);
                 let take = || self.allocator().file_pages(place, hole.count);
                 let zero = |run: Run| {
                     if within > 0 {

@@ -8,10 +8,12 @@
 use core::mem::take;
 use core::sync::atomic::{AtomicU16, Ordering::Relaxed};
 
-use super::{Allocator, Run};
+use super::{Allocator, Cache, Run};
 use crate::format::layout::CHUNK_PAGES;
 use crate::platform::Mutex;
 use crate::{Ino, Media, Platform, Result};
+
+type Guard<'a, P> = <<P as Platform>::Mutex<Cache<P>> as Mutex<Cache<P>>>::Guard<'a>;
 
 /// How many large files can grow at once, each into a chunk of its own.
 pub(super) fn streams_for(cpus: usize) -> usize {
@@ -64,20 +66,10 @@ impl<M: Media, P: Platform> Allocator<'_, M, P> {
 
     fn streamed_pages(&self, place: Placement<'_>, want: u64) -> Result<Option<Run>> {
         let (part, first) = (place.index / CHUNK_PAGES, place.index % CHUNK_PAGES);
-        let (number, is_new) = match place.stream.0.load(Relaxed) {
-            0 if first != 0 => return Ok(None),
-            0 => (self.next_stream(), true),
-            number => (number, false),
+        let Some(mut stream) = self.stream_of(place)? else {
+            return Ok(None);
         };
-        let mut stream = self.space.cache(number.into())?.lock();
-        if !is_new && stream.kept_for.0 != place.ino {
-            // Its turn has come round again. The file gets another for its next 2 MiB.
-            drop(stream);
-            place.stream.0.store(0, Relaxed);
-            return self.streamed_pages(place, want);
-        }
         if first == 0 {
-            place.stream.0.store(number, Relaxed);
             stream.kept_for = (place.ino, part);
             let left = take(&mut stream.share);
             let fresh = self.space.with_stock(|stock| {
@@ -98,6 +90,24 @@ impl<M: Media, P: Platform> Allocator<'_, M, P> {
             count: stream.share.pages.take(first, want),
         };
         Ok((run.count != 0).then_some(run))
+    }
+
+    /// Locks the file's stream. A file without one gets one only at the start of a 2 MiB.
+    fn stream_of(&self, place: Placement<'_>) -> Result<Option<Guard<'_, P>>> {
+        if let number @ 1.. = place.stream.0.load(Relaxed) {
+            let stream = self.space.cache(number.into())?.lock();
+            if stream.kept_for.0 == place.ino {
+                return Ok(Some(stream));
+            }
+            // Its turn has come round again, for another file.
+            place.stream.0.store(0, Relaxed);
+        }
+        if place.index % CHUNK_PAGES != 0 {
+            return Ok(None);
+        }
+        let number = self.next_stream();
+        place.stream.0.store(number, Relaxed);
+        Ok(Some(self.space.cache(number.into())?.lock()))
     }
 
     /// The streams follow the CPUs' caches, so none has the number 0.
