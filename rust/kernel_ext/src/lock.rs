@@ -7,6 +7,7 @@
 //! and so cannot move.
 
 use core::cell::UnsafeCell;
+use core::hint::black_box;
 use core::ops::{Deref, DerefMut};
 
 use kernel::prelude::*;
@@ -87,7 +88,8 @@ impl<T> RwLock<T> {
     /// Puts `value` under a lock.
     #[inline]
     pub fn new(class: &'static Class, value: T) -> Self {
-        // Out of line, C never sees the address of the whole, which can then be built in place.
+        // The call and `black_box` keep the address of the whole from C. The compiler can then
+        // build what holds the lock in place, and not on the stack.
         #[inline(never)]
         fn semaphore(class: &'static Class) -> Opaque<bindings::rw_semaphore> {
             let raw = Opaque::uninit();
@@ -95,7 +97,7 @@ impl<T> RwLock<T> {
             unsafe { bindings::__init_rwsem(raw.get(), class.name.as_char_ptr(), class.key.get()) };
             raw
         }
-        let (raw, value) = (semaphore(class), UnsafeCell::new(value));
+        let (raw, value) = (black_box(semaphore(class)), UnsafeCell::new(value));
         Self { raw, value }
     }
 

@@ -30,6 +30,7 @@ impl DroppedBits {
     }
 
     /// The offset after the last name.
+    #[inline]
     fn end(self) -> i64 {
         i64::MAX >> self.0
     }

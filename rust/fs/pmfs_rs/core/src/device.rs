@@ -6,7 +6,7 @@
 use core::marker::PhantomData;
 use core::sync::atomic::{AtomicBool, Ordering};
 
-use zerocopy::{FromBytes, IntoBytes};
+use zerocopy::{FromBytes, FromZeros as _, IntoBytes};
 
 use crate::collections::Map;
 use crate::format::entry::{self, Entry, EntryHeader};
@@ -286,8 +286,11 @@ impl<M: Media, P: Platform> Device<M, P> {
         let at = ino.offset();
         let live = self.sealed(at + header::LIVE, Damage::Inode)?;
         let links = self.sealed(at + header::LINKS, Damage::LinkCount)?;
-        let identity: Identity = read(&self.media, at + header::IDENTITY)?;
-        let twin: Twin = read(&self.media, twin_offset(ino, live))?;
+        // In place: `read` would copy each out of its `Result`.
+        let (mut identity, mut twin) = (Identity::new_zeroed(), Twin::new_zeroed());
+        let media = &self.media;
+        media.read(at + header::IDENTITY, identity.as_mut_bytes())?;
+        media.read(twin_offset(ino, live), twin.as_mut_bytes())?;
         match twin.decode::<P>(self.salt(), self.pages(), ino, &identity) {
             Some(inode) if live <= 1 && links <= MAX_LINKS.into() => Ok(Stored {
                 identity,
@@ -384,7 +387,8 @@ impl<M: Media, P: Platform> Device<M, P> {
         dir: Ino,
         name: &[u8],
     ) -> Result<Option<(Ino, Kind)>> {
-        let header: EntryHeader = read(&self.media, at + entry::BODY)?;
+        let mut header = EntryHeader::new_zeroed();
+        self.media.read(at + entry::BODY, header.as_mut_bytes())?;
         let mut same = usize::from(header.name_len) == name.len()
             && header.dir.get() == dir.0
             && at % PAGE + entry::NAME + name.len() as u64 <= PAGE;

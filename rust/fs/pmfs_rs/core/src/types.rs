@@ -31,6 +31,7 @@ impl Ino {
     }
 
     /// The inode's offset on the device.
+    #[inline]
     pub const fn offset(self) -> u64 {
         self.0.saturating_mul(INODE_SIZE)
     }

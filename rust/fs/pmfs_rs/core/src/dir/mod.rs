@@ -96,11 +96,8 @@ impl<M: Media, P: Platform> List<'_, M, P> {
         if number == 0 {
             return Ok(self.dir.offset());
         }
-        let spot = file_map::find(self.device, self.table, number / SENTINELS_PER_PAGE, 1)?;
-        let page = spot
-            .holds
-            .page()
-            .ok_or(Damage::Index.at(self.dir.offset()))?;
+        let page = file_map::page(self.device, self.table, number / SENTINELS_PER_PAGE)?;
+        let page = page.ok_or(Damage::Index.at(self.dir.offset()))?;
         Ok(page * PAGE + number % SENTINELS_PER_PAGE * LINE)
     }
 
@@ -127,7 +124,7 @@ impl<M: Media, P: Platform> List<'_, M, P> {
     }
 
     /// The gap before the first member whose key is at least `key`.
-    #[inline]
+    #[inline(always)]
     fn seek(&self, key: u64) -> Result<Gap> {
         let number = entry::sentinel_before(key.saturating_sub(1), self.sentinels);
         let (at, start_key) = (self.sentinel(number)?, entry::sentinel_key(number));
@@ -141,7 +138,7 @@ impl<M: Media, P: Platform> List<'_, M, P> {
         Ok(gap)
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn search(&self, name: Name<'_>) -> Result<Search> {
         let mut gap = self.seek(name.hash + 1)?;
         let (mut free_gap, mut free_key) = (gap, name.hash + 1);

@@ -96,21 +96,15 @@ fn slot_in(node: u64, index: u64, level: u8) -> u64 {
     node * PAGE + (index >> (FANOUT_BITS * u32::from(level))) % FANOUT * 8
 }
 
-/// Looks up page `index` of the file, and at most `most - 1` that follow in the same node.
-#[inline]
-pub(crate) fn find<M: Media, P: Platform>(
+/// Follows the slots towards page `index`, unless that lies outside the map.
+#[inline(always)]
+fn descend<M: Media, P: Platform>(
     device: &Device<M, P>,
     root: Root,
     index: u64,
-    most: u64,
-) -> Result<Spot> {
+) -> Result<Option<Spot>> {
     if root.page == 0 || index >= Root::span(root.height) {
-        return Ok(Spot {
-            holds: Holds::Nothing,
-            count: most,
-            slot: 0,
-            level: 0,
-        });
+        return Ok(None);
     }
     let mut spot = Spot {
         holds: Holds::Final(root.page),
@@ -127,7 +121,35 @@ pub(crate) fn find<M: Media, P: Platform>(
             level,
         };
     }
+    Ok(Some(spot))
+}
 
+/// Page `index` of the file, unless it is a hole.
+#[inline(always)]
+pub(crate) fn page<M: Media, P: Platform>(
+    device: &Device<M, P>,
+    root: Root,
+    index: u64,
+) -> Result<Option<u64>> {
+    Ok(descend(device, root, index)?.and_then(|spot| spot.holds.page()))
+}
+
+/// Looks up page `index` of the file, and at most `most - 1` that follow in the same node.
+#[inline]
+pub(crate) fn find<M: Media, P: Platform>(
+    device: &Device<M, P>,
+    root: Root,
+    index: u64,
+    most: u64,
+) -> Result<Spot> {
+    let Some(mut spot) = descend(device, root, index)? else {
+        return Ok(Spot {
+            holds: Holds::Nothing,
+            count: most,
+            slot: 0,
+            level: 0,
+        });
+    };
     let span = Root::span(spot.level);
     spot.count = span - (index & (span - 1));
     if spot.count < most && spot.slot != 0 {

@@ -54,6 +54,7 @@ pub struct Identity {
 
 impl Identity {
     /// The birth time.
+    #[inline]
     pub fn born(&self) -> Time {
         Time {
             secs: self.born_secs.get(),

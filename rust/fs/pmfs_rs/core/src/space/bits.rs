@@ -17,6 +17,7 @@ impl Run {
         Self { page, count: 1 }
     }
 
+    #[inline]
     pub(crate) const fn end(self) -> u64 {
         self.page + self.count
     }
