@@ -120,6 +120,8 @@ u64 kext_bdev_nr_bytes(struct block_device *bdev);
 const int *kext_bad_block_count(struct block_device *bdev);
 /* The file that has this page mapped, if any, and the page's index in it. */
 struct address_space *kext_pfn_mapping(unsigned long pfn, unsigned long *index);
+/* The address of the field in the page's struct page. */
+struct address_space **kext_pfn_mapping_field(unsigned long pfn);
 bool kext_daxdev_mapping_supported(struct vm_area_desc *desc, struct dax_device *dax);
 void kext_vma_desc_set_hugepage(struct vm_area_desc *desc);
 bool kext_is_shared_write(struct vm_fault *vmf);

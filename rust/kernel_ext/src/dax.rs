@@ -280,9 +280,13 @@ impl Dax {
     }
 
     /// The run from `at`, if `len` bytes from there are inside the device.
+    #[inline]
     fn run_from(&self, at: u64, len: u64) -> Result<Run, Fault> {
         let inside = at < self.size && len <= self.size - at;
-        let index = self.runs.partition_point(|run| run.start + run.len <= at);
+        let index = match self.runs.len() {
+            1 => 0,
+            _ => self.runs.partition_point(|run| run.start + run.len <= at),
+        };
         let run = self.runs.get(index).filter(|_| inside);
         run.map(|run| run.from(at)).ok_or(Fault::Range(at))
     }
@@ -347,6 +351,7 @@ impl Dax {
 
     /// The frame number of the page at `at`, and how many bytes are contiguous from there. `None`
     /// unless `len` bytes from there are inside the device.
+    #[inline]
     pub(crate) fn frames(&self, at: u64, len: u64) -> Option<(usize, u64)> {
         let run = self.run_from(at, len).ok()?;
         Some((run.pfn, run.len.min(len)))

@@ -72,3 +72,33 @@ test_a_read_only_mount_records_nothing() {
 	umount "$MNT"
 	assert_eq "$(device_digest)" "$before"
 }
+
+# first_page FILE: its number on the device.
+first_page() {
+	xfs_io -c fiemap "$1" | awk -F '[][ .:]+' 'NR == 2 { print $4 / 8 }'
+}
+
+# The kernel would warn, and later mistake the page's owner.
+test_a_page_that_two_files_hold_is_mapped_for_one_only() {
+	local page twin=0 huge status mappings=('1m 4k' '0 2m')
+	enter_new_fs 32M
+	fallocate -l 2M original
+	page=$(first_page original)
+	leave_sound_fs
+	# A page's mark is its byte in the map that follows the first page.
+	dd if=/dev/zero of="$DEV" bs=512 count=1 seek=$((4096 + page))B conv=fsync status=none
+	enter_fs errors=continue
+	while fallocate -l 2M $((++twin)); (($(first_page "$twin") != page)); do :; done
+
+	# The original has one page in the middle mapped, and then all of them as one.
+	for huge in 0 1; do
+		reenter_fs errors=continue
+		xfs_io -c "mmap -r ${mappings[huge]}" -c 'mread 1m 1' original
+		assert_eq "$(counter huge_faults) $(health errors_since_mount)" "$huge 0"
+		status=0
+		xfs_io -c 'mmap -r 0 2m' -c 'mread 1m 1' "$twin" || status=$?
+		assert_eq "$(kill -l "$status")" BUS
+		assert_that "$(health errors_since_mount) > 0"
+		assert_matches "$(health last_error)" '^damaged file map'
+	done
+}

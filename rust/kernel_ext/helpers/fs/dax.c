@@ -64,6 +64,11 @@ struct address_space *kext_pfn_mapping(unsigned long pfn, unsigned long *index)
 	return READ_ONCE(folio->mapping);
 }
 
+struct address_space **kext_pfn_mapping_field(unsigned long pfn)
+{
+	return &pfn_to_page(pfn)->mapping;
+}
+
 bool kext_daxdev_mapping_supported(struct vm_area_desc *desc, struct dax_device *dax)
 {
 	return daxdev_mapping_supported(desc, file_inode(desc->file), dax);

@@ -183,6 +183,7 @@ impl Run {
     }
 
     /// The part of the run from the device offset `at`, which lies inside it.
+    #[inline]
     pub(super) fn from(&self, at: u64) -> Self {
         let skipped = at - self.start;
         Self {

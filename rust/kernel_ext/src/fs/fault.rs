@@ -9,13 +9,13 @@ use kernel::page::{Page, PAGE_SIZE};
 use kernel::prelude::*;
 
 use super::mapping::{iomap_operations, PAGE};
-use super::{status, FileOps, Inode, MappingOps};
+use super::{status, FileOps, Inode, MappingOps, Purpose};
 use crate::bindings;
 use crate::dax::Destination;
 
 const SIGBUS: bindings::vm_fault_t = bindings::vm_fault_reason_VM_FAULT_SIGBUS;
 
-impl<T: FileOps> Inode<T> {
+impl<T: MappingOps + FileOps> Inode<T> {
     /// Answers a fault with a page of DRAM that holds what a read gives, and then zeros.
     ///
     /// # Safety
@@ -25,6 +25,12 @@ impl<T: FileOps> Inode<T> {
     unsafe fn map_copy(&self, fault: *mut bindings::vm_fault) -> Result<bindings::vm_fault_t> {
         self.state().shows_holes.store(true, Ordering::SeqCst);
         self.state().shows_copy.store(true, Ordering::SeqCst);
+        // SAFETY: By the contract.
+        let index = unsafe { (*fault).__bindgen_anon_1.pgoff } as u64;
+        // After a thaw, a store may have just missed the flag, and would not unmap the copy.
+        if T::extent(self, index, 1, Purpose::Read).err() != Some(EROFS) {
+            return Ok(bindings::vm_fault_reason_VM_FAULT_NOPAGE);
+        }
         let page = Page::alloc_page(GFP_KERNEL_ACCOUNT | __GFP_ZERO)?;
         let vector = bindings::bio_vec {
             bv_page: page.as_ptr(),
@@ -36,7 +42,7 @@ impl<T: FileOps> Inode<T> {
         // mapped for reading, which takes a count of its own.
         unsafe {
             bindings::iov_iter_bvec(&mut buffers, bindings::ITER_DEST, &vector, 1, PAGE_SIZE);
-            let position = (*fault).__bindgen_anon_1.pgoff as u64 * PAGE;
+            let position = index * PAGE;
             let mut to = Destination(IovIterDest::from_raw(&mut buffers));
             let read = T::read(self, position, &mut to)? as u64;
             if position + read < self.size().min(position + PAGE) {

@@ -228,17 +228,40 @@ impl<T: FileSystem> Inode<T> {
     }
 }
 
+/// Whether the `pages` from `frame` make one [`HUGE_PAGE`], of which no file has any part mapped.
+///
+/// # Safety
+///
+/// They are pages of a device that stays pinned meanwhile.
+#[inline]
+unsafe fn is_unmapped_huge_page(frame: usize, pages: u64) -> bool {
+    const PAGES: usize = (HUGE_PAGE / PAGE) as usize;
+    if pages != PAGES as u64 || frame % PAGES != 0 {
+        return false;
+    }
+    // SAFETY: By the contract. The `struct page`s of a huge page lie in a row, and the head of
+    // every folio that overlaps it is among them. The loads are those of `READ_ONCE`.
+    unsafe {
+        let first = bindings::kext_pfn_mapping_field(frame);
+        let owner = |index| first.byte_add(index * size_of::<bindings::page>());
+        (0..PAGES).fold(0, |seen, index| seen | owner(index).read_volatile().addr()) == 0
+    }
+}
+
 impl<T: MappingOps> Inode<T> {
-    /// The extent for a fault. Its pages are inside the device, and mapped nowhere else.
+    /// The extent for a fault. Its pages are inside the device, and no earlier fault has mapped
+    /// them anywhere else.
     fn extent_to_map(&self, page: u64, pages: u64, purpose: Purpose) -> Result<Extent> {
         let shows_holes = &self.state().shows_holes;
-        let writers_know = shows_holes.load(Ordering::SeqCst);
-        let mut extent = T::extent(self, page, pages, purpose)?;
-        // A write that fills the hole from here on sees the flag. One may have just missed it.
-        if extent.at.is_none() && !writers_know {
+        let mut extent = loop {
+            let writers_know = shows_holes.load(Ordering::SeqCst);
+            let extent = T::extent(self, page, pages, purpose)?;
+            if extent.at.is_some() || writers_know {
+                break extent;
+            }
+            // A write that fills the hole from here on sees the flag. One may have just missed it.
             shows_holes.store(true, Ordering::SeqCst);
-            extent = T::extent(self, page, pages, purpose)?;
-        }
+        };
         let Some(at) = extent.at else {
             return (purpose == Purpose::Read).then_some(extent).ok_or(EIO);
         };
@@ -249,10 +272,11 @@ impl<T: MappingOps> Inode<T> {
             .frames(at, extent.pages.min(pages) * PAGE);
         let (frame, len) = frames.filter(|_| at % PAGE == 0).ok_or(EIO)?;
         extent.pages = len / PAGE;
-        if extent.pages == pages {
+        // SAFETY: These are pages of the device. A removal waits for the fault.
+        if extent.pages == pages && !unsafe { is_unmapped_huge_page(frame, pages) } {
             for step in 0..pages {
                 let mut index = 0;
-                // SAFETY: This is a page of the device. A removal waits for the fault.
+                // SAFETY: As above.
                 let owner =
                     unsafe { bindings::kext_pfn_mapping(frame + step as usize, &mut index) };
                 if !owner.is_null() && (owner, index as u64) != (self.mapping(), page + step) {

@@ -15,6 +15,7 @@ use crate::health::Checked;
 use crate::mount::Pmfs;
 use crate::Inode;
 
+#[inline(always)]
 fn map(inode: &Inode, page: u64, pages: u64, write: bool) -> Result<(pmfs_core::Extent, bool)> {
     let fs = inode.fs();
     if write {
@@ -51,6 +52,7 @@ fn map(inode: &Inode, page: u64, pages: u64, write: bool) -> Result<(pmfs_core::
 }
 
 impl MappingOps for Pmfs {
+    #[inline(always)]
     fn extent(inode: &Inode, page: u64, pages: u64, purpose: Purpose) -> Result<Extent> {
         let fs = inode.fs();
         fs.health.readable()?;
