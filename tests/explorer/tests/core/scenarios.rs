@@ -188,8 +188,12 @@ fn a_store_through_a_synchronous_mapping_survives_with_no_msync() -> Result<()> 
 
 #[test]
 fn an_old_deletion_never_touches_the_file_that_took_its_space() -> Result<()> {
-    let script = "remove big | create a; write a 0 8k; fsync a; create b; write b 0 8k; fsync b";
-    let workloads = (0..12).map(|seed| Workload {
+    let beside = "remove big | create a; write a 0 8k; fsync a; create b; write b 0 8k; fsync b";
+    // This `a` fits only in the pages of `big`, and in a thread no call may fall short.
+    let within = "remove big; create a; write a 0 120k; fsync a | create b; fsync b";
+    let runs = (0..12).map(|seed| (seed, beside));
+    let runs = runs.chain((0..4).map(|seed| (seed, within)));
+    let workloads = runs.map(|(seed, script)| Workload {
         seed,
         ..Workload::new(64, "create big; write big {1..40}0k 1", script)
     });

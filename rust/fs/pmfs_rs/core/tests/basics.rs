@@ -9,7 +9,7 @@ use pmfs_core::format::word::Pointer;
 use pmfs_core::host::{Host, Memory};
 use pmfs_core::{
     mkfs, Attrs, Config, Damage, Error, Handle, Kind, Media, MkfsOptions, NewInode, Peek, Rename,
-    RenameMode, Time, Volume,
+    RenameMode, Time, Volume, MAX_LINKS,
 };
 
 type Fs = Volume<Memory, Host>;
@@ -350,4 +350,37 @@ fn orphans_can_be_left_to_the_next_mount() {
     fs.set_read_only(false).unwrap();
     fs.reap().unwrap();
     assert!(fs.usage().free_pages >= kept + 8 * MIB / PAGE);
+}
+
+#[test]
+fn a_file_and_a_directory_take_links_up_to_the_limit() {
+    let media = device(16 * MIB);
+    let (fs, root) = mount(&media, false);
+    let file = create(&fs, &root, "file", Kind::File).ino();
+    let dir = create(&fs, &root, "dir", Kind::Directory).ino();
+    fs.sync().unwrap();
+    let media = media.snapshot();
+    let forger = Device::<_, Host>::open(media.clone(), false).unwrap();
+    let [mut linked, mut parent] = [file, dir].map(|ino| forger.inode(ino).unwrap().unwrap());
+    (linked.links, parent.inode.subdirs) = (MAX_LINKS - 1, MAX_LINKS - 3);
+    forger.write_inode(file, &linked).unwrap();
+    forger.write_inode(dir, &parent).unwrap();
+
+    let (fs, root) = mount(&media, false);
+    let [file, dir] = ["file", "dir"].map(|name| fs.lookup(&root, name.as_bytes()).unwrap());
+    fs.link(&root, b"last", &file, NOW).unwrap();
+    assert_eq!(
+        fs.link(&root, b"more", &file, NOW),
+        Err(Error::TooManyLinks)
+    );
+    fs.release(&create(&fs, &dir, "last", Kind::Directory));
+    let new = NewInode {
+        kind: Kind::Directory,
+        ..Default::default()
+    };
+    assert_eq!(
+        fs.create(&dir, b"more", &new).err(),
+        Some(Error::TooManyLinks)
+    );
+    assert_eq!([&file, &dir].map(|it| fs.stat(it).nlink), [MAX_LINKS; 2]);
 }
