@@ -65,6 +65,25 @@ test_each_half_has_its_own_switch() {
 	assert_fails 'Invalid argument' tee "$DEBUGFS/bypass" <<<maybe
 }
 
+# lookup-check compares with both halves switched off, which still leaves the hook registered.
+test_the_results_are_those_of_a_kernel_without_the_module() {
+	local bottom=$MNT/a/b/c with
+	describe() {
+		stat -c '%n %A %b %D %g %h %i %o %s %t %T %u %w %x %y %z' "$bottom"/{file,dir,link,node,absent,file/x} 2>&1 || :
+	}
+	use pmfs_rs
+	mkdir -p "$bottom/dir"
+	echo text >"$bottom/file"
+	ln -s file "$bottom/link"
+	mknod "$bottom/node" c 1 3
+	cycle_mount
+	walk "$bottom/."
+	with=$(describe)
+	assert_that "$(growth jumps describe) > 0 && $(growth bypass_stat describe) > 0"
+	rmmod vfs_bypass
+	assert_eq "$with" "$(describe)"
+}
+
 # ask TIMES PATH
 ask() {
 	local n

@@ -138,7 +138,7 @@ impl Arena<'_> {
     }
 
     /// Repeats `lookup` until its effect on the counters satisfies `reached`.
-    fn until(&self, lookup: impl Fn(), reached: impl Fn(&Counters) -> bool) -> Result<()> {
+    pub fn until(&self, lookup: impl Fn(), reached: impl Fn(&Counters) -> bool) -> Result<()> {
         let start = Instant::now();
         loop {
             let ((), counts) = self.hook.count(|| {

@@ -2,17 +2,18 @@
 
 //! Changes that a stale chain or a careless peek would miss.
 
-use crate::arena::{isolated, Arena, Setting, SIZES};
+use crate::arena::{isolated, Arena, Setting, Walk, SIZES};
 use crate::fixture::{self, exchange, leaf, mount_tmpfs, own, set_acl, ACL, BOTTOM, LEVELS, TWIN};
 use crate::identity::{confine_reading_to, ALICE, AS_ALICE, BOB, STAFF};
 use crate::query::Query;
 use crate::Answer;
 use anyhow::{ensure, Ok, Result};
-use rustix::fs::{self, FileType, OFlags, ResolveFlags, XattrFlags, CWD};
+use rustix::fs::{self, FileType, Mode, OFlags, ResolveFlags, XattrFlags, CWD};
 use rustix::io::Errno;
 use rustix::mm::{mmap, munmap, MapFlags, ProtFlags};
 use rustix::mount::{self, MountFlags, MountPropagationFlags, UnmountFlags};
 use rustix::process::{chdir, chroot, pivot_root};
+use std::cell::Cell;
 use std::fs::{create_dir, create_dir_all, hard_link, remove_dir_all, rename, File};
 use std::os::unix::fs::{symlink, DirBuilderExt, FileExt};
 use std::time::{Duration, SystemTime};
@@ -258,8 +259,41 @@ pub fn syntax(setting: Setting) -> Result<()> {
     })
 }
 
+/// Opens the fixture's file with a restriction that [`Query::Open`] cannot hold to a result: it
+/// retries without `CACHED`, and its way into ref-walk crosses a mount.
+fn open_restricted(arena: &Arena) -> Result<Result<(), Errno>> {
+    let (prefix, restriction) = match arena.setting.walk {
+        Walk::Rcu => (String::new(), ResolveFlags::CACHED),
+        Walk::Ref => {
+            // A directory that is not cached ends RCU-walk too.
+            arena.evict()?;
+            (format!("{TWIN}/../"), ResolveFlags::NO_XDEV)
+        }
+    };
+    let path = prefix + &leaf("file");
+    Ok(fs::openat2(CWD, path, OFlags::PATH, Mode::empty(), restriction).map(drop))
+}
+
+fn restricted_lookups_jump(arena: &Arena) -> Result<()> {
+    let (walk, opened) = (arena.setting.walk, Cell::new(false));
+    arena.warm()?;
+    let _cached = File::open(leaf("file"))?;
+    arena.until(
+        || opened.set(open_restricted(arena).is_ok_and(|outcome| outcome.is_ok())),
+        |counts| opened.get() && walk.jumps(counts) > 0,
+    )?;
+    if walk == Walk::Ref {
+        mount::mount_bind(LEVELS[2], LEVELS[2])?;
+        let outcome = open_restricted(arena)?;
+        ensure!(outcome == Err(Errno::XDEV), "MISMATCH: a mount was crossed");
+        mount::unmount(LEVELS[2], UnmountFlags::empty())?;
+    }
+    Ok(())
+}
+
 pub fn openat2(setting: Setting) -> Result<()> {
     setting.arena(|arena| {
+        restricted_lookups_jump(arena)?;
         arena.paths.extend(symlinks()?);
         arena.paths.push(leaf("../../../../../elsewhere"));
         symlink("/proc/self/cwd", leaf("magic"))?;
