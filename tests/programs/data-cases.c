@@ -3,6 +3,7 @@
 #include <linux/fiemap.h>
 #include <linux/fs.h>
 #include <linux/io_uring.h>
+#include <sys/fanotify.h>
 #include <sys/file.h>
 #include <sys/inotify.h>
 #include <sys/resource.h>
@@ -293,6 +294,42 @@ CASE(inotify)
 		next += sizeof(*event) + event->len;
 	}
 	check_eq(next - events, len);
+}
+
+static bool has_event(int watcher, uint32_t mask)
+{
+	struct inotify_event event;
+
+	return read(watcher, &event, sizeof(event)) == sizeof(event) && event.mask == mask;
+}
+
+static int make_watched_directory(void)
+{
+	int watcher = ok(inotify_init1(IN_NONBLOCK));
+
+	ok(mkdir("dir", 0755));
+	ok(inotify_add_watch(watcher, "dir", IN_DELETE_SELF));
+	close(ok(open("dir", O_RDONLY)));
+	return watcher;
+}
+
+/* It comes as the last reference goes. An event that fanotify has queued is one. */
+CASE(delete_self)
+{
+	int watcher = make_watched_directory(), group;
+	struct fanotify_event_metadata opening;
+
+	ok(rmdir("dir"));
+	check(has_event(watcher, IN_DELETE_SELF));
+
+	group = ok(fanotify_init(FAN_NONBLOCK, O_RDONLY));
+	ok(fanotify_mark(group, FAN_MARK_ADD | FAN_MARK_MOUNT, FAN_OPEN | FAN_ONDIR, AT_FDCWD, "."));
+	watcher = make_watched_directory();
+	ok(rmdir("dir"));
+	check(!has_event(watcher, IN_DELETE_SELF));
+	ok(read(group, &opening, sizeof(opening)));
+	ok(close(opening.fd));
+	check(has_event(watcher, IN_DELETE_SELF));
 }
 
 CASE(largest_file)

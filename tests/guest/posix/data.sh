@@ -29,7 +29,7 @@ test_splice_sendfile_copy_file_range_and_io_uring() {
 }
 
 test_locks_leases_and_inotify() {
-	run_cases data locks inotify
+	run_cases data locks inotify delete_self
 }
 
 test_three_descriptors_agree_with_a_model() {
