@@ -101,6 +101,37 @@ static long faults(void)
 	return usage.ru_minflt + usage.ru_majflt;
 }
 
+/* Flushing a dirty page also protects it, so that the next store faults. */
+static bool was_flushed(volatile char *page)
+{
+	long before = faults();
+
+	(*page)++;
+	return faults() > before;
+}
+
+CASE(flushed)
+{
+	int fd = create_filled("file", 'a', PAGE);
+	char *memory = map(fd, PAGE, MAP_SHARED);
+
+	close(create("old"));
+	*memory = 'b';
+	check(!was_flushed(memory));
+	ok(msync(memory, PAGE, MS_SYNC));
+	check(was_flushed(memory));
+	ok(fsync(fd));
+	check(was_flushed(memory));
+	ok(fdatasync(fd));
+	check(was_flushed(memory));
+	ok(rename("file", "old"));
+	check(was_flushed(memory));
+	close(create("other"));
+	check(!was_flushed(memory));
+	ok(renameat2(AT_FDCWD, "other", AT_FDCWD, "old", RENAME_EXCHANGE));
+	check(was_flushed(memory));
+}
+
 #define LARGE (64 * MIB)
 
 static void check_huge_faults(int fd, const char *what)

@@ -61,13 +61,13 @@ host_flushes() {
 	awk '/_device_flushes / { sum += $2 } END { print sum }' "/sys/kernel/debug/pmfs_rs/${DEV##*/}/counters"
 }
 
-# assert_flushes COMMAND...
+# assert_flushes COUNT COMMAND...
 assert_flushes() {
 	local before
 	sync
 	before=$(host_flushes)
-	"$@"
-	assert_that "$(host_flushes) > $before" "host flushes by $*"
+	"${@:2}"
+	assert_eq "$(($(host_flushes) - before))" "$1" "host flushes by ${*:2}"
 }
 
 # There a fence makes nothing durable: only the host can, when it is asked.
@@ -76,8 +76,23 @@ test_virtio_pmem() {
 	DEV=$(device_on virtio)
 	exercise map_sync_is_refused
 	enter_fs noatime
-	assert_flushes xfs_io -f -c 'pwrite -q 0 8k' -c fsync new
-	assert_flushes xfs_io -c 'pwrite -q 0 4k' -c fdatasync new
-	assert_flushes xfs_io -c 'mmap 0 8k' -c 'mwrite 0 1' -c 'msync -s 0 8k' new
+	assert_flushes 3 xfs_io -f -c 'pwrite -q 0 8k' -c fsync new
+	assert_flushes 1 xfs_io -c 'pwrite -q 0 4k' -c fdatasync new
+	assert_flushes 1 xfs_io -c 'mmap 0 8k' -c 'mwrite 0 1' -c 'msync -s 0 8k' new
+	leave_sound_fs
+}
+
+test_the_timer_flushes_virtio_pmem() {
+	local before
+	DEV=$(device_on virtio)
+	FS_OPTIONS=persist_ms=20 enter_new_fs
+	xfs_io -f -c 'pwrite -q 0 8k' -c syncfs file
+	sleep 0.5
+	before=$(host_flushes)
+	sleep 0.5
+	assert_eq "$(host_flushes)" "$before" "host flushes while idle"
+	xfs_io -c 'pwrite -q 0 4k' file
+	sleep 0.5
+	assert_that "$(host_flushes) > $before" "host flushes after an overwrite"
 	leave_sound_fs
 }

@@ -51,11 +51,15 @@ test_a_device_without_dax_is_refused() {
 	losetup -d "$DEV"
 }
 
-test_a_raw_namespace_is_refused_with_the_command_that_converts_it() {
+test_a_raw_or_sector_namespace_is_refused_with_the_command_that_converts_it() {
+	local DEV mode
 	trap 'ndctl create-namespace --force --reconfig=namespace0.0 --mode=fsdax' EXIT
-	ndctl create-namespace --force --reconfig=namespace0.0 --mode=raw
-	mkfs.pmfs_rs -f "$DEV"
-	refused 'ndctl create-namespace --force --reconfig=<namespace> --mode=fsdax'
+	for mode in raw sector; do
+		ndctl create-namespace --force --reconfig=namespace0.0 --mode=$mode
+		DEV=$(echo /dev/pmem0*)
+		mkfs.pmfs_rs -f "$DEV"
+		refused 'ndctl create-namespace --force --reconfig=<namespace> --mode=fsdax'
+	done
 }
 
 test_bad_options_are_refused_by_name() {

@@ -13,6 +13,10 @@ test_a_store_is_durable_after_msync_or_with_map_sync() {
 	run_cases mmap msync_is_durable map_sync_is_durable
 }
 
+test_syncs_and_replacing_renames_flush_what_was_stored() {
+	run_cases mmap flushed
+}
+
 test_large_files_get_large_mappings_also_after_ageing() {
 	enter_new_fs 128M
 	mmap-cases huge

@@ -72,3 +72,48 @@ test_a_bad_inode_gives_errors_and_the_rest_stays_readable() {
 	assert_contains "$(dmesg)" "inode $number: device error at offset $page"
 	assert_eq "$(cat file1 file100 | xargs)" 'sound sound'
 }
+
+# assert_fsck_names PATH: the emulator cannot clear poison, so the repair may stay incomplete.
+assert_fsck_names() {
+	local report
+	leave_fs
+	report=$(fsck.pmfs_rs -y "$DEV") || assert_matches $? '^[14]$'
+	assert_contains "$report" 'a sector cannot be read'
+	assert_matches "$report" "Files that the damage touched:.*  $1"$'\n'
+}
+
+test_a_bad_file_map_gives_errors_and_fsck_names_the_file() {
+	local number sector
+	enter_new_fs 16M
+	echo sound >other
+	xfs_io -f -c 'pwrite -q -b 12k 0 12k' -c fsync file
+	number=$(stat -c %i file)
+	sector=$(xfs_io -c fiemap file | awk -F '[][ .:]+' 'NR == 2 { print $4 }')
+	leave_fs
+	# A write takes its node just before its pages.
+	poison $((sector * SECTOR - PAGE))
+	enter_fs
+	assert_fails 'Input/output error' cat file
+	assert_contains "$(dmesg)" "inode $number: device error"
+	assert_eq "$(<other)" sound
+	assert_fsck_names /file
+}
+
+test_a_bad_entry_gives_errors_and_fsck_names_the_directory() {
+	local name number
+	enter_new_fs 16M
+	mkdir dir
+	echo sound >other
+	# Entries of this length have a page to themselves.
+	printf -v name 'long%0200d' 0
+	touch "dir/$name"
+	number=$(stat -c %i dir)
+	leave_fs
+	poison "$(head -c 16M "$DEV" | grep -abo "$name" | cut -d : -f 1)"
+	enter_fs
+	assert_fails 'Input/output error' ls dir
+	assert_fails 'Input/output error' cat "dir/$name"
+	assert_contains "$(dmesg)" "inode $number: device error"
+	assert_eq "$(<other)" sound
+	assert_fsck_names /dir
+}
