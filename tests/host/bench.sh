@@ -4,6 +4,7 @@
 
 # shellcheck disable=SC2016 # The guest expands these.
 test_rows_are_measured_counted_and_profiled() {
+	[[ $KERNEL != debug ]] || skip "the debug kernel's checks drown every cost and profile"
 	enter cargo build --quiet -p fs-bench
 	enter cat /out/cargo/debug/fs-bench >fs-bench
 	chmod +x fs-bench

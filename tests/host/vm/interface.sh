@@ -8,7 +8,9 @@ run() {
 }
 
 test_the_command_its_output_and_its_settings_pass_through_untouched() {
-	local share="$TMP/a share, with \$odd 'bits'" status=0
+	local share="$TMP/a share, with \$odd 'bits'" status=0 memory=10
+	# The debug kernel keeps a quarter of the memory for itself, half of that for KASAN.
+	[[ $KERNEL != debug ]] || memory=7
 	mkdir "$share"
 	head -c 1000000 /dev/urandom >"$share/bytes"
 	run CPUS=3 MEM=1G PMEM_SIZE=256m APPEND='marker=$x' QEMU_ARGS="-smbios 'type=1,product=two words'" \
@@ -24,7 +26,7 @@ test_the_command_its_output_and_its_settings_pass_through_untouched() {
 	assert_eq "$status" 2 "make's status"
 	assert_contains "$(<stderr)" $'complaint\n'
 	assert_contains "$(<stderr)" 'Error 7'
-	cmp stdout <(printf '%s\n' '5 0 6 $(shell false) #' "3 marker=\$x $((250 << 20)) \\" 'two words' 10 && cat "$share/bytes")
+	cmp stdout <(printf '%s\n' '5 0 6 $(shell false) #' "3 marker=\$x $((250 << 20)) \\" 'two words' "$memory" && cat "$share/bytes")
 	assert_eq "$(<"$share/new")" written
 }
 
