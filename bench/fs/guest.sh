@@ -5,6 +5,9 @@
 # shellcheck source=../systems.sh
 . "${BASH_SOURCE[0]%/*}/../systems.sh"
 
+# Where a mapping lands changes the cost of its faults by a few per cent.
+echo 0 >/proc/sys/kernel/randomize_va_space
+
 # measure 'SYSTEM...' ARGUMENT...: leaves the results of each system in /share.
 measure() {
 	local system counters

@@ -65,7 +65,7 @@ use_mirror() {
 	in_mirror churn "$1"
 
 	mkdir /tmp/new
-	env -C /tmp/new scale-bench fill "$1" "$total" >/dev/null
+	env -C /tmp/new scale-bench add "$1" "$total"
 	rsync -a /tmp/new/ /mnt/mirror/
 	[[ -z $(rsync -ani /tmp/new/ /mnt/mirror/) ]]
 	# shellcheck disable=SC2010 # ls is what is being tried.
@@ -99,7 +99,7 @@ lock_statistics() {
 	echo 0 >/proc/lock_stat
 	for cpu in {0..3}; do
 		env -C "/mnt/$cpu" taskset -c "$cpu" \
-			sh -c 'scale-bench fill 0 500 && scale-bench empty 0 500' >/dev/null &
+			sh -c 'scale-bench add 0 500 && scale-bench empty 0 500' &
 		workers+=($!)
 	done
 	for worker in "${workers[@]}"; do wait "$worker"; done

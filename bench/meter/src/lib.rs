@@ -98,5 +98,16 @@ pub fn drop_caches() -> Result<()> {
 pub fn settle() -> Result<()> {
     sync()?;
     std::thread::sleep(Duration::from_millis(100));
+    drain_new_pages();
     Ok(())
+}
+
+/// Has the kernel empty this CPU's batch of new pages. A DAX fault searches that batch, so earlier
+/// work could otherwise add 3% to each one.
+fn drain_new_pages() {
+    #[repr(align(4096))]
+    struct Page(#[expect(dead_code)] u8);
+    let mut page = Page(0);
+    // SAFETY: The advice changes no contents, and the page is ours.
+    unsafe { libc::madvise((&raw mut page).cast(), size_of::<Page>(), libc::MADV_COLD) };
 }

@@ -14,6 +14,8 @@ use std::ffi::{CString, OsString};
 #[command(about)]
 enum Step {
     /// Adds the mirror's names FROM up to TO to the working directory
+    Add { from: usize, to: usize },
+    /// Like add, and prices each create
     Fill { from: usize, to: usize },
     /// Removes the mirror's names FROM up to TO from the working directory
     Empty { from: usize, to: usize },
@@ -42,6 +44,7 @@ enum Step {
 
 fn main() -> Result<()> {
     match Step::parse() {
+        Step::Add { from, to } => mounted::mirror::add(from..to),
         Step::Fill { from, to } => mounted::mirror::fill(from..to),
         Step::Empty { from, to } => mounted::mirror::empty(from..to),
         Step::Probe => mounted::mirror::probe(),

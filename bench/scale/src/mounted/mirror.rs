@@ -18,6 +18,11 @@ fn create(name: &str) -> Result<()> {
     open(name, OFlags::CREATE | OFlags::EXCL)
 }
 
+pub fn add(numbers: Range<usize>) -> Result<()> {
+    numbers.map(resident).try_for_each(|name| create(&name))?;
+    sync()
+}
+
 pub fn fill(numbers: Range<usize>) -> Result<()> {
     // So that no create waits for room in the queue, which is not a cost of growth.
     const BETWEEN_SYNCS: usize = 1000;
