@@ -52,4 +52,9 @@ proptest! {
     fn large_directories_and_files_follow_the_model(pool in 600..9000u64, seed: u64) {
         follows_the_model(pool, Scale::Large, 120, seed)?;
     }
+
+    #[test]
+    fn a_device_of_several_regions_follows_the_model(pool in 8200..17000u64, seed: u64) {
+        follows_the_model(pool, Scale::Large, 120, seed)?;
+    }
 }

@@ -37,6 +37,7 @@ mod persist;
 pub mod platform;
 mod queue;
 pub mod recovery;
+mod regions;
 mod space;
 mod table;
 mod types;

@@ -23,7 +23,7 @@ pub enum LockClass {
     Table,
     /// A CPU's, or a growing file's, free space.
     Cache,
-    /// The free space that no cache holds.
+    /// A region's free space that no cache holds. Only one is locked at a time.
     Stock,
     /// The superblock's error record.
     Errors,

@@ -8,30 +8,46 @@ use crate::collections::{Map, Padded};
 use crate::format::layout::PAGE;
 use crate::node::{Node, NodeRef};
 use crate::platform::{LockClass, Mutex};
+use crate::regions::Regions;
 use crate::{Error, Ino, Platform, Result};
 
 type Shard<P> = Map<P, Option<NodeRef<P>>>;
 
-/// Many shards, so that callers rarely meet and no resize takes long.
+/// A region has at least this fraction of the shards that a whole device would.
+const FEWEST_PER_REGION: usize = 16;
+
+/// Many shards, so that no resize takes long. Each region has its own, so that CPUs do not meet on
+/// the inodes that they have made.
 pub(crate) struct Table<P: Platform> {
     shards: P::Slice<Padded<P::Mutex<Shard<P>>>>,
+    regions: Regions,
+    /// A power of two.
+    per_region: usize,
 }
 
 impl<P: Platform> Table<P> {
-    pub(crate) fn new(shards: usize) -> Result<Self> {
+    pub(crate) fn new(shards: usize, regions: Regions) -> Result<Self> {
+        let count = regions.count.get();
+        let per_region =
+            (shards / count.next_power_of_two().min(FEWEST_PER_REGION)).next_power_of_two();
         let shard = || P::mutex(LockClass::Table, Map::new(0)?).map(Padded);
         Ok(Self {
-            shards: P::slice(shards.next_power_of_two(), shard)?,
+            shards: P::slice(count * per_region, shard)?,
+            regions,
+            per_region,
         })
     }
 
     #[inline]
     fn shard(&self, ino: Ino) -> Result<&P::Mutex<Shard<P>>> {
-        // By page, because a CPU makes its inodes in pages of its own, and so keeps to a shard of
-        // its own. Not by the hash that the map uses, or a shard's keys would crowd together in it.
+        // By page, so that a row of new inodes keeps to one shard. Not by the hash that the map
+        // uses, or a shard's keys would crowd together in it.
         let page = ino.offset() / PAGE;
         let hash = (page.wrapping_mul(0xd6e8_feb8_6659_fd93) >> 40) as usize;
-        let shard = self.shards.get(hash & self.shards.len().wrapping_sub(1));
+        let first = self.regions.of(page).wrapping_mul(self.per_region);
+        let shard = self
+            .shards
+            .get(first | hash & self.per_region.wrapping_sub(1));
         shard.map(|shard| &shard.0).ok_or(Error::Invalid)
     }
 

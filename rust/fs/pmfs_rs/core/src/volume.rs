@@ -13,6 +13,7 @@ use crate::node::{NodeRef, State};
 use crate::persist::Persister;
 use crate::platform::{LockClass, Mutex};
 use crate::queue::{weight, Entry, Queue};
+use crate::regions::Regions;
 use crate::space::Space;
 use crate::table::Table;
 use crate::{recovery, Damage, Error, Media, Platform, Result, Usage};
@@ -144,9 +145,10 @@ impl<M: Media, P: Platform> Volume<M, P> {
             superblock: *device.superblock(),
             failure: None,
         };
+        let regions = Regions::new(device.pages(), platform.cpus());
         let volume = Self {
-            space: Space::new(&device, platform.cpus())?,
-            table: Table::new(len / 8)?,
+            space: Space::new(&device, platform.cpus(), regions)?,
+            table: Table::new(len / 8, regions)?,
             queue: Queue::new(len, len)?,
             persister: P::mutex(LockClass::Commit, Persister::new(len + weight::OPERATION)?)?,
             reaper: P::mutex(LockClass::Reaper, ())?,

@@ -2,6 +2,8 @@
 
 //! Sets of free pages and of chunks.
 
+use core::ops::Range;
+
 use crate::format::layout::CHUNK_PAGES;
 use crate::{Platform, Result};
 
@@ -20,6 +22,17 @@ impl Run {
     #[inline]
     pub(crate) const fn end(self) -> u64 {
         self.page + self.count
+    }
+
+    /// Its parts, each within one chunk.
+    #[inline]
+    pub(super) fn by_chunk(mut self) -> impl Iterator<Item = Self> {
+        core::iter::from_fn(move || {
+            let (page, count) = (self.page, self.count);
+            let count = count.min(CHUNK_PAGES - page % CHUNK_PAGES);
+            (self.page, self.count) = (page + count, self.count - count);
+            (count != 0).then_some(Self { page, count })
+        })
     }
 }
 
@@ -81,33 +94,49 @@ impl Pages {
     }
 }
 
-/// Some of the chunks of a device.
+/// Some of the chunks of a region.
 pub(super) struct Chunks<P: Platform> {
     words: P::Slice<u64>,
+    /// The chunk of the first bit.
+    first: u64,
     /// No earlier word has a bit set.
     lowest: usize,
+    count: u64,
 }
 
 impl<P: Platform> Chunks<P> {
-    pub(super) fn new(chunks: u64) -> Result<Self> {
-        let len = chunks.div_ceil(64) as usize;
+    pub(super) fn new(region: &Range<u64>) -> Result<Self> {
+        // Whole cache lines, so that two regions' words share none.
+        let len = (region.end - region.start).div_ceil(64).next_multiple_of(8) as usize;
         Ok(Self {
             words: P::slice(len, || Ok(0))?,
+            first: region.start,
             lowest: len,
+            count: 0,
         })
     }
 
+    pub(super) fn count(&self) -> u64 {
+        self.count
+    }
+
+    /// The word that stands for `chunk`, and its bit.
+    fn place(&self, chunk: u64) -> (usize, u64) {
+        let position = chunk.wrapping_sub(self.first);
+        (position as usize / 64, 1 << (position % 64))
+    }
+
     pub(super) fn contains(&self, chunk: u64) -> bool {
-        self.words
-            .get(chunk as usize / 64)
-            .is_some_and(|word| (word >> (chunk % 64)) & 1 != 0)
+        let (index, bit) = self.place(chunk);
+        self.words.get(index).is_some_and(|word| word & bit != 0)
     }
 
     pub(super) fn insert(&mut self, chunk: u64) {
-        let index = chunk as usize / 64;
-        if let Some(word) = self.words.get_mut(index) {
-            *word |= 1 << (chunk % 64);
+        let (index, bit) = self.place(chunk);
+        if let Some(word) = self.words.get_mut(index).filter(|word| **word & bit == 0) {
+            *word |= bit;
             self.lowest = self.lowest.min(index);
+            self.count += 1;
         }
     }
 
@@ -117,7 +146,8 @@ impl<P: Platform> Chunks<P> {
             if *word != 0 {
                 let bit = word.trailing_zeros();
                 *word &= *word - 1;
-                return Some(self.lowest as u64 * 64 + u64::from(bit));
+                self.count -= 1;
+                return Some(self.first + self.lowest as u64 * 64 + u64::from(bit));
             }
             self.lowest += 1;
         }

@@ -2,20 +2,22 @@
 
 //! The latest view of the allocator: cells, pages and 2 MiB chunks.
 //!
-//! Each CPU allocates from a cache of its own, which it refills from the [`Stock`] a few pages
+//! Each CPU allocates from a cache of its own, which it refills from the [`Stocks`] a few pages
 //! of cells or a chunk of pages at a time. Nothing here writes to the device: the persister marks
 //! what was taken, and gives back what it has unmarked.
 
 mod bits;
 mod stock;
+mod stocks;
 mod stream;
 
 use core::mem::take;
 use core::num::NonZeroUsize;
-use core::sync::atomic::{AtomicBool, AtomicU16, AtomicUsize, Ordering};
 
 pub(crate) use bits::Run;
-use stock::{Cells, Hand, Share, Stock};
+use stock::{Cells, Hand, Share};
+use stocks::Stocks;
+use stream::Streams;
 pub(crate) use stream::{Placement, Stream};
 
 use crate::collections::Padded;
@@ -23,34 +25,27 @@ use crate::device::Device;
 use crate::format::layout::{self, state, CHUNK_PAGES, PAGE};
 use crate::format::marks::Class;
 use crate::platform::{LockClass, Mutex};
-use crate::{Damage, Error, Ino, Media, Platform, Result};
+use crate::regions::Regions;
+use crate::{Damage, Error, Media, Platform, Result};
 
 /// How often an allocation gathers the other caches before it gives up.
 const GATHERINGS: usize = 3;
 
 struct Cache<P: Platform> {
     share: Share,
-    /// One for each class, but none in a stream. Together they are too large for a kernel's stack.
+    /// One for each class. Together they are too large for a kernel's stack.
     cells: P::Slice<Padded<Hand>>,
-    /// In a stream: the file, and the 2 MiB of it, that `share` is kept for.
-    kept_for: (Ino, u64),
     /// The inodes made on this CPU.
     births: u32,
 }
 
 pub(crate) struct Space<P: Platform> {
-    /// One for each CPU, then the streams.
+    /// One for each CPU.
     caches: P::Slice<Padded<P::Mutex<Cache<P>>>>,
     cpus: NonZeroUsize,
-    /// How often a stream has been handed out.
-    stream_turns: Padded<AtomicUsize>,
-    stock: Padded<P::Mutex<Stock<P>>>,
-    /// [`Stock::spares`], so that a CPU need not lock the stock to learn that it has none.
-    spares: AtomicU16,
-    /// The pages that only root may take.
-    reserved: u64,
-    /// The stock alone no longer covers the reserve.
-    scarce: AtomicBool,
+    regions: Regions,
+    streams: Streams<P>,
+    stocks: Stocks<P>,
 }
 
 /// What an allocation needs besides the allocator.
@@ -61,7 +56,11 @@ pub(crate) struct Allocator<'a, M: Media, P: Platform> {
 }
 
 impl<P: Platform> Space<P> {
-    pub(crate) fn new<M: Media>(device: &Device<M, P>, cpus: usize) -> Result<Self> {
+    pub(crate) fn new<M: Media>(
+        device: &Device<M, P>,
+        cpus: usize,
+        regions: Regions,
+    ) -> Result<Self> {
         let used = device.sealed(state::USED_PAGES, Damage::State)?;
         let free = layout::pool_pages(device.pages()).checked_sub(used);
         let free = free.ok_or(Damage::State.at(state::USED_PAGES))?;
@@ -69,43 +68,21 @@ impl<P: Platform> Space<P> {
             NonZeroUsize::new(cpus).unwrap_or(NonZeroUsize::MIN),
             device.superblock().reserved_pages.get(),
         );
-        let mut made = 0;
         let cache = || {
-            let hands = if made < cpus.get() { Class::COUNT } else { 0 };
-            made += 1;
             let cache = Cache {
                 share: Share::default(),
-                cells: P::slice(hands, || Ok(Padded(Hand::default())))?,
-                kept_for: Default::default(),
+                cells: P::slice(Class::COUNT, || Ok(Padded(Hand::default())))?,
                 births: 0,
             };
             P::mutex(LockClass::Cache, cache).map(Padded)
         };
         Ok(Self {
-            caches: P::slice(cpus.get() + stream::streams_for(cpus.get()), cache)?,
+            caches: P::slice(cpus.get(), cache)?,
             cpus,
-            stream_turns: Padded(AtomicUsize::new(0)),
-            stock: Padded(P::mutex(
-                LockClass::Stock,
-                Stock::new(device.pages(), free)?,
-            )?),
-            spares: AtomicU16::new(0),
-            reserved,
-            scarce: AtomicBool::new(free < reserved),
+            regions,
+            streams: Streams::new(regions)?,
+            stocks: Stocks::new(regions, free, reserved)?,
         })
-    }
-
-    fn with_stock<T>(&self, work: impl FnOnce(&mut Stock<P>) -> T) -> T {
-        let mut stock = self.stock.0.lock();
-        let result = work(&mut stock);
-        let scarce = stock.free < self.reserved;
-        if self.scarce.load(Ordering::Relaxed) != scarce {
-            self.scarce.store(scarce, Ordering::Relaxed);
-        }
-        if self.spares.load(Ordering::Relaxed) != stock.spares {
-            self.spares.store(stock.spares, Ordering::Relaxed);
-        }
-        result
     }
 
     #[inline]
@@ -116,22 +93,23 @@ impl<P: Platform> Space<P> {
             .ok_or(Error::Invalid)
     }
 
-    /// Returns the caches' cells to the stock, and if asked their pages too.
+    /// Returns the caches' cells to the stocks, and if asked their pages and the streams' too.
     fn gather(&self, pages_too: bool) -> Result {
-        self.caches.iter().try_for_each(|cache| {
-            let mut cache = cache.0.lock();
-            let share = if pages_too {
-                take(&mut cache.share)
-            } else {
-                Share::default()
-            };
-            self.with_stock(|stock| {
-                Class::all()
-                    .zip(cache.cells.iter_mut())
-                    .try_for_each(|(class, hand)| stock.give_hand(class, &mut hand.0))?;
-                stock.give_share(share)
-            })
-        })
+        for Padded(cache) in self.caches.iter() {
+            let mut cache = cache.lock();
+            let hands = Class::all().zip(cache.cells.iter_mut());
+            let cells = hands.flat_map(|(class, hand)| hand.0.drain().map(move |it| (class, it)));
+            self.stocks.give_cells(cells)?;
+            if pages_too {
+                self.stocks.give_share(take(&mut cache.share))?;
+            }
+        }
+        if pages_too {
+            for kept in self.streams.in_use() {
+                self.stocks.give_share(take(&mut kept.lock().share))?;
+            }
+        }
+        Ok(())
     }
 
     /// The free pages, with those that only the caches' spare cells keep in use.
@@ -142,31 +120,25 @@ impl<P: Platform> Space<P> {
     }
 
     fn count(&self) -> u64 {
-        let cached: u64 = self
-            .caches
-            .iter()
-            .map(|cache| cache.0.lock().share.pages.count())
-            .sum();
-        self.stock.0.lock().free.saturating_add(cached)
+        let caches = self.caches.iter();
+        let cached = caches.map(|cache| cache.0.lock().share.pages.count());
+        let streams = self.streams.in_use();
+        let kept = streams.map(|kept| kept.lock().share.pages.count());
+        let held: u64 = cached.chain(kept).sum();
+        self.stocks.free().saturating_add(held)
     }
 
     pub(crate) fn reserved(&self) -> u64 {
-        self.reserved
+        self.stocks.reserved
     }
 
-    /// Makes the stock read the chunks of these runs. That must precede unmarking them, or it
-    /// could hand them out before the batch is durable.
+    /// See [`Stocks::expect_back`].
     pub(crate) fn expect_back<M: Media>(
         &self,
         device: &Device<M, P>,
-        mut runs: impl Iterator<Item = Run>,
+        runs: impl Iterator<Item = Run>,
     ) -> Result {
-        self.with_stock(|stock| {
-            runs.try_for_each(|run| {
-                stock.read_chunk(device, run.page / CHUNK_PAGES)?;
-                stock.read_chunk(device, (run.end() - 1) / CHUNK_PAGES)
-            })
-        })
+        self.stocks.expect_back(device, runs)
     }
 
     /// Frees runs of pages, and sets of cells as (class, page, bits), that neither view reaches.
@@ -175,11 +147,10 @@ impl<P: Platform> Space<P> {
         runs: impl IntoIterator<Item = Run>,
         cells: impl IntoIterator<Item = (Class, u64, u64)>,
     ) -> Result {
-        self.with_stock(|stock| {
-            runs.into_iter().try_for_each(|run| stock.give_pages(run))?;
-            let mut cells = cells.into_iter();
-            cells.try_for_each(|(class, page, free)| stock.give_cells(class, Cells { page, free }))
-        })
+        self.stocks.give_pages(runs.into_iter())?;
+        let cells = cells.into_iter();
+        let cells = cells.map(|(class, page, free)| (class, Cells { page, free }));
+        self.stocks.give_cells(cells)
     }
 }
 
@@ -187,6 +158,11 @@ impl<M: Media, P: Platform> Allocator<'_, M, P> {
     #[inline]
     fn cpu(&self) -> usize {
         self.platform.cpu() % self.space.cpus
+    }
+
+    /// The region that this CPU takes from first.
+    fn home(&self) -> usize {
+        self.cpu() % self.space.regions.count
     }
 
     #[inline]
@@ -199,7 +175,7 @@ impl<M: Media, P: Platform> Allocator<'_, M, P> {
         let kept = if self.platform.privileged() {
             0
         } else {
-            self.space.reserved
+            self.space.reserved()
         };
         self.space.count_exactly().saturating_sub(kept)
     }
@@ -207,10 +183,10 @@ impl<M: Media, P: Platform> Allocator<'_, M, P> {
     /// How many of `want` pages the reserve leaves to the caller.
     #[inline]
     fn allowance(&self, want: u64) -> Result<u64> {
-        if !self.space.scarce.load(Ordering::Relaxed) || self.platform.privileged() {
+        if !self.space.stocks.are_scarce() || self.platform.privileged() {
             return Ok(want);
         }
-        match self.space.count().saturating_sub(self.space.reserved) {
+        match self.space.count().saturating_sub(self.space.reserved()) {
             0 => Err(Error::NoSpace),
             allowed => Ok(want.min(allowed)),
         }
@@ -247,10 +223,7 @@ impl<M: Media, P: Platform> Allocator<'_, M, P> {
                     count,
                 }));
             }
-            match self
-                .space
-                .with_stock(|stock| stock.take_pages(self.device))?
-            {
+            match self.space.stocks.take_pages(self.device, self.home())? {
                 Some(more) => *share = more,
                 None => return Ok(None),
             }
@@ -300,9 +273,7 @@ impl<M: Media, P: Platform> Allocator<'_, M, P> {
     #[cold]
     fn refill_cells(&self, class: Class) -> Result<u64> {
         let mut hand = Hand::default();
-        if self.space.spares.load(Ordering::Relaxed) & Stock::<P>::spare_bit(class) != 0 {
-            self.space.with_stock(|stock| stock.deal(class, &mut hand));
-        }
+        self.space.stocks.deal(self.home(), class, &mut hand)?;
         if hand.is_empty() {
             match self.page_of_cells(class) {
                 Err(Error::NoSpace) => self.last_cells(class, &mut hand)?,
@@ -314,10 +285,8 @@ impl<M: Media, P: Platform> Allocator<'_, M, P> {
             core::mem::swap(&mut cached.0, &mut hand);
         }
         // Another thread on this CPU may have refilled the cache meanwhile.
-        if !hand.is_empty() {
-            self.space
-                .with_stock(|stock| stock.give_hand(class, &mut hand))?;
-        }
+        let left = hand.drain().map(|cells| (class, cells));
+        self.space.stocks.give_cells(left)?;
         Ok(at)
     }
 
@@ -331,15 +300,7 @@ impl<M: Media, P: Platform> Allocator<'_, M, P> {
     /// With no page to be had, looks for a free cell in every cache and chunk.
     fn last_cells(&self, class: Class, hand: &mut Hand) -> Result {
         self.space.gather(false)?;
-        self.space.with_stock(|stock| loop {
-            stock.deal(class, hand);
-            if !hand.is_empty() {
-                return Ok(());
-            }
-            if !stock.read_more(self.device)? {
-                return Err(Error::NoSpace);
-            }
-        })
+        self.space.stocks.deal_last(self.device, class, hand)
     }
 
     /// A generation that the last inodes in any one cell are most unlikely to have had.

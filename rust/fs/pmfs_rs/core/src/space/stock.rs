@@ -1,21 +1,23 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The free space that no cache holds. It learns of a chunk from the device when it first needs
-//! it, so that mounting scans nothing.
+//! The free space of one region that no cache holds. It learns of a chunk from the device when it
+//! first needs it, so that mounting scans nothing.
 //!
 //! Freed things merge upwards: cells into a page, pages into a whole chunk.
+
+use core::ops::Range;
 
 use super::bits::{Chunks, Pages, Run};
 use crate::collections::{Item, Map};
 use crate::device::Device;
-use crate::format::layout::{self, CHUNK_PAGES, FIRST_POOL_PAGE, PAGE};
+use crate::format::layout::{self, CHUNK_PAGES, PAGE};
 use crate::format::marks::{Class, Mark};
 use crate::{Damage, Error, Media, Platform, Result};
 
 /// The partly used pages whose cells a CPU takes at once.
 const HAND_PAGES: usize = 16;
-/// With this many partly used chunks, no whole one is broken on a guess.
-const MANY_PARTIAL: usize = 32;
+/// A region keeps its holes to itself until they would fill one of its chunks in this many.
+const HOLES_KEPT: u64 = 32;
 
 /// Free pages of one chunk.
 #[derive(Clone, Copy, Default)]
@@ -51,6 +53,12 @@ impl Hand {
         }
     }
 
+    /// Empties it.
+    pub(super) fn drain(&mut self) -> impl Iterator<Item = Cells> + '_ {
+        let len = core::mem::take(&mut self.len);
+        self.pages.iter().take(len).copied()
+    }
+
     /// Takes one cell, and returns its offset.
     #[inline]
     pub(super) fn take(&mut self, class: Class) -> Option<u64> {
@@ -63,16 +71,21 @@ impl Hand {
 }
 
 pub(super) struct Stock<P: Platform> {
-    /// The free pages here and in the chunks that have not been read.
-    pub(super) free: u64,
+    /// The pages that it has been given since the mount, less those taken.
+    pub(super) gained: i64,
     /// A [bit](Self::spare_bit) for each class that may have cells in `cells`.
     pub(super) spares: u16,
+    chunks: u64,
     read: Chunks<P>,
-    /// Every earlier chunk has been read.
-    next_unread: u64,
+    /// Every other chunk of the region has been read.
+    unread: Range<u64>,
+    /// Chunks are broken from the lowest up, so few holes lie past one that was found whole.
+    found_whole: bool,
     whole: Chunks<P>,
     /// The free pages of chunks that are partly used.
     partial: Map<P, Pages>,
+    /// How many pages `partial` holds.
+    holes: u64,
     /// For each class, the free cells of pages that are partly used.
     cells: P::Slice<Map<P, u64>>,
 }
@@ -86,15 +99,17 @@ fn entry<P: Platform, V: Item>(map: &mut Map<P, V>, key: u64) -> Result<&mut V> 
 }
 
 impl<P: Platform> Stock<P> {
-    pub(super) fn new(pages: u64, free: u64) -> Result<Self> {
-        let chunks = pages.div_ceil(CHUNK_PAGES);
+    pub(super) fn new(chunks: Range<u64>) -> Result<Self> {
         Ok(Self {
-            free,
+            gained: 0,
             spares: 0,
-            read: Chunks::new(chunks)?,
-            next_unread: FIRST_POOL_PAGE / CHUNK_PAGES,
-            whole: Chunks::new(chunks)?,
+            chunks: chunks.end - chunks.start,
+            read: Chunks::new(&chunks)?,
+            whole: Chunks::new(&chunks)?,
+            unread: chunks,
+            found_whole: false,
             partial: Map::new(0)?,
+            holes: 0,
             cells: P::slice(Class::COUNT, || Map::new(0))?,
         })
     }
@@ -134,7 +149,8 @@ impl<P: Platform> Stock<P> {
                 }
             }
         }
-        self.shelve(Share { chunk, pages: free })
+        self.found_whole |= free.is_all();
+        self.shelve(Share { chunk, pages: free }, free.count())
     }
 
     fn read_cells<M: Media>(&mut self, device: &Device<M, P>, class: Class, page: u64) -> Result {
@@ -155,12 +171,10 @@ impl<P: Platform> Stock<P> {
 
     /// Reads one more chunk, and tells whether there was one.
     pub(super) fn read_more<M: Media>(&mut self, device: &Device<M, P>) -> Result<bool> {
-        let chunk = self.next_unread;
-        if chunk * CHUNK_PAGES >= device.pages() {
+        let Some(chunk) = self.unread.next() else {
             return Ok(false);
-        }
+        };
         P::may_continue();
-        self.next_unread += 1;
         self.read_chunk(device, chunk).map(|()| true)
     }
 
@@ -168,62 +182,73 @@ impl<P: Platform> Stock<P> {
         self.cells.get_mut(class.index()).ok_or(Error::Invalid)
     }
 
-    /// Takes a whole chunk.
-    pub(super) fn take_chunk<M: Media>(&mut self, device: &Device<M, P>) -> Result<Option<Share>> {
-        self.take(device, false)
+    pub(super) fn take_whole<M: Media>(&mut self, device: &Device<M, P>) -> Result<Option<Share>> {
+        while self.whole.count() == 0 && self.read_more(device)? {}
+        Ok(self.whole.take_lowest().map(|chunk| {
+            self.gained = self.gained.saturating_sub_unsigned(CHUNK_PAGES);
+            let pages = Pages::ALL;
+            Share { chunk, pages }
+        }))
     }
 
-    /// Takes the free pages of one chunk, and breaks into a whole one only if it must.
-    pub(super) fn take_pages<M: Media>(&mut self, device: &Device<M, P>) -> Result<Option<Share>> {
-        self.take(device, true)
+    /// Takes the free pages of a partly used chunk. It reads no further than the first whole one.
+    pub(super) fn take_partial<M: Media>(
+        &mut self,
+        device: &Device<M, P>,
+    ) -> Result<Option<Share>> {
+        while self.partial_chunks() == 0 && self.whole.count() == 0 && self.read_more(device)? {}
+        Ok(self.partial.pop().map(|(chunk, pages)| {
+            let count = pages.count();
+            self.holes = self.holes.saturating_sub(count);
+            self.gained = self.gained.saturating_sub_unsigned(count);
+            Share { chunk, pages }
+        }))
     }
 
-    fn take<M: Media>(&mut self, device: &Device<M, P>, any: bool) -> Result<Option<Share>> {
-        loop {
-            let partial = if any { self.partial.pop() } else { None };
-            let found = partial.or_else(|| Some((self.whole.take_lowest()?, Pages::ALL)));
-            if let Some((chunk, pages)) = found {
-                self.free = self.free.saturating_sub(pages.count());
-                return Ok(Some(Share { chunk, pages }));
-            }
-            if self.free == 0 || !self.read_more(device)? {
-                return Ok(None);
-            }
-        }
+    pub(super) fn partial_chunks(&self) -> usize {
+        self.partial.entries().len()
     }
 
-    pub(super) fn is_fragmented(&self) -> bool {
-        self.partial.entries().len() >= MANY_PARTIAL
+    /// Whether it has many holes, or may have once more is read. A partly used page of cells
+    /// counts as half a hole.
+    pub(super) fn may_have_holes(&self) -> bool {
+        let of_cells: usize = self.cells.iter().map(|cells| cells.entries().len()).sum();
+        let many = self.chunks.div_ceil(HOLES_KEPT) * CHUNK_PAGES;
+        self.holes.saturating_add(of_cells as u64 / 2) >= many
+            || !(self.found_whole || self.unread.is_empty())
+    }
+
+    /// Whether half of its chunks are known not to be whole.
+    pub(super) fn is_crowded(&self) -> bool {
+        self.read.count().saturating_sub(self.whole.count()) >= self.chunks.div_ceil(2)
     }
 
     pub(super) fn spare_bit(class: Class) -> u16 {
         1 << class.index()
     }
 
-    /// Fills `hand` with the cells of partly used pages, as far as there are any.
-    pub(super) fn deal(&mut self, class: Class, hand: &mut Hand) {
+    /// Fills `hand` with the cells of partly used pages, and tells whether it then has any.
+    pub(super) fn deal(&mut self, class: Class, hand: &mut Hand) -> bool {
         while hand.len < HAND_PAGES {
             let Some((page, free)) = self.cells_of(class).ok().and_then(Map::pop) else {
                 self.spares &= !Self::spare_bit(class);
-                return;
+                break;
             };
             hand.add(Cells { page, free });
         }
+        !hand.is_empty()
     }
 
-    /// Empties `hand`.
-    pub(super) fn give_hand(&mut self, class: Class, hand: &mut Hand) -> Result {
-        let mut pages = hand.pages.iter().take(core::mem::take(&mut hand.len));
-        pages.try_for_each(|&cells| self.give_cells(class, cells))
-    }
-
-    fn shelve(&mut self, share: Share) -> Result {
-        if share.pages.first().is_none() {
+    /// `share` has `count` pages.
+    fn shelve(&mut self, share: Share, count: u64) -> Result {
+        if count == 0 {
             return Ok(());
         }
         let pages = entry(&mut self.partial, share.chunk)?;
         pages.merge(&share.pages);
+        self.holes = self.holes.saturating_add(count);
         if pages.is_all() {
+            self.holes = self.holes.saturating_sub(CHUNK_PAGES);
             self.partial.remove(share.chunk);
             self.whole.insert(share.chunk);
         }
@@ -231,24 +256,17 @@ impl<P: Platform> Stock<P> {
     }
 
     pub(super) fn give_share(&mut self, share: Share) -> Result {
-        self.free = self.free.saturating_add(share.pages.count());
-        self.shelve(share)
+        let count = share.pages.count();
+        self.gained = self.gained.saturating_add_unsigned(count);
+        self.shelve(share, count)
     }
 
+    /// `run` lies within one chunk.
     pub(super) fn give_pages(&mut self, run: Run) -> Result {
-        self.free = self.free.saturating_add(run.count);
-        let mut page = run.page;
-        while page < run.end() {
-            let count = (CHUNK_PAGES - page % CHUNK_PAGES).min(run.end() - page);
-            let mut share = Share {
-                chunk: page / CHUNK_PAGES,
-                pages: Pages::default(),
-            };
-            share.pages.put(page % CHUNK_PAGES, count);
-            self.shelve(share)?;
-            page += count;
-        }
-        Ok(())
+        self.gained = self.gained.saturating_add_unsigned(run.count);
+        let (chunk, mut pages) = (run.page / CHUNK_PAGES, Pages::default());
+        pages.put(run.page % CHUNK_PAGES, run.count);
+        self.shelve(Share { chunk, pages }, run.count)
     }
 
     pub(super) fn give_cells(&mut self, class: Class, cells: Cells) -> Result {
@@ -284,7 +302,7 @@ mod tests {
             ..Superblock::new_zeroed()
         };
         let device = Device::<_, Host>::as_is(Memory::new(PAGE, 0), superblock);
-        let mut stock = Stock::<Host>::new(pages, 0).unwrap();
+        let mut stock = Stock::<Host>::new(0..pages.div_ceil(CHUNK_PAGES)).unwrap();
         assert_eq!(stock.read_chunk(&device, GROUP_PAGES / CHUNK_PAGES), Ok(()));
     }
 }

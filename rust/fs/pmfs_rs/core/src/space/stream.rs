@@ -2,25 +2,70 @@
 
 //! Gives each 2 MiB of a large file one chunk, so that it can be mapped whole.
 //!
-//! A file that grows a little at a time keeps the rest of its chunk in a *stream*. Streams are
-//! handed out in turn, so files that grow side by side share neither a chunk nor a lock.
+//! A file that grows a little at a time keeps the rest of its chunk in a *stream*. Each region
+//! hands out its streams in turn, so files that grow side by side share neither a chunk nor a lock.
 
 use core::mem::take;
-use core::sync::atomic::{AtomicU16, Ordering::Relaxed};
+use core::sync::atomic::{AtomicU16, AtomicUsize, Ordering::Relaxed};
 
-use super::{Allocator, Cache, Run};
+use super::stock::Share;
+use super::{Allocator, Run};
+use crate::collections::Padded;
 use crate::format::layout::CHUNK_PAGES;
-use crate::platform::Mutex;
-use crate::{Ino, Media, Platform, Result};
+use crate::platform::{LockClass, Mutex};
+use crate::regions::Regions;
+use crate::{Error, Ino, Media, Platform, Result};
 
-type Guard<'a, P> = <<P as Platform>::Mutex<Cache<P>> as Mutex<Cache<P>>>::Guard<'a>;
+/// How many large files can grow at once in a region, each into a chunk of its own.
+const PER_REGION: usize = 16;
 
-/// How many large files can grow at once, each into a chunk of its own.
-pub(super) fn streams_for(cpus: usize) -> usize {
-    cpus.max(16)
+/// What a stream holds.
+#[derive(Default)]
+pub(super) struct Kept {
+    pub(super) share: Share,
+    /// The file, and the 2 MiB of it, that `share` is for.
+    owner: (Ino, u64),
 }
 
-/// The cache that a file last used as its stream, or 0. It changes under the file's lock.
+type Guard<'a, P> = <<P as Platform>::Mutex<Kept> as Mutex<Kept>>::Guard<'a>;
+
+pub(super) struct Streams<P: Platform> {
+    /// Those of each region in a row.
+    all: P::Slice<Padded<P::Mutex<Kept>>>,
+    /// How often each region has handed one out.
+    turns: P::Slice<Padded<AtomicUsize>>,
+}
+
+impl<P: Platform> Streams<P> {
+    pub(super) fn new(regions: Regions) -> Result<Self> {
+        let stream = || P::mutex(LockClass::Cache, Kept::default()).map(Padded);
+        Ok(Self {
+            all: P::slice(regions.count.get() * PER_REGION, stream)?,
+            turns: P::slice(regions.count.get(), || Ok(Padded(AtomicUsize::new(0))))?,
+        })
+    }
+
+    /// Those that have ever been handed out.
+    pub(super) fn in_use(&self) -> impl Iterator<Item = &P::Mutex<Kept>> {
+        let rows = self.all.chunks(PER_REGION).zip(self.turns.iter());
+        let streams = rows.flat_map(|(row, turns)| row.iter().take(turns.0.load(Relaxed)));
+        streams.map(|stream| &stream.0)
+    }
+
+    /// Hands out the next stream of `region`. They are numbered from 1.
+    fn next(&self, region: usize) -> Result<u16> {
+        let turns = self.turns.get(region).ok_or(Error::Invalid)?;
+        let number = region * PER_REGION + turns.0.fetch_add(1, Relaxed) % PER_REGION + 1;
+        u16::try_from(number).map_err(|_| Error::Invalid)
+    }
+
+    fn lock(&self, number: u16) -> Result<Guard<'_, P>> {
+        let stream = self.all.get(usize::from(number).wrapping_sub(1));
+        stream.map(|stream| stream.0.lock()).ok_or(Error::Invalid)
+    }
+}
+
+/// The number of the stream that a file last used, or 0. It changes under the file's lock.
 #[derive(Default)]
 pub(crate) struct Stream(AtomicU16);
 
@@ -56,8 +101,13 @@ impl<M: Media, P: Platform> Allocator<'_, M, P> {
         run.map_or(Ok(None), |run| self.heal(run))
     }
 
+    fn take_chunk(&self, guess: bool) -> Result<Option<Share>> {
+        let stocks = &self.space.stocks;
+        stocks.take_chunk(self.device, self.home(), guess)
+    }
+
     fn whole_chunk(&self) -> Result<Option<Run>> {
-        let share = self.space.with_stock(|stock| stock.take_chunk(self.device));
+        let share = self.take_chunk(false);
         Ok(share?.map(|share| Run {
             page: share.chunk * CHUNK_PAGES,
             count: CHUNK_PAGES,
@@ -70,19 +120,12 @@ impl<M: Media, P: Platform> Allocator<'_, M, P> {
             return Ok(None);
         };
         if first == 0 {
-            stream.kept_for = (place.ino, part);
-            let left = take(&mut stream.share);
-            let fresh = self.space.with_stock(|stock| {
-                stock.give_share(left)?;
-                // A file that has yet to fill one chunk may well stop short of that.
-                if part == 0 && stock.is_fragmented() {
-                    return Ok(None);
-                }
-                stock.take_chunk(self.device)
-            })?;
-            stream.share = fresh.unwrap_or_default();
+            stream.owner = (place.ino, part);
+            self.space.stocks.give_share(take(&mut stream.share))?;
+            // A file that has yet to fill one chunk may well stop short of that.
+            stream.share = self.take_chunk(part == 0)?.unwrap_or_default();
         }
-        if stream.kept_for.1 != part {
+        if stream.owner.1 != part {
             return Ok(None);
         }
         let run = Run {
@@ -95,8 +138,8 @@ impl<M: Media, P: Platform> Allocator<'_, M, P> {
     /// Locks the file's stream. A file without one gets one only at the start of a 2 MiB.
     fn stream_of(&self, place: Placement<'_>) -> Result<Option<Guard<'_, P>>> {
         if let number @ 1.. = place.stream.0.load(Relaxed) {
-            let stream = self.space.cache(number.into())?.lock();
-            if stream.kept_for.0 == place.ino {
+            let stream = self.space.streams.lock(number)?;
+            if stream.owner.0 == place.ino {
                 return Ok(Some(stream));
             }
             // Its turn has come round again, for another file.
@@ -105,15 +148,8 @@ impl<M: Media, P: Platform> Allocator<'_, M, P> {
         if place.index % CHUNK_PAGES != 0 {
             return Ok(None);
         }
-        let number = self.next_stream();
+        let number = self.space.streams.next(self.home())?;
         place.stream.0.store(number, Relaxed);
-        Ok(Some(self.space.cache(number.into())?.lock()))
-    }
-
-    /// The streams follow the CPUs' caches, so none has the number 0.
-    fn next_stream(&self) -> u16 {
-        let cpus = self.space.cpus.get();
-        let turn = self.space.stream_turns.0.fetch_add(1, Relaxed);
-        u16::try_from(cpus + turn % streams_for(cpus)).unwrap_or(u16::MAX)
+        self.space.streams.lock(number).map(Some)
     }
 }

@@ -1,0 +1,279 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The [`Stock`] of each region, and the count of their free pages.
+//!
+//! A CPU takes from its *home* region, and what is freed returns to the region that it lies in.
+//! It turns to another only when its home is used up, or to keep whole chunks for large files: once
+//! half of its own chunks are broken into, it first fills the holes of any region that has many.
+
+use core::sync::atomic::{AtomicBool, AtomicI64, AtomicU16, AtomicU64, Ordering::Relaxed};
+
+use super::bits::Run;
+use super::stock::{Cells, Hand, Share, Stock};
+use crate::collections::Padded;
+use crate::device::Device;
+use crate::format::layout::CHUNK_PAGES;
+use crate::format::marks::Class;
+use crate::platform::{LockClass, Mutex};
+use crate::regions::Regions;
+use crate::{Error, Media, Platform, Result};
+
+/// With this many partly used chunks on the device, no whole one is broken on a guess.
+const MANY_PARTIAL: usize = 32;
+/// A region has a few of them even when it is new.
+const FEW_PARTIAL: usize = 4;
+
+/// A stock, and copies of its fields for those that do not lock it.
+struct Region<P: Platform> {
+    stock: P::Mutex<Stock<P>>,
+    gained: AtomicI64,
+    spares: AtomicU16,
+    crowded: AtomicBool,
+    /// Until `gained` falls to this, the region has used only its part of the pages above the reserve.
+    floor: AtomicI64,
+}
+
+pub(super) struct Stocks<P: Platform> {
+    regions: Regions,
+    each: P::Slice<Padded<Region<P>>>,
+    free_at_mount: u64,
+    /// The pages that only root may take.
+    pub(super) reserved: u64,
+    /// The stocks hold no more than the reserve.
+    scarce: AtomicBool,
+    /// A bit for each region that [may have many holes](Stock::may_have_holes).
+    lenders: AtomicU64,
+}
+
+impl<P: Platform> Stocks<P> {
+    pub(super) fn new(regions: Regions, free: u64, reserved: u64) -> Result<Self> {
+        let mut numbers = regions.from(0);
+        let region = || {
+            let chunks = regions.chunks(numbers.next().ok_or(Error::Invalid)?);
+            Ok(Padded(Region {
+                stock: P::mutex(LockClass::Stock, Stock::new(chunks)?)?,
+                gained: AtomicI64::new(0),
+                spares: AtomicU16::new(0),
+                crowded: AtomicBool::new(false),
+                floor: AtomicI64::new(0),
+            }))
+        };
+        let stocks = Self {
+            regions,
+            each: P::slice(regions.count.get(), region)?,
+            free_at_mount: free,
+            reserved,
+            scarce: AtomicBool::new(false),
+            lenders: AtomicU64::new(u64::MAX),
+        };
+        stocks.recount()?;
+        Ok(stocks)
+    }
+
+    #[inline]
+    fn region(&self, number: usize) -> Result<&Region<P>> {
+        let region = self.each.get(number).ok_or(Error::Invalid);
+        region.map(|region| &region.0)
+    }
+
+    #[inline]
+    pub(super) fn are_scarce(&self) -> bool {
+        self.scarce.load(Relaxed)
+    }
+
+    /// The free pages in the stocks and in the chunks that have not been read.
+    pub(super) fn free(&self) -> u64 {
+        let gains = self.each.iter().map(|region| region.0.gained.load(Relaxed));
+        let gained = gains.fold(0, i64::saturating_add);
+        self.free_at_mount.saturating_add_signed(gained)
+    }
+
+    /// Shares out the pages above the reserve anew.
+    #[cold]
+    fn recount(&self) -> Result {
+        // Or a count that was overtaken could have the last word.
+        let _one_at_a_time = self.region(0)?.stock.lock();
+        let above = self.free().saturating_sub(self.reserved);
+        let part = above / self.regions.count.get() as u64;
+        for Padded(region) in self.each.iter() {
+            let floor = region.gained.load(Relaxed).saturating_sub_unsigned(part);
+            region.floor.store(floor, Relaxed);
+        }
+        if self.are_scarce() != (above == 0) {
+            self.scarce.store(above == 0, Relaxed);
+        }
+        Ok(())
+    }
+
+    fn with<T>(&self, number: usize, work: impl FnOnce(&mut Stock<P>) -> Result<T>) -> Result<T> {
+        let region = self.region(number)?;
+        let mut stock = region.stock.lock();
+        let result = work(&mut stock);
+        let gained = stock.gained;
+        region.gained.store(gained, Relaxed);
+        region.spares.store(stock.spares, Relaxed);
+        region.crowded.store(stock.is_crowded(), Relaxed);
+        let bit = 1 << number;
+        if stock.may_have_holes() != (self.lenders.load(Relaxed) & bit != 0) {
+            self.lenders.fetch_xor(bit, Relaxed);
+        }
+        drop(stock);
+        if gained <= region.floor.load(Relaxed) || self.are_scarce() {
+            self.recount()?;
+        }
+        result
+    }
+
+    /// Asks the stocks of `numbers` in turn, until one gives something.
+    fn first<T>(
+        &self,
+        mut numbers: impl Iterator<Item = usize>,
+        mut take: impl FnMut(&mut Stock<P>) -> Result<Option<T>>,
+    ) -> Result<Option<T>> {
+        let found = numbers.find_map(|number| self.with(number, &mut take).transpose());
+        found.transpose()
+    }
+
+    /// Calls `work` with each item, and the stock of the page that the item comes with.
+    fn at_home<T>(
+        &self,
+        items: impl Iterator<Item = (u64, T)>,
+        mut work: impl FnMut(&mut Stock<P>, T) -> Result,
+    ) -> Result {
+        let mut items = items.map(|(page, item)| (self.regions.of(page), item));
+        let mut next = items.next();
+        while let Some((home, _)) = next {
+            self.with(home, |stock| {
+                while let Some((_, item)) = next.take_if(|next| next.0 == home) {
+                    work(stock, item)?;
+                    next = items.next();
+                }
+                Ok(())
+            })?;
+        }
+        Ok(())
+    }
+
+    /// The regions whose holes are filled before a whole chunk of `home` is broken.
+    fn lenders(&self, home: usize) -> impl Iterator<Item = usize> {
+        let lenders = match self.region(home) {
+            Ok(region) if region.crowded.load(Relaxed) => self.lenders.load(Relaxed),
+            _ => 0,
+        };
+        let others = self.regions.from(home).skip(1);
+        others.filter(move |number| lenders & 1 << number != 0)
+    }
+
+    /// Whether it is worth reading chunks in search of a page.
+    fn have_pages(&self) -> bool {
+        !self.are_scarce() || self.free() != 0
+    }
+
+    /// Takes the free pages of one chunk.
+    pub(super) fn take_pages<M: Media>(
+        &self,
+        device: &Device<M, P>,
+        home: usize,
+    ) -> Result<Option<Share>> {
+        if !self.have_pages() {
+            return Ok(None);
+        }
+        let holes = |stock: &mut Stock<P>| stock.take_partial(device);
+        if let Some(share) = self.with(home, holes)? {
+            return Ok(Some(share));
+        }
+        if let Some(share) = self.first(self.lenders(home), holes)? {
+            return Ok(Some(share));
+        }
+        self.first(self.regions.from(home), |stock| match holes(stock)? {
+            None => stock.take_whole(device),
+            share => Ok(share),
+        })
+    }
+
+    /// Takes a whole chunk. If it is only a `guess` that all of it will be used, fragmented space
+    /// gives none.
+    pub(super) fn take_chunk<M: Media>(
+        &self,
+        device: &Device<M, P>,
+        home: usize,
+        guess: bool,
+    ) -> Result<Option<Share>> {
+        if !self.have_pages() {
+            return Ok(None);
+        }
+        let many = (MANY_PARTIAL / self.regions.count).max(FEW_PARTIAL);
+        let answer = self.first(self.regions.from(home), |stock| {
+            if guess && stock.partial_chunks() >= many {
+                return Ok(Some(None));
+            }
+            Ok(stock.take_whole(device)?.map(Some))
+        });
+        answer.map(Option::flatten)
+    }
+
+    /// Fills an empty `hand` with cells of partly used pages, if any are known.
+    pub(super) fn deal(&self, home: usize, class: Class, hand: &mut Hand) -> Result {
+        let has_spares = |&number: &usize| {
+            let spares = self.region(number).map_or(0, |it| it.spares.load(Relaxed));
+            spares & Stock::<P>::spare_bit(class) != 0
+        };
+        let numbers = core::iter::once(home).chain(self.lenders(home));
+        self.first(numbers.filter(has_spares), |stock| {
+            Ok(stock.deal(class, hand).then_some(()))
+        })
+        .map(drop)
+    }
+
+    /// Like [`deal`](Self::deal), but looks in every chunk before it gives up.
+    pub(super) fn deal_last<M: Media>(
+        &self,
+        device: &Device<M, P>,
+        class: Class,
+        hand: &mut Hand,
+    ) -> Result {
+        let dealt = self.first(self.regions.from(0), |stock| loop {
+            if stock.deal(class, hand) {
+                return Ok(Some(()));
+            }
+            if !stock.read_more(device)? {
+                return Ok(None);
+            }
+        });
+        dealt?.ok_or(Error::NoSpace)
+    }
+
+    /// Makes the stocks read the chunks of these runs. That must precede unmarking them, or they
+    /// could be handed out before the batch is durable.
+    pub(super) fn expect_back<M: Media>(
+        &self,
+        device: &Device<M, P>,
+        runs: impl Iterator<Item = Run>,
+    ) -> Result {
+        let pieces = runs.flat_map(Run::by_chunk);
+        self.at_home(
+            pieces.map(|piece| (piece.page, piece.page / CHUNK_PAGES)),
+            |stock, chunk| stock.read_chunk(device, chunk),
+        )
+    }
+
+    pub(super) fn give_share(&self, share: Share) -> Result {
+        if share.pages.first().is_none() {
+            return Ok(());
+        }
+        let home = self.regions.of(share.chunk * CHUNK_PAGES);
+        self.with(home, |stock| stock.give_share(share))
+    }
+
+    pub(super) fn give_pages(&self, runs: impl Iterator<Item = Run>) -> Result {
+        let pieces = runs.flat_map(Run::by_chunk);
+        self.at_home(pieces.map(|piece| (piece.page, piece)), Stock::give_pages)
+    }
+
+    pub(super) fn give_cells(&self, cells: impl Iterator<Item = (Class, Cells)>) -> Result {
+        self.at_home(
+            cells.map(|(class, cells)| (cells.page, (class, cells))),
+            |stock, (class, cells)| stock.give_cells(class, cells),
+        )
+    }
+}
