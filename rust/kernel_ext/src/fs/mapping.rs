@@ -6,13 +6,14 @@
 //! go before its page leaves the file, which is what [`Inode::unmap`] is for.
 
 use core::ops::Range;
-use core::sync::atomic::{AtomicBool, Ordering};
+use core::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 
 use kernel::error::to_result;
 use kernel::page::{PAGE_SHIFT, PAGE_SIZE};
 use kernel::prelude::*;
 
 use super::inode::Locked;
+use super::removal::Stripe;
 use super::{status, FileSystem, Inode};
 use crate::bindings;
 use crate::dax::HUGE_PAGE;
@@ -60,6 +61,7 @@ pub trait MappingOps: FileSystem {
 pub(super) struct MappingState {
     /// It has been mapped, so it may have entries, and is counted in `mapped_inodes`.
     mapped: AtomicBool,
+    stripe: Stripe,
     /// A fault may have mapped the zero page for a hole.
     pub(super) shows_holes: AtomicBool,
     /// A fault may have mapped a copy of the last page.
@@ -117,8 +119,13 @@ impl<T: FileSystem> Inode<T> {
         self.state().is_mapped()
     }
 
+    #[inline]
+    fn mapped_inodes(&self) -> &AtomicUsize {
+        self.sb().info().removal.mapped_inodes(self.state().stripe)
+    }
+
     pub(super) fn set_mapped(&self, mapped: bool) {
-        let count = &self.sb().info().removal.mapped_inodes;
+        let count = self.mapped_inodes();
         // The count rises first and falls last, so it is never too low.
         if mapped {
             count.fetch_add(1, Ordering::SeqCst);
@@ -168,7 +175,7 @@ impl<T: FileSystem> Inode<T> {
         if self.is_mapped() && !range.is_empty() {
             // `wait` drops the lock and keeps a pointer to a `struct page`, so a removal must not
             // end meanwhile. If this count is too late for one, that has deleted every entry.
-            let count = &self.sb().info().removal.mapped_inodes;
+            let count = self.mapped_inodes();
             count.fetch_add(1, Ordering::SeqCst);
             let _counted = kernel::types::ScopeGuard::new(|| {
                 count.fetch_sub(1, Ordering::SeqCst);

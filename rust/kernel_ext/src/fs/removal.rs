@@ -9,6 +9,7 @@ use core::ptr;
 use core::sync::atomic::{AtomicUsize, Ordering};
 
 use kernel::container_of;
+use kernel::cpu::CpuId;
 use kernel::prelude::*;
 
 use super::{FileSystem, Inode, SuperBlock};
@@ -18,24 +19,47 @@ use crate::{bindings, lock};
 /// How often a stacked device is asked about its health.
 const WATCH_MILLIS: u32 = 1000;
 
-/// A mount's part in the removal of its device.
-pub(super) struct Removal {
-    /// The inodes that may have entries for the device's pages.
-    pub(super) mapped_inodes: AtomicUsize,
-    watcher: lock::Mutex<Option<Thread<Watcher>>>,
+/// Which of a mount's counts an inode is in, for all its life. Each CPU has one, so that threads
+/// which map their own files share none.
+#[derive(Clone, Copy)]
+pub(super) struct Stripe(u8);
+
+impl Stripe {
+    const COUNT: usize = 64;
 }
 
-impl Default for Removal {
+impl Default for Stripe {
+    #[inline]
     fn default() -> Self {
-        static WATCHER: lock::Class = lock::Class::new(c"dax_watcher");
-        Self {
-            mapped_inodes: AtomicUsize::new(0),
-            watcher: lock::Mutex::new(&WATCHER, None),
-        }
+        Self((CpuId::current().as_u32() as usize % Self::COUNT) as u8)
     }
 }
 
+#[repr(align(64))]
+struct Count(AtomicUsize);
+
+/// A mount's part in the removal of its device.
+pub(super) struct Removal {
+    mapped_inodes: KBox<[Count; Stripe::COUNT]>,
+    watcher: lock::Mutex<Option<Thread<Watcher>>>,
+}
+
 impl Removal {
+    pub(super) fn new() -> Result<Self> {
+        static WATCHER: lock::Class = lock::Class::new(c"dax_watcher");
+        let counts = pin_init::init_array_from_fn(|_| Count(AtomicUsize::new(0)));
+        Ok(Self {
+            mapped_inodes: KBox::init(counts, GFP_KERNEL)?,
+            watcher: lock::Mutex::new(&WATCHER, None),
+        })
+    }
+
+    /// The inodes of `stripe` that may have entries for the device's pages.
+    #[inline]
+    pub(super) fn mapped_inodes(&self, stripe: Stripe) -> &AtomicUsize {
+        &self.mapped_inodes[usize::from(stripe.0) % Stripe::COUNT].0
+    }
+
     pub(super) fn stop_watching(&self) {
         *self.watcher.lock() = None;
     }
@@ -122,11 +146,13 @@ pub(super) unsafe extern "C" fn shutdown<T: FileSystem>(raw: *mut bindings::supe
     info.dax.revoke();
     info.fs.shut_down();
     // An inode that is being evicted is off the list, but still counted.
-    while info.removal.mapped_inodes.load(Ordering::SeqCst) != 0 {
-        // SAFETY: By the contract. `msleep` has no preconditions.
-        unsafe {
-            unmap_files(sb);
-            bindings::msleep(1);
+    for count in info.removal.mapped_inodes.iter() {
+        while count.0.load(Ordering::SeqCst) != 0 {
+            // SAFETY: By the contract. `msleep` has no preconditions.
+            unsafe {
+                unmap_files(sb);
+                bindings::msleep(1);
+            }
         }
     }
     // SAFETY: No inode has an entry, and faults make none now that the device is gone.

@@ -223,11 +223,12 @@ pub(super) unsafe extern "C" fn fill<T: Operations>(
                 log: Log::from_raw(context),
             }
         };
+        let removal = Removal::new()?;
         let (fs, description) = T::mount(request)?;
         let info = Info {
             fs,
             dax: dax?,
-            removal: Removal::default(),
+            removal,
             transient: description.transient,
         };
         // SAFETY: The superblock is ours alone. This establishes the invariants of `SuperBlock`.

@@ -2,7 +2,7 @@
 
 //! The DAX device as the core's [`Media`], with the counting of what is done to it.
 
-use core::sync::atomic::{AtomicBool, Ordering};
+use core::sync::atomic::{fence, AtomicBool, Ordering};
 
 use kernel::sync::Arc;
 use kernel_ext::dax::{self, Dax, Fault};
@@ -91,6 +91,16 @@ impl Device {
         }
     }
 
+    /// Stores only on a change, so that writers on different CPUs can share the flag's cache line.
+    #[inline(never)]
+    fn note_unflushed(&self) {
+        // The data must be visible to a flush that clears the flag just after it is seen set.
+        fence(Ordering::SeqCst);
+        if !self.unflushed.load(Ordering::Relaxed) {
+            self.unflushed.store(true, Ordering::Release);
+        }
+    }
+
     /// [`Self::settle`], unless nothing has been written since the last call.
     pub(crate) fn settle_if_written(&self) -> Result {
         match self.unflushed.swap(false, Ordering::AcqRel) {
@@ -146,7 +156,7 @@ impl Media for Device {
         self.counters.charge(Cost::Fences, 1);
         self.dax.fence();
         if !self.dax.is_synchronous() {
-            self.unflushed.store(true, Ordering::Release);
+            self.note_unflushed();
         }
     }
 
