@@ -19,8 +19,8 @@ use crate::{bindings, lock};
 /// How often a stacked device is asked about its health.
 const WATCH_MILLIS: u32 = 1000;
 
-/// Which of a mount's counts an inode is in, for all its life. Each CPU has one, so that threads
-/// which map their own files share none.
+/// Which of a mount's counts an inode is in, for all its life. It is that of the CPU that brought
+/// the inode into memory, so that threads which open and map their own files share none.
 #[derive(Clone, Copy)]
 pub(super) struct Stripe(u8);
 

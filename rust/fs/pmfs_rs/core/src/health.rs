@@ -24,7 +24,7 @@ impl<M: Media, P: Platform> Volume<M, P> {
     /// Changes the superblock and its replica, atomically and durably. A new size or reserve
     /// takes effect at the next mount.
     pub fn update_superblock(&self, edit: impl FnOnce(&mut Superblock) -> Result) -> Result {
-        let _persister = self.persister.lock();
+        let _persister = self.persister.0.lock();
         self.check_writable()?;
         let mut superblock = self.superblock();
         edit(&mut superblock)?;

@@ -5,6 +5,7 @@
 
 use core::num::{NonZeroU64, NonZeroUsize};
 use core::ops::Range;
+use core::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use crate::format::layout::CHUNK_PAGES;
 
@@ -50,10 +51,40 @@ impl Regions {
         }
     }
 
-    /// Every region, starting with `home`.
+    /// Every region, starting with `home`. The highest bit of the number changes first, so CPUs
+    /// with neighbouring homes stay apart for as long as they can.
     #[inline]
     pub(crate) fn from(&self, home: usize) -> impl Iterator<Item = usize> {
-        (home..self.count.get()).chain(0..home)
+        let count = self.count.get();
+        let bits = count.next_power_of_two().trailing_zeros();
+        let steps = (0..1usize << bits).map(move |step| step.reverse_bits().rotate_left(bits));
+        let regions = steps.map(move |step| home ^ step);
+        regions.filter(move |&region| region < count)
+    }
+}
+
+/// Some regions, at first all. It is written only when it changes, so every CPU can keep a copy of
+/// its cache line.
+pub(crate) struct RegionSet(AtomicU64);
+
+impl Default for RegionSet {
+    fn default() -> Self {
+        Self(AtomicU64::new(u64::MAX))
+    }
+}
+
+impl RegionSet {
+    #[inline]
+    pub(crate) fn contains(&self, region: usize) -> bool {
+        self.0.load(Relaxed).wrapping_shr(region as u32) & 1 != 0
+    }
+
+    /// One thread at a time may call this for a region.
+    #[inline]
+    pub(crate) fn set(&self, region: usize, belongs: bool) {
+        if self.contains(region) != belongs {
+            self.0.fetch_xor(1u64.wrapping_shl(region as u32), Relaxed);
+        }
     }
 }
 
@@ -66,7 +97,7 @@ mod tests {
         fn each_page_lies_in_the_one_region_that_claims_it(pages in 1..1u64 << 22, cpus in 0..200usize) {
             let regions = Regions::new(pages, cpus);
             let mut next = 0;
-            for region in regions.from(0) {
+            for region in 0..regions.count.get() {
                 let Range { start, end } = regions.chunks(region);
                 assert!(start == next && start < end);
                 assert_eq!(regions.of(start * CHUNK_PAGES), region);
@@ -74,6 +105,26 @@ mod tests {
                 next = end;
             }
             assert_eq!(next, pages.div_ceil(CHUNK_PAGES));
+        }
+    }
+
+    #[test]
+    fn every_region_is_reached_once_from_any_home() {
+        for count in 1..=64 {
+            for home in 0..count {
+                let mut order: std::vec::Vec<_> = Regions::new(1 << 22, count).from(home).collect();
+                assert_eq!(order[0], home);
+                order.sort();
+                assert!(order.into_iter().eq(0..count));
+            }
+        }
+    }
+
+    #[test]
+    fn four_busy_cpus_of_many_stay_apart_until_the_device_is_full() {
+        let regions = Regions::new(1 << 22, 64);
+        for home in 0..4 {
+            assert!(regions.from(home).take(16).all(|region| region % 4 == home));
         }
     }
 }

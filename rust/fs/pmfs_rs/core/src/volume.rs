@@ -124,9 +124,9 @@ pub struct Volume<M: Media, P: Platform> {
     pub(crate) space: Space<P>,
     pub(crate) table: Table<P>,
     pub(crate) queue: Queue<P>,
-    pub(crate) persister: P::Mutex<Persister<P>>,
+    pub(crate) persister: Padded<P::Mutex<Persister<P>>>,
     pub(crate) reaper: P::Mutex<()>,
-    pub(crate) reap_wanted: AtomicBool,
+    pub(crate) reap_wanted: Padded<AtomicBool>,
     pub(crate) health: P::Mutex<Health>,
     pub(crate) tally: Padded<Tally>,
     /// The most pages of a map that are freed by one record and not by the reaper.
@@ -150,9 +150,12 @@ impl<M: Media, P: Platform> Volume<M, P> {
             space: Space::new(&device, platform.cpus(), regions)?,
             table: Table::new(len / 8, regions)?,
             queue: Queue::new(len, len)?,
-            persister: P::mutex(LockClass::Commit, Persister::new(len + weight::OPERATION)?)?,
+            persister: Padded(P::mutex(
+                LockClass::Commit,
+                Persister::new(len + weight::OPERATION)?,
+            )?),
             reaper: P::mutex(LockClass::Reaper, ())?,
-            reap_wanted: AtomicBool::new(false),
+            reap_wanted: Padded(AtomicBool::new(false)),
             health: P::mutex(LockClass::Errors, health)?,
             tally: Padded(Tally::default()),
             small_map: (len / 32).min(weight::LARGEST_MAP) as u64,
@@ -194,7 +197,7 @@ impl<M: Media, P: Platform> Volume<M, P> {
     fn stop_writing(&self) -> Result {
         let reaped = self.reap();
         self.sync()?;
-        let _persister = self.persister.lock();
+        let _persister = self.persister.0.lock();
         self.switch(WRITABLE, READ_ONLY)?;
         // First, or a mount would replay the last batch on a device that is marked clean.
         recovery::retire_log(self.media())?;

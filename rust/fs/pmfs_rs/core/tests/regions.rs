@@ -195,3 +195,35 @@ fn an_aged_device_keeps_whole_chunks_when_the_work_moves_to_another_cpu() {
         assert!(whole * 5 >= parts * 4, "CPU {cpu}: {whole} of {parts}");
     }
 }
+
+#[test]
+fn a_user_gets_a_page_whose_cells_are_free_but_partly_in_a_cache() {
+    for reserved in [0, 100] {
+        let fs = Fs::new(16 * MIB, reserved);
+        fs.0.platform().privileged.store(false, Ordering::Relaxed);
+        fs.on(0, || fs.make("all", 0)).unwrap();
+        fs.on(0, || fs.make("late", 0)).unwrap();
+        // Only this name needs cells of its size.
+        let long = "n".repeat(200);
+        fs.on(1, || fs.make(&long, 0)).unwrap();
+        assert_eq!(fs.append("all", 1 << 20), Err(Error::NoSpace));
+        fs.remove(&long);
+        fs.0.sync().unwrap();
+        assert_eq!(fs.append("late", 1), Ok(()));
+    }
+}
+
+#[test]
+fn a_cpu_that_has_used_up_its_region_reuses_the_cells_that_it_frees() {
+    let fs = Fs::new(256 * MIB, 0);
+    let free = fs.on(0, || {
+        fs.make("large", 80 * MIB / PAGE).unwrap();
+        (0..8000).for_each(|n| fs.make(&format!("a{n}"), 0).unwrap());
+        let before = fs.free_pages();
+        (0..4000).for_each(|n| fs.remove(&format!("a{}", 2 * n)));
+        fs.0.sync().unwrap();
+        (0..4000).for_each(|n| fs.make(&format!("b{n}"), 0).unwrap());
+        [before, fs.free_pages()]
+    });
+    assert!(free[0].abs_diff(free[1]) < 10, "{free:?}");
+}

@@ -15,7 +15,7 @@ const ORPHANS_AT_ONCE: usize = 32;
 
 impl<M: Media, P: Platform> Volume<M, P> {
     pub(crate) fn want_reap(&self) {
-        self.reap_wanted.store(true, Ordering::Release);
+        self.reap_wanted.0.store(true, Ordering::Release);
         self.platform.wake_persister();
     }
 
@@ -37,13 +37,13 @@ impl<M: Media, P: Platform> Volume<M, P> {
 
     /// Leaves the orphans that there are now to the next writable mount.
     pub fn keep_orphans(&self) {
-        self.reap_wanted.store(false, Ordering::Release);
+        self.reap_wanted.0.store(false, Ordering::Release);
     }
 
     /// Frees some orphans, and tells whether there were any.
     fn reap_some(&self) -> Result<bool> {
         let _reaper = self.reaper.lock();
-        if self.check_writable().is_err() || !self.reap_wanted.swap(false, Ordering::AcqRel) {
+        if self.check_writable().is_err() || !self.reap_wanted.0.swap(false, Ordering::AcqRel) {
             return Ok(false);
         }
         // Only a batch puts an inode on the list, or takes it off.
@@ -57,15 +57,15 @@ impl<M: Media, P: Platform> Volume<M, P> {
         let found = orphans.iter().any(Option::is_some);
         match result {
             Ok(()) if !found => {}
-            Ok(()) | Err(Error::NoMemory) => self.reap_wanted.store(true, Ordering::Release),
+            Ok(()) | Err(Error::NoMemory) => self.reap_wanted.0.store(true, Ordering::Release),
             // Another round would only meet the same damage.
-            Err(_) => self.reap_wanted.store(false, Ordering::Release),
+            Err(_) => self.reap_wanted.0.store(false, Ordering::Release),
         }
         result.map(|()| found)
     }
 
     fn find_orphans(&self, found: &mut [Option<Handle<P>>]) -> Result {
-        let _persister = self.persister.lock();
+        let _persister = self.persister.0.lock();
         let mut places = found.iter_mut().peekable();
         let (mut prev, mut link) = (FIRST_ORPHAN, state::ORPHANS);
         while places.peek().is_some() {

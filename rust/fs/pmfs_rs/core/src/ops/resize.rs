@@ -249,6 +249,11 @@ impl<M: Media, P: Platform> Volume<M, P> {
 
     /// Whether the holes among `pages` can be filled, with the nodes that they need.
     fn has_room_for(&self, node: &NodeRef<P>, mut pages: Range<u64>) -> Result<bool> {
+        // No range needs more nodes than a node for each page and two paths from the root.
+        let at_most = 2 * (pages.end - pages.start + u64::from(MAX_HEIGHT));
+        if self.allocator().surely_available() >= at_most {
+            return Ok(true);
+        }
         let mut left = self.allocator().available();
         // For each level, the last node that has been counted.
         let mut counted = [u64::MAX; MAX_HEIGHT as usize];

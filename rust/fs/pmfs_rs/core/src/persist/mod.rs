@@ -104,7 +104,7 @@ impl<M: Media, P: Platform> Volume<M, P> {
             if self.committed() >= last {
                 return Ok(ran);
             }
-            let mut persister = self.persister.lock();
+            let mut persister = self.persister.0.lock();
             if self.committed() < last {
                 self.check_writable()?;
                 self.commit(&mut persister)

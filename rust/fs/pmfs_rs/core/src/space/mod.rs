@@ -180,13 +180,22 @@ impl<M: Media, P: Platform> Allocator<'_, M, P> {
         self.space.count_exactly().saturating_sub(kept)
     }
 
+    /// No more than [`available`](Self::available), but it disturbs no other CPU.
+    pub(crate) fn surely_available(&self) -> u64 {
+        self.space.stocks.surely_free(self.home())
+    }
+
     /// How many of `want` pages the reserve leaves to the caller.
     #[inline]
     fn allowance(&self, want: u64) -> Result<u64> {
         if !self.space.stocks.are_scarce() || self.platform.privileged() {
             return Ok(want);
         }
-        match self.space.count().saturating_sub(self.space.reserved()) {
+        let allowed = match self.space.count().saturating_sub(self.space.reserved()) {
+            0 => self.available(),
+            allowed => allowed,
+        };
+        match allowed {
             0 => Err(Error::NoSpace),
             allowed => Ok(want.min(allowed)),
         }

@@ -218,6 +218,10 @@ impl<P: Platform> Stock<P> {
             || !(self.found_whole || self.unread.is_empty())
     }
 
+    pub(super) fn may_have_whole(&self) -> bool {
+        self.whole.count() != 0 || !self.unread.is_empty()
+    }
+
     /// Whether half of its chunks are known not to be whole.
     pub(super) fn is_crowded(&self) -> bool {
         self.read.count().saturating_sub(self.whole.count()) >= self.chunks.div_ceil(2)

@@ -6,7 +6,7 @@
 //! It turns to another only when its home is used up, or to keep whole chunks for large files: once
 //! half of its own chunks are broken into, it first fills the holes of any region that has many.
 
-use core::sync::atomic::{AtomicBool, AtomicI64, AtomicU16, AtomicU64, Ordering::Relaxed};
+use core::sync::atomic::{AtomicBool, AtomicI64, AtomicU16, Ordering::Relaxed};
 
 use super::bits::Run;
 use super::stock::{Cells, Hand, Share, Stock};
@@ -15,7 +15,7 @@ use crate::device::Device;
 use crate::format::layout::CHUNK_PAGES;
 use crate::format::marks::Class;
 use crate::platform::{LockClass, Mutex};
-use crate::regions::Regions;
+use crate::regions::{RegionSet, Regions};
 use crate::{Error, Media, Platform, Result};
 
 /// With this many partly used chunks on the device, no whole one is broken on a guess.
@@ -33,21 +33,29 @@ struct Region<P: Platform> {
     floor: AtomicI64,
 }
 
+/// What changes rarely, and spares a CPU a look at other regions.
+#[derive(Default)]
+struct Hints {
+    /// The stocks hold no more than the reserve.
+    scarce: AtomicBool,
+    with_pages: RegionSet,
+    with_whole: RegionSet,
+    /// See [`Stock::may_have_holes`].
+    with_many_holes: RegionSet,
+}
+
 pub(super) struct Stocks<P: Platform> {
     regions: Regions,
     each: P::Slice<Padded<Region<P>>>,
     free_at_mount: u64,
     /// The pages that only root may take.
     pub(super) reserved: u64,
-    /// The stocks hold no more than the reserve.
-    scarce: AtomicBool,
-    /// A bit for each region that [may have many holes](Stock::may_have_holes).
-    lenders: AtomicU64,
+    hints: Padded<Hints>,
 }
 
 impl<P: Platform> Stocks<P> {
     pub(super) fn new(regions: Regions, free: u64, reserved: u64) -> Result<Self> {
-        let mut numbers = regions.from(0);
+        let mut numbers = 0..;
         let region = || {
             let chunks = regions.chunks(numbers.next().ok_or(Error::Invalid)?);
             Ok(Padded(Region {
@@ -63,8 +71,7 @@ impl<P: Platform> Stocks<P> {
             each: P::slice(regions.count.get(), region)?,
             free_at_mount: free,
             reserved,
-            scarce: AtomicBool::new(false),
-            lenders: AtomicU64::new(u64::MAX),
+            hints: Padded(Hints::default()),
         };
         stocks.recount()?;
         Ok(stocks)
@@ -78,7 +85,20 @@ impl<P: Platform> Stocks<P> {
 
     #[inline]
     pub(super) fn are_scarce(&self) -> bool {
-        self.scarce.load(Relaxed)
+        self.hints.0.scarce.load(Relaxed)
+    }
+
+    /// Some of the free pages above the reserve: those that `home` can count on without asking.
+    pub(super) fn surely_free(&self, home: usize) -> u64 {
+        let left = |it: &Region<P>| {
+            it.gained
+                .load(Relaxed)
+                .saturating_sub(it.floor.load(Relaxed))
+        };
+        match self.region(home) {
+            Ok(region) if !self.are_scarce() => left(region).try_into().unwrap_or(0),
+            _ => 0,
+        }
     }
 
     /// The free pages in the stocks and in the chunks that have not been read.
@@ -93,14 +113,22 @@ impl<P: Platform> Stocks<P> {
     fn recount(&self) -> Result {
         // Or a count that was overtaken could have the last word.
         let _one_at_a_time = self.region(0)?.stock.lock();
-        let above = self.free().saturating_sub(self.reserved);
+        // Each is read once, so that whatever is taken meanwhile counts against its new part.
+        let mut gained = 0i64;
+        for Padded(region) in self.each.iter() {
+            let own = region.gained.load(Relaxed);
+            region.floor.store(own, Relaxed);
+            gained = gained.saturating_add(own);
+        }
+        let free = self.free_at_mount.saturating_add_signed(gained);
+        let above = free.saturating_sub(self.reserved);
         let part = above / self.regions.count.get() as u64;
         for Padded(region) in self.each.iter() {
-            let floor = region.gained.load(Relaxed).saturating_sub_unsigned(part);
+            let floor = region.floor.load(Relaxed).saturating_sub_unsigned(part);
             region.floor.store(floor, Relaxed);
         }
         if self.are_scarce() != (above == 0) {
-            self.scarce.store(above == 0, Relaxed);
+            self.hints.0.scarce.store(above == 0, Relaxed);
         }
         Ok(())
     }
@@ -113,10 +141,12 @@ impl<P: Platform> Stocks<P> {
         region.gained.store(gained, Relaxed);
         region.spares.store(stock.spares, Relaxed);
         region.crowded.store(stock.is_crowded(), Relaxed);
-        let bit = 1 << number;
-        if stock.may_have_holes() != (self.lenders.load(Relaxed) & bit != 0) {
-            self.lenders.fetch_xor(bit, Relaxed);
-        }
+        let (hints, whole) = (&self.hints.0, stock.may_have_whole());
+        hints.with_whole.set(number, whole);
+        hints
+            .with_pages
+            .set(number, whole || stock.partial_chunks() != 0);
+        hints.with_many_holes.set(number, stock.may_have_holes());
         drop(stock);
         if gained <= region.floor.load(Relaxed) || self.are_scarce() {
             self.recount()?;
@@ -154,14 +184,29 @@ impl<P: Platform> Stocks<P> {
         Ok(())
     }
 
-    /// The regions whose holes are filled before a whole chunk of `home` is broken.
-    fn lenders(&self, home: usize) -> impl Iterator<Item = usize> {
-        let lenders = match self.region(home) {
-            Ok(region) if region.crowded.load(Relaxed) => self.lenders.load(Relaxed),
-            _ => 0,
-        };
-        let others = self.regions.from(home).skip(1);
-        others.filter(move |number| lenders & 1 << number != 0)
+    /// The regions of `set`, in the order in which a CPU tries them.
+    fn among<'a>(&self, set: &'a RegionSet, home: usize) -> impl Iterator<Item = usize> + 'a {
+        let numbers = self.regions.from(home);
+        numbers.filter(|&number| set.contains(number))
+    }
+
+    /// The regions whose holes a CPU fills before it breaks a whole chunk: those that it has used
+    /// up, the one that it is using, and if that one is crowded any with many holes.
+    fn within_reach(&self, home: usize) -> impl Iterator<Item = usize> + '_ {
+        let hints = &self.hints.0;
+        let mut current = None;
+        self.regions
+            .from(home)
+            .filter(move |&number| match current {
+                None => {
+                    current = self.region(number).ok();
+                    current.take_if(|_| !hints.with_pages.contains(number));
+                    true
+                }
+                Some(current) => {
+                    hints.with_many_holes.contains(number) && current.crowded.load(Relaxed)
+                }
+            })
     }
 
     /// Whether it is worth reading chunks in search of a page.
@@ -179,13 +224,14 @@ impl<P: Platform> Stocks<P> {
             return Ok(None);
         }
         let holes = |stock: &mut Stock<P>| stock.take_partial(device);
-        if let Some(share) = self.with(home, holes)? {
+        let with_pages = &self.hints.0.with_pages;
+        let near = self
+            .within_reach(home)
+            .filter(|&number| with_pages.contains(number));
+        if let Some(share) = self.first(near, holes)? {
             return Ok(Some(share));
         }
-        if let Some(share) = self.first(self.lenders(home), holes)? {
-            return Ok(Some(share));
-        }
-        self.first(self.regions.from(home), |stock| match holes(stock)? {
+        self.first(self.among(with_pages, home), |stock| match holes(stock)? {
             None => stock.take_whole(device),
             share => Ok(share),
         })
@@ -203,7 +249,7 @@ impl<P: Platform> Stocks<P> {
             return Ok(None);
         }
         let many = (MANY_PARTIAL / self.regions.count).max(FEW_PARTIAL);
-        let answer = self.first(self.regions.from(home), |stock| {
+        let answer = self.first(self.among(&self.hints.0.with_whole, home), |stock| {
             if guess && stock.partial_chunks() >= many {
                 return Ok(Some(None));
             }
@@ -218,7 +264,7 @@ impl<P: Platform> Stocks<P> {
             let spares = self.region(number).map_or(0, |it| it.spares.load(Relaxed));
             spares & Stock::<P>::spare_bit(class) != 0
         };
-        let numbers = core::iter::once(home).chain(self.lenders(home));
+        let numbers = self.within_reach(home);
         self.first(numbers.filter(has_spares), |stock| {
             Ok(stock.deal(class, hand).then_some(()))
         })

@@ -6,6 +6,7 @@
 //! hands out its streams in turn, so files that grow side by side share neither a chunk nor a lock.
 
 use core::mem::take;
+use core::num::NonZeroUsize;
 use core::sync::atomic::{AtomicU16, AtomicUsize, Ordering::Relaxed};
 
 use super::stock::Share;
@@ -16,8 +17,11 @@ use crate::platform::{LockClass, Mutex};
 use crate::regions::Regions;
 use crate::{Error, Ino, Media, Platform, Result};
 
-/// How many large files can grow at once in a region, each into a chunk of its own.
-const PER_REGION: usize = 16;
+/// How many large files can grow at once, each into a chunk of its own: at least on the device,
+/// and at most in a region.
+const AT_ONCE: usize = 16;
+/// Beyond that least, streams may hold one chunk in this many.
+const CHUNKS_PER_STREAM: u64 = 8;
 
 /// What a stream holds.
 #[derive(Default)]
@@ -32,22 +36,31 @@ type Guard<'a, P> = <<P as Platform>::Mutex<Kept> as Mutex<Kept>>::Guard<'a>;
 pub(super) struct Streams<P: Platform> {
     /// Those of each region in a row.
     all: P::Slice<Padded<P::Mutex<Kept>>>,
+    per_region: NonZeroUsize,
     /// How often each region has handed one out.
     turns: P::Slice<Padded<AtomicUsize>>,
 }
 
 impl<P: Platform> Streams<P> {
     pub(super) fn new(regions: Regions) -> Result<Self> {
+        let affordable = (regions.chunks(0).end / CHUNKS_PER_STREAM) as usize;
+        let per_region = affordable
+            .max(AT_ONCE.div_ceil(regions.count.get()))
+            .min(AT_ONCE);
         let stream = || P::mutex(LockClass::Cache, Kept::default()).map(Padded);
         Ok(Self {
-            all: P::slice(regions.count.get() * PER_REGION, stream)?,
+            all: P::slice(regions.count.get() * per_region, stream)?,
+            per_region: NonZeroUsize::new(per_region).ok_or(Error::Invalid)?,
             turns: P::slice(regions.count.get(), || Ok(Padded(AtomicUsize::new(0))))?,
         })
     }
 
     /// Those that have ever been handed out.
     pub(super) fn in_use(&self) -> impl Iterator<Item = &P::Mutex<Kept>> {
-        let rows = self.all.chunks(PER_REGION).zip(self.turns.iter());
+        let rows = self
+            .all
+            .chunks(self.per_region.get())
+            .zip(self.turns.iter());
         let streams = rows.flat_map(|(row, turns)| row.iter().take(turns.0.load(Relaxed)));
         streams.map(|stream| &stream.0)
     }
@@ -55,7 +68,8 @@ impl<P: Platform> Streams<P> {
     /// Hands out the next stream of `region`. They are numbered from 1.
     fn next(&self, region: usize) -> Result<u16> {
         let turns = self.turns.get(region).ok_or(Error::Invalid)?;
-        let number = region * PER_REGION + turns.0.fetch_add(1, Relaxed) % PER_REGION + 1;
+        let turn = turns.0.fetch_add(1, Relaxed) % self.per_region;
+        let number = region * self.per_region.get() + turn + 1;
         u16::try_from(number).map_err(|_| Error::Invalid)
     }
 
