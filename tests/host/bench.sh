@@ -26,3 +26,11 @@ test_device_flushes_are_counted_on_virtio_pmem() {
 	make -s -C "$CHECKOUT" bench-virtio FS=pmfs_rs FILES=100 | sed -n '/Device flushes/,$p' >table
 	assert_matches "$(<table)" 'append 300 B, fsync +\| +[1-3]\.[0-9]{3} \|'
 }
+
+# shellcheck disable=SC2016 # awk expands these.
+test_threads_in_their_own_directories_share_only_the_queue() {
+	local shared='$NF ~ /^[1-9][0-9]*$/ { print $1 }'
+	assert_eq "$(enter cargo run --quiet -p scale-bench core-threads 4 | awk "$shared")" Queue
+	# Here they outgrow their regions.
+	assert_contains "$(enter cargo run --quiet -p scale-bench core-threads 4 --mib 128 | awk "$shared")" Stock
+}

@@ -35,8 +35,19 @@ enum Step {
     Age,
     /// Grows a directory to NAMES names with the core alone, on a device in memory
     CoreMirror { names: usize },
-    /// Shows which of the core's locks and cache lines THREADS threads share
+    /// Shows which of the core's locks and lines of the device THREADS threads share
     CoreThreads {
+        #[arg(value_parser = clap::value_parser!(u8).range(1..=8))]
+        threads: u8,
+        /// The size of the device
+        #[arg(long, default_value_t = 256)]
+        mib: u32,
+        /// Leaves the counting to core-lines
+        #[arg(long, hide = true)]
+        traced: bool,
+    },
+    /// Shows whether those threads share any cache line, from valgrind's trace of them
+    CoreLines {
         #[arg(value_parser = clap::value_parser!(u8).range(1..=8))]
         threads: u8,
     },
@@ -53,6 +64,11 @@ fn main() -> Result<()> {
         Step::Command { program, arguments } => mounted::command(&program, &arguments),
         Step::Age => mounted::aging::run(),
         Step::CoreMirror { names } => host::mirror::run(names),
-        Step::CoreThreads { threads } => host::threads::run(threads),
+        Step::CoreThreads {
+            threads,
+            mib,
+            traced,
+        } => host::threads::run(threads, mib, traced),
+        Step::CoreLines { threads } => host::lines::run(threads),
     }
 }

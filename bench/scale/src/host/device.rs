@@ -2,6 +2,7 @@
 
 //! A device in memory that counts accesses, and notes which workers use each cache line.
 
+use super::lines::is_traced;
 use super::locks::{Users, WORKER};
 use pmfs_core::{host::Memory, Media, Result};
 use std::cell::Cell;
@@ -31,7 +32,7 @@ impl Device {
     fn touch(&self, at: u64, len: u64, writes: bool) -> &Memory {
         let lines = (at / LINE) as usize..at.saturating_add(len).div_ceil(LINE) as usize;
         ACCESSES.set(ACCESSES.get() + lines.len() as u64);
-        if WORKER.get() != 0 {
+        if WORKER.get() != 0 && !is_traced() {
             for writers in self.writers.get(lines).unwrap_or_default() {
                 let shared = if writes {
                     writers.join()

@@ -5,11 +5,13 @@
 //! A lock that two workers take in one turn counts as shared whether or not one had to wait, so
 //! the result does not depend on how the threads were scheduled.
 
+use super::lines::{is_traced, InQueue};
 use pmfs_core::host::Host;
 use pmfs_core::platform::{LockClass, Mutex, RwLock};
 use pmfs_core::{Platform, Result};
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
+use std::ops::{Deref, DerefMut};
 use std::sync::atomic::{AtomicU16, Ordering::Relaxed};
 use std::sync::{self, Arc};
 
@@ -71,7 +73,7 @@ impl<L> Watched<L> {
     }
 
     fn noted(&self) -> &L {
-        if WORKER.get() != 0 {
+        if WORKER.get() != 0 && !is_traced() {
             let class = self
                 .class
                 .map_or("Inode".into(), |class| format!("{class:?}"));
@@ -85,18 +87,36 @@ impl<L> Watched<L> {
     }
 }
 
+/// A lock's guard, and for the queue's lock the mark that outlasts it.
+pub struct Held<G>(G, #[expect(dead_code)] Option<InQueue>);
+
+impl<G: Deref> Deref for Held<G> {
+    type Target = G::Target;
+
+    fn deref(&self) -> &G::Target {
+        &self.0
+    }
+}
+
+impl<G: DerefMut> DerefMut for Held<G> {
+    fn deref_mut(&mut self) -> &mut G::Target {
+        &mut self.0
+    }
+}
+
 impl<T, L: Mutex<T>> Mutex<T> for Watched<L> {
     type Guard<'a>
-        = L::Guard<'a>
+        = Held<L::Guard<'a>>
     where
         Self: 'a;
 
     fn lock(&self) -> Self::Guard<'_> {
-        self.noted().lock()
+        let mark = InQueue::when(|| self.class == Some(LockClass::Queue));
+        Held(self.noted().lock(), mark)
     }
 
     fn try_lock(&self) -> Option<Self::Guard<'_>> {
-        self.noted().try_lock()
+        Some(Held(self.noted().try_lock()?, None))
     }
 }
 

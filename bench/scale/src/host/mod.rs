@@ -4,6 +4,7 @@
 //! and locks, since instructions can be counted only in the guest.
 
 mod device;
+pub mod lines;
 mod locks;
 pub mod mirror;
 pub mod threads;
