@@ -201,15 +201,21 @@ fn a_user_gets_a_page_whose_cells_are_free_but_partly_in_a_cache() {
     for reserved in [0, 100] {
         let fs = Fs::new(16 * MIB, reserved);
         fs.0.platform().privileged.store(false, Ordering::Relaxed);
-        fs.on(0, || fs.make("all", 0)).unwrap();
-        fs.on(0, || fs.make("late", 0)).unwrap();
-        // Only this name needs cells of its size.
+        let names = ["a", "b", "c", "d"];
+        names.iter().for_each(|name| fs.make(name, 0).unwrap());
+        fs.make("spacer", 10).unwrap();
+        assert_eq!(fs.make("all", 1 << 20), Err(Error::NoSpace));
+        fs.remove("spacer");
+        fs.free_pages();
+
+        // Only this name needs cells of its size, and nothing gathers the caches after it.
         let long = "n".repeat(200);
-        fs.on(1, || fs.make(&long, 0)).unwrap();
-        assert_eq!(fs.append("all", 1 << 20), Err(Error::NoSpace));
+        fs.make(&long, 0).unwrap();
+        assert_eq!(fs.append("a", 20), Err(Error::NoSpace));
+        let mut others = names[1..].iter();
+        let refused = others.find(|name| fs.append(name, 1).is_err()).unwrap();
         fs.remove(&long);
-        fs.0.sync().unwrap();
-        assert_eq!(fs.append("late", 1), Ok(()));
+        assert_eq!(fs.append(refused, 1), Ok(()));
     }
 }
 
