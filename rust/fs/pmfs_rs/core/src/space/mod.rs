@@ -98,7 +98,8 @@ impl<P: Platform> Space<P> {
         for Padded(cache) in self.caches.iter() {
             let mut cache = cache.lock();
             let hands = Class::all().zip(cache.cells.iter_mut());
-            let cells = hands.flat_map(|(class, hand)| hand.0.drain().map(move |it| (class, it)));
+            let cells =
+                hands.flat_map(|(class, hand)| hand.0.take_all().map(move |it| (class, it)));
             self.stocks.give_cells(cells)?;
             if pages_too {
                 self.stocks.give_share(take(&mut cache.share))?;
@@ -294,7 +295,7 @@ impl<M: Media, P: Platform> Allocator<'_, M, P> {
             core::mem::swap(&mut cached.0, &mut hand);
         }
         // Another thread on this CPU may have refilled the cache meanwhile.
-        let left = hand.drain().map(|cells| (class, cells));
+        let left = hand.take_all().map(|cells| (class, cells));
         self.space.stocks.give_cells(left)?;
         Ok(at)
     }

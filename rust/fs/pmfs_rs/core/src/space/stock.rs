@@ -53,8 +53,7 @@ impl Hand {
         }
     }
 
-    /// Empties it.
-    pub(super) fn drain(&mut self) -> impl Iterator<Item = Cells> + '_ {
+    pub(super) fn take_all(&mut self) -> impl Iterator<Item = Cells> + '_ {
         let len = core::mem::take(&mut self.len);
         self.pages.iter().take(len).copied()
     }
