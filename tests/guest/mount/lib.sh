@@ -24,7 +24,11 @@ options() {
 	echo ",$(findmnt -no OPTIONS "$MNT"),"
 }
 
-# A digest of the front of the device: the superblocks, the log and the first of the pool.
+# A digest of the superblocks, the log, and the front of each CPU's region.
 device_digest() {
-	dd if="$DEV" iflag=direct bs=1M count=8 status=none | md5sum
+	local chunks cpus cpu
+	chunks=$(($(blockdev --getsize64 "$DEV") >> 21)) cpus=$(nproc)
+	for ((cpu = 0; cpu < cpus; cpu++)); do
+		dd if="$DEV" iflag=direct bs=2M skip=$((cpu * (chunks / cpus))) count=4 status=none
+	done | md5sum
 }

@@ -62,12 +62,12 @@ test_mkfs_d_the_module_and_extract_agree_on_every_attribute() {
 }
 
 test_extract_reads_what_the_module_wrote_before_a_power_cut() {
-	fresh_fs
+	mkfs.pmfs_rs -fq "$DEV" 64M
+	mount -t pmfs_rs "$DEV" "$MNT"
 	(cd "$MNT" && make_tree)
 	describe "$MNT" >written
 	sync
 	dd if="$DEV" of=img bs=1M count=64 iflag=direct status=none
-	truncate -s "$(blockdev --getsize64 "$DEV")" img
 	assert_contains "$(pmfs info img)" 'not clean'
 	pmfs extract img out
 	diff written <(describe out)
