@@ -30,7 +30,13 @@
 #define KEXT_CONST(type, name) static const type KEXT_##name = name
 
 KEXT_CONST(fmode_t, FMODE_CAN_ODIRECT);
+KEXT_CONST(fmode_t, FMODE_NOCMTIME);
+KEXT_CONST(fmode_t, FMODE_NOWAIT);
+KEXT_CONST(fop_flags_t, FOP_BUFFER_WASYNC);
 KEXT_CONST(fop_flags_t, FOP_MMAP_SYNC);
+KEXT_CONST(int, IOCB_DSYNC);
+KEXT_CONST(int, IOCB_NOWAIT);
+KEXT_CONST(u32, I_CTIME_QUERIED);
 KEXT_CONST(unsigned long, SB_RDONLY);
 KEXT_CONST(unsigned long, SB_SYNCHRONOUS);
 KEXT_CONST(unsigned long, SB_DIRSYNC);
@@ -57,6 +63,8 @@ KEXT_CONST(int, XATTR_CREATE);
 KEXT_CONST(int, XATTR_REPLACE);
 KEXT_CONST(u32, FS_XFLAG_COMMON);
 KEXT_CONST(u32, FS_IOC_SHUTDOWN);
+KEXT_CONST(u32, FS_IOC_GETVERSION);
+KEXT_CONST(u32, FS_IOC32_GETVERSION);
 KEXT_CONST(u32, FS_IOC_GETFSLABEL);
 KEXT_CONST(u32, FS_IOC_SETFSLABEL);
 KEXT_CONST(size_t, FSLABEL_MAX);
@@ -65,20 +73,21 @@ KEXT_CONST(int, EX_TYPE_DEFAULT_MCE_SAFE);
 
 /*
  * The lookup hook's view of a file system. This copy lets one module serve
- * kernels with and without the hook: the latter ignore the flag.
+ * kernels with and without the hook: the latter ignore the flag. kCFI compares
+ * the names of the types that peek takes, so the structure has the hook's.
  */
 static const unsigned long KEXT_SB_I_PEEK = 0x00010000;
 
-struct kext_peek {
+struct vfs_peek {
 	unsigned int kind;
 	u32 request_mask;
-	struct kstat *stat;	/* zeroed, or NULL if only existence is asked */
+	struct kstat *stat;	/* uninitialized, or NULL if only existence is asked */
 	bool no_acl;
 };
 
 struct kext_super_operations {
 	struct super_operations base;
-	int (*peek)(struct inode *dir, const struct qstr *name, struct kext_peek *peek);
+	int (*peek)(struct inode *dir, const struct qstr *name, struct vfs_peek *peek);
 };
 
 /* task.c */
@@ -116,8 +125,15 @@ size_t kext_iov_iter_zero(size_t len, struct iov_iter *to);
 void kext_memcpy_flushcache(void *to, const void *from, size_t len);
 void kext_put_dev_pagemap(struct dev_pagemap *pgmap);
 u64 kext_bdev_nr_bytes(struct block_device *bdev);
-/* The length of the disk's list of bad blocks, or NULL if it keeps none. */
-const int *kext_bad_block_count(struct block_device *bdev);
+bool kext_bdev_fua(struct block_device *bdev);
+/* Drops the clean pages of the device's page cache and of its disk's. */
+void kext_drop_block_cache(struct block_device *bdev);
+/* What changes with the disk's list of bad blocks, or NULL if it keeps none. */
+const u32 *kext_bad_block_sequence(struct block_device *bdev);
+/* The low half of jiffies. */
+const u32 *kext_ticks(void);
+bool kext_mapping_is_dirty(struct address_space *mapping);
+void kext_mapping_set_error(struct address_space *mapping, int error);
 /* The file that has this page mapped, if any, and the page's index in it. */
 struct address_space *kext_pfn_mapping(unsigned long pfn, unsigned long *index);
 /* The address of the field in the page's struct page. */
@@ -132,7 +148,6 @@ struct kmem_cache *kext_inode_cache_create(const char *name, unsigned int size,
 void *kext_alloc_inode_sb(struct super_block *sb, struct kmem_cache *cache);
 int kext_inode_generic_drop(struct inode *inode);
 void kext_inode_has_no_xattr(struct inode *inode);
-void kext_inode_lock(struct inode *inode);
 void kext_sb_start_intwrite(struct super_block *sb);
 void kext_sb_end_intwrite(struct super_block *sb);
 void kext_sb_start_pagefault(struct super_block *sb);

@@ -9,28 +9,37 @@
 //! [`Dax::revoke`] has closed the door and waited for an RCU grace period. Stores and copies run
 //! in RCU read sections. Loads of words need none: one that loses the race traps and fails.
 //!
-//! **Poison.** While the device has no known bad block, an access costs one comparison with the
-//! *window*. Otherwise the window is shut, and the driver is asked about each page.
+//! **Poison.** [`addresses`] knows where the sound parts of the device are, and answers in a few
+//! instructions. About any other page the driver is asked.
+//!
+//! What is known can go stale, when a bad block is reported or a stacked device moves. [`upkeep`]
+//! deals with that.
 
 mod access;
+mod addresses;
 mod arch;
 mod iter;
 mod layout;
 #[cfg(recording)]
 mod recording;
+mod upkeep;
 
-use core::ptr;
-use core::sync::atomic::{AtomicBool, AtomicI32, AtomicU64, Ordering};
+use core::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering};
 
+use kernel::error::to_result;
 use kernel::fs::File;
 use kernel::page::PAGE_SIZE;
 use kernel::prelude::*;
 use kernel::sync::aref::ARef;
-use kernel::sync::rcu;
+use kernel::sync::{rcu, Arc};
 
+use self::addresses::Addresses;
 pub use self::iter::{Destination, Source};
-use self::layout::{Driver, Run};
-use crate::{bindings, lock};
+use self::layout::{Driver, Layout, Run};
+use self::upkeep::{Upkeep, NEVER};
+use crate::published::Published;
+use crate::thread::Doorbell;
+use crate::{bindings, lock, task};
 
 const PAGE: u64 = PAGE_SIZE as u64;
 
@@ -56,31 +65,38 @@ enum OnPoison {
     Proceed,
 }
 
-/// The count of bad blocks of a device that keeps no list of its own.
-static NO_BAD_BLOCKS: AtomicI32 = AtomicI32::new(0);
-
 /// The persistent memory of a mounted block device.
 ///
 /// # Invariants
 ///
-/// - `runs` cover the offsets below `size` in order, and `base` is the address of the first.
-/// - `window` is zero or the length of the first run.
-/// - The runs' memory and `bad_blocks` are valid throughout an RCU read section in which `window`
-///   was seen not to be zero, or `gone` to be false.
+/// The memory that `addresses` or `layout` names, and `clock`, are valid throughout an RCU read
+/// section in which `addresses` gave an answer, `loads_until` was not [`NEVER`], or `gone` was
+/// false. They are also valid while `upkeep` is held and `gone` is false.
 pub struct Dax {
-    window: AtomicU64,
-    base: *mut u8,
-    bad_blocks: *const AtomicI32,
-    /// Whether any page may be bad.
-    suspect: AtomicBool,
+    addresses: Addresses,
+    /// Changes whenever what is known of the device may have gone stale: with the list of bad
+    /// blocks or, as a stacked device reports nothing, with each tick.
+    clock: *const AtomicU32,
+    /// The values of `clock` that loads and stores may go ahead at.
+    loads_until: AtomicU64,
+    stores_until: AtomicU64,
+    /// How often the device has moved to other memory.
+    moves: AtomicU32,
     gone: AtomicBool,
+    flush_failed: AtomicBool,
+    stacked: bool,
     synchronous: bool,
+    has_flush_hints: bool,
     allows_huge_pages: bool,
     size: u64,
-    runs: KVVec<Run>,
+    layout: Published<Arc<Layout>>,
     driver: Driver,
     block: *mut bindings::block_device,
-    pins: lock::Mutex<KVec<layout::Pin>>,
+    upkeep: lock::Mutex<Upkeep>,
+    /// A host reports a failure to one flush alone, so the next must not overtake it.
+    flushing: lock::Mutex<()>,
+    /// Wakes the thread that looks after a stacked device.
+    pub(crate) watcher: Arc<Doorbell>,
     #[cfg(recording)]
     recording: recording::Recording,
     /// Keeps `block` open.
@@ -92,6 +108,17 @@ unsafe impl Send for Dax {}
 // SAFETY: The memory is touched only by atomic and volatile accesses, and by C.
 unsafe impl Sync for Dax {}
 
+/// Runs `work` with preemption off, the cheapest of RCU read sections.
+#[inline(always)]
+fn briefly<R>(work: impl FnOnce() -> R) -> R {
+    // SAFETY: It is turned on again below.
+    unsafe { bindings::kext_preempt_disable() };
+    let result = work();
+    // SAFETY: It was turned off above.
+    unsafe { bindings::kext_preempt_enable() };
+    result
+}
+
 impl Dax {
     /// Fails with `EOPNOTSUPP` if the device has no DAX.
     ///
@@ -99,41 +126,56 @@ impl Dax {
     ///
     /// `file` is an open block device.
     pub(crate) unsafe fn open(file: *mut bindings::file) -> Result<Self> {
-        static PINS: lock::Class = lock::Class::new(c"dax_pins");
+        static UPKEEP: lock::Class = lock::Class::new(c"dax_upkeep");
+        static FLUSHING: lock::Class = lock::Class::new(c"dax_flushing");
         // SAFETY: By the contract. Nobody uses the position of a file that a mount has opened.
         let (block, file) = unsafe { (bindings::file_bdev(file), File::from_raw_file(file)) };
         // SAFETY: `block` is open.
         let (driver, bytes) = unsafe { (Driver::get(block), bindings::kext_bdev_nr_bytes(block)) };
         let (driver, size) = (driver.ok_or(EOPNOTSUPP)?, bytes - bytes % PAGE);
-        let (runs, pins) = driver.survey(size)?;
+        let (layout, pins) = driver.survey(size)?;
         // Dirty pages of the block device must not land on top of our stores later.
         // SAFETY: `block` is open.
-        kernel::error::to_result(unsafe { bindings::sync_blockdev(block) })?;
-        // SAFETY: `block` is open. Its driver frees the list only after its pages are unpinned.
-        let bad_blocks = unsafe { bindings::kext_bad_block_count(block) };
-        let aligned = |run: &Run| (run.pfn as u64 * PAGE).wrapping_sub(run.start) % HUGE_PAGE == 0;
+        to_result(unsafe { bindings::sync_blockdev(block) })?;
+        // SAFETY: `block` is open, and the driver's device is valid. The driver frees its list of
+        // bad blocks only after its pages are unpinned.
+        let (bad_blocks, ticks, synchronous, has_flush_hints) = unsafe {
+            (
+                bindings::kext_bad_block_sequence(block),
+                bindings::kext_ticks(),
+                bindings::dax_synchronous(driver.raw()),
+                // The driver offers FUA for just those NVDIMMs.
+                bindings::kext_bdev_fua(block),
+            )
+        };
+        let stacked = bad_blocks.is_null();
         let dax = Self {
-            window: AtomicU64::new(0),
-            base: runs.first().ok_or(EOPNOTSUPP)?.address,
-            bad_blocks: match bad_blocks.is_null() {
-                true => &raw const NO_BAD_BLOCKS,
-                false => bad_blocks.cast(),
-            },
-            suspect: AtomicBool::new(true),
+            addresses: Addresses::new(&layout).ok_or(EOPNOTSUPP)?,
+            clock: if stacked { ticks } else { bad_blocks }.cast(),
+            loads_until: AtomicU64::new(NEVER),
+            stores_until: AtomicU64::new(NEVER),
+            moves: AtomicU32::new(0),
             gone: AtomicBool::new(false),
-            // SAFETY: The driver's device is valid.
-            synchronous: unsafe { bindings::dax_synchronous(driver.raw()) },
-            allows_huge_pages: runs.iter().any(aligned),
+            flush_failed: AtomicBool::new(false),
+            stacked,
+            synchronous,
+            has_flush_hints,
+            allows_huge_pages: layout.runs().iter().any(Run::allows_huge_pages),
             size,
-            runs,
+            layout: Published::new(KBox::new(layout.clone(), GFP_KERNEL)?),
             driver,
             block,
-            pins: lock::Mutex::new(&PINS, pins),
+            upkeep: lock::Mutex::new(&UPKEEP, Upkeep::new(layout, pins)),
+            flushing: lock::Mutex::new(&FLUSHING, ()),
+            watcher: Doorbell::new()?,
             #[cfg(recording)]
             recording: recording::Recording::new()?,
             _file: file.into(),
         };
-        dax.rescan()?;
+        if stacked {
+            dax.chart(&mut dax.upkeep.lock());
+        }
+        dax.refresh();
         Ok(dax)
     }
 
@@ -143,10 +185,19 @@ impl Dax {
         self.size
     }
 
-    /// Whether a fence makes stores durable. If not, that takes [`Self::flush_device`].
+    /// Whether stores that have been fenced are durable only after [`Self::flush_device`]: on
+    /// virtio-pmem, and on an NVDIMM with flush hints.
     #[inline]
-    pub fn is_synchronous(&self) -> bool {
-        self.synchronous
+    pub fn holds_stores_back(&self) -> bool {
+        !self.synchronous || self.has_flush_hints
+    }
+
+    /// Whether the memory belongs to other block devices, as with device-mapper. Such a device
+    /// reports neither their bad blocks, nor their removal, nor its own moves. Only after
+    /// [`Self::flush_device`] are stores sure to move with it.
+    #[inline]
+    pub fn is_stacked(&self) -> bool {
+        self.stacked
     }
 
     /// Whether the device has been removed.
@@ -174,144 +225,82 @@ impl Dax {
         u16::try_from(unsafe { (*(*self.block).bd_disk).node_id }).ok()
     }
 
-    /// Asks the host of a device that is not synchronous to make all stores durable.
+    /// Asks the device to make all fenced stores durable. Once that has failed it always does,
+    /// since the device may have dropped them.
     pub fn flush_device(&self) -> Result {
-        // SAFETY: `block` is open.
-        kernel::error::to_result(unsafe { bindings::blkdev_issue_flush(self.block) })
+        self.issue_flush();
+        let failed = self.flush_failed.load(Ordering::Acquire) || self.is_gone();
+        (!failed).then_some(()).ok_or(EIO)
     }
 
-    /// Drops the block device's page cache, so that programs such as `blkid` see our stores.
-    pub fn drop_block_cache(&self) {
-        // SAFETY: `block` is open.
-        unsafe { bindings::invalidate_bdev(self.block) };
-    }
-
-    /// Whether the memory belongs to other block devices, as with device-mapper. Such a device
-    /// hears neither of their bad blocks nor of their removal, so it needs [`Self::rescan`].
-    #[inline]
-    pub(crate) fn is_stacked(&self) -> bool {
-        ptr::eq(self.bad_blocks, &NO_BAD_BLOCKS)
-    }
-
-    /// Asks the driver about the whole device. Fails with `ENXIO` if some of it is being
-    /// removed, and with `ESTALE` if some of it has been moved to other memory.
-    pub(crate) fn rescan(&self) -> Result {
-        let mut suspect = false;
-        for run in &self.runs {
-            self.driver.confirm(run)?;
-            match self.driver.check(run.start, run.len) {
-                Err(EHWPOISON) => suspect = true,
-                other => other?,
+    /// This waits for as long as a stacked device is suspended, and then follows it if it has moved.
+    fn issue_flush(&self) {
+        let began = self.stacked.then(|| self.tick());
+        {
+            let _alone = (!self.synchronous).then(|| self.flushing.lock());
+            // SAFETY: `block` is open.
+            let flush = || to_result(unsafe { bindings::blkdev_issue_flush(self.block) });
+            if task::with_enough_memory(flush).is_err() && !self.needs_no_flush_to_leave() {
+                self.flush_failed.store(true, Ordering::Release);
             }
         }
-        let section = rcu::read_lock();
-        if !self.is_gone() {
-            self.set_suspect(suspect, &section);
-        }
-        Ok(())
-    }
-
-    /// The caller has seen in `_section` that the device is not gone.
-    fn set_suspect(&self, suspect: bool, _section: &rcu::Guard) {
-        let first_run = self.runs.first().map_or(0, |run| run.len);
-        let window = if suspect { 0 } else { first_run };
-        if self.window.load(Ordering::Relaxed) != window {
-            self.suspect.store(suspect, Ordering::Relaxed);
-            self.window.store(window, Ordering::Relaxed);
+        match began {
+            Some(tick) if tick != self.tick() => self.follow_after_a_wait(),
+            Some(_) => self.refresh(),
+            None => {}
         }
     }
 
-    /// Runs `brief` if the offsets below `end` are at `base`, and no bad block is known at this
-    /// moment. It runs with preemption off, the cheapest of RCU read sections.
-    #[inline(always)]
-    fn if_clear<R>(&self, end: u64, brief: impl FnOnce() -> R) -> Option<R> {
-        // SAFETY: It is turned on again below.
-        unsafe { bindings::kext_preempt_disable() };
-        // `end` may be zero, and then says nothing about the window.
-        let clear = end.wrapping_sub(1) < self.window.load(Ordering::Relaxed)
-            // SAFETY: The window is open, so by the invariants the count is valid.
-            && unsafe { &*self.bad_blocks }.load(Ordering::Relaxed) == 0;
-        let result = clear.then(brief);
-        // SAFETY: It was turned off above.
-        unsafe { bindings::kext_preempt_enable() };
-        result
+    /// Whether memory that a fence makes durable is being removed from under a stacked device. It
+    /// takes no more requests, but is ours until it is unpinned.
+    fn needs_no_flush_to_leave(&self) -> bool {
+        self.stacked && !self.holds_stores_back() && self.inspect() == Err(ENXIO)
     }
 
-    /// Has loads of words take note of bad blocks that were reported since the last other access.
-    ///
-    /// Real poison makes such a load fail anyway, but by way of a machine check.
-    #[inline]
-    pub fn notice_bad_blocks(&self) {
-        if self.if_clear(1, || ()).is_none() {
-            let _ = self.locate_slowly(0, 1, OnPoison::Proceed, &rcu::read_lock());
-        }
+    /// Drops the block device's page cache, so that programs such as `dd` see our stores.
+    pub fn drop_block_cache(&self) {
+        // SAFETY: `block` is open.
+        unsafe { bindings::kext_drop_block_cache(self.block) };
     }
 
-    /// The run from `at`, for an access of `len` bytes that is long or outside the window. It
-    /// is valid throughout `section`.
+    /// The address of `at` and how many of `len` bytes are contiguous from there, for an access
+    /// that is long or is near a bad page. They are valid throughout `section`.
     #[cold]
     fn locate_slowly(
         &self,
-        at: u64,
-        len: u64,
+        (at, len): (u64, u64),
         on_poison: OnPoison,
         section: &rcu::Guard,
-    ) -> Result<Run, Fault> {
-        let mut run = self.run_from(at, len)?;
+    ) -> Result<(*mut u8, u64), Fault> {
+        if at >= self.size || len > self.size - at {
+            return Err(Fault::Range(at));
+        }
+        if let Some(sound) = self.addresses.stretch(at) {
+            return Ok(sound);
+        }
         if self.is_gone() {
             return Err(Fault::Gone(at));
         }
-        if !self.is_stacked() {
-            // SAFETY: The device is not gone, so by the invariants the count is valid.
-            let count = unsafe { &*self.bad_blocks }.load(Ordering::Relaxed);
-            self.set_suspect(count != 0, section);
+        let run = self.layout.read(section.into()).run_from(at);
+        let (address, in_page) = (run.ok_or(Fault::Range(at))?.address, at % PAGE);
+        // A page that has raised a machine check is taken out of the kernel's mapping.
+        // SAFETY: This is the address of a page of the device.
+        let mapped = || unsafe { arch::load(address.wrapping_sub(in_page as usize)) };
+        let is_bad = self.driver.has_poison(at - in_page, PAGE);
+        if is_bad && (on_poison == OnPoison::Fail || mapped().is_none()) {
+            return Err(Fault::Poison(at));
         }
-        if self.suspect.load(Ordering::Relaxed) {
-            let in_page = at % PAGE;
-            run.len = PAGE - in_page;
-            // A page that has raised a machine check is taken out of the kernel's mapping.
-            // SAFETY: This is the address of a page of the device.
-            let mapped = || unsafe { arch::load(run.address.wrapping_sub(in_page as usize)) };
-            if self.is_known_bad(at) && (on_poison == OnPoison::Fail || mapped().is_none()) {
-                return Err(Fault::Poison(at));
-            }
-        }
-        Ok(run)
-    }
-
-    /// The run from `at`, if `len` bytes from there are inside the device.
-    #[inline]
-    fn run_from(&self, at: u64, len: u64) -> Result<Run, Fault> {
-        let inside = at < self.size && len <= self.size - at;
-        let index = match self.runs.len() {
-            1 => 0,
-            _ => self.runs.partition_point(|run| run.start + run.len <= at),
-        };
-        let run = self.runs.get(index).filter(|_| inside);
-        run.map(|run| run.from(at)).ok_or(Fault::Range(at))
-    }
-
-    fn is_known_bad(&self, at: u64) -> bool {
-        self.driver.check(at - at % PAGE, PAGE) == Err(EHWPOISON)
+        Ok((address, PAGE - in_page))
     }
 
     /// The offset of the first page in the range that is known to be bad.
     #[inline]
     pub fn first_bad_page(&self, at: u64, len: u64) -> Option<u64> {
-        let end = at.saturating_add(len);
-        if !self.is_stacked() && self.if_clear(end, || ()).is_some() {
+        if len == 0 || !self.stacked && self.addresses.of(at, len).is_some() {
             return None;
         }
-        self.search_bad_pages(at - at % PAGE, end.min(self.size))
-    }
-
-    #[cold]
-    fn search_bad_pages(&self, at: u64, end: u64) -> Option<u64> {
-        if self.driver.check(at, end.saturating_sub(at)) != Err(EHWPOISON) {
-            return None;
-        }
-        let mut pages = (at..end).step_by(PAGE_SIZE);
-        pages.find(|&page| self.is_known_bad(page))
+        let end = at.saturating_add(len).min(self.size);
+        self.driver.first_bad_page(at - at % PAGE, end)
     }
 
     /// Clears the poison of each bad page that the range touches, and zeroes it. This may sleep.
@@ -326,24 +315,6 @@ impl Dax {
         Ok(())
     }
 
-    /// Makes every later access fail, and waits for those in progress.
-    pub(crate) fn revoke(&self) {
-        self.gone.store(true, Ordering::SeqCst);
-        // After this nobody will open the window again.
-        rcu::synchronize_rcu();
-        self.window.store(0, Ordering::Relaxed);
-        rcu::synchronize_rcu();
-    }
-
-    /// Lets the driver finish removing the memory.
-    ///
-    /// # Safety
-    ///
-    /// [`Self::revoke`] has returned, and no file has a page of the device mapped.
-    pub(crate) unsafe fn unpin(&self) {
-        self.pins.lock().clear();
-    }
-
     /// What `fs/dax.c` knows the device by, and the block device's offset there.
     pub(crate) fn raw(&self) -> (*mut bindings::dax_device, u64) {
         (self.driver.raw(), self.driver.start)
@@ -353,7 +324,11 @@ impl Dax {
     /// unless `len` bytes from there are inside the device.
     #[inline]
     pub(crate) fn frames(&self, at: u64, len: u64) -> Option<(usize, u64)> {
-        let run = self.run_from(at, len).ok()?;
-        Some((run.pfn, run.len.min(len)))
+        if let Some(frame) = self.addresses.frame_in_window(at, len) {
+            return Some((frame, len));
+        }
+        let section = rcu::read_lock();
+        let run = self.layout.read((&section).into()).run_from(at)?;
+        (len <= self.size - at).then_some((run.pfn, run.len.min(len)))
     }
 }

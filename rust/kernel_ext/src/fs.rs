@@ -7,7 +7,7 @@
 //! and is never marked dirty except for stores through a mapping.
 //!
 //! Lock order: `sb_start_write`, `i_rwsem`, `mmap_lock`, `sb_start_pagefault`, `invalidate_lock`,
-//! a DAX entry, and last the file system's own locks. It may not touch user memory under those.
+//! a DAX entry, and last the file system's own locks or a claim. It may not touch user memory under those.
 //!
 //! The `extern "C"` functions in these modules are called by the VFS alone, through the tables
 //! that name them. Their safety contract is that of their slot, in
@@ -15,6 +15,7 @@
 
 mod acl;
 pub(crate) mod attr;
+mod claims;
 mod context;
 mod creation;
 mod dir;
@@ -29,6 +30,8 @@ mod mapping;
 mod registration;
 mod removal;
 mod super_block;
+mod times;
+mod watcher;
 mod xattr;
 
 use kernel::prelude::*;
@@ -36,17 +39,18 @@ use kernel::prelude::*;
 pub use self::acl::AccessAcl;
 pub use self::attr::{flags, AttrOps, Change, Status, TimeUpdate};
 pub use self::context::Log;
-pub use self::creation::{Created, NewFile};
+pub use self::creation::{Created, Labels, NewFile};
 pub use self::dir::{DirOps, Peeked, Rename, RenameKind};
 pub use self::export::ExportOps;
-pub use self::file::{Allocation, FileOps};
-pub use self::inode::{Attributes, Inode, Timestamp};
+pub use self::file::{Allocation, FileOps, Write};
+pub use self::inode::{Attributes, Inode};
 pub use self::ioctl::IoctlOps;
 pub use self::life::InodeRef;
 pub use self::listing::Listing;
 pub use self::mapping::{Extent, MappingOps, Purpose, Unmapped};
 pub use self::registration::{Registration, Type};
 pub use self::super_block::{Description, FileSystem, Mounting, Space, SuperBlock};
+pub use self::times::Timestamp;
 pub use self::xattr::{XattrChange, XattrOps, XattrRule};
 
 /// Everything that the VFS asks of a file system.

@@ -20,6 +20,7 @@ pub mod lock;
 pub mod lookup_hook;
 #[cfg(feature = "fs")]
 pub mod percpu;
+pub mod published;
 #[cfg(feature = "fs")]
 pub mod sysfs;
 #[cfg(feature = "fs")]

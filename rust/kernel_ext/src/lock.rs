@@ -71,6 +71,16 @@ impl<T> Mutex<T> {
         let taken = unsafe { bindings::kext_mutex_trylock(self.raw.get()) };
         taken.then(|| MutexGuard(self, NotThreadSafe))
     }
+
+    /// Takes back a guard that was forgotten on the way through C.
+    ///
+    /// # Safety
+    ///
+    /// This task holds the lock, and has no other guard for it.
+    #[inline]
+    pub(crate) unsafe fn assume_locked(&self) -> MutexGuard<'_, T> {
+        MutexGuard(self, NotThreadSafe)
+    }
 }
 
 /// A `struct rw_semaphore` and what it protects.

@@ -9,14 +9,13 @@
 mod chain;
 mod controls;
 mod counters;
-mod published;
 
 pub use chain::{Chain, Probe, Sample};
 pub use controls::{Controls, Show};
 pub use counters::{Counter, COUNTERS};
-pub use published::{Published, ReadSection};
 
 use crate::bindings;
+pub use crate::published::{Published, ReadSection};
 use kernel::{error::to_result, prelude::*, sync::Arc, time::Jiffies, types::Opaque};
 
 /// What a caller wants to know about a name that has no dentry.
@@ -46,6 +45,11 @@ pub trait Hook: Send + Sync + 'static {
     fn work(&self) -> Jiffies;
 }
 
+/// `enum vfs_peek_kind`. kCFI knows an enumeration by its name, and the bindings make it an integer.
+#[allow(non_camel_case_types)]
+#[repr(C)]
+struct vfs_peek_kind(bindings::vfs_peek_kind);
+
 /// What the callbacks find behind their `data` pointer.
 struct Registered<H> {
     hook: Arc<H>,
@@ -69,7 +73,13 @@ impl<H: Hook> Registration<H> {
     const OPS: &'static bindings::vfs_lookup_ops = &bindings::vfs_lookup_ops {
         pick: Some(Self::pick),
         sample: Some(Self::sample),
-        want_peek: Some(Self::want_peek),
+        // SAFETY: The types differ in a structure of one integer, which is passed as the integer is.
+        want_peek: Some(unsafe {
+            core::mem::transmute::<
+                unsafe extern "C" fn(_, _, vfs_peek_kind) -> _,
+                unsafe extern "C" fn(_, _, bindings::vfs_peek_kind) -> _,
+            >(Self::want_peek)
+        }),
         peeked: Some(Self::peeked),
     };
 
@@ -129,12 +139,8 @@ impl<H: Hook> Registration<H> {
     /// # Safety
     ///
     /// Only the VFS may call this, as `vfs_lookup_ops::want_peek`.
-    unsafe extern "C" fn want_peek(
-        data: *mut c_void,
-        hash: u32,
-        kind: bindings::vfs_peek_kind,
-    ) -> bool {
-        let question = match kind {
+    unsafe extern "C" fn want_peek(data: *mut c_void, hash: u32, kind: vfs_peek_kind) -> bool {
+        let question = match kind.0 {
             bindings::VFS_PEEK_EXISTS => Question::Exists,
             _ => Question::Attributes,
         };

@@ -24,6 +24,22 @@ pub fn without_fs_reclaim<R>(allocate: impl FnOnce() -> R) -> R {
     result
 }
 
+/// A number that nobody can guess.
+pub fn random() -> u64 {
+    // SAFETY: No preconditions.
+    unsafe { bindings::get_random_u64() }
+}
+
+/// Repeats `attempt` for as long as it fails for lack of memory.
+pub(crate) fn with_enough_memory<T>(mut attempt: impl FnMut() -> Result<T>) -> Result<T> {
+    loop {
+        match attempt() {
+            Err(ENOMEM) => wait_for_memory(),
+            outcome => return outcome,
+        }
+    }
+}
+
 /// Sleeps a little, before a failed allocation is tried again.
 pub fn wait_for_memory() {
     // SAFETY: The helper has no preconditions.

@@ -148,7 +148,7 @@ impl Survey<'_> {
             (stat.ino, stat.kind) == (ino, kind),
             "lookup and listing differ"
         );
-        let agrees = matches!(peeked, Peek::Found(peeked) if peeked == stat);
+        let agrees = matches!(peeked, Peek::Found(peeked) | Peek::InUse(peeked) if peeked == stat);
         ensure!(agrees && exists == Some(true), "peek and lookup differ");
         let by_handle = driver.hold(core.open(ino, Some(stat.generation)));
         ensure!(by_handle?.ino() == ino, "its file handle opens another");

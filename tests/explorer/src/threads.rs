@@ -74,7 +74,7 @@ fn read_fixed_names(driver: &Driver, model: &Model) -> Result<()> {
         }
         let (dir, core) = (driver.resolve(dir)?, &driver.core);
         let found = match core.peek(&dir, name.as_bytes()) {
-            Peek::Found(stat) => stat.kind == Kind::File,
+            Peek::Found(stat) | Peek::InUse(stat) => stat.kind == Kind::File,
             Peek::Absent => false,
             Peek::Unknown => true,
         };

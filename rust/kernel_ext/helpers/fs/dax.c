@@ -1,6 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0
 #include <linux/badblocks.h>
+#include <linux/jiffies.h>
 #include <linux/mm.h>
+#include <linux/pagemap.h>
 #include <linux/string.h>
 #include <linux/uaccess.h>
 
@@ -50,9 +52,39 @@ u64 kext_bdev_nr_bytes(struct block_device *bdev)
 	return bdev_nr_bytes(bdev);
 }
 
-const int *kext_bad_block_count(struct block_device *bdev)
+bool kext_bdev_fua(struct block_device *bdev)
 {
-	return bdev->bd_disk->bb ? &bdev->bd_disk->bb->count : NULL;
+	return bdev_fua(bdev);
+}
+
+void kext_drop_block_cache(struct block_device *bdev)
+{
+	/* Unlike invalidate_bdev(), this also takes pages that are mapped or being read. */
+	invalidate_inode_pages2(bdev->bd_mapping);
+	invalidate_bdev(bdev_whole(bdev));
+}
+
+const u32 *kext_bad_block_sequence(struct block_device *bdev)
+{
+	struct badblocks *list = bdev->bd_disk->bb;
+
+	return list ? &list->lock.seqcount.seqcount.sequence : NULL;
+}
+
+const u32 *kext_ticks(void)
+{
+	static_assert(!IS_ENABLED(CONFIG_CPU_BIG_ENDIAN));
+	return (const u32 *)&jiffies;
+}
+
+bool kext_mapping_is_dirty(struct address_space *mapping)
+{
+	return mapping_tagged(mapping, PAGECACHE_TAG_DIRTY);
+}
+
+void kext_mapping_set_error(struct address_space *mapping, int error)
+{
+	mapping_set_error(mapping, error);
 }
 
 struct address_space *kext_pfn_mapping(unsigned long pfn, unsigned long *index)

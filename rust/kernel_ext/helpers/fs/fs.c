@@ -29,11 +29,6 @@ void kext_inode_has_no_xattr(struct inode *inode)
 	inode_has_no_xattr(inode);
 }
 
-void kext_inode_lock(struct inode *inode)
-{
-	inode_lock(inode);
-}
-
 void kext_sb_start_intwrite(struct super_block *sb)
 {
 	sb_start_intwrite(sb);

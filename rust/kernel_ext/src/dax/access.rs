@@ -11,7 +11,8 @@ use kernel::page::PAGE_SIZE;
 use kernel::sync::rcu;
 
 use super::arch::{self, WORD};
-use super::{Dax, Fault, OnPoison};
+use super::upkeep::NEVER;
+use super::{briefly, Dax, Fault, OnPoison};
 use crate::bindings;
 
 /// The longest access that runs with preemption off. It takes a few microseconds.
@@ -71,41 +72,40 @@ unsafe fn stream_to(to: *mut u8, from: &[u8]) -> usize {
 
 impl Dax {
     /// Calls `piece(address, done, len)` for each contiguous piece of a range, in an RCU read
-    /// section. `piece` returns how many bytes it dealt with, and too few end the walk. No piece
-    /// is empty, and pieces meet on page boundaries. Returns the total.
+    /// section, to read it. `piece` returns how many bytes it dealt with, and too few end the walk.
+    /// No piece is empty, and pieces meet on page boundaries. Returns the total.
     #[inline(always)]
     pub(super) fn access(
         &self,
         at: u64,
         len: usize,
-        on_poison: OnPoison,
         mut piece: impl FnMut(*mut u8, usize, usize) -> usize,
     ) -> Result<usize, Fault> {
         if (1..=BRIEF).contains(&len) {
-            let whole = || piece(self.base.wrapping_add(at as usize), 0, len);
-            if let Some(done) = self.if_clear(at.saturating_add(len as u64), whole) {
+            let whole = || Some(piece(self.addresses.of(at, len as u64)?, 0, len));
+            if let Some(done) = briefly(whole) {
                 return Ok(done);
             }
         }
-        self.access_slowly(at, len, on_poison, piece)
+        self.walk((at, len), OnPoison::Fail, &rcu::read_lock(), piece)
     }
 
     #[cold]
     #[inline(never)]
-    fn access_slowly(
+    fn walk(
         &self,
-        at: u64,
-        len: usize,
+        (at, len): (u64, usize),
         on_poison: OnPoison,
+        section: &rcu::Guard,
         mut piece: impl FnMut(*mut u8, usize, usize) -> usize,
     ) -> Result<usize, Fault> {
-        let section = &rcu::read_lock();
         let mut done = 0;
         while done < len {
             let left = len - done;
-            let run = self.locate_slowly(at + done as u64, left as u64, on_poison, section)?;
-            let wanted = left.min(run.len as usize);
-            let handled = piece(run.address, done, wanted);
+            let rest = (at + done as u64, left as u64);
+            let (address, contiguous) = self.locate_slowly(rest, on_poison, section)?;
+            let wanted = left.min(contiguous as usize);
+            let handled = piece(address, done, wanted);
             done += handled;
             if handled < wanted {
                 break;
@@ -114,19 +114,54 @@ impl Dax {
         Ok(done)
     }
 
-    /// [`Self::access`], for anything that bears on what a power cut leaves.
+    /// [`Self::access`], for anything that bears on what a power cut leaves. This may sleep.
     #[inline(always)]
     pub(super) fn change(
         &self,
         _change: Change,
         at: u64,
         len: usize,
-        piece: impl FnMut(*mut u8, usize, usize) -> usize,
+        mut piece: impl FnMut(*mut u8, usize, usize) -> usize,
     ) -> Result<usize, Fault> {
-        let done = self.access(at, len, OnPoison::Proceed, piece)?;
+        let whole = || {
+            let address = self.addresses.of(at, len as u64)?;
+            // SAFETY: There was an address, so by the invariants the clock is valid.
+            let admitted = self.stores_until.load(Ordering::Acquire) == unsafe { self.clock() };
+            admitted.then(|| piece(address, 0, len))
+        };
+        let done = match (1..=BRIEF).contains(&len).then(|| briefly(whole)) {
+            Some(Some(done)) => done,
+            _ => self.change_slowly(at, len, piece)?,
+        };
         #[cfg(recording)]
         self.record(_change, at, done);
         Ok(done)
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn change_slowly(
+        &self,
+        at: u64,
+        len: usize,
+        piece: impl FnMut(*mut u8, usize, usize) -> usize,
+    ) -> Result<usize, Fault> {
+        let mut has_asked = false;
+        loop {
+            let section = rcu::read_lock();
+            if self.is_gone() {
+                return Err(Fault::Gone(at));
+            }
+            let until = self.stores_until.load(Ordering::Acquire);
+            // Having asked is enough, or a task that is slower than the clock would never store.
+            // SAFETY: The device is not gone, so by the invariants the clock is valid.
+            if until == unsafe { self.clock() } || has_asked && until != NEVER {
+                return self.walk((at, len), OnPoison::Proceed, &section, piece);
+            }
+            drop(section);
+            self.admit_stores();
+            has_asked = true;
+        }
     }
 
     /// [`Self::change`], where `piece` stops short only at a page that poison has unmapped.
@@ -147,9 +182,9 @@ impl Dax {
     /// Loads an aligned word, with acquire ordering.
     #[inline(always)]
     pub fn load(&self, at: u64) -> Result<u64, Fault> {
-        if at % WORD as u64 == 0 && at < self.window.load(Ordering::Relaxed) {
-            // SAFETY: The word is aligned, and inside the window.
-            if let Some(word) = unsafe { arch::load(self.base.wrapping_add(at as usize)) } {
+        if let Some(from) = self.addresses.of_word(at).filter(|_| at % WORD as u64 == 0) {
+            // SAFETY: The word is aligned, and is or was the device's.
+            if let Some(word) = unsafe { arch::load(from) } {
                 return Ok(word);
             }
         }
@@ -168,12 +203,12 @@ impl Dax {
     #[inline(always)]
     pub fn read(&self, at: u64, into: &mut [u8]) -> Result<(), Fault> {
         let len = into.len();
-        if len != 0
-            && require_words(at, len).is_ok()
-            && at.saturating_add(len as u64) <= self.window.load(Ordering::Relaxed)
+        let is_words = len != 0 && require_words(at, len).is_ok();
+        if let Some(from) = is_words
+            .then(|| self.addresses.of(at, len as u64))
+            .flatten()
         {
-            let from = self.base.wrapping_add(at as usize);
-            // SAFETY: These are whole words inside the window, and `into` has room for them.
+            // SAFETY: These are whole words that are or were the device's, and `into` has room.
             if unsafe { arch::load_words(from, into.as_mut_ptr(), len) } == len {
                 return Ok(());
             }
@@ -184,7 +219,7 @@ impl Dax {
     #[cold]
     fn read_slowly(&self, at: u64, into: &mut [u8]) -> Result<(), Fault> {
         let len = into.len();
-        let read = self.access(at, len, OnPoison::Fail, |from, done, len| {
+        let read = self.access(at, len, |from, done, len| {
             let mut copied = 0;
             while copied < len {
                 let from = from.wrapping_add(copied);

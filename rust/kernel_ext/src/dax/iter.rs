@@ -3,16 +3,35 @@
 //! Copies between the device and the buffers of a read or a write.
 //!
 //! They take no page fault, so they may run under any lock. A copy that meets an absent page is
-//! short; the caller then drops its locks and has the page faulted in.
+//! short; the caller then drops its locks and has the page faulted in, or goes by way of a *stage*
+//! in the kernel's memory, to and from which a copy may fault.
 
 use kernel::iov::{IovIterDest, IovIterSource};
+use kernel::prelude::*;
 
 use super::access::{mapped_prefix, Change};
 use super::arch::WORD;
-use super::{Dax, Fault, OnPoison, PAGE};
+use super::{Dax, Fault, PAGE};
 use crate::bindings;
 
 const LINE: usize = 64;
+
+/// Gives `work` an iterator over `stage`.
+#[inline(always)]
+fn iterate<R>(
+    stage: &mut [u8],
+    direction: u32,
+    work: impl FnOnce(*mut bindings::iov_iter) -> R,
+) -> R {
+    let vector = bindings::kvec {
+        iov_base: stage.as_mut_ptr().cast(),
+        iov_len: stage.len(),
+    };
+    let mut iter = bindings::iov_iter::default();
+    // SAFETY: The vector names `stage`, and both outlive the iterator.
+    unsafe { bindings::iov_iter_kvec(&mut iter, direction, &vector, 1, stage.len()) };
+    work(&mut iter)
+}
 
 /// The buffers of a write.
 ///
@@ -52,6 +71,26 @@ impl<'a> Source<'a> {
         let missing = unsafe { bindings::fault_in_iov_iter_readable(self.iter.as_raw(), len) };
         len.saturating_sub(missing)
     }
+
+    /// Copies up to `len` bytes to a stage, has `write` take from that, and returns its count.
+    pub fn staged(
+        &mut self,
+        len: usize,
+        write: impl FnOnce(&mut Source<'_>) -> Result<usize>,
+    ) -> Result<usize> {
+        let (mut stage, before) = (
+            KVec::zeroed(len, GFP_KERNEL)?,
+            self.total - self.remaining(),
+        );
+        let copied = self.iter.copy_from_iter(&mut stage);
+        let stage = stage.get_mut(..copied).filter(|_| copied != 0);
+        let written = iterate(stage.ok_or(EFAULT)?, bindings::ITER_SOURCE, |iter| {
+            // SAFETY: The iterator is a source, and is ours alone during the call.
+            write(&mut Source::new(unsafe { IovIterSource::from_raw(iter) }))
+        });
+        self.rewind_to(before.saturating_add(written.unwrap_or(0)));
+        written
+    }
 }
 
 /// The buffers of a read.
@@ -75,6 +114,23 @@ impl Destination<'_> {
         // SAFETY: The iterator is valid.
         let missing = unsafe { bindings::fault_in_iov_iter_writeable(self.0.as_raw(), len) };
         len.saturating_sub(missing)
+    }
+
+    /// Has `read` fill a stage of `len` bytes, appends what it gave, and returns how many that were.
+    pub fn staged(
+        &mut self,
+        len: usize,
+        read: impl FnOnce(&mut Destination<'_>) -> Result<usize>,
+    ) -> Result<usize> {
+        let mut stage = KVec::zeroed(len, GFP_KERNEL)?;
+        let filled = iterate(&mut stage, bindings::ITER_DEST, |iter| {
+            // SAFETY: The iterator is a destination, and is ours alone during the call.
+            read(&mut Destination(unsafe { IovIterDest::from_raw(iter) }))
+        })?;
+        match self.0.copy_to_iter(stage.get(..filled).ok_or(EINVAL)?) {
+            0 if filled != 0 => Err(EFAULT),
+            copied => Ok(copied),
+        }
     }
 }
 
@@ -125,7 +181,7 @@ impl Dax {
     #[inline(always)]
     pub fn copy_out(&self, at: u64, len: usize, to: &mut Destination<'_>) -> Result<usize, Fault> {
         let len = self.sound_prefix(at, len)?;
-        let copied = self.access(at, len, OnPoison::Fail, |from, _, len| {
+        let copied = self.access(at, len, |from, _, len| {
             // SAFETY: The piece is mapped, the copy survives poison, and the iterator is valid.
             unsafe { bindings::kext_copy_mc_to_iter(from.cast(), len, to.0.as_raw()) }
         })?;

@@ -6,12 +6,17 @@ use core::ptr::{self, NonNull};
 
 use kernel::page::{PAGE_SHIFT, PAGE_SIZE};
 use kernel::prelude::*;
+use kernel::sync::Arc;
 
-use crate::bindings;
+use super::arch::{self, WORD};
+use super::{HUGE_PAGE, PAGE};
+use crate::{bindings, task};
 
 /// The most pages that the driver is asked about at once. Its count of sectors wraps at 2 TiB.
 const PAGES_AT_ONCE: usize = 1 << (40 - PAGE_SHIFT);
 
+/// The mode in which the driver refuses a range that has a bad page.
+const IF_SOUND: bindings::dax_access_mode = bindings::dax_access_mode_DAX_ACCESS;
 /// The mode in which the driver answers for bad pages too.
 const EVEN_IF_POISONED: bindings::dax_access_mode = bindings::dax_access_mode_DAX_RECOVERY_WRITE;
 
@@ -25,6 +30,52 @@ pub(super) struct Run {
     pub(super) address: *mut u8,
     pub(super) pfn: usize,
 }
+
+// SAFETY: The address is only a number here. Whoever uses it must know that it is pinned.
+unsafe impl Send for Run {}
+// SAFETY: As above.
+unsafe impl Sync for Run {}
+
+/// The runs of a whole device, in order and with no gap.
+pub(super) struct Layout(KVVec<Run>);
+
+impl Layout {
+    pub(super) fn runs(&self) -> &[Run] {
+        &self.0
+    }
+
+    pub(super) fn size(&self) -> u64 {
+        self.0.last().map_or(0, |run| run.start + run.len)
+    }
+
+    /// The rest of the run that `at` lies in.
+    pub(super) fn run_from(&self, at: u64) -> Option<Run> {
+        let index = self.0.partition_point(|run| run.start + run.len <= at);
+        self.0.get(index).map(|run| run.from(at))
+    }
+
+    /// Whether each offset has the same bytes here as in `other`. This may sleep.
+    ///
+    /// # Safety
+    ///
+    /// The memory of both is pinned.
+    pub(super) unsafe fn holds_the_same_as(&self, other: &Self) -> bool {
+        (0..self.size()).step_by(PAGE_SIZE).all(|at| {
+            task::may_continue();
+            let Some((ours, theirs)) = self.run_from(at).zip(other.run_from(at)) else {
+                return false;
+            };
+            // SAFETY: These are aligned words of two pinned pages.
+            let alike = |offset| unsafe {
+                arch::load(ours.address.add(offset)) == arch::load(theirs.address.add(offset))
+            };
+            ours.pfn == theirs.pfn || (0..PAGE_SIZE).step_by(WORD).all(alike)
+        })
+    }
+}
+
+/// The pins of a device's memory.
+pub(super) type Pins = KVec<Pin>;
 
 /// Holds up the removal of a range of device memory.
 ///
@@ -109,8 +160,8 @@ impl Driver {
     }
 
     /// Finds and pins the first `size` bytes of the block device, which has that many.
-    pub(super) fn survey(&self, size: u64) -> Result<(KVVec<Run>, KVec<Pin>)> {
-        let (mut runs, mut pins) = (KVVec::<Run>::new(), KVec::<Pin>::new());
+    pub(super) fn survey(&self, size: u64) -> Result<(Arc<Layout>, Pins)> {
+        let (mut runs, mut pins) = (KVVec::<Run>::new(), Pins::new());
         let mut at = 0;
         while at < size {
             let (run, pin) = Self::while_alive(|| {
@@ -128,32 +179,53 @@ impl Driver {
                 _ => runs.push(run, GFP_KERNEL)?,
             }
         }
-        Ok((runs, pins))
+        Ok((Arc::new(Layout(runs), GFP_KERNEL)?, pins))
     }
 
-    /// Fails with `ENXIO` if a run's memory is being removed, and with `ESTALE` if the device's
-    /// offsets no longer lead to it.
-    pub(super) fn confirm(&self, run: &Run) -> Result {
-        let (mut at, end) = (run.start, run.start + run.len);
+    /// Tells whether a run has a page that is known to be bad. Fails with `ENXIO` if its memory is
+    /// being removed, and with `ESTALE` if the device's offsets no longer lead to it.
+    pub(super) fn confirm(&self, run: &Run) -> Result<bool> {
+        let (mut at, end, mut mode) = (run.start, run.start + run.len, IF_SOUND);
         while at < end {
-            match Self::while_alive(|| self.access(at, end - at, EVEN_IF_POISONED)) {
+            match Self::while_alive(|| self.access(at, end - at, mode)) {
                 Ok(now) if now.pfn == run.from(at).pfn => at += now.len,
+                Err(EHWPOISON) if mode == IF_SOUND => mode = EVEN_IF_POISONED,
                 Err(ENXIO) => return Err(ENXIO),
                 _ => return Err(ESTALE),
             }
         }
-        Ok(())
+        Ok(mode != IF_SOUND)
     }
 
-    /// Fails with `EHWPOISON` if a page of the range is known to be bad, and with `ENXIO` if its
-    /// memory is being removed. `at` is the start of a page.
-    pub(super) fn check(&self, mut at: u64, len: u64) -> Result {
+    /// Whether a page of the range is known to be bad. `at` is the start of a page.
+    pub(super) fn has_poison(&self, mut at: u64, len: u64) -> bool {
         let end = at.saturating_add(len);
         while at < end {
-            let access = || self.access(at, end - at, bindings::dax_access_mode_DAX_ACCESS);
-            at += Self::while_alive(access)?.len;
+            match Self::while_alive(|| self.access(at, end - at, IF_SOUND)) {
+                Ok(run) => at += run.len,
+                Err(error) => return error == EHWPOISON,
+            }
         }
-        Ok(())
+        false
+    }
+
+    /// The first page from `at`, which starts one, and below `end` that is known to be bad.
+    #[cold]
+    pub(super) fn first_bad_page(&self, mut at: u64, end: u64) -> Option<u64> {
+        let mut pages = end.saturating_sub(at).div_ceil(PAGE);
+        if !self.has_poison(at, pages * PAGE) {
+            return None;
+        }
+        while pages > 1 {
+            let half = pages / 2;
+            if self.has_poison(at, half * PAGE) {
+                pages = half;
+            } else {
+                (at, pages) = (at + half * PAGE, pages - half);
+            }
+        }
+        // Another task may have healed it meanwhile.
+        self.has_poison(at, PAGE).then_some(at)
     }
 
     /// Zeroes the page at `at` through the driver, which clears its poison. This may sleep.
@@ -177,6 +249,11 @@ impl Drop for Driver {
 }
 
 impl Run {
+    /// Whether its offsets and its memory have their boundaries of [`HUGE_PAGE`] in common.
+    pub(super) fn allows_huge_pages(&self) -> bool {
+        (self.pfn as u64 * PAGE).wrapping_sub(self.start) % HUGE_PAGE == 0
+    }
+
     fn is_followed_by(&self, next: &Self) -> bool {
         let len = self.len as usize;
         self.address.wrapping_add(len) == next.address && self.pfn + (len >> PAGE_SHIFT) == next.pfn

@@ -166,7 +166,7 @@ pub(super) unsafe extern "C" fn set<T: XattrOps>(
             value: value.as_deref(),
             rule: XattrRule::Any,
             permissions: permissions.map(|mode| mode & super::inode::PERMISSIONS),
-            now: inode.now(),
+            now: inode.stamp(),
         });
         forget(inode, kind);
         result

@@ -14,7 +14,7 @@ use super::{acl, pointer, status, xattr};
 use super::{AccessAcl, Attributes, FileSystem, Inode, Operations, Timestamp};
 use crate::bindings;
 
-/// The unit of `st_blocks`, and the alignment that direct I/O is said to need.
+/// The alignment that direct I/O is said to need.
 const SECTOR: u32 = 512;
 
 /// The flags of `chattr` that the VFS knows.
@@ -78,8 +78,8 @@ pub struct Status {
     pub links: u32,
     /// Its size in bytes.
     pub size: u64,
-    /// The pages that it takes.
-    pub pages: u64,
+    /// The space that it takes, in units of 512 bytes.
+    pub sectors: u64,
     /// A device node's number, in the form that `mknod(2)` takes.
     pub rdev: u32,
     /// Whether it has any extended attribute.
@@ -111,9 +111,7 @@ impl Status {
         stat.ctime = attributes.ctime.into();
         stat.btime = self.btime.into();
         stat.blksize = PAGE_SIZE as u32;
-        stat.blocks = self
-            .pages
-            .wrapping_mul(PAGE_SIZE as u64 / u64::from(SECTOR));
+        stat.blocks = self.sectors;
         stat.result_mask |= bindings::STATX_BTIME;
         stat.attributes |= u64::from(attributes.flags & ATTRIBUTES);
         stat.attributes_mask |= u64::from(ATTRIBUTES);
@@ -195,7 +193,13 @@ pub(super) const fn common<T: Operations>() -> bindings::inode_operations {
     bindings::inode_operations {
         getattr: Some(getattr::<T>),
         setattr: Some(setattr::<T>),
-        update_time: Some(update_time::<T>),
+        // SAFETY: The types differ in a structure of one integer, which is passed as the integer is.
+        update_time: Some(unsafe {
+            core::mem::transmute::<
+                unsafe extern "C" fn(_, fs_update_time, _) -> _,
+                unsafe extern "C" fn(_, bindings::fs_update_time, _) -> _,
+            >(update_time::<T>)
+        }),
         listxattr: Some(xattr::list::<T>),
         get_inode_acl: Some(acl::get::<T>),
         set_acl: Some(acl::set::<T>),
@@ -240,6 +244,11 @@ unsafe extern "C" fn getattr<T: AttrOps>(
     // SAFETY: By the contract.
     unsafe {
         let (inode, stat) = (Inode::<T>::of_dentry((*path).dentry), &mut *stat);
+        const CHANGE_TIMES: u32 = bindings::STATX_CTIME | bindings::STATX_MTIME;
+        match mask & CHANGE_TIMES {
+            0 => stat.result_mask &= !CHANGE_TIMES,
+            _ => inode.note_query(),
+        }
         let mut status = T::status(inode);
         if inode.kind() == bindings::S_IFREG {
             // A write raises this last. Nobody may see a size that a fault would not accept.
@@ -277,11 +286,12 @@ unsafe fn decode<T: Operations>(
         )
     };
     let size = has(bindings::ATTR_SIZE).then_some(request.ia_size as u64);
+    let now = inode.stamp();
     // `truncate(2)` leaves it to us to move the times, and only if the size changes.
-    let resized = size
-        .filter(|&size| size != inode.size())
-        .map(|_| inode.now());
-    let time = |flag, time: bindings::timespec64| has(flag).then(|| time.into());
+    let resized = size.filter(|&size| size != inode.size()).map(|_| now);
+    let time = |flag, is_given, given: bindings::timespec64| {
+        has(flag).then(|| if has(is_given) { given.into() } else { now })
+    };
     let permissions = has(bindings::ATTR_MODE).then_some(request.ia_mode & PERMISSIONS);
     Ok(Change {
         size,
@@ -289,9 +299,23 @@ unsafe fn decode<T: Operations>(
         acl: permissions.map_or(Ok(None), |mode| acl::after_chmod(inode, mode))?,
         uid,
         gid,
-        atime: time(bindings::ATTR_ATIME, request.ia_atime),
-        mtime: time(bindings::ATTR_MTIME, request.ia_mtime).or(resized),
-        ctime: time(bindings::ATTR_CTIME, request.ia_ctime).or(resized),
+        atime: time(
+            bindings::ATTR_ATIME,
+            bindings::ATTR_ATIME_SET,
+            request.ia_atime,
+        ),
+        mtime: time(
+            bindings::ATTR_MTIME,
+            bindings::ATTR_MTIME_SET,
+            request.ia_mtime,
+        )
+        .or(resized),
+        ctime: time(
+            bindings::ATTR_CTIME,
+            bindings::ATTR_CTIME_SET,
+            request.ia_ctime,
+        )
+        .or(resized),
     })
 }
 
@@ -328,22 +352,29 @@ unsafe extern "C" fn setattr<T: Operations>(
     })
 }
 
+/// `enum fs_update_time`. kCFI knows an enumeration by its name, and the bindings make it an integer.
+#[allow(non_camel_case_types)]
+#[repr(C)]
+struct fs_update_time(bindings::fs_update_time);
+
 /// # Safety
 ///
 /// Called as `update_time`.
 unsafe extern "C" fn update_time<T: AttrOps>(
     inode: *mut bindings::inode,
-    which: bindings::fs_update_time,
+    which: fs_update_time,
     _flags: c_uint,
 ) -> c_int {
     // SAFETY: By the contract.
     let inode = unsafe { Inode::<T>::from_raw(inode) };
-    let now = inode.now();
-    status(|| match which {
-        bindings::fs_update_time_FS_UPD_ATIME => {
+    status(|| {
+        if which.0 == bindings::fs_update_time_FS_UPD_ATIME {
+            let now = inode.now();
             T::update_time(inode, TimeUpdate::Accessed, now).map(|()| inode.set_atime(now))
+        } else {
+            let now = inode.stamp();
+            T::update_time(inode, TimeUpdate::Modified, now).map(|()| inode.set_mtime(now))
         }
-        _ => T::update_time(inode, TimeUpdate::Modified, now).map(|()| inode.set_modified(now)),
     })
 }
 
@@ -396,9 +427,7 @@ unsafe extern "C" fn set_flags<T: AttrOps>(
             0 => None,
             _ => Some(inode.unmap(0..u64::MAX)?),
         };
-        let now = inode.now();
-        T::set_flags(inode, request.flags, request.fsx_projid, now)?;
-        inode.set_ctime(now);
+        T::set_flags(inode, request.flags, request.fsx_projid, inode.stamp())?;
         inode.set_flags(request.flags);
         Ok(())
     })
@@ -422,7 +451,7 @@ unsafe extern "C" fn get_link<T: AttrOps>(
         // SAFETY: By the contract.
         let inode = unsafe { Inode::<T>::from_raw(raw) };
         let room = inode.size().min(bindings::PATH_MAX.into()) as usize;
-        let mut target = KVec::<u8>::zeroed(room + 1, GFP_KERNEL)?;
+        let mut target = KVec::<u8>::zeroed(room + 1, GFP_KERNEL_ACCOUNT)?;
         T::read_link(inode, target.get_mut(..room).ok_or(EINVAL)?)?;
         // SAFETY: The inode is a symlink, so this member of the union is in use. The VFS reads
         // it with `READ_ONCE`.

@@ -140,7 +140,12 @@ unsafe extern "C" fn reconfigure<T: FileSystem>(context: *mut bindings::fs_conte
         let read_only = flags & bindings::KEXT_SB_RDONLY != 0;
         // The VFS does not. An error must not keep a file system from going read-only.
         let _ = to_result(bindings::sync_filesystem(raw));
-        let fs = SuperBlock::<T>::from_raw(raw).fs();
-        fs.remount(options::<T>(context), read_only, Log::from_raw(context))
+        let sb = SuperBlock::<T>::from_raw(raw);
+        sb.fs()
+            .remount(options::<T>(context), read_only, Log::from_raw(context))?;
+        if read_only {
+            sb.info().dax.drop_block_cache();
+        }
+        Ok(())
     })
 }

@@ -2,8 +2,9 @@
 
 //! New inodes: their owner, mode, ACLs and security label, and their way into the caches.
 //!
-//! All that can fail happens before the file system is asked.
+//! All that can fail happens before the file system makes the inode.
 
+use core::cell::Cell;
 use core::marker::PhantomData;
 use core::mem::ManuallyDrop;
 use core::ptr::{self, NonNull};
@@ -31,14 +32,45 @@ pub struct NewFile<'a> {
     pub rdev: u32,
     /// A symlink's target.
     pub target: &'a [u8],
-    xattrs: Xattrs,
+    acls: Xattrs,
+    is_labelled: Cell<bool>,
+    /// The blank inode, its directory, and its name or null. They are valid while the file system
+    /// has this value, and no other task uses the inode.
+    subject: (
+        *mut bindings::inode,
+        *mut bindings::inode,
+        *const bindings::qstr,
+    ),
 }
 
+/// What security modules want stored with a new inode.
+pub struct Labels(Xattrs);
+
 impl NewFile<'_> {
+    /// Tells security modules of the inode. Some sign its number and generation with its labels.
+    #[inline]
+    pub fn label(&self, ino: u64, generation: u32) -> Result<Labels> {
+        let ((inode, dir, name), mut labels) = (self.subject, Xattrs::new());
+        // SAFETY: See `subject`. The callback gets `labels` to itself.
+        to_result(unsafe {
+            ((*inode).i_ino, (*inode).i_generation) = (ino, generation);
+            let into = (&raw mut labels).cast();
+            bindings::kext_security_inode_init_security(
+                inode,
+                dir,
+                name,
+                Some(collect_labels),
+                into,
+            )
+        })?;
+        self.is_labelled.set(!labels.is_empty());
+        Ok(Labels(labels))
+    }
+
     /// The names and values of the extended attributes that it starts with.
     #[inline]
-    pub fn xattrs(&self) -> impl ExactSizeIterator<Item = (&[u8], &[u8])> {
-        let pairs = self.xattrs.iter();
+    pub fn xattrs<'a>(&'a self, labels: &'a Labels) -> impl Iterator<Item = (&'a [u8], &'a [u8])> {
+        let pairs = Iterator::chain(self.acls.iter(), labels.0.iter());
         pairs.map(|(name, value)| (name.as_slice(), value.as_slice()))
     }
 }
@@ -100,7 +132,8 @@ impl<T: Operations> Blank<T> {
     ///
     /// # Safety
     ///
-    /// `idmap` is that of the request's mount, and `name` is null or valid.
+    /// `idmap` is that of the request's mount, and `name` is null or valid. The result is not given
+    /// to the file system after `name`, `dir` or this inode has gone, or the inode is ready.
     #[inline]
     pub(super) unsafe fn plan(
         &self,
@@ -110,7 +143,7 @@ impl<T: Operations> Blank<T> {
         mode: u16,
     ) -> Result<NewFile<'static>> {
         let raw = self.0.as_ptr();
-        let mut xattrs = Xattrs::new();
+        let mut acls = Xattrs::new();
         // SAFETY: By the contract; the inode is ours alone. We get a count on each ACL.
         let (mode, uid, gid) = unsafe {
             bindings::inode_init_owner(idmap, raw, dir.raw(), mode);
@@ -123,19 +156,11 @@ impl<T: Operations> Blank<T> {
                 &mut access,
             ))?;
             if !default.is_null() || !access.is_null() {
-                add_acls(&mut xattrs, Acl::from_raw(default), Acl::from_raw(access))?;
+                add_acls(&mut acls, Acl::from_raw(default), Acl::from_raw(access))?;
             }
-            let into = (&raw mut xattrs).cast();
-            to_result(bindings::kext_security_inode_init_security(
-                raw,
-                dir.raw(),
-                name,
-                Some(collect_labels),
-                into,
-            ))?;
             (*mode, (*raw).i_uid.val, (*raw).i_gid.val)
         };
-        let now = dir.now();
+        let now = dir.stamp();
         Ok(NewFile {
             kind: mode & !PERMISSIONS,
             attributes: Attributes {
@@ -149,7 +174,9 @@ impl<T: Operations> Blank<T> {
             },
             rdev: 0,
             target: &[],
-            xattrs,
+            acls,
+            is_labelled: Cell::new(false),
+            subject: (raw, dir.raw(), name),
         })
     }
 
@@ -169,9 +196,9 @@ impl<T: Operations> Blank<T> {
             btime: new.attributes.ctime,
             links,
             size: new.target.len() as u64,
-            pages: 0,
+            sectors: T::sectors(&created.node),
             rdev: new.rdev,
-            has_xattrs: !new.xattrs.is_empty(),
+            has_xattrs: !new.acls.is_empty() || new.is_labelled.get(),
         };
         let raw = ManuallyDrop::new(self).0.as_ptr();
         // SAFETY: By the invariant.

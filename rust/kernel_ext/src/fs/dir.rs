@@ -6,6 +6,7 @@
 
 use core::ptr;
 
+use kernel::error::to_result;
 use kernel::prelude::*;
 
 use super::creation::{self, Blank};
@@ -60,11 +61,15 @@ pub trait DirOps: FileSystem {
     fn lookup<'a>(dir: &'a Inode<Self>, name: &[u8]) -> Result<Option<InodeRef<'a, Self>>>;
 
     /// Finds a name from inside an RCU walk, so without sleeping. `dir` may have been released.
-    /// If the name exists and there is a `report`, that must be called.
+    /// If the name exists and there is a `report`, that must be called. It must not be called for
+    /// an inode that the VFS has in memory, whose size and times the VFS keeps track of.
     fn peek(&self, dir: &Self::Node, name: &[u8], report: Option<impl FnOnce(&Status)>) -> Peeked;
 
     /// Gives `listing` the names from its position on, in the order of their positions.
     fn list(dir: &Inode<Self>, listing: &mut Listing<'_>) -> Result;
+
+    /// The device offset that stands for a directory, whose names lie scattered among others.
+    fn place(dir: &Inode<Self>) -> u64;
 
     /// Makes an inode, with no name for `O_TMPFILE`.
     fn create(
@@ -126,6 +131,7 @@ pub(super) fn operations<T: Operations>() -> &'static bindings::inode_operations
             unlink: Some(unlink::<T>),
             rmdir: Some(unlink::<T>),
             rename: Some(rename::<T>),
+            fiemap: Some(fiemap::<T>),
             ..attr::with_flags::<T>()
         }
     }
@@ -184,7 +190,7 @@ unsafe extern "C" fn lookup<T: DirOps>(
 pub(super) unsafe extern "C" fn peek<T: DirOps>(
     dir: *mut bindings::inode,
     name: *const bindings::qstr,
-    question: *mut bindings::kext_peek,
+    question: *mut bindings::vfs_peek,
 ) -> c_int {
     // SAFETY: The inode was ready. It and its node are freed after a grace period, and `kill_sb`
     // waits for one before anything happens to the file system.
@@ -210,6 +216,32 @@ pub(super) unsafe extern "C" fn peek<T: DirOps>(
     }
 }
 
+/// Reports one inline extent.
+///
+/// # Safety
+///
+/// Called as `fiemap`.
+unsafe extern "C" fn fiemap<T: Operations>(
+    raw: *mut bindings::inode,
+    answer: *mut bindings::fiemap_extent_info,
+    start: u64,
+    mut len: u64,
+) -> c_int {
+    const FLAGS: u32 = bindings::FIEMAP_EXTENT_DATA_INLINE | bindings::FIEMAP_EXTENT_LAST;
+    // SAFETY: By the contract.
+    status(|| unsafe {
+        to_result(bindings::fiemap_prep(raw, answer, start, &mut len, 0))?;
+        let dir = Inode::<T>::from_raw(raw);
+        let (at, size) = (T::place(dir), T::status(dir).size);
+        match start < size {
+            true => to_result(bindings::fiemap_fill_next_extent(
+                answer, 0, at, size, FLAGS,
+            )),
+            false => Ok(()),
+        }
+    })
+}
+
 /// # Safety
 ///
 /// Called as `link`.
@@ -221,7 +253,7 @@ unsafe extern "C" fn link<T: Operations>(
     // SAFETY: By the contract. The new dentry is negative, and gets a count of its own.
     status(|| unsafe {
         let (dir, inode) = (Inode::<T>::from_raw(dir), Inode::<T>::of_dentry(old));
-        let now = dir.now();
+        let now = dir.stamp_with([inode]);
         T::link(dir, name_of(new), inode, now)?;
         dir.set_modified(now);
         inode.set_ctime(now);
@@ -248,7 +280,7 @@ unsafe extern "C" fn unlink<T: Operations>(
         )
     };
     status(|| {
-        let now = dir.now();
+        let now = dir.stamp_with([inode]);
         T::unlink(dir, name, inode, now)?;
         dir.set_modified(now);
         inode.set_ctime(now);
@@ -305,16 +337,18 @@ unsafe extern "C" fn rename<T: Operations>(
 ) -> c_int {
     // SAFETY: By the contract.
     let mut rename = unsafe {
-        let from_dir = Inode::<T>::from_raw(from_dir);
+        let (from_dir, to_dir) = (Inode::<T>::from_raw(from_dir), Inode::from_raw(to_dir));
+        let inode = Inode::of_dentry(from);
+        let replaced = (!(*to).d_inode.is_null()).then(|| Inode::of_dentry(to));
         Rename {
             from_dir,
             from_name: name_of(from),
-            inode: Inode::of_dentry(from),
-            to_dir: Inode::from_raw(to_dir),
+            inode,
+            to_dir,
             to_name: name_of(to),
-            replaced: (!(*to).d_inode.is_null()).then(|| Inode::of_dentry(to)),
+            replaced,
             kind: RenameKind::Plain,
-            now: from_dir.now(),
+            now: from_dir.stamp_with([to_dir, inode, replaced.unwrap_or(inode)]),
         }
     };
     // The VFS has dealt with `RENAME_NOREPLACE`.

@@ -15,7 +15,25 @@ use crate::dax::Destination;
 
 const SIGBUS: bindings::vm_fault_t = bindings::vm_fault_reason_VM_FAULT_SIGBUS;
 
+/// How long a fault waits for I/O to let go of memory that the device has left. The I/O may be the
+/// faulting task's own.
+const MOVE_MILLIS: u32 = 1000;
+
 impl<T: MappingOps + FileOps> Inode<T> {
+    /// Tells whether the file has no entry for memory that a stacked device has left.
+    #[cold]
+    fn keeps_up_with_moves(&self) -> bool {
+        self.sb().info().dax.refresh();
+        (0..MOVE_MILLIS).any(|_| {
+            let has_followed = !self.lags_behind_a_move() || self.follow_move().is_ok();
+            if !has_followed {
+                // SAFETY: No preconditions.
+                unsafe { bindings::msleep(1) };
+            }
+            has_followed
+        })
+    }
+
     /// Answers a fault with a page of DRAM that holds what a read gives, and then zeros.
     ///
     /// # Safety
@@ -83,9 +101,10 @@ unsafe extern "C" fn huge_fault<T: MappingOps + FileOps>(
                 bindings::unmap_mapping_pages(inode.mapping(), 0, 0, false);
             }
         }
+        let is_stuck = dax.is_stacked() && !inode.keeps_up_with_moves();
         bindings::down_read(inode.invalidate_lock());
         let (mut frame, mut error, operations) = (0, 0, iomap_operations::<T, true>());
-        let mut result = match dax.is_gone() || writes && inode.is_immutable() {
+        let mut result = match is_stuck || dax.is_gone() || writes && inode.is_immutable() {
             true => SIGBUS,
             false => bindings::dax_iomap_fault(fault, order, &mut frame, &mut error, operations),
         };
@@ -102,6 +121,7 @@ unsafe extern "C" fn huge_fault<T: MappingOps + FileOps>(
         }
         bindings::up_read(inode.invalidate_lock());
         if writes {
+            inode.count_blocks();
             bindings::kext_sb_end_pagefault(sb);
         }
         result

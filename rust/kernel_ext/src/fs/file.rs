@@ -29,31 +29,43 @@ pub enum Allocation {
     Punch,
 }
 
+/// How a write is to be made.
+#[derive(Clone, Copy)]
+pub struct Write {
+    /// The new mtime and ctime, if those are to change.
+    pub now: Option<Timestamp>,
+    /// If not, it fails with `EAGAIN` or stops short where it would have to.
+    pub may_wait: bool,
+}
+
 /// The contents of regular files.
 pub trait FileOps: FileSystem {
     /// Fails if no file can be opened.
     fn may_open(&self) -> Result;
 
     /// Reads from `position` up to the end of the buffers or [`Inode::size`], and returns how
-    /// many bytes. It holds no lock of the VFS.
+    /// many bytes. It holds `i_rwsem` shared, unless a page fault calls it.
     fn read(inode: &Inode<Self>, position: u64, to: &mut Destination<'_>) -> Result<usize>;
 
-    /// Writes, under `i_rwsem`, and returns how many bytes. `now` is the new mtime and ctime, if
-    /// those are out of date.
+    /// Writes, under `i_rwsem`, and returns how many bytes.
     fn write(
         inode: &Inode<Self>,
         position: u64,
         from: &mut Source<'_>,
-        now: Option<Timestamp>,
+        how: Write,
     ) -> Result<usize>;
 
     /// Makes an inode of any type durable, with the path to it. A page fault can call this.
     fn commit(inode: &Inode<Self>, data_only: bool) -> Result;
 
-    /// Does `fallocate`, under `i_rwsem`, and sets the mtime and the ctime. If it is to remove
-    /// data, the range has been unmapped.
-    fn allocate(inode: &Inode<Self>, what: Allocation, range: Range<u64>, now: Timestamp)
-        -> Result;
+    /// Does `fallocate`, under `i_rwsem`, and sets the mtime and the ctime to `now` if that is
+    /// given. If it is to remove data, the range has been unmapped.
+    fn allocate(
+        inode: &Inode<Self>,
+        what: Allocation,
+        range: Range<u64>,
+        now: Option<Timestamp>,
+    ) -> Result;
 }
 
 pub(super) fn inode_operations<T: Operations>() -> &'static bindings::inode_operations {
@@ -68,7 +80,7 @@ pub(super) fn inode_operations<T: Operations>() -> &'static bindings::inode_oper
 pub(super) fn operations<T: Operations>() -> &'static bindings::file_operations {
     &const {
         bindings::file_operations {
-            fop_flags: bindings::KEXT_FOP_MMAP_SYNC,
+            fop_flags: bindings::KEXT_FOP_MMAP_SYNC | bindings::KEXT_FOP_BUFFER_WASYNC,
             open: Some(open::<T>),
             llseek: Some(mapping::seek::<T>),
             read_iter: Some(read::<T>),
@@ -96,7 +108,7 @@ unsafe extern "C" fn open<T: FileOps>(
     // SAFETY: By the contract. No other task has the file yet.
     status(|| unsafe {
         Inode::<T>::from_raw(inode).fs().may_open()?;
-        (*file).f_mode |= bindings::KEXT_FMODE_CAN_ODIRECT;
+        (*file).f_mode |= bindings::KEXT_FMODE_CAN_ODIRECT | bindings::KEXT_FMODE_NOWAIT;
         to_result(bindings::generic_file_open(inode, file))
     })
 }
@@ -116,7 +128,9 @@ unsafe extern "C" fn read<T: FileOps>(
         if wanted == 0 {
             return Ok(0);
         }
-        let read = T::read(Inode::of_file(file), position as u64, &mut to)?;
+        let inode = Inode::<T>::of_file(file);
+        let may_wait = (*request).ki_flags & bindings::KEXT_IOCB_NOWAIT == 0;
+        let read = inode.between_writes(may_wait, || T::read(inode, position as u64, &mut to))?;
         // The caller will trust this many bytes of its buffers.
         let read = read.min(wanted - to.remaining());
         (*request).ki_pos = position.wrapping_add(read as i64);
@@ -142,6 +156,17 @@ unsafe fn prepare_change<T: FileOps>(inode: &Inode<T>, file: *mut bindings::file
     to_result(unsafe { bindings::file_remove_privs(file) })
 }
 
+/// Whether changes through `file` move the times. They do not if an NFS client keeps those.
+///
+/// # Safety
+///
+/// `file` is open.
+#[inline]
+unsafe fn keeps_times(file: *mut bindings::file) -> bool {
+    // SAFETY: By the contract.
+    unsafe { (*file).f_mode & bindings::KEXT_FMODE_NOCMTIME == 0 }
+}
+
 /// # Safety
 ///
 /// Called as `write_iter`.
@@ -153,24 +178,32 @@ unsafe extern "C" fn write<T: FileOps>(
     unsafe {
         let file = (*request).ki_filp;
         let inode = Inode::<T>::of_file(file);
+        let has = |flag| (*request).ki_flags & flag != 0;
+        let may_wait = !has(bindings::KEXT_IOCB_NOWAIT);
         let written = count(|| {
-            let _locked = inode.lock();
+            let _locked = inode.lock(may_wait)?;
             let wanted = bindings::generic_write_checks(request, buffers);
             if wanted <= 0 {
                 return to_result(wanted as c_int).map(|()| 0);
             }
+            // A commit waits, and so may the removal of privileges.
+            let commits = || has(bindings::KEXT_IOCB_DSYNC) || inode.is_sync();
+            if !may_wait && (commits() || !inode.has_flag(bindings::S_NOSEC)) {
+                return Err(EAGAIN);
+            }
             prepare_change(inode, file)?;
             let position = (*request).ki_pos as u64;
-            let now = Some(inode.now()).filter(|&now| !inode.was_modified_at(now));
+            let now = keeps_times(file).then(|| inode.stamp_if_later()).flatten();
             let mut from = Source::new(IovIterSource::from_raw(buffers));
-            let written =
-                T::write(inode, position, &mut from, now).inspect_err(|_| from.rewind_to(0))?;
+            let written = T::write(inode, position, &mut from, Write { now, may_wait });
+            inode.count_blocks();
+            let written = written.inspect_err(|_| from.rewind_to(0))?;
             let written = written.min(wanted as usize);
             from.rewind_to(written);
             if written != 0 {
                 let end = position.wrapping_add(written as u64);
                 if let Some(now) = now {
-                    inode.set_modified(now);
+                    inode.set_mtime(now);
                 }
                 inode.grow_to(end);
                 inode.unmap_holes(position..end);
@@ -197,7 +230,10 @@ pub(super) unsafe extern "C" fn fsync<T: FileOps>(
     // SAFETY: By the contract.
     let inode = unsafe { Inode::<T>::of_file(file) };
     status(|| {
-        inode.write_back(first, last)?;
+        if inode.is_mapped() {
+            // SAFETY: By the contract. Each open file hears of a failure once.
+            to_result(unsafe { bindings::file_write_and_wait_range(file, first, last) })?;
+        }
         T::commit(inode, data_only != 0)
     })
 }
@@ -224,7 +260,7 @@ unsafe extern "C" fn fallocate<T: Operations>(
             _ => return Err(EOPNOTSUPP),
         };
         {
-            let _locked = inode.lock();
+            let _locked = inode.lock(true)?;
             // SAFETY: By the contract; we hold `i_rwsem`.
             unsafe {
                 if !keep_size {
@@ -236,7 +272,9 @@ unsafe extern "C" fn fallocate<T: Operations>(
             let _unmapped = removes_data
                 .then(|| inode.unmap(range.clone()))
                 .transpose()?;
-            let result = T::allocate(inode, what, range, inode.now());
+            // SAFETY: By the contract.
+            let now = unsafe { keeps_times(file) }.then(|| inode.stamp());
+            let result = T::allocate(inode, what, range, now);
             // Even a failure may have changed something.
             let status = T::status(inode);
             inode.set_attributes(&status.attributes);

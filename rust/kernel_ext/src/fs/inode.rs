@@ -9,40 +9,11 @@ use kernel::prelude::*;
 use kernel::types::Opaque;
 
 use super::mapping::MappingState;
-use super::{flags, FileSystem, SuperBlock};
+use super::{flags, FileSystem, SuperBlock, Timestamp};
 use crate::bindings;
 
 /// The bits of a mode that are not its type.
 pub(super) const PERMISSIONS: u16 = bindings::S_IALLUGO as u16;
-
-/// A time, counted from 1970.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Timestamp {
-    /// Whole seconds.
-    pub secs: i64,
-    /// Nanoseconds.
-    pub nanos: u32,
-}
-
-impl From<bindings::timespec64> for Timestamp {
-    #[inline]
-    fn from(time: bindings::timespec64) -> Self {
-        Self {
-            secs: time.tv_sec,
-            nanos: time.tv_nsec as u32,
-        }
-    }
-}
-
-impl From<Timestamp> for bindings::timespec64 {
-    #[inline]
-    fn from(time: Timestamp) -> Self {
-        Self {
-            tv_sec: time.secs,
-            tv_nsec: time.nanos as c_long,
-        }
-    }
-}
 
 /// What users can set on an inode. Ids are those of the initial user namespace.
 #[derive(Clone, Copy)]
@@ -91,6 +62,8 @@ macro_rules! set {
         unsafe { (&raw mut (*raw).$($field).+).write_volatile(value) }
     }};
 }
+
+pub(super) use {get, set};
 
 /// A `struct inode` that is ready for use.
 ///
@@ -270,42 +243,16 @@ impl<T: FileSystem> Inode<T> {
         unsafe { bindings::set_nlink(self.raw(), self.links().saturating_add_signed(change)) };
     }
 
-    /// The time that a change made now would get.
+    /// Brings `i_blocks`, which only `FIOQSIZE` reads, up to date. Faults race to do so.
     #[inline]
-    pub fn now(&self) -> Timestamp {
-        // SAFETY: The inode is valid.
-        unsafe { bindings::current_time(self.raw()) }.into()
-    }
-
-    /// Whether its mtime and its ctime both are `time`.
-    #[inline]
-    pub(super) fn was_modified_at(&self, time: Timestamp) -> bool {
-        (get!(self, i_mtime_nsec), get!(self, i_ctime_nsec)) == (time.nanos, time.nanos)
-            && (get!(self, i_mtime_sec), get!(self, i_ctime_sec)) == (time.secs, time.secs)
-    }
-
-    #[inline]
-    pub(super) fn set_atime(&self, time: Timestamp) {
-        set!(self, i_atime_sec = time.secs);
-        set!(self, i_atime_nsec = time.nanos);
-    }
-
-    #[inline]
-    fn set_mtime(&self, time: Timestamp) {
-        set!(self, i_mtime_sec = time.secs);
-        set!(self, i_mtime_nsec = time.nanos);
-    }
-
-    #[inline]
-    pub(super) fn set_ctime(&self, time: Timestamp) {
-        set!(self, i_ctime_sec = time.secs);
-        set!(self, i_ctime_nsec = time.nanos);
-    }
-
-    #[inline]
-    pub(super) fn set_modified(&self, time: Timestamp) {
-        self.set_mtime(time);
-        self.set_ctime(time);
+    pub(super) fn count_blocks(&self) {
+        loop {
+            let sectors = T::sectors(self.node());
+            if sectors == get!(self, i_blocks) {
+                return;
+            }
+            set!(self, i_blocks = sectors);
+        }
     }
 
     #[inline]
@@ -325,16 +272,48 @@ impl<T: FileSystem> Inode<T> {
         self.set_atime(attributes.atime);
         self.set_mtime(attributes.mtime);
         self.set_ctime(attributes.ctime);
+        self.count_blocks();
     }
 
-    /// Takes `i_rwsem` exclusively.
     #[inline]
-    pub(super) fn lock(&self) -> Locked<'_> {
+    fn semaphore(&self) -> *mut bindings::rw_semaphore {
         // SAFETY: The inode is valid.
+        unsafe { &raw mut (*self.raw()).i_rwsem }
+    }
+
+    /// Takes `i_rwsem` exclusively. Unless it `may_wait`, that can fail with `EAGAIN`.
+    #[inline]
+    pub(super) fn lock(&self, may_wait: bool) -> Result<Locked<'_>> {
+        // SAFETY: The semaphore lives as long as the inode, and is held if we get to the end.
         unsafe {
-            bindings::kext_inode_lock(self.raw());
-            Locked::new(&raw mut (*self.raw()).i_rwsem)
+            if may_wait {
+                bindings::down_write(self.semaphore());
+            } else if bindings::down_write_trylock(self.semaphore()) == 0 {
+                return Err(EAGAIN);
+            }
+            Ok(Locked::new(self.semaphore()))
         }
+    }
+
+    /// Runs `read` with `i_rwsem` held shared. Unless it `may_wait`, that can fail with `EAGAIN`.
+    #[inline(always)]
+    pub(super) fn between_writes<R>(
+        &self,
+        may_wait: bool,
+        read: impl FnOnce() -> Result<R>,
+    ) -> Result<R> {
+        // SAFETY: The semaphore lives as long as the inode.
+        unsafe {
+            if may_wait {
+                bindings::down_read(self.semaphore());
+            } else if bindings::down_read_trylock(self.semaphore()) == 0 {
+                return Err(EAGAIN);
+            }
+        }
+        let result = read();
+        // SAFETY: It was taken above.
+        unsafe { bindings::up_read(self.semaphore()) };
+        result
     }
 }
 

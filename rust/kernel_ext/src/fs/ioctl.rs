@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The standard ioctls that the VFS leaves to file systems: the label, and shutting down.
+//! The standard ioctls that the VFS leaves to file systems: the label, the generation, and
+//! shutting down.
 
 use kernel::error::to_result;
 use kernel::prelude::*;
@@ -53,11 +54,16 @@ unsafe extern "C" fn ioctl<T: IoctlOps>(
     argument: c_ulong,
 ) -> c_long {
     // SAFETY: By the contract.
-    let sb = unsafe { Inode::<T>::of_file(file) }.sb();
-    let argument = UserPtr::from_addr(argument);
+    let inode = unsafe { Inode::<T>::of_file(file) };
+    let (sb, argument) = (inode.sb(), UserPtr::from_addr(argument));
     let users_label = || UserSlice::new(argument, KEXT_FSLABEL_MAX);
     status(|| match command {
         bindings::KEXT_FS_IOC_SHUTDOWN => shut_down(sb, argument),
+        // Whatever the command's number says, every file system gives an `int`.
+        bindings::KEXT_FS_IOC_GETVERSION | bindings::KEXT_FS_IOC32_GETVERSION => {
+            let mut answer = UserSlice::new(argument, size_of::<u32>()).writer();
+            answer.write(&inode.generation())
+        }
         bindings::KEXT_FS_IOC_GETFSLABEL => {
             let mut label = [0; KEXT_FSLABEL_MAX];
             sb.fs().label(&mut label);

@@ -105,6 +105,8 @@ impl<T: Operations> SuperBlock<T> {
                     ..status(&node)
                 };
                 make_ready::<T>(raw, node, &status);
+                // A peek may have shown its times, or a `stat` before it was last evicted.
+                Inode::<T>::from_raw(raw).note_query();
                 bindings::unlock_new_inode(raw);
             }
             Ok(InodeRef(Inode::from_raw(raw)))

@@ -6,12 +6,14 @@
 //! go before its page leaves the file, which is what [`Inode::unmap`] is for.
 
 use core::ops::Range;
-use core::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+use core::ptr;
+use core::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize, Ordering};
 
 use kernel::error::to_result;
 use kernel::page::{PAGE_SHIFT, PAGE_SIZE};
 use kernel::prelude::*;
 
+use super::claims::Claim;
 use super::inode::Locked;
 use super::removal::Stripe;
 use super::{status, FileSystem, Inode};
@@ -62,6 +64,8 @@ pub(super) struct MappingState {
     /// It has been mapped, so it may have entries, and is counted in `mapped_inodes`.
     mapped: AtomicBool,
     stripe: Stripe,
+    /// How often the device had moved when the oldest entry was made.
+    moves: AtomicU32,
     /// A fault may have mapped the zero page for a hole.
     pub(super) shows_holes: AtomicBool,
     /// A fault may have mapped a copy of the last page.
@@ -129,6 +133,10 @@ impl<T: FileSystem> Inode<T> {
         // The count rises first and falls last, so it is never too low.
         if mapped {
             count.fetch_add(1, Ordering::SeqCst);
+            let info = self.sb().info();
+            if info.dax.is_stacked() {
+                info.removal.first_mappings.fetch_add(1, Ordering::SeqCst);
+            }
         }
         if self.state().mapped.swap(mapped, Ordering::SeqCst) {
             count.fetch_sub(1, Ordering::SeqCst);
@@ -207,6 +215,27 @@ impl<T: FileSystem> Inode<T> {
         }
     }
 
+    /// Whether it may have entries for memory that the device has left.
+    #[inline]
+    pub(super) fn lags_behind_a_move(&self) -> bool {
+        self.state().moves.load(Ordering::Acquire) != self.sb().info().dax.moves()
+    }
+
+    /// Deletes such entries. While I/O holds one of their pages, it only unmaps them, and fails.
+    #[cold]
+    pub(super) fn follow_move(&self) -> Result {
+        let (_locked, dax) = (self.exclude_faults(), &self.sb().info().dax);
+        let moves = dax.moves();
+        if self.lags_behind_a_move() && !dax.is_gone() {
+            // If anything is dirty this fails, and leaves the error for `fsync` to report.
+            let _ = self.write_back(0, i64::MAX);
+            // SAFETY: We hold `invalidate_lock` exclusively, which a removal waits for.
+            to_result(unsafe { bindings::dax_break_layout(self.raw(), 0, i64::MAX, None) })?;
+        }
+        self.state().moves.store(moves, Ordering::Release);
+        Ok(())
+    }
+
     /// Deletes every entry, dirty or not.
     ///
     /// # Safety
@@ -235,30 +264,15 @@ impl<T: FileSystem> Inode<T> {
     }
 }
 
-/// Whether the `pages` from `frame` make one [`HUGE_PAGE`], of which no file has any part mapped.
-///
-/// # Safety
-///
-/// They are pages of a device that stays pinned meanwhile.
-#[inline]
-unsafe fn is_unmapped_huge_page(frame: usize, pages: u64) -> bool {
-    const PAGES: usize = (HUGE_PAGE / PAGE) as usize;
-    if pages != PAGES as u64 || frame % PAGES != 0 {
-        return false;
-    }
-    // SAFETY: By the contract. The `struct page`s of a huge page lie in a row, and the head of
-    // every folio that overlaps it is among them. The loads are those of `READ_ONCE`.
-    unsafe {
-        let first = bindings::kext_pfn_mapping_field(frame);
-        let owner = |index| first.byte_add(index * size_of::<bindings::page>());
-        (0..PAGES).fold(0, |seen, index| seen | owner(index).read_volatile().addr()) == 0
-    }
-}
-
 impl<T: MappingOps> Inode<T> {
-    /// The extent for a fault. Its pages are inside the device, and no earlier fault has mapped
-    /// them anywhere else.
-    fn extent_to_map(&self, page: u64, pages: u64, purpose: Purpose) -> Result<Extent> {
+    /// The extent for a fault. Its pages are inside the device. If they can be mapped, no other
+    /// fault has mapped them anywhere else, and they come with a claim that the caller must unlock.
+    fn extent_to_map(
+        &self,
+        page: u64,
+        pages: u64,
+        purpose: Purpose,
+    ) -> Result<(Extent, Option<&Claim>)> {
         let shows_holes = &self.state().shows_holes;
         let mut extent = loop {
             let writers_know = shows_holes.load(Ordering::SeqCst);
@@ -270,7 +284,9 @@ impl<T: MappingOps> Inode<T> {
             shows_holes.store(true, Ordering::SeqCst);
         };
         let Some(at) = extent.at else {
-            return (purpose == Purpose::Read).then_some(extent).ok_or(EIO);
+            return (purpose == Purpose::Read)
+                .then_some((extent, None))
+                .ok_or(EIO);
         };
         let frames = self
             .sb()
@@ -279,19 +295,12 @@ impl<T: MappingOps> Inode<T> {
             .frames(at, extent.pages.min(pages) * PAGE);
         let (frame, len) = frames.filter(|_| at % PAGE == 0).ok_or(EIO)?;
         extent.pages = len / PAGE;
-        // SAFETY: These are pages of the device. A removal waits for the fault.
-        if extent.pages == pages && !unsafe { is_unmapped_huge_page(frame, pages) } {
-            for step in 0..pages {
-                let mut index = 0;
-                // SAFETY: As above.
-                let owner =
-                    unsafe { bindings::kext_pfn_mapping(frame + step as usize, &mut index) };
-                if !owner.is_null() && (owner, index as u64) != (self.mapping(), page + step) {
-                    return Err(T::page_is_shared(self, at + step * PAGE));
-                }
-            }
+        if extent.pages != pages {
+            return Ok((extent, None));
         }
-        Ok(extent)
+        // SAFETY: These are pages of the device, and this is a fault.
+        let claim = unsafe { self.claim(page, (at, frame), pages) }?;
+        Ok((extent, Some(claim)))
     }
 }
 
@@ -319,12 +328,16 @@ unsafe extern "C" fn begin<T: MappingOps, const FAULT: bool>(
         within == 0
     };
     status(|| {
-        let extent = match (FAULT, flags & bindings::KEXT_IOMAP_WRITE) {
-            (false, _) => T::extent(inode, page, pages, Purpose::Report),
+        let (extent, claim) = match (FAULT, flags & bindings::KEXT_IOMAP_WRITE) {
+            (false, _) => {
+                T::extent(inode, page, pages, Purpose::Report).map(|extent| (extent, None))
+            }
             (true, 0) => inode.extent_to_map(page, pages, Purpose::Read),
             (true, _) => inode.extent_to_map(page, pages, Purpose::Write),
         }?;
         let (device, start) = inode.sb().info().dax.raw();
+        // With a claim the length is not zero, so `end` is called.
+        answer.private = claim.map_or(ptr::null(), ptr::from_ref).cast_mut().cast();
         answer.dax_dev = device;
         answer.offset = (page << PAGE_SHIFT) as i64;
         answer.length = extent.pages.min(pages) << PAGE_SHIFT;
@@ -340,11 +353,30 @@ unsafe extern "C" fn begin<T: MappingOps, const FAULT: bool>(
     })
 }
 
+/// # Safety
+///
+/// Called as `iomap_end`, after [`begin`].
+unsafe extern "C" fn end(
+    _inode: *mut bindings::inode,
+    _position: i64,
+    _len: i64,
+    _written: isize,
+    _flags: c_uint,
+    answer: *mut bindings::iomap,
+) -> c_int {
+    // SAFETY: By the contract this is null, or a claim that this task has locked.
+    unsafe {
+        let claim = (*answer).private.cast::<Claim>().as_ref();
+        drop(claim.map(|claim| claim.0.assume_locked()));
+    }
+    0
+}
+
 pub(super) fn iomap_operations<T: MappingOps, const FAULT: bool>() -> &'static bindings::iomap_ops {
     &const {
         bindings::iomap_ops {
             iomap_begin: Some(begin::<T, FAULT>),
-            iomap_end: None,
+            iomap_end: if FAULT { Some(end) } else { None },
             iomap_next: None,
         }
     }
@@ -361,9 +393,18 @@ pub(super) fn address_space_operations<T: FileSystem>(
     ) -> c_int {
         // SAFETY: By the contract. A removal waits for the entry that is being flushed.
         unsafe {
-            let dax = &Inode::<T>::from_raw((*mapping).host).sb().info().dax;
-            let result = bindings::dax_writeback_mapping_range(mapping, dax.raw().0, control);
+            let inode = Inode::<T>::from_raw((*mapping).host);
+            let dax = &inode.sb().info().dax;
+            let may_have_strayed = dax.is_stacked()
+                && (*control).sync_mode == bindings::writeback_sync_modes_WB_SYNC_ALL
+                && bindings::kext_mapping_is_dirty(mapping);
+            let mut result = bindings::dax_writeback_mapping_range(mapping, dax.raw().0, control);
             dax.fence();
+            // With no freeze, nothing stops stores through a mapping while the device is copied.
+            if may_have_strayed && (dax.flush_device().is_err() || inode.lags_behind_a_move()) {
+                result = EIO.to_errno();
+                bindings::kext_mapping_set_error(mapping, result);
+            }
             result
         }
     }

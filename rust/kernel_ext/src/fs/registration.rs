@@ -73,7 +73,9 @@ impl<T: Operations> Type<T> {
         unsafe {
             *self.resources.get() = Some(Resources { inodes, shared });
             (*raw).name = T::NAME.as_char_ptr();
-            (*raw).fs_flags = (bindings::FS_REQUIRES_DEV | bindings::FS_ALLOW_IDMAP) as c_int;
+            (*raw).fs_flags = (bindings::FS_REQUIRES_DEV
+                | bindings::FS_ALLOW_IDMAP
+                | bindings::FS_MGTIME) as c_int;
             (*raw).init_fs_context = Some(context::init::<T>);
             (*raw).kill_sb = Some(super_block::kill);
             (*raw).owner = bindings::kext_this_module();

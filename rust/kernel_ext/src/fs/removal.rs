@@ -13,11 +13,7 @@ use kernel::cpu::CpuId;
 use kernel::prelude::*;
 
 use super::{FileSystem, Inode, SuperBlock};
-use crate::thread::{Doorbell, Thread, Work};
-use crate::{bindings, lock};
-
-/// How often a stacked device is asked about its health.
-const WATCH_MILLIS: u32 = 1000;
+use crate::bindings;
 
 /// Which of a mount's counts an inode is in, for all its life. It is that of the CPU that brought
 /// the inode into memory, so that threads which open and map their own files share none.
@@ -41,98 +37,29 @@ struct Count(AtomicUsize);
 /// A mount's part in the removal of its device.
 pub(super) struct Removal {
     mapped_inodes: KBox<[Count; Stripe::COUNT]>,
-    watcher: lock::Mutex<Option<Thread<Watcher>>>,
+    /// How often an inode has been added to those. Only a stacked device counts.
+    pub(super) first_mappings: AtomicUsize,
 }
 
 impl Removal {
     pub(super) fn new() -> Result<Self> {
-        static WATCHER: lock::Class = lock::Class::new(c"dax_watcher");
         let counts = pin_init::init_array_from_fn(|_| Count(AtomicUsize::new(0)));
         Ok(Self {
             mapped_inodes: KBox::init(counts, GFP_KERNEL)?,
-            watcher: lock::Mutex::new(&WATCHER, None),
+            first_mappings: AtomicUsize::new(0),
         })
+    }
+
+    /// No fewer than the inodes that may have entries for the device's pages.
+    pub(super) fn all_mapped_inodes(&self) -> usize {
+        let counts = self.mapped_inodes.iter();
+        counts.map(|count| count.0.load(Ordering::SeqCst)).sum()
     }
 
     /// The inodes of `stripe` that may have entries for the device's pages.
     #[inline]
     pub(super) fn mapped_inodes(&self, stripe: Stripe) -> &AtomicUsize {
         &self.mapped_inodes[usize::from(stripe.0) % Stripe::COUNT].0
-    }
-
-    pub(super) fn stop_watching(&self) {
-        *self.watcher.lock() = None;
-    }
-}
-
-/// # Invariants
-///
-/// `sb` is a superblock that `round` accepts, and `put_super` stops this thread first.
-struct Watcher {
-    sb: *mut bindings::super_block,
-    round: unsafe fn(*mut bindings::super_block),
-}
-
-// SAFETY: A superblock belongs to no task.
-unsafe impl Send for Watcher {}
-
-impl Work for Watcher {
-    fn run(&mut self) -> u32 {
-        // SAFETY: By the invariants.
-        unsafe { (self.round)(self.sb) };
-        WATCH_MILLIS
-    }
-}
-
-/// Starts a thread to look after a device that would not tell us of its removal.
-pub(super) fn watch<T: FileSystem>(sb: &SuperBlock<T>) -> Result {
-    if sb.info().dax.is_stacked() {
-        let watcher = Watcher {
-            sb: sb.raw(),
-            round: look::<T>,
-        };
-        let thread = Thread::spawn(fmt!("dax_watch"), None, Doorbell::new()?, watcher)?;
-        *sb.info().removal.watcher.lock() = Some(thread);
-    }
-    Ok(())
-}
-
-/// # Safety
-///
-/// `raw` is a [`SuperBlock<T>`].
-unsafe fn look<T: FileSystem>(raw: *mut bindings::super_block) {
-    // SAFETY: By the contract.
-    let sb = unsafe { SuperBlock::<T>::from_raw(raw) };
-    let dax = &sb.info().dax;
-    let Some(loss) = (!dax.is_gone()).then(|| dax.rescan()).and_then(Result::err) else {
-        return;
-    };
-    // SAFETY: The superblock is valid, and `shutdown` runs under `s_umount`. An unmount holds
-    // that while it waits for this thread, so it is only tried.
-    unsafe {
-        if bindings::down_read_trylock(&raw mut (*raw).s_umount) != 0 {
-            if sb.has_flag(bindings::KEXT_SB_BORN) && sb.has_flag(bindings::KEXT_SB_ACTIVE) {
-                // Memory that is being removed is still ours. Memory that was moved from is not.
-                if loss == ENXIO {
-                    bindings::sync_filesystem(raw);
-                }
-                shutdown::<T>(raw);
-            }
-            bindings::up_read(&raw mut (*raw).s_umount);
-        }
-    }
-}
-
-/// Shuts down if the device has moved to other memory, which device-mapper does during a freeze.
-///
-/// # Safety
-///
-/// The caller holds `s_umount`.
-pub(super) unsafe fn check_after_freeze<T: FileSystem>(sb: &SuperBlock<T>) {
-    let dax = &sb.info().dax;
-    if dax.is_stacked() && !dax.is_gone() && dax.rescan().is_err() {
-        // SAFETY: By the contract.
-        unsafe { shutdown::<T>(sb.raw()) };
     }
 }
 
@@ -150,7 +77,7 @@ pub(super) unsafe extern "C" fn shutdown<T: FileSystem>(raw: *mut bindings::supe
         while count.0.load(Ordering::SeqCst) != 0 {
             // SAFETY: By the contract. `msleep` has no preconditions.
             unsafe {
-                unmap_files(sb);
+                each_mapped_file(sb, Inode::unmap_for_good);
                 bindings::msleep(1);
             }
         }
@@ -159,10 +86,15 @@ pub(super) unsafe extern "C" fn shutdown<T: FileSystem>(raw: *mut bindings::supe
     unsafe { info.dax.unpin() };
 }
 
+/// Calls `visit` with each file that has been mapped, unless it is being evicted.
+///
 /// # Safety
 ///
 /// The caller holds `s_umount`.
-unsafe fn unmap_files<T: FileSystem>(sb: &SuperBlock<T>) {
+pub(super) unsafe fn each_mapped_file<T: FileSystem>(
+    sb: &SuperBlock<T>,
+    mut visit: impl FnMut(&Inode<T>),
+) {
     let mut held = ptr::null_mut();
     // SAFETY: The list is walked under its lock. While that is dropped, our count keeps the
     // current inode on the list. An inode that has been mapped is an `Inode<T>`, and the caller
@@ -177,7 +109,7 @@ unsafe fn unmap_files<T: FileSystem>(sb: &SuperBlock<T>) {
             if Inode::<T>::mapping_state(raw).is_mapped() && !bindings::igrab(raw).is_null() {
                 bindings::spin_unlock(lock);
                 bindings::iput(core::mem::replace(&mut held, raw));
-                Inode::<T>::from_raw(raw).unmap_for_good();
+                visit(Inode::from_raw(raw));
                 bindings::spin_lock(lock);
             }
             link = (*link).next;

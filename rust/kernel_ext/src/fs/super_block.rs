@@ -12,11 +12,14 @@ use kernel::seq_file::SeqFile;
 use kernel::sync::Arc;
 use kernel::types::{Opaque, ScopeGuard};
 
+use super::claims::Claims;
 use super::context::{self, Log};
 use super::removal::{self, Removal};
+use super::watcher::{self, Watcher};
 use super::{dir, export, life, status, xattr, InodeRef, Operations, Type};
-use crate::bindings;
 use crate::dax::Dax;
+use crate::thread::Thread;
+use crate::{bindings, lock};
 
 /// A mounted file system's own state, and what concerns it as a whole.
 pub trait FileSystem: Sized + Send + Sync + 'static {
@@ -65,6 +68,9 @@ pub trait FileSystem: Sized + Send + Sync + 'static {
 
     /// Stops all use of the device for good.
     fn shut_down(&self);
+
+    /// The space that a node takes, in units of 512 bytes. This must be cheap, and take no lock.
+    fn sectors(node: &Self::Node) -> u64;
 
     /// Gives up a node whose VFS inode is leaving memory. This may sleep, and reclaim may call it.
     fn release(&self, node: &Self::Node);
@@ -117,10 +123,12 @@ pub struct Space {
 }
 
 /// What `s_fs_info` points to.
-pub(super) struct Info<T> {
+pub(super) struct Info<T: FileSystem> {
     pub(super) fs: T,
     pub(super) dax: Arc<Dax>,
     pub(super) removal: Removal,
+    pub(super) claims: Claims,
+    watcher: lock::Mutex<Option<Thread<Watcher<T>>>>,
     pub(super) transient: bool,
 }
 
@@ -207,6 +215,7 @@ pub(super) unsafe extern "C" fn fill<T: Operations>(
     raw: *mut bindings::super_block,
     context: *mut bindings::fs_context,
 ) -> c_int {
+    static WATCHER: lock::Class = lock::Class::new(c"dax_watcher");
     status(|| {
         let room = KBox::<Info<T>>::new_uninit(GFP_KERNEL)?;
         // SAFETY: The superblock has its device open.
@@ -223,12 +232,14 @@ pub(super) unsafe extern "C" fn fill<T: Operations>(
                 log: Log::from_raw(context),
             }
         };
-        let removal = Removal::new()?;
+        let (removal, claims) = (Removal::new()?, Claims::new()?);
         let (fs, description) = T::mount(request)?;
         let info = Info {
             fs,
             dax: dax?,
             removal,
+            claims,
+            watcher: lock::Mutex::new(&WATCHER, None),
             transient: description.transient,
         };
         // SAFETY: The superblock is ours alone. This establishes the invariants of `SuperBlock`.
@@ -243,7 +254,8 @@ pub(super) unsafe extern "C" fn fill<T: Operations>(
             unhash_inodes(raw);
             put::<T>(raw);
         });
-        removal::watch(sb)?;
+        // SAFETY: `put` drops it first.
+        *sb.info().watcher.lock() = unsafe { Watcher::start(sb) }?;
         let root = T::root(sb)?;
         if !root.is_directory() {
             return Err(EUCLEAN);
@@ -317,10 +329,7 @@ pub(super) unsafe extern "C" fn kill(raw: *mut bindings::super_block) {
 unsafe extern "C" fn put<T: FileSystem>(raw: *mut bindings::super_block) {
     // SAFETY: By the contract. Once the watcher has stopped, nothing else uses the box.
     let info = unsafe {
-        SuperBlock::<T>::from_raw(raw)
-            .info()
-            .removal
-            .stop_watching();
+        *SuperBlock::<T>::from_raw(raw).info().watcher.lock() = None;
         let info = ptr::replace(&raw mut (*raw).s_fs_info, ptr::null_mut());
         KBox::into_inner(KBox::<Info<T>>::from_raw(info.cast()))
     };
@@ -346,11 +355,23 @@ unsafe extern "C" fn set_frozen<T: FileSystem, const FROZEN: bool>(
 ) -> c_int {
     // SAFETY: By the contract.
     let sb = unsafe { SuperBlock::<T>::from_raw(raw) };
-    if !FROZEN {
-        // SAFETY: A thaw holds `s_umount`.
-        unsafe { removal::check_after_freeze(sb) };
+    let dax = &sb.info().dax;
+    if FROZEN {
+        return status(|| {
+            sb.fs().set_frozen(true)?;
+            dax.confirm_stores();
+            dax.drop_block_cache();
+            Ok(())
+        });
     }
-    status(|| sb.fs().set_frozen(FROZEN))
+    // Device-mapper freezes a mount to move it. The watcher does what cannot be done at once.
+    let moves = dax.moves();
+    dax.follow_after_a_wait();
+    if dax.moves() != moves {
+        // SAFETY: A thaw holds `s_umount`.
+        unsafe { watcher::follow_move(sb) };
+    }
+    status(|| sb.fs().set_frozen(false))
 }
 
 /// # Safety

@@ -7,6 +7,7 @@ use zerocopy::IntoBytes;
 use crate::device::{read, write_padded, Device};
 use crate::format::blob::{Piece, MAX_BLOB};
 use crate::lease::{Blob, Cell, Lease};
+use crate::space::Need;
 use crate::{Damage, Media, Platform, Result, Volume};
 
 /// The blob that starts at `at`, where 0 means none.
@@ -22,6 +23,15 @@ pub(crate) fn at<M: Media, P: Platform>(device: &Device<M, P>, at: u64) -> Resul
         return Err(Damage::Blob.at(at));
     }
     Ok(Blob { at, len })
+}
+
+/// The length of that blob. Damage gives 0 here, and an error to whoever reads the contents.
+#[inline]
+pub(crate) fn len<M: Media, P: Platform>(device: &Device<M, P>, start: u64) -> u32 {
+    match start {
+        0 => 0,
+        _ => at(device, start).map_or(0, |blob| blob.len),
+    }
 }
 
 /// Calls `visit` with each cell of `blob`, its header and the count of its bytes.
@@ -86,13 +96,13 @@ pub(crate) fn load<M: Media, P: Platform>(
 
 impl<M: Media, P: Platform> Volume<M, P> {
     /// Stores `bytes` through the cache. The persister flushes them.
-    pub(crate) fn lease_blob(&self, bytes: &[u8]) -> Result<Lease<'_, M, P, Blob>> {
+    pub(crate) fn lease_blob(&self, bytes: &[u8], need: Need) -> Result<Lease<'_, M, P, Blob>> {
         let media = self.device.media();
         // Built from the end, so that what is leased is always a whole chain.
         let mut blob = self.lease(Blob::default());
         for part in bytes.chunks(Piece::MOST).rev() {
             let len = blob.what.len + part.len() as u32;
-            let cell = self.lease_cell(Piece::shape(len as usize).0)?;
+            let cell = self.lease_cell(Piece::shape(len as usize).0, need)?;
             let at = cell.what.at;
             let mut piece = Piece {
                 next: blob.what.at.into(),

@@ -42,8 +42,12 @@ pub enum Error {
     ReadOnly,
     /// `EINTR`: a long operation stopped because its caller is being killed.
     Interrupted,
+    /// `EAGAIN`: the caller asked not to wait.
+    WouldBlock,
     /// `EIO`: the volume was shut down, by request or because a batch failed.
     ShutDown,
+    /// `EIO`: the device failed to make stores durable.
+    NotDurable,
     /// `EIO`: the device could not read or write at this offset.
     Io {
         /// The offset on the device.
@@ -201,7 +205,9 @@ impl fmt::Display for Error {
             Self::Stale => "stale file handle",
             Self::ReadOnly => "the file system is read-only",
             Self::Interrupted => "interrupted",
+            Self::WouldBlock => "it would have to wait",
             Self::ShutDown => "the file system is shut down",
+            Self::NotDurable => "the device failed to flush, so nothing later is durable",
             Self::Io { at } => return write!(f, "device error at offset {at:#x}"),
             Self::Corrupt { what, at } => {
                 return write!(

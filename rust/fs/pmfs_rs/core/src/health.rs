@@ -58,12 +58,13 @@ impl<M: Media, P: Platform> Volume<M, P> {
         read(self.media(), state::ERRORS)
     }
 
-    /// Remembers damage or unreadable memory, so that fsck looks at the device. Other errors, and
+    /// Remembers damage or a failure of the device, so that fsck looks at the device. Other errors, and
     /// any on a read-only mount, leave no record.
     pub fn record_error(&self, error: Error, now: Time) -> Result {
         let (code, at) = match error {
             Error::Corrupt { what, at } => (what as u64, at),
             Error::Io { at } => (0, at),
+            Error::NotDurable => (0, 0),
             _ => return Ok(()),
         };
         if !self.may_write() {

@@ -4,7 +4,7 @@
 
 use crate::format::layout::PAGE;
 use crate::format::marks::Class;
-use crate::space::{Allocator, Run};
+use crate::space::{Allocator, Need, Run};
 use crate::{blob, Media, Platform, Result, Volume};
 
 /// A blob's first cell and its length. The default is no blob.
@@ -72,6 +72,7 @@ impl<M: Media, P: Platform> Volume<M, P> {
             space: &self.space,
             device: &self.device,
             platform: &self.platform,
+            need: Need::Growth,
         }
     }
 
@@ -81,10 +82,14 @@ impl<M: Media, P: Platform> Volume<M, P> {
     }
 
     #[inline]
-    pub(crate) fn lease_cell(&self, class: Class) -> Result<Lease<'_, M, P, Cell>> {
+    pub(crate) fn lease_cell(&self, class: Class, need: Need) -> Result<Lease<'_, M, P, Cell>> {
+        let allocator = Allocator {
+            need,
+            ..self.allocator()
+        };
         Ok(self.lease(Cell {
             class,
-            at: self.allocator().cell(class)?,
+            at: allocator.cell(class)?,
         }))
     }
 }

@@ -18,6 +18,7 @@
 extern crate std;
 
 mod blob;
+mod change;
 mod collections;
 pub mod device;
 mod dir;
@@ -49,6 +50,7 @@ pub use error::{Damage, Error, Refusal, Result};
 pub use media::{Media, Sink, Source};
 pub use mkfs::{mkfs, MkfsOptions};
 pub use node::Handle;
+pub use ops::create::Number;
 pub use ops::rename::{Rename, RenameMode};
 pub use ops::xattr::XattrMode;
 pub use platform::Platform;

@@ -117,6 +117,11 @@ impl<M: Media> Media for &M {
 pub trait Source<M> {
     /// Streams up to `len` further bytes to `at`, and returns how many.
     fn copy_to(&mut self, media: &M, at: u64, len: usize) -> Result<usize>;
+
+    /// Whether the write may wait for a batch. If not, it stops where it would have to.
+    fn may_wait(&self) -> bool {
+        true
+    }
 }
 
 /// Where a read puts its bytes. It runs under the file's lock and must not fault.

@@ -160,6 +160,7 @@ pub(crate) struct Node<P: Platform> {
 
     // Copies of the state for readers that take no lock.
     pages: AtomicU64,
+    pub(crate) xattr_bytes: AtomicU32,
     root: AtomicU64,
     sentinels: AtomicU32,
     /// Odd while a directory changes. Nothing is unlinked from it, let alone reused, without a rise.
@@ -169,7 +170,7 @@ pub(crate) struct Node<P: Platform> {
 impl<P: Platform> Node<P> {
     /// A node with one pin and no user.
     #[inline(always)]
-    pub(crate) fn new(ino: Ino, stored: &Stored) -> Result<NodeRef<P>> {
+    pub(crate) fn new(ino: Ino, stored: &Stored, xattr_bytes: u32) -> Result<NodeRef<P>> {
         let inode = &stored.inode;
         P::arc_with(|| Self {
             ino,
@@ -186,6 +187,7 @@ impl<P: Platform> Node<P> {
             reaping: AtomicBool::new(false),
             stream: Stream::default(),
             pages: AtomicU64::new(inode.pages),
+            xattr_bytes: AtomicU32::new(xattr_bytes),
             root: AtomicU64::new(inode.root.encode()),
             sentinels: AtomicU32::new(inode.sentinels),
             version: AtomicU64::new(0),
@@ -197,10 +199,15 @@ impl<P: Platform> Node<P> {
         self.dead.load(Ordering::Acquire)
     }
 
+    #[inline]
+    pub(crate) fn is_being_reaped(&self) -> bool {
+        self.reaping.load(Ordering::Acquire)
+    }
+
     /// Whether it is past being opened again.
     #[inline]
     pub(crate) fn is_going(&self) -> bool {
-        self.is_dead() || self.reaping.load(Ordering::Acquire)
+        self.is_dead() || self.is_being_reaped()
     }
 
     /// Describes new pages from `index` of this file to the allocator.
@@ -254,7 +261,14 @@ impl<P: Platform> Node<P> {
 
     #[inline(always)]
     pub(crate) fn stat(&self, state: &State) -> Stat {
-        stat(self.ino, &self.identity, state.links, &state.inode)
+        let xattr_bytes = self.xattr_bytes.load(Ordering::Relaxed);
+        stat(
+            self.ino,
+            &self.identity,
+            state.links,
+            &state.inode,
+            xattr_bytes,
+        )
     }
 }
 
@@ -268,7 +282,13 @@ impl Drop for Changing<'_> {
 }
 
 #[inline(always)]
-pub(crate) fn stat(ino: Ino, identity: &Identity, links: u32, inode: &Inode) -> Stat {
+pub(crate) fn stat(
+    ino: Ino,
+    identity: &Identity,
+    links: u32,
+    inode: &Inode,
+    xattr_bytes: u32,
+) -> Stat {
     let is_device = matches!(inode.kind, Kind::CharDevice | Kind::BlockDevice);
     Stat {
         ino,
@@ -285,6 +305,7 @@ pub(crate) fn stat(ino: Ino, identity: &Identity, links: u32, inode: &Inode) -> 
         rdev: if is_device { inode.special as u32 } else { 0 },
         parent: inode.parent,
         has_xattrs: inode.xattrs != 0,
+        xattr_bytes,
     }
 }
 
@@ -331,6 +352,12 @@ impl<P: Platform> Handle<P> {
     #[inline]
     pub fn pages(&self) -> u64 {
         self.node.pages.load(Ordering::Relaxed)
+    }
+
+    /// See [`Stat::xattr_bytes`].
+    #[inline]
+    pub fn xattr_bytes(&self) -> u32 {
+        self.node.xattr_bytes.load(Ordering::Relaxed)
     }
 
     #[inline]

@@ -8,15 +8,19 @@ use crate::Result;
 
 /// The core's mutexes, for a lock checker.
 ///
-/// Lock order: `Reaper`, `Commit`, inodes (by rising number, at most [`MAX_LOCK_DEPTH`]), then
-/// either `Queue`, or `Table`, or `Cache` and `Stock`. `Errors` is taken alone. An inode's lock
-/// is only ever tried under `Table`.
+/// Lock order: `Rationing`, `Reaper`, `Commit`, then inodes (by rising number, at most
+/// [`MAX_LOCK_DEPTH`]) or `Handover`, then either `Queue`, or `Table`, or `Cache` and `Stock`.
+/// `Errors` is taken alone. An inode's lock is only ever tried under `Table`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum LockClass {
+    /// Admits one thread to the last of the free space.
+    Rationing,
     /// Admits one thread to the orphans.
     Reaper,
     /// Admits one thread to the consistent view.
     Commit,
+    /// Keeps a count of the free space from meeting a batch that adds to it.
+    Handover,
     /// The queue of records.
     Queue,
     /// A shard of the table of inodes in memory.

@@ -19,6 +19,9 @@ pub const MAX_XATTR_VALUE: usize = 64 << 10;
 /// The most bytes that an inode's extended attributes take together: their names and values,
 /// and four bytes each.
 pub const MAX_XATTR_TOTAL: usize = 256 << 10;
+/// The most bytes that the names of an inode's extended attributes take together, each with a
+/// NUL: what one `listxattr` can return.
+pub const MAX_XATTR_LIST: usize = 64 << 10;
 
 /// An inode's number: its offset on the device, in units of its size.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -138,6 +141,14 @@ impl Attrs {
         self.mtime = now;
         self.ctime = now;
     }
+
+    /// Like [`modified`](Self::modified), if there is a time to record.
+    #[inline]
+    pub fn modified_if(&mut self, now: Option<Time>) {
+        if let Some(now) = now {
+            self.modified(now);
+        }
+    }
 }
 
 /// An inode in the latest view.
@@ -165,6 +176,8 @@ pub struct Stat {
     pub parent: Ino,
     /// Whether it has any extended attribute.
     pub has_xattrs: bool,
+    /// The bytes that those take.
+    pub xattr_bytes: u32,
 }
 
 /// An inode to be made.
@@ -208,12 +221,13 @@ pub struct Extent {
 /// Sizes and use, for `statfs`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Usage {
-    /// The pages of the pool.
+    /// The pages of the pool, less the few that are kept for renames.
     pub pages: u64,
-    /// Those that are free in the latest view. A delete counts once its batch has run.
+    /// Those that are free in the latest view. Pages that lose their last cell count once their
+    /// batch has run, and all others at once.
     pub free_pages: u64,
     /// Those that only root may take.
     pub reserved_pages: u64,
-    /// The inodes in the consistent view.
+    /// The inodes in the latest view.
     pub inodes: u64,
 }

@@ -1,9 +1,10 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! A mounted file system: its parts, its modes, and the frame that every change runs in.
+//! A mounted file system: its parts and its modes.
 
 use core::sync::atomic::{AtomicBool, AtomicU64, AtomicU8, Ordering};
 
+use crate::change::{Attempt, Rationing, Stall};
 use crate::collections::Padded;
 use crate::device::Device;
 use crate::format::intent;
@@ -25,6 +26,9 @@ pub struct Config {
     pub read_only: bool,
     /// The records that the queue holds. Batches and tables are sized to match.
     pub queue_len: usize,
+    /// Keeps the generations of new inodes from being guessed, even by those who know the device's
+    /// keys, as they may for a published image.
+    pub secret: u64,
 }
 
 impl Config {
@@ -44,6 +48,7 @@ impl Default for Config {
         Self {
             read_only: false,
             queue_len: Self::MAX_QUEUE_LEN,
+            secret: 0,
         }
     }
 }
@@ -70,6 +75,8 @@ pub(crate) struct Tally {
     pub(crate) records: AtomicU64,
     pub(crate) cancelled: AtomicU64,
     pub(crate) stalls: AtomicU64,
+    /// The batches that have freed anything.
+    pub(crate) frees: AtomicU64,
 }
 
 /// What changes rarely, under one lock that is taken last.
@@ -81,37 +88,6 @@ pub(crate) struct Health {
 const WRITABLE: u8 = 0;
 const READ_ONLY: u8 = 1;
 const SHUT_DOWN: u8 = 2;
-
-/// How often a call that finds no space lets the persister free some, and tries again.
-const SPACE_RETRIES: u32 = 2;
-/// How often a call waits for batches to settle one slot. Once is enough, unless other threads
-/// keep changing it or damage has made a pointer that no record accounts for.
-const SLOT_RETRIES: u32 = 16;
-
-/// What one change has waited for so far.
-#[derive(Default)]
-struct Waits {
-    for_space: u32,
-    slot: u64,
-    for_slot: u32,
-}
-
-/// Why one attempt at a change stopped. It has changed nothing and holds no lock.
-pub(crate) enum Stall {
-    Failed(Error),
-    QueueFull,
-    /// The slot at this offset holds a pointer that only a batch can settle.
-    Unsettled(u64),
-}
-
-impl From<Error> for Stall {
-    #[inline]
-    fn from(error: Error) -> Self {
-        Self::Failed(error)
-    }
-}
-
-pub(crate) type Attempt<T = ()> = Result<T, Stall>;
 
 /// A mounted file system. Calls change its latest view, and [`sync`](Self::sync) and its
 /// relatives advance the consistent one.
@@ -125,6 +101,9 @@ pub struct Volume<M: Media, P: Platform> {
     pub(crate) table: Table<P>,
     pub(crate) queue: Queue<P>,
     pub(crate) persister: Padded<P::Mutex<Persister<P>>>,
+    pub(crate) rationing: Rationing<P>,
+    /// Held while freed space passes from the queue's ledger to the allocator.
+    pub(crate) handover: P::Mutex<()>,
     pub(crate) reaper: P::Mutex<()>,
     pub(crate) reap_wanted: Padded<AtomicBool>,
     pub(crate) health: P::Mutex<Health>,
@@ -146,14 +125,17 @@ impl<M: Media, P: Platform> Volume<M, P> {
             failure: None,
         };
         let regions = Regions::new(device.pages(), platform.cpus());
+        let inodes = device.sealed(state::INODES, Damage::State).unwrap_or(0);
         let volume = Self {
-            space: Space::new(&device, platform.cpus(), regions)?,
+            space: Space::new(&device, platform.cpus(), regions, config.secret)?,
             table: Table::new(len / 8, regions)?,
-            queue: Queue::new(len, len)?,
+            queue: Queue::new(len, len, inodes)?,
             persister: Padded(P::mutex(
                 LockClass::Commit,
                 Persister::new(len + weight::OPERATION)?,
             )?),
+            rationing: Rationing::new()?,
+            handover: P::mutex(LockClass::Handover, ())?,
             reaper: P::mutex(LockClass::Reaper, ())?,
             reap_wanted: Padded(AtomicBool::new(false)),
             health: P::mutex(LockClass::Errors, health)?,
@@ -240,7 +222,7 @@ impl<M: Media, P: Platform> Volume<M, P> {
 
     /// Shuts down because the views can no longer be kept in step.
     #[cold]
-    pub(crate) fn fail(&self, error: Error) -> Error {
+    pub fn fail(&self, error: Error) -> Error {
         self.health.lock().failure.get_or_insert(error);
         self.shut_down();
         error
@@ -274,15 +256,19 @@ impl<M: Media, P: Platform> Volume<M, P> {
 
     /// Sizes and use.
     pub fn usage(&self) -> Usage {
-        let pages = layout::pool_pages(self.device.pages());
+        let reserve = self.space.reserve;
+        let pages = layout::pool_pages(self.device.pages()).saturating_sub(reserve.hidden);
+        let _handover = self.handover.lock();
+        let ledger = self.queue.ledger(|ledger| *ledger);
+        let free = self
+            .space
+            .count_exactly()
+            .saturating_add(ledger.pages_due());
         Usage {
             pages,
-            free_pages: self.space.count_exactly().min(pages),
-            reserved_pages: self.space.reserved(),
-            inodes: self
-                .device
-                .sealed(state::INODES, Damage::State)
-                .unwrap_or(0),
+            free_pages: free.saturating_sub(reserve.hidden).min(pages),
+            reserved_pages: reserve.for_root,
+            inodes: ledger.live_inodes(),
         }
     }
 
@@ -296,52 +282,6 @@ impl<M: Media, P: Platform> Volume<M, P> {
             queue_depth: self.queue.depth(),
             stalls: tally.stalls.load(Ordering::Relaxed),
         }
-    }
-
-    /// Runs a change until it gets through. Whatever it waits for, it waits here, with no lock held.
-    #[inline]
-    pub(crate) fn change<T>(&self, mut attempt: impl FnMut() -> Attempt<T>) -> Result<T> {
-        let mut waits = Waits::default();
-        loop {
-            self.check_writable()?;
-            match attempt() {
-                Ok(done) => return Ok(done),
-                Err(stall) => self.clear(stall, &mut waits)?,
-            }
-        }
-    }
-
-    #[cold]
-    fn clear(&self, stall: Stall, waits: &mut Waits) -> Result {
-        match stall {
-            Stall::QueueFull => {
-                self.tally.0.stalls.fetch_add(1, Ordering::Relaxed);
-                self.commit_oldest()
-            }
-            Stall::Unsettled(slot) => {
-                waits.for_slot = if waits.slot == slot {
-                    waits.for_slot + 1
-                } else {
-                    0
-                };
-                waits.slot = slot;
-                if waits.for_slot == SLOT_RETRIES {
-                    return Err(Damage::FileMap.at(slot));
-                }
-                self.sync()
-            }
-            Stall::Failed(Error::NoSpace) if waits.for_space < SPACE_RETRIES => {
-                waits.for_space += 1;
-                self.free_what_is_due()
-            }
-            Stall::Failed(error) => Err(error),
-        }
-    }
-
-    /// Makes the space of everything that has been deleted available.
-    pub(crate) fn free_what_is_due(&self) -> Result {
-        self.sync()?;
-        self.reap()
     }
 
     /// Takes a place in the queue.

@@ -16,7 +16,7 @@ pub(crate) enum Cost {
     /// Cache lines written back.
     Flushes,
     Fences,
-    /// Requests to the host of a device that a fence does not make durable.
+    /// Flush requests to the device.
     DeviceFlushes,
     BytesWritten,
 }

@@ -82,13 +82,17 @@ impl Device {
         self.dax.copy_in(at, len, from)
     }
 
-    /// Makes data that was written in place durable. Most devices need nothing for that.
+    /// Whether each ordering point needs a flush of the device. On a stacked one that keeps a copy
+    /// that is made during a suspension from catching one step of a batch without the one before.
     #[inline]
+    pub(crate) fn flushes_at_each_fence(&self) -> bool {
+        self.dax.holds_stores_back() || self.dax.is_stacked()
+    }
+
+    /// Has the device make all that has been fenced durable.
     pub(crate) fn settle(&self) -> Result {
-        match self.dax.is_synchronous() {
-            true => Ok(()),
-            false => self.fence(),
-        }
+        self.counters.charge(Cost::DeviceFlushes, 1);
+        self.dax.flush_device().map_err(|_| Error::NotDurable)
     }
 
     /// Stores only on a change, so that writers on different CPUs can share the flag's cache line.
@@ -155,7 +159,7 @@ impl Media for Device {
     fn drain(&self) {
         self.counters.charge(Cost::Fences, 1);
         self.dax.fence();
-        if !self.dax.is_synchronous() {
+        if self.dax.holds_stores_back() {
             self.note_unflushed();
         }
     }
@@ -163,11 +167,10 @@ impl Media for Device {
     fn fence(&self) -> Result {
         self.counters.charge(Cost::Fences, 1);
         self.dax.fence();
-        if self.dax.is_synchronous() {
-            return Ok(());
+        match self.flushes_at_each_fence() {
+            true => self.settle(),
+            false => Ok(()),
         }
-        self.counters.charge(Cost::DeviceFlushes, 1);
-        self.dax.flush_device().map_err(|_| Error::Io { at: 0 })
     }
 
     #[inline]

@@ -23,9 +23,11 @@ pub(crate) fn inode_for(sb: &SuperBlock<Pmfs>, handle: Handle) -> Result<InodeRe
 #[inline]
 fn make(dir: &Inode, name: Option<&[u8]>, new: &NewFile<'_>) -> Result<Handle> {
     let fs = dir.fs();
-    fs.health.writable()?;
+    fs.writable()?;
+    let number = fs.volume.number().checked(dir)?;
+    let labels = new.label(number.ino().0, number.generation())?;
     let mut xattrs = KVec::new();
-    for xattr in new.xattrs() {
+    for xattr in new.xattrs(&labels) {
         xattrs.push(xattr, GFP_KERNEL)?;
     }
     let new = NewInode {
@@ -36,8 +38,8 @@ fn make(dir: &Inode, name: Option<&[u8]>, new: &NewFile<'_>) -> Result<Handle> {
         xattrs: &xattrs,
     };
     match name {
-        Some(name) => fs.volume.create(dir.node(), name, &new),
-        None => fs.volume.create_unnamed(&new),
+        Some(name) => fs.volume.create_as(number, dir.node(), name, &new),
+        None => fs.volume.create_unnamed_as(number, &new),
     }
     .checked(dir)
 }
@@ -61,8 +63,7 @@ impl DirOps for Pmfs {
     #[inline]
     fn lookup<'a>(dir: &'a Inode, name: &[u8]) -> Result<Option<InodeRef<'a, Self>>> {
         let fs = dir.fs();
-        fs.health.readable()?;
-        fs.dax().notice_bad_blocks();
+        fs.readable()?;
         let handle = match fs.volume.lookup(dir.node(), name) {
             Err(pmfs_core::Error::NotFound) => return Ok(None),
             Err(error) => {
@@ -84,7 +85,7 @@ impl DirOps for Pmfs {
 
     #[inline]
     fn peek(&self, dir: &Handle, name: &[u8], report: Option<impl FnOnce(&Status)>) -> Peeked {
-        if self.health.readable().is_err() {
+        if self.health.readable().is_err() || !self.dax().is_fresh() {
             return Peeked::Unknown;
         }
         let Some(report) = report else {
@@ -100,18 +101,21 @@ impl DirOps for Pmfs {
                 Peeked::Present
             }
             Peek::Absent => Peeked::Absent,
-            Peek::Unknown => Peeked::Unknown,
+            Peek::InUse(_) | Peek::Unknown => Peeked::Unknown,
         }
     }
 
     fn list(dir: &Inode, listing: &mut Listing<'_>) -> Result {
         let fs = dir.fs();
-        fs.health.readable()?;
-        fs.dax().notice_bad_blocks();
+        fs.readable()?;
         let outcome = fs.volume.read_dir(dir.node(), listing.start(), |entry| {
             listing.add(entry.name, entry.ino.0, entry.kind as u8, entry.cookie)
         });
         outcome.checked(dir)
+    }
+
+    fn place(dir: &Inode) -> u64 {
+        dir.node().ino().offset()
     }
 
     #[inline]
@@ -126,7 +130,7 @@ impl DirOps for Pmfs {
 
     fn link(dir: &Inode, name: &[u8], inode: &Inode, now: Timestamp) -> Result {
         let fs = dir.fs();
-        fs.health.writable()?;
+        fs.writable()?;
         fs.volume
             .link(dir.node(), name, inode.node(), time(now))
             .checked(dir)
@@ -135,7 +139,7 @@ impl DirOps for Pmfs {
     #[inline]
     fn unlink(dir: &Inode, name: &[u8], inode: &Inode, now: Timestamp) -> Result {
         let fs = dir.fs();
-        fs.health.writable()?;
+        fs.writable()?;
         fs.volume
             .unlink(dir.node(), name, inode.node(), time(now))
             .checked(dir)
@@ -143,7 +147,7 @@ impl DirOps for Pmfs {
 
     fn rename(rename: &Rename<'_, Self>) -> Result {
         let fs = rename.from_dir.fs();
-        fs.health.writable()?;
+        fs.writable()?;
         match rename.kind {
             RenameKind::Plain => move_name(rename, RenameMode::Plain),
             RenameKind::Exchange => move_name(rename, RenameMode::Exchange),

@@ -3,13 +3,14 @@
 //! The data of regular files.
 //!
 //! The core copies under the file's lock, which a page fault needs too. So a copy never faults:
-//! it stops short, and the buffer is faulted in before the next step.
+//! it stops short, and the buffer is faulted in before the next step. If that does not help, as
+//! when memory is short or a stack must grow, the rest goes by way of a stage, a page at a time.
 
 use core::ops::Range;
 
 use kernel::prelude::*;
 use kernel_ext::dax::{Destination, Fault, Source, HUGE_PAGE};
-use kernel_ext::fs::{Allocation, FileOps, Timestamp};
+use kernel_ext::fs::{Allocation, FileOps, Timestamp, Write};
 use kernel_ext::task;
 use pmfs_core::format::layout::PAGE;
 
@@ -48,6 +49,7 @@ enum Stop {
 struct Transfer<'a, B> {
     buffers: &'a mut B,
     stop: Option<Stop>,
+    may_wait: bool,
 }
 
 impl<B> Transfer<'_, B> {
@@ -79,24 +81,49 @@ impl pmfs_core::Source<Device> for Transfer<'_, Source<'_>> {
         let outcome = device.copy_in(at, len, self.buffers);
         self.note(len, outcome)
     }
+
+    #[inline]
+    fn may_wait(&self) -> bool {
+        self.may_wait
+    }
+}
+
+/// How far a transfer got.
+struct Moved {
+    bytes: usize,
+    /// The buffers could not be kept in memory for the rest.
+    needs_stage: bool,
+}
+
+/// A failure after some progress gives a short count.
+#[inline(always)]
+fn partly(done: usize, outcome: Result) -> Result<usize> {
+    match outcome {
+        Err(error) if done == 0 => Err(error),
+        _ => Ok(done),
+    }
 }
 
 /// Moves up to `wanted` bytes in steps. `copy` does the step at a position, and `fault_in`
-/// readies so many more bytes of the buffers. A failure after some progress gives a short count.
+/// readies so many more bytes of the buffers.
 #[inline(always)]
 fn transfer<B>(
     inode: &Inode,
-    (start, mut wanted): (u64, usize),
-    buffers: &mut B,
+    (start, wanted): (u64, usize),
+    (buffers, may_wait): (&mut B, bool),
     copy: impl Fn(u64, usize, &mut Transfer<'_, B>) -> pmfs_core::Result<usize>,
     fault_in: impl Fn(&mut B, usize) -> usize,
-) -> Result<usize> {
-    let mut done = 0;
+) -> Result<Moved> {
+    let (mut done, mut faulted_in, mut needs_stage) = (0, 0, false);
     let mut run = || {
-        while done < wanted {
+        while done < wanted && !needs_stage {
             let position = start.wrapping_add(done as u64);
             let (len, stop) = (step(position, wanted - done), None);
-            let mut transfer = Transfer { buffers, stop };
+            let mut transfer = Transfer {
+                buffers,
+                stop,
+                may_wait,
+            };
             let copied = copy(position, len, &mut transfer).checked(inode)?;
             done += copied;
             match transfer.stop {
@@ -104,12 +131,11 @@ fn transfer<B>(
                 // The file has just been truncated.
                 None if copied == 0 => break,
                 None => {}
-                Some(Stop::Buffer) => match fault_in(buffers, len - copied) {
-                    0 => return Err(EFAULT),
-                    // A copy that runs into a bad address may not take the bytes just before it.
-                    present if present < len - copied => wanted = done + present,
-                    _ => {}
-                },
+                Some(Stop::Buffer) if done < faulted_in => needs_stage = true,
+                Some(Stop::Buffer) => {
+                    faulted_in = done + fault_in(buffers, len - copied);
+                    needs_stage = faulted_in == done;
+                }
                 Some(Stop::Device(fault)) => {
                     return Err(inode.fs().fail_data(inode, position + copied as u64, fault));
                 }
@@ -118,10 +144,75 @@ fn transfer<B>(
         }
         Ok(())
     };
-    match run() {
-        Err(error) if done == 0 => Err(error),
-        _ => Ok(done),
-    }
+    let outcome = run();
+    partly(done, outcome).map(|bytes| Moved { bytes, needs_stage })
+}
+
+/// Goes on with a transfer that has moved `done` bytes. `stage` moves so many at a position.
+#[cold]
+#[inline(never)]
+fn by_stages(
+    (start, wanted): (u64, usize),
+    mut done: usize,
+    mut stage: impl FnMut(u64, usize) -> Result<usize>,
+) -> Result<usize> {
+    let mut run = || {
+        while done < wanted {
+            task::may_continue().then_some(()).ok_or(EINTR)?;
+            let position = start.wrapping_add(done as u64);
+            match stage(
+                position,
+                (wanted - done).min((PAGE - position % PAGE) as usize),
+            )? {
+                // A stage is always in memory, so this is the device's doing.
+                0 => return Err(EIO),
+                bytes => done += bytes,
+            }
+        }
+        Ok(())
+    };
+    let outcome = run();
+    partly(done, outcome)
+}
+
+#[inline(always)]
+fn read_directly(inode: &Inode, range: (u64, usize), to: &mut Destination<'_>) -> Result<Moved> {
+    let volume = &inode.fs().volume;
+    transfer(
+        inode,
+        range,
+        (to, true),
+        |position, len, sink| volume.read(inode.node(), position, len, sink),
+        Destination::fault_in,
+    )
+}
+
+#[inline(always)]
+fn write_directly(
+    inode: &Inode,
+    position: u64,
+    from: &mut Source<'_>,
+    how: Write,
+) -> Result<Moved> {
+    let (volume, now) = (&inode.fs().volume, how.now.map(time));
+    transfer(
+        inode,
+        (position, from.remaining()),
+        (from, how.may_wait),
+        |at, len, source| {
+            if len >= LARGE_WRITE && may_allocate(inode, at + len as u64) {
+                // A bad buffer makes the copy short, and is dealt with then.
+                source.buffers.fault_in(len);
+            }
+            let written = volume.write(inode.node(), at, len, source, now)?;
+            if written < len {
+                // The core may have copied more than it could keep.
+                source.buffers.rewind_to((at - position) as usize + written);
+            }
+            Ok(written)
+        },
+        Source::fault_in,
+    )
 }
 
 impl FileOps for Pmfs {
@@ -132,65 +223,56 @@ impl FileOps for Pmfs {
 
     #[inline]
     fn read(inode: &Inode, position: u64, to: &mut Destination<'_>) -> Result<usize> {
-        let fs = inode.fs();
-        fs.health.readable()?;
-        let wanted = to
-            .remaining()
-            .min(inode.size().saturating_sub(position) as usize);
-        transfer(
-            inode,
-            (position, wanted),
-            to,
-            |position, len, sink| fs.volume.read(inode.node(), position, len, sink),
-            Destination::fault_in,
-        )
+        inode.fs().readable()?;
+        let left = inode.size().saturating_sub(position) as usize;
+        let range = (position, to.remaining().min(left));
+        let moved = read_directly(inode, range, to)?;
+        if !moved.needs_stage {
+            return Ok(moved.bytes);
+        }
+        by_stages(range, moved.bytes, |at, len| {
+            to.staged(len, |stage| {
+                Ok(read_directly(inode, (at, len), stage)?.bytes)
+            })
+        })
     }
 
     #[inline]
-    fn write(
-        inode: &Inode,
-        position: u64,
-        from: &mut Source<'_>,
-        now: Option<Timestamp>,
-    ) -> Result<usize> {
-        let fs = inode.fs();
-        fs.health.writable()?;
-        transfer(
-            inode,
-            (position, from.remaining()),
-            from,
-            |at, len, source| {
-                if len >= LARGE_WRITE && may_allocate(inode, at + len as u64) {
-                    // A bad buffer makes the copy short, and is dealt with then.
-                    source.buffers.fault_in(len);
-                }
-                let written = fs
-                    .volume
-                    .write(inode.node(), at, len, source, now.map(time))?;
-                if written < len {
-                    // The core may have copied more than it could keep.
-                    source.buffers.rewind_to((at - position) as usize + written);
-                }
-                Ok(written)
-            },
-            Source::fault_in,
-        )
+    fn write(inode: &Inode, position: u64, from: &mut Source<'_>, how: Write) -> Result<usize> {
+        inode.fs().writable()?;
+        let range = (position, from.remaining());
+        let moved = write_directly(inode, position, from, how)?;
+        if !moved.needs_stage {
+            return Ok(moved.bytes);
+        }
+        by_stages(range, moved.bytes, |at, len| {
+            from.staged(
+                len,
+                |stage| Ok(write_directly(inode, at, stage, how)?.bytes),
+            )
+        })
     }
 
     #[inline]
     fn commit(inode: &Inode, data_only: bool) -> Result {
         let fs = inode.fs();
-        fs.health.readable()?;
-        match fs.volume.fsync(inode.node(), data_only).checked(inode)? {
+        fs.readable()?;
+        let (device, ran_a_batch) = (fs.volume.media(), fs.volume.fsync(inode.node(), data_only));
+        match ran_a_batch.checked(inode)? && device.flushes_at_each_fence() {
             true => Ok(()),
-            false => fs.volume.media().settle().checked(inode),
+            false => device.settle().checked(inode),
         }
     }
 
-    fn allocate(inode: &Inode, what: Allocation, range: Range<u64>, now: Timestamp) -> Result {
+    fn allocate(
+        inode: &Inode,
+        what: Allocation,
+        range: Range<u64>,
+        now: Option<Timestamp>,
+    ) -> Result {
         let (fs, file) = (inode.fs(), inode.node());
-        fs.health.writable()?;
-        let (start, len, now) = (range.start, range.end - range.start, time(now));
+        fs.writable()?;
+        let (start, len, now) = (range.start, range.end - range.start, now.map(time));
         match what {
             Allocation::Fill { keep_size } => fs.volume.allocate(file, start, len, keep_size, now),
             Allocation::Zero { keep_size } => {

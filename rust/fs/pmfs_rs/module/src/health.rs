@@ -34,7 +34,8 @@ pub(crate) fn errno(error: CoreError) -> Error {
         CoreError::Stale => ESTALE,
         CoreError::ReadOnly => EROFS,
         CoreError::Interrupted => EINTR,
-        CoreError::ShutDown | CoreError::Io { .. } => EIO,
+        CoreError::WouldBlock => EAGAIN,
+        CoreError::ShutDown | CoreError::NotDurable | CoreError::Io { .. } => EIO,
         CoreError::Corrupt { .. } => EUCLEAN,
     }
 }
@@ -140,6 +141,20 @@ impl<T> Checked<T> for pmfs_core::Result<T> {
 }
 
 impl Mount {
+    /// Begins a call that reads.
+    #[inline]
+    pub(crate) fn readable(&self) -> Result {
+        self.dax().refresh();
+        self.health.readable()
+    }
+
+    /// Begins a call that changes anything.
+    #[inline]
+    pub(crate) fn writable(&self) -> Result {
+        self.dax().refresh();
+        self.health.writable()
+    }
+
     #[cold]
     pub(crate) fn fail(&self, error: CoreError, ino: Option<u64>) -> Error {
         if self.health.readable().is_err() || self.dax().is_gone() {
@@ -147,6 +162,7 @@ impl Mount {
         }
         match error {
             CoreError::Corrupt { .. } | CoreError::Io { .. } => self.damaged(error, ino),
+            CoreError::NotDurable => self.damaged(self.volume.fail(error), None),
             // A batch has failed on another thread, which may not have said so.
             CoreError::ShutDown if self.health.writable().is_ok() => {
                 self.damaged(self.volume.failure().unwrap_or(error), None);
@@ -204,7 +220,7 @@ impl Mount {
         self.volume.shut_down();
         if self.dax().is_gone() {
             pr_err!(
-                "{}: the device was removed or moved; unmount it\n",
+                "{}: the device was removed, or moved without its last stores; unmount it\n",
                 &*self.name
             );
         } else if !was_stopped {

@@ -19,7 +19,7 @@ use crate::Inode;
 fn map(inode: &Inode, page: u64, pages: u64, write: bool) -> Result<(pmfs_core::Extent, bool)> {
     let fs = inode.fs();
     if write {
-        fs.health.writable()?;
+        fs.writable()?;
     }
     // A fault that only reads is not held up by a freeze or by damage, so it must store nothing.
     let may_store = || fs.health.writable().is_ok() && !fs.controls.frozen.load(Ordering::Acquire);
@@ -55,7 +55,7 @@ impl MappingOps for Pmfs {
     #[inline(always)]
     fn extent(inode: &Inode, page: u64, pages: u64, purpose: Purpose) -> Result<Extent> {
         let fs = inode.fs();
-        fs.health.readable()?;
+        fs.readable()?;
         let write = purpose == Purpose::Write;
         let (extent, is_new) = match purpose {
             Purpose::Report => {

@@ -14,7 +14,7 @@ use kernel_ext::fs::{
     Description, FileSystem, InodeRef, IoctlOps, Log, Mounting, Space, SuperBlock,
 };
 use kernel_ext::thread::{Doorbell, Thread};
-use kernel_ext::{debugfs, sysfs};
+use kernel_ext::{debugfs, sysfs, task};
 use pmfs_core::format::layout::{INODE_SIZE, LINE, PAGE};
 use pmfs_core::{Config, MAX_FILE_SIZE, MAX_LINKS, MAX_NAME};
 
@@ -24,7 +24,7 @@ use crate::health::{self, errno, Checked, Health};
 use crate::options::{Options, DEFAULT_PERSIST_MS};
 use crate::persister::{Controls, Persister};
 use crate::platform::Kernel;
-use crate::{dir, Directories, Handle, Volume};
+use crate::{attr, dir, Directories, Handle, Volume};
 
 /// `f_type`.
 const MAGIC: u32 = u32::from_be_bytes(*b"PMRS");
@@ -79,6 +79,7 @@ impl Mount {
         let persister = persister.clone();
         let config = Config {
             read_only,
+            secret: task::random(),
             ..Config::default()
         };
         let volume = Volume::mount(device, Kernel { persister }, config).map_err(|error| {
@@ -114,6 +115,7 @@ impl Mount {
     fn stop_writing(&self) {
         let mut pause = self.controls.pause.lock();
         pause.read_only = true;
+        self.dax().refresh();
         if self.health.writable().is_err() {
             self.volume.keep_orphans();
         }
@@ -124,7 +126,7 @@ impl Mount {
         let mut pause = self.controls.pause.lock();
         if pause.read_only {
             let name = self.name.to_bytes().escape_ascii();
-            self.health.writable().inspect_err(|_| {
+            self.writable().inspect_err(|_| {
                 log.error(format_args!(
                     "{name}: it has failed; unmount it and run fsck.pmfs_rs"
                 ));
@@ -243,6 +245,7 @@ impl FileSystem for Pmfs {
     }
 
     fn space(&self) -> Space {
+        self.dax().refresh();
         let usage = self.volume.usage();
         Space {
             pages: usage.pages,
@@ -261,6 +264,7 @@ impl FileSystem for Pmfs {
 
     fn set_frozen(&self, frozen: bool) -> Result {
         let mut pause = self.controls.pause.lock();
+        self.dax().refresh();
         if frozen {
             // Files may have been deleted since the VFS's own sync.
             self.sync_unpaused()?;
@@ -276,7 +280,13 @@ impl FileSystem for Pmfs {
 
     #[inline]
     fn release(&self, node: &Handle) {
+        self.dax().refresh();
         self.volume.release(node);
+    }
+
+    #[inline]
+    fn sectors(node: &Handle) -> u64 {
+        attr::sectors(node.kind(), node.pages(), node.xattr_bytes())
     }
 }
 
@@ -289,7 +299,7 @@ impl IoctlOps for Pmfs {
     }
 
     fn set_label(&self, label: &[u8]) -> Result {
-        self.health.writable()?;
+        self.writable()?;
         let outcome = self
             .volume
             .update_superblock(|superblock| superblock.set_label(label));

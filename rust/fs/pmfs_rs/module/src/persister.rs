@@ -63,9 +63,9 @@ impl Mount {
 
     /// Makes everything durable, and gives back the space of deleted files.
     pub(crate) fn sync_all(&self) -> Result {
-        self.health.readable()?;
+        self.readable()?;
         match &*self.controls.pause.lock() {
-            pause if pause.is_on() => Ok(()),
+            pause if pause.is_on() && !self.volume.is_shut_down() => Ok(()),
             _ => self.sync_unpaused(),
         }
     }
@@ -103,6 +103,7 @@ impl Persister {
         if pause.is_on() {
             return Ok(());
         }
+        mount.dax().refresh();
         if commit_all {
             volume.sync().checked_for(mount)?;
             volume.media().settle_if_written().checked_for(mount)?;

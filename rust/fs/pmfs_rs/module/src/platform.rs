@@ -4,7 +4,7 @@
 
 use kernel::cpu::CpuId;
 use kernel::prelude::*;
-use kernel::sync::Arc;
+use kernel::sync::{Arc, UniqueArc};
 use kernel_ext::lock::{self, Class};
 use kernel_ext::thread::Doorbell;
 use kernel_ext::{hash, task};
@@ -84,7 +84,12 @@ impl Platform for Kernel {
 
     #[inline(always)]
     fn arc_with<T: Send + Sync + 'static>(make: impl FnOnce() -> T) -> Result<Arc<T>> {
-        let room = task::without_fs_reclaim(|| kernel::sync::UniqueArc::new_uninit(GFP_KERNEL));
+        // These are inodes, which a user can pin, so they are charged to the cgroup. Under our locks
+        // its dentries cannot be reclaimed, and a charge that waits would end in an OOM kill. One
+        // that cannot wait may pass the limit, which the VFS's next allocation makes good.
+        let at_once = GFP_ATOMIC | __GFP_NOWARN | GFP_KERNEL_ACCOUNT & !GFP_KERNEL;
+        let room = UniqueArc::new_uninit(at_once)
+            .or_else(|_| task::without_fs_reclaim(|| UniqueArc::new_uninit(GFP_KERNEL_ACCOUNT)));
         Ok(room.map_err(|_| Error::NoMemory)?.write(make()).into())
     }
 
@@ -104,6 +109,8 @@ impl Platform for Kernel {
     #[inline]
     fn mutex<T: Send + 'static>(class: LockClass, value: T) -> Result<Mutex<T>> {
         let class = match class {
+            LockClass::Rationing => class!(c"pmfs_rs_rationing"),
+            LockClass::Handover => class!(c"pmfs_rs_handover"),
             LockClass::Reaper => class!(c"pmfs_rs_reaper"),
             LockClass::Commit => class!(c"pmfs_rs_commit"),
             LockClass::Queue => class!(c"pmfs_rs_queue"),

@@ -13,7 +13,7 @@ use crate::mount::Pmfs;
 use crate::Inode;
 
 fn with_xattrs<R>(inode: &Inode, read: impl FnOnce(Xattrs<'_>) -> Result<R>) -> Result<R> {
-    inode.fs().health.readable()?;
+    inode.fs().readable()?;
     inode
         .fs()
         .volume

@@ -13,9 +13,11 @@ use crate::file_map;
 use crate::format::entry::{self, KEYS_PER_HASH, SENTINELS_PER_PAGE};
 use crate::format::inode::{Inode, Root};
 use crate::format::layout::{LINE, PAGE};
+use crate::format::marks::Class;
 use crate::format::word;
 use crate::lease::{Cell, Lease};
 use crate::queue::{Member, Splice};
+use crate::space::Need;
 use crate::{Damage, Error, Ino, Kind, Media, Platform, Result, Volume, MAX_NAME};
 
 /// Stands for the key of what follows the last member.
@@ -26,6 +28,14 @@ const NO_KEY: u64 = u64::MAX;
 pub(crate) struct Name<'a> {
     pub(crate) text: &'a [u8],
     hash: u64,
+}
+
+impl Name<'_> {
+    /// The class of its entry's cell.
+    #[inline]
+    pub(crate) fn class(&self) -> Class {
+        entry::class_for(self.text.len())
+    }
 }
 
 /// Whether `text` can be shown as a name.
@@ -174,7 +184,7 @@ impl<M: Media, P: Platform> List<'_, M, P> {
     pub(crate) fn removal(&self, name: Name<'_>, Found { gap, .. }: Found) -> Result<Splice> {
         let old = Member {
             at: gap.next,
-            class: Some(entry::class_for(name.text.len())),
+            class: Some(name.class()),
         };
         let next = self.gap_after(gap.next, gap.next_key)?.next;
         Ok(Splice {
@@ -258,6 +268,7 @@ impl<M: Media, P: Platform> Volume<M, P> {
         name: Name<'_>,
         search: Search,
         target: (Ino, Kind),
+        need: Need,
     ) -> Result<NewEntry<'_, M, P>> {
         let (mut splice, key) = match search {
             Search::Found(found) => (list.removal(name, found)?, found.gap.next_key),
@@ -272,7 +283,7 @@ impl<M: Media, P: Platform> Volume<M, P> {
                 key,
             ),
         };
-        let cell = self.lease_cell(entry::class_for(name.text.len()))?;
+        let cell = self.lease_cell(name.class(), need)?;
         let Cell { class, at } = cell.what;
         self.device
             .write_entry(at, list.dir, key, name.text, Some(target))?;

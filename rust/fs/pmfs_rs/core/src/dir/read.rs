@@ -10,15 +10,19 @@ use core::sync::atomic::Ordering;
 use super::{is_name, Found, Gap, List, Search, NO_KEY};
 use crate::device::Stored;
 use crate::format::entry::{sentinel_key, Entry, KEYS_PER_HASH};
-use crate::node::{self, Node};
+use crate::node;
 use crate::platform::RwLock;
-use crate::{Damage, DirEntry, Error, Handle, Ino, Kind, Media, Platform, Result, Stat, Volume};
+use crate::{
+    blob, Damage, DirEntry, Error, Handle, Ino, Kind, Media, Platform, Result, Stat, Volume,
+};
 
 /// What a look that may not wait found.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Peek {
-    /// The name exists.
+    /// The name exists, and nobody has a handle to its inode.
     Found(Stat),
+    /// The name exists, and whoever has a handle to its inode may know better.
+    InUse(Stat),
     /// It does not.
     Absent,
     /// Only a lookup can tell.
@@ -35,7 +39,7 @@ impl<M: Media, P: Platform> Volume<M, P> {
             return Err(Error::NotFound);
         };
         let node = self.table.pin(found.ino, || {
-            Node::<P>::new(found.ino, &self.named_inode(dir.ino, &found)?)
+            self.node_for(found.ino, &self.named_inode(dir.ino, &found)?)
         })?;
         if node.kind != found.kind || node.is_going() || self.is_ancestor(dir.ino, found.ino) {
             self.table.unpin(&node);
@@ -106,21 +110,30 @@ impl<M: Media, P: Platform> Volume<M, P> {
             let Some(found) = found else {
                 return Some(Peek::Absent);
             };
+            let mut in_use = false;
             let stat = self.table.try_look(found.ino, |node| match node {
-                Some(node) => Some(node.stat(&*node.state.try_read()?)),
+                Some(node) => {
+                    let state = node.state.try_read()?;
+                    in_use = node.users.load(Ordering::Relaxed) != 0;
+                    Some(node.stat(&state))
+                }
                 None => {
                     let Stored {
                         identity,
                         links,
                         inode,
                     } = self.named_inode(dir.ino(), &found).ok()?;
-                    Some(node::stat(found.ino, &identity, links, &inode))
+                    let xattr_bytes = blob::len(&self.device, inode.xattrs);
+                    Some(node::stat(found.ino, &identity, links, &inode, xattr_bytes))
                 }
             })?;
             let sound = stat.kind == found.kind
                 && stat.nlink > 0
                 && !self.is_ancestor(dir.ino(), found.ino);
-            sound.then_some(Peek::Found(stat))
+            sound.then_some(match in_use {
+                true => Peek::InUse(stat),
+                false => Peek::Found(stat),
+            })
         });
         answer.unwrap_or(Peek::Unknown)
     }
@@ -136,18 +149,17 @@ impl<M: Media, P: Platform> Volume<M, P> {
         let dir = dir.directory()?;
         let mut entry = Entry::blank();
         while from < i64::MAX as u64 {
-            let (list, version, mut gap) = {
-                let state = dir.state.read();
-                let list = self.list(dir.ino, &state.inode);
-                let gap = list.seek(from)?;
-                (list, dir.version(), gap)
-            };
+            let state = dir.state.read();
+            let (list, version) = (self.list(dir.ino, &state.inode), dir.version());
+            let mut gap = list.seek(from)?;
+            // The first step keeps the lock, so that changes cannot hold a listing still.
+            let mut locked = Some(state);
             loop {
                 if gap.next_key == NO_KEY {
                     return Ok(());
                 }
                 let step = list.step(&gap, &mut entry);
-                if !dir.unchanged(version) {
+                if locked.take().is_none() && !dir.unchanged(version) {
                     break;
                 }
                 let (target, next) = step?;

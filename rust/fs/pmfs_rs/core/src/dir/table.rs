@@ -4,15 +4,16 @@
 //! ever rebuilds the table.
 //!
 //! The table is only an index. A step that finds no space or no room in the queue is left for a
-//! later call.
+//! later call. A table that is far behind catches up faster, and with no space for that the
+//! directory takes no more names.
 
+use crate::change::{Attempt, Stall};
 use crate::file_map::fill::Hole;
 use crate::file_map::{self, unmap};
 use crate::format::entry::{self, SENTINELS_PER_PAGE};
 use crate::node::{NodeRef, State};
 use crate::queue::{Member, Record, Splice};
-use crate::volume::Attempt;
-use crate::{Damage, Media, Platform, Volume};
+use crate::{Damage, Error, Media, Platform, Result, Volume};
 
 /// A directory with no more names than this gets no table.
 const PLAIN_NAMES: u64 = 32;
@@ -25,6 +26,10 @@ const FEWEST_NAMES_EACH: u64 = 2;
 const FEW_NAMES: u64 = 8;
 /// The most sentinels that one call removes.
 const REMOVALS_AT_ONCE: usize = 4;
+/// A table that lacks more sentinels than this is far behind.
+const MOST_LACKING: u64 = 32;
+/// The sentinels that one call then adds.
+const ADDITIONS_AT_ONCE: usize = 16;
 
 /// The sentinels of a directory that has grown to `names`. Any other count is valid too.
 #[inline]
@@ -33,6 +38,25 @@ pub const fn sentinels_for(names: u64) -> u64 {
 }
 
 impl<M: Media, P: Platform> Volume<M, P> {
+    /// Comes before the search for a place for a new name. The directory is locked.
+    #[inline]
+    pub(crate) fn keep_table_up(&self, dir: &NodeRef<P>, state: &mut State) -> Result {
+        match sentinels_for(state.inode.size) > u64::from(state.inode.sentinels) + MOST_LACKING {
+            true => self.catch_table_up(dir, state),
+            false => Ok(()),
+        }
+    }
+
+    #[cold]
+    fn catch_table_up(&self, dir: &NodeRef<P>, state: &mut State) -> Result {
+        let _changing = dir.changing();
+        match (0..ADDITIONS_AT_ONCE).try_for_each(|_| self.add_sentinel(dir, state)) {
+            Err(Stall::Failed(Error::NoSpace)) => Err(Error::NoSpace),
+            // The next batch ends any other stall, and a call must not wait for one.
+            _ => Ok(()),
+        }
+    }
+
     /// Follows an added name. The directory is locked and changing.
     #[inline]
     pub(crate) fn grow_table(&self, dir: &NodeRef<P>, state: &mut State) {

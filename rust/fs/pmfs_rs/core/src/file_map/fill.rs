@@ -3,6 +3,7 @@
 //! Puts pages into a hole.
 
 use super::{slot_in, Holds, Spot};
+use crate::change::{Attempt, Stall};
 use crate::format::inode::{Root, MAX_HEIGHT};
 use crate::format::layout::PAGE;
 use crate::format::word::{Pointer, FANOUT};
@@ -10,7 +11,6 @@ use crate::lease::{Lease, Leased};
 use crate::node::{NodeRef, State};
 use crate::queue::{Entry, Mapped, Owner, Record};
 use crate::space::Run;
-use crate::volume::{Attempt, Stall};
 use crate::{Error, Media, Platform, Result, Volume};
 
 /// Pages that are about to become nodes: enough to grow a map to its full height and then to

@@ -5,13 +5,13 @@
 use core::ops::Range;
 
 use super::{find, slot_in, Holds};
+use crate::change::{Attempt, Stall};
 use crate::format::inode::{Root, MAX_HEIGHT};
 use crate::format::layout::PAGE;
 use crate::format::word::{Pointer, FANOUT};
 use crate::node::{NodeRef, State};
 use crate::queue::{Entry, Mapped, Owner, Record};
 use crate::space::Run;
-use crate::volume::{Attempt, Stall};
 use crate::{Damage, Media, Platform, Result, Time, Volume};
 
 /// One more than the highest page index of any map.
@@ -54,9 +54,7 @@ impl<M: Media, P: Platform> Volume<M, P> {
                         },
                     },
                 )?;
-                if let Some(now) = now {
-                    state.inode.attrs.modified(now);
-                }
+                state.inode.attrs.modified_if(now);
             }
             let next = range.start + spot.count;
             if next == range.end || next & (Root::span(spot.level + 1) - 1) == 0 {
@@ -121,6 +119,9 @@ impl<M: Media, P: Platform> Volume<M, P> {
             let mut entry = self.enter(false)?;
             let owner = entry.join(node, state);
             entry.push(Record::RemovePages(owner, mapped));
+            if node.is_being_reaped() {
+                entry.ledger().note_reaped(0, run.count);
+            }
         }
         state.inode.pages = left;
         state.recent.forget();

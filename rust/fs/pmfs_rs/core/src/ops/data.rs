@@ -6,13 +6,13 @@
 //! and before their page is mapped. So a new page needs zeros only where it lies within the file
 //! and the write does not cover it.
 
+use crate::change::{Attempt, Demand};
 use crate::file_map::fill::Hole;
 use crate::file_map::{self, Located};
 use crate::format::layout::{CHUNK_PAGES, PAGE};
 use crate::node::{NodeRef, State};
 use crate::platform::RwLock;
 use crate::space::Run;
-use crate::volume::Attempt;
 use crate::{Error, Handle, Media, Platform, Result, Sink, Source, Time, Volume, MAX_FILE_SIZE};
 
 /// The most pages that are copied for each hold of a file's lock.
@@ -109,10 +109,17 @@ impl<M: Media, P: Platform> Volume<M, P> {
         }
         let len = (len as u64).min(MAX_FILE_SIZE.saturating_sub(pos)) as usize;
         let (mut done, mut gap_is_clear) = (0, false);
+        let demand = match source.may_wait() {
+            true => Demand::Space,
+            false => Demand::SpaceAtOnce,
+        };
         while done < len {
             let at = pos + done as u64;
-            let step = self.change(|| {
+            let step = self.change_with(demand, || {
                 let mut state = node.state.write(0);
+                if state.inode.trimming && demand == Demand::SpaceAtOnce {
+                    return Err(Error::WouldBlock.into());
+                }
                 if state.inode.trimming || (at > state.inode.size && !gap_is_clear) {
                     return Ok(Wrote::NotYet);
                 }
@@ -188,8 +195,7 @@ impl<M: Media, P: Platform> Volume<M, P> {
 
         if count > 0 {
             state.inode.size = size.max(pos + count as u64);
-            now.into_iter()
-                .for_each(|now| state.inode.attrs.modified(now));
+            state.inode.attrs.modified_if(now);
         }
         Ok(if count == want {
             Wrote::All(count)

@@ -69,7 +69,7 @@ impl<M: Media, P: Platform> Volume<M, P> {
 
     #[inline(never)]
     fn fill_to_map(&self, node: &NodeRef<P>, index: u64, most: u64) -> Result<(Extent, bool)> {
-        self.change(|| {
+        self.allocating(|| {
             let mut state = node.state.write(0);
             let extent = self.mappable(&state, index, most, self.check_writable())?;
             if extent.at.is_some() || index >= state.inode.size.div_ceil(PAGE) {

@@ -4,10 +4,11 @@
 
 use core::sync::atomic::Ordering;
 
+use crate::change::Attempt;
+use crate::device::Stored;
 use crate::node::{Node, NodeRef, State};
 use crate::platform::RwLock;
 use crate::queue::Record;
-use crate::volume::Attempt;
 use crate::{blob, Attrs, Damage, Error, Handle, Ino, Kind, Media, Platform, Result, Stat, Volume};
 
 impl<M: Media, P: Platform> Volume<M, P> {
@@ -25,10 +26,16 @@ impl<M: Media, P: Platform> Volume<M, P> {
         Err(Damage::Inode.at(ino.offset()))
     }
 
+    /// Brings an inode that has been read from the device into memory.
+    #[inline(always)]
+    pub(crate) fn node_for(&self, ino: Ino, stored: &Stored) -> Result<NodeRef<P>> {
+        Node::<P>::new(ino, stored, blob::len(&self.device, stored.inode.xattrs))
+    }
+
     /// Pins inode `ino`, whatever its state.
     pub(super) fn pin(&self, ino: Ino) -> Result<NodeRef<P>> {
         self.table.pin(ino, || {
-            Node::<P>::new(ino, &self.device.inode(ino)?.ok_or(Error::Stale)?)
+            self.node_for(ino, &self.device.inode(ino)?.ok_or(Error::Stale)?)
         })
     }
 
@@ -80,6 +87,10 @@ impl<M: Media, P: Platform> Volume<M, P> {
     #[inline]
     fn delete(&self, node: &NodeRef<P>, state: &mut State) -> Attempt {
         if !self.has_small_map(state) {
+            if !node.is_being_reaped() {
+                let pages = state.inode.pages;
+                self.queue.ledger(|ledger| ledger.note_abandoned(pages));
+            }
             self.want_reap();
             return Ok(());
         }
@@ -95,6 +106,10 @@ impl<M: Media, P: Platform> Volume<M, P> {
 
         let mut entry = self.enter(false)?;
         let owner = entry.join(node, state);
+        entry.ledger().note_death();
+        if node.is_being_reaped() {
+            entry.ledger().note_reaped(1, state.inode.pages);
+        }
         self.drop_map(&mut entry, owner, node, state);
         for blob in blobs.into_iter().filter(|blob| blob.at != 0) {
             entry.push(Record::RemoveBlob(blob));

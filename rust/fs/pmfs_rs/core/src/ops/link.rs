@@ -4,6 +4,7 @@
 
 use super::locked::Locked;
 use crate::queue::Record;
+use crate::space::Need;
 use crate::{Error, Handle, Kind, Media, Platform, Result, Time, Volume, MAX_LINKS};
 
 impl<M: Media, P: Platform> Volume<M, P> {
@@ -13,15 +14,17 @@ impl<M: Media, P: Platform> Volume<M, P> {
         if node.kind == Kind::Directory {
             return Err(Error::IsDirectory);
         }
-        self.change(|| {
+        self.allocating(|| {
             let mut locked = Locked::<P, 2>::new([dir, node]);
             let dir_state = locked.state(dir)?;
+            self.keep_table_up(dir, dir_state)?;
             let list = self.list(dir.ino, &dir_state.inode);
             let search = self.vacancy(dir_state, &list, name, node.kind)?;
             if locked.state(node)?.links >= MAX_LINKS {
                 return Err(Error::TooManyLinks.into());
             }
-            let new_entry = self.new_entry(&list, name, search, (node.ino, node.kind))?;
+            let target = (node.ino, node.kind);
+            let new_entry = self.new_entry(&list, name, search, target, Need::Growth)?;
 
             let mut entry = self.enter(false)?;
             let [owner, _] = locked.join(&mut entry, [dir, node]);

@@ -3,7 +3,7 @@
 //! The calls. Each locks its inodes, does everything that can fail, takes a place in the queue,
 //! and then changes the latest view.
 
-mod create;
+pub(crate) mod create;
 mod data;
 mod extents;
 mod inode;

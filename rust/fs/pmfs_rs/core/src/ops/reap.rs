@@ -38,6 +38,8 @@ impl<M: Media, P: Platform> Volume<M, P> {
     /// Leaves the orphans that there are now to the next writable mount.
     pub fn keep_orphans(&self) {
         self.reap_wanted.0.store(false, Ordering::Release);
+        self.queue
+            .ledger(|ledger| ledger.note_reaped(u64::MAX, u64::MAX));
     }
 
     /// Frees some orphans, and tells whether there were any.
@@ -59,7 +61,7 @@ impl<M: Media, P: Platform> Volume<M, P> {
             Ok(()) if !found => {}
             Ok(()) | Err(Error::NoMemory) => self.reap_wanted.0.store(true, Ordering::Release),
             // Another round would only meet the same damage.
-            Err(_) => self.reap_wanted.0.store(false, Ordering::Release),
+            Err(_) => self.keep_orphans(),
         }
         result.map(|()| found)
     }

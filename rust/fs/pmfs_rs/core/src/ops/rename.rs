@@ -2,12 +2,15 @@
 
 //! Moves, replaces and exchanges names.
 
+use core::cmp::Ordering;
+
 use super::locked::Locked;
+use crate::change::Attempt;
 use crate::dir::{Name, Search};
 use crate::node::NodeRef;
 use crate::platform::MAX_LOCK_DEPTH;
 use crate::queue::Record;
-use crate::volume::Attempt;
+use crate::space::Need;
 use crate::{Error, Handle, Kind, Media, Platform, Result, Time, Volume};
 
 /// What becomes of the old name.
@@ -55,6 +58,18 @@ fn is_directory<P: Platform>(node: Option<&NodeRef<P>>) -> bool {
 }
 
 impl<P: Platform> Side<'_, P> {
+    /// How the entry for this name compares with the one that the rename frees in return.
+    #[inline]
+    fn need_after(&self, from: &Self) -> Need {
+        match self.name.class().size().cmp(&from.name.class().size()) {
+            _ if self.before.is_some() => Need::Swap,
+            _ if from.after.is_some() => Need::Growth,
+            Ordering::Less => Need::Smaller,
+            Ordering::Equal => Need::Swap,
+            Ordering::Greater => Need::Larger,
+        }
+    }
+
     /// Checks that the directory can hold what the name will name.
     fn check_room(&self, locked: &mut Inodes<'_, P>) -> Result {
         let grows = self.before.is_none()
@@ -126,7 +141,7 @@ impl<M: Media, P: Platform> Volume<M, P> {
         match discarded.map(|old| (node.kind == Kind::Directory, old.kind == Kind::Directory)) {
             Some((true, false)) => Err(Error::NotDirectory),
             Some((false, true)) => Err(Error::IsDirectory),
-            _ => self.change(|| self.try_rename(node, &from, &to, discarded, args.now)),
+            _ => self.allocating(|| self.try_rename(node, &from, &to, discarded, args.now)),
         }
     }
 
@@ -149,6 +164,9 @@ impl<M: Media, P: Platform> Volume<M, P> {
         if locked.state(to.dir)?.links == 0 {
             return Err(Error::NotFound.into());
         }
+        if crosses && to.before.is_none() {
+            self.keep_table_up(to.dir, locked.state(to.dir)?)?;
+        }
         let from_list = self.list(from.dir.ino, &locked.state(from.dir)?.inode);
         let to_list = self.list(to.dir.ino, &locked.state(to.dir)?.inode);
         let source = from_list.expect(from.name, node.ino)?;
@@ -167,13 +185,15 @@ impl<M: Media, P: Platform> Volume<M, P> {
             to.check_room(&mut locked)?;
         }
         let removal = from_list.removal(from.name, source)?;
-        let arriving = self.new_entry(&to_list, to.name, target, (node.ino, node.kind))?;
+        let need = to.need_after(from);
+        let arriving = self.new_entry(&to_list, to.name, target, (node.ino, node.kind), need)?;
         let staying = from.after.map(|left| {
             self.new_entry(
                 &from_list,
                 from.name,
                 Search::Found(source),
                 (left.ino, left.kind),
+                Need::Swap,
             )
         });
         let staying = staying.transpose()?;

@@ -7,6 +7,7 @@
 use core::ops::Range;
 
 use super::data::pages_of;
+use crate::change::{Attempt, Stall};
 use crate::file_map::fill::Hole;
 use crate::file_map::{self, unmap};
 use crate::format::inode::{Root, MAX_HEIGHT};
@@ -15,7 +16,6 @@ use crate::format::word::FANOUT_BITS;
 use crate::node::{NodeRef, State};
 use crate::platform::RwLock;
 use crate::space::Run;
-use crate::volume::{Attempt, Stall};
 use crate::{Attrs, Error, Handle, Media, NewInode, Platform, Result, Time, Volume, MAX_FILE_SIZE};
 
 /// The bytes from `pos`, which must end within the largest file.
@@ -88,7 +88,10 @@ impl<M: Media, P: Platform> Volume<M, P> {
             let owner = entry.join(node, &mut state);
             self.drop_map(&mut entry, owner, node, &mut state);
         } else {
-            let Ok((heir, unborn)) = self.conceive(&NewInode::default()) else {
+            let Ok(number) = self.try_number() else {
+                return Ok(false);
+            };
+            let Ok((heir, unborn)) = self.conceive(&number, &NewInode::default()) else {
                 return Ok(false);
             };
             let mut heir_state = heir.state.write(1);
@@ -98,6 +101,8 @@ impl<M: Media, P: Platform> Volume<M, P> {
             };
             entry.join(node, &mut state);
             unborn.join(&mut entry, &heir, &mut heir_state);
+            number.keep();
+            entry.ledger().note_abandoned(state.inode.pages);
             drop(entry);
             (heir_state.inode.root, heir_state.inode.pages) = state.take_map();
             state.pending.bequeathed = true;
@@ -167,18 +172,19 @@ impl<M: Media, P: Platform> Volume<M, P> {
     }
 
     /// Gives pages to all of a range, and unless `keep_size` extends the file over it. If there
-    /// is plainly too little space, it fails before it changes anything.
+    /// is plainly too little space, it fails before it changes anything. With no `now`, this call
+    /// and its relatives leave the times alone.
     pub fn allocate(
         &self,
         file: &Handle<P>,
         pos: u64,
         len: u64,
         keep_size: bool,
-        now: Time,
+        now: impl Into<Option<Time>>,
     ) -> Result {
         let (node, bytes) = (file.file()?, byte_range(pos, len)?);
         self.reserve(node, bytes.clone())?;
-        self.finish_fallocate(node, bytes.end, keep_size, now)
+        self.finish_fallocate(node, bytes.end, keep_size, now.into())
     }
 
     /// Like [`allocate`](Self::allocate), and makes all of the range read as zeros.
@@ -188,20 +194,26 @@ impl<M: Media, P: Platform> Volume<M, P> {
         pos: u64,
         len: u64,
         keep_size: bool,
-        now: Time,
+        now: impl Into<Option<Time>>,
     ) -> Result {
         let (node, bytes) = (file.file()?, byte_range(pos, len)?);
         self.reserve(node, bytes.clone())?;
         let size = node.state.read().inode.size;
         self.zero_mapped(node, bytes.start..bytes.end.min(size))?;
-        self.finish_fallocate(node, bytes.end, keep_size, now)
+        self.finish_fallocate(node, bytes.end, keep_size, now.into())
     }
 
-    fn finish_fallocate(&self, node: &NodeRef<P>, end: u64, keep_size: bool, now: Time) -> Result {
+    fn finish_fallocate(
+        &self,
+        node: &NodeRef<P>,
+        end: u64,
+        keep_size: bool,
+        now: Option<Time>,
+    ) -> Result {
         let old = node.state.read().inode.size;
         let size = if keep_size { old } else { old.max(end) };
         self.zero_mapped(node, old..size)?;
-        self.set_size_alone(node, size, |attrs| attrs.modified(now))
+        self.set_size_alone(node, size, |attrs| attrs.modified_if(now))
     }
 
     /// Fills the holes of `bytes`.
@@ -209,15 +221,13 @@ impl<M: Media, P: Platform> Volume<M, P> {
         self.check_writable()?;
         self.finish_trim(node)?;
         let pages = bytes.start / PAGE..bytes.end.div_ceil(PAGE);
-        if !self.has_room_for(node, pages.clone())? {
-            self.free_what_is_due()?;
-            if !self.has_room_for(node, pages)? {
-                return Err(Error::NoSpace);
-            }
-        }
+        self.allocating(|| match self.has_room_for(node, pages.clone())? {
+            true => Ok(()),
+            false => Err(Error::NoSpace.into()),
+        })?;
         while !bytes.is_empty() {
             let index = bytes.start / PAGE;
-            let count = self.change(|| {
+            let count = self.allocating(|| {
                 let mut state = node.state.write(0);
                 let most = pages_of(bytes.start, bytes.end - bytes.start);
                 let spot = file_map::find(&self.device, state.inode.root, index, most)?;
@@ -296,8 +306,14 @@ impl<M: Media, P: Platform> Volume<M, P> {
     }
 
     /// Makes a range read as zeros and frees its whole pages. It is durable on return.
-    pub fn punch(&self, file: &Handle<P>, pos: u64, len: u64, now: Time) -> Result {
-        let node = file.file()?;
+    pub fn punch(
+        &self,
+        file: &Handle<P>,
+        pos: u64,
+        len: u64,
+        now: impl Into<Option<Time>>,
+    ) -> Result {
+        let (node, now) = (file.file()?, now.into());
         let bytes = match byte_range(pos, len) {
             Err(Error::FileTooLarge) => pos.min(MAX_FILE_SIZE)..MAX_FILE_SIZE,
             other => other?,
@@ -315,10 +331,10 @@ impl<M: Media, P: Platform> Volume<M, P> {
         loop {
             self.change(|| {
                 let mut state = node.state.write(0);
-                self.unmap_some(node, &mut state, &mut whole, Some(now))?;
+                self.unmap_some(node, &mut state, &mut whole, now)?;
                 if whole.is_empty() {
                     self.touch(node, &mut state)?;
-                    state.inode.attrs.modified(now);
+                    state.inode.attrs.modified_if(now);
                 }
                 Ok(())
             })?;

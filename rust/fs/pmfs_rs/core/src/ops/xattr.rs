@@ -3,14 +3,17 @@
 //! Extended attributes. An inode's are one blob, which each change replaces by a copy, so that
 //! they change atomically with the twin.
 
+use core::sync::atomic::Ordering;
+
 use crate::format::blob::{put_xattr, Xattrs, XATTR_HEADER};
 use crate::lease::{Blob, Lease};
 use crate::node::State;
 use crate::platform::RwLock;
 use crate::queue::Record;
+use crate::space::Need;
 use crate::{
-    blob, Attrs, Damage, Error, Handle, Media, Platform, Result, Volume, MAX_NAME, MAX_XATTR_TOTAL,
-    MAX_XATTR_VALUE,
+    blob, Attrs, Damage, Error, Handle, Media, Platform, Result, Volume, MAX_NAME, MAX_XATTR_LIST,
+    MAX_XATTR_TOTAL, MAX_XATTR_VALUE,
 };
 
 /// What must be so before an attribute is set.
@@ -34,17 +37,27 @@ fn check(name: &[u8], value: &[u8]) -> Result {
     }
 }
 
+/// Checks that one listing can hold all the names.
+#[inline]
+fn check_listable<'a>(xattrs: impl Iterator<Item = (&'a [u8], &'a [u8])>) -> Result {
+    let len: usize = xattrs.map(|(name, _)| name.len() + 1).sum();
+    (len <= MAX_XATTR_LIST).then_some(()).ok_or(Error::NoSpace)
+}
+
 #[inline]
 pub(super) fn check_all(xattrs: &[(&[u8], &[u8])]) -> Result {
+    check_listable(xattrs.iter().copied())?;
     xattrs
         .iter()
         .try_for_each(|(name, value)| check(name, value))
 }
 
 impl<M: Media, P: Platform> Volume<M, P> {
+    /// Stores a set of attributes that is to take the place of one of `old_len` bytes.
     pub(super) fn lease_xattrs<'a>(
         &self,
         xattrs: impl Iterator<Item = (&'a [u8], &'a [u8])> + Clone,
+        old_len: u32,
     ) -> Result<Lease<'_, M, P, Blob>> {
         let len: usize = xattrs
             .clone()
@@ -58,7 +71,11 @@ impl<M: Media, P: Platform> Volume<M, P> {
         for (name, value) in xattrs {
             room = put_xattr(room, name, value).ok_or(Error::Invalid)?;
         }
-        self.lease_blob(&bytes)
+        let need = match len <= old_len as usize {
+            true => Need::Smaller,
+            false => Need::Growth,
+        };
+        self.lease_blob(&bytes, need)
     }
 
     fn load_xattrs(&self, state: &State) -> Result<(Blob, P::Slice<u8>)> {
@@ -93,7 +110,7 @@ impl<M: Media, P: Platform> Volume<M, P> {
     ) -> Result {
         check(name, value.unwrap_or_default())?;
         let node = &inode.node;
-        self.change(|| {
+        self.allocating(|| {
             let mut state = node.state.write(0);
             let (old, bytes) = self.load_xattrs(&state)?;
             let exists = Xattrs(&bytes).any(|(other, _)| other == name);
@@ -104,13 +121,18 @@ impl<M: Media, P: Platform> Volume<M, P> {
             }
             if exists || value.is_some() {
                 let others = Xattrs(&bytes).filter(|(other, _)| *other != name);
-                let new = self.lease_xattrs(others.chain(value.map(|value| (name, value))))?;
+                let all = others.chain(value.map(|value| (name, value)));
+                if !exists {
+                    check_listable(all.clone())?;
+                }
+                let new = self.lease_xattrs(all, old.len)?;
                 let mut entry = self.enter(false)?;
                 entry.join(node, &mut state);
                 let new = new.keep();
                 entry.push(Record::AddBlob(new));
                 entry.push(Record::RemoveBlob(old));
                 state.inode.xattrs = new.at;
+                node.xattr_bytes.store(new.len, Ordering::Relaxed);
             } else {
                 self.touch(node, &mut state)?;
             }

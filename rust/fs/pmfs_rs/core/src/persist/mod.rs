@@ -150,7 +150,13 @@ impl<M: Media, P: Platform> Volume<M, P> {
         }
         inodes.clear();
         if plan.frees_anything() {
+            let pages = records.iter().map(Record::pages_freed).sum();
+            let _handover = self.handover.lock();
             self.space.give(plan.freed_pages(), plan.freed_cells())?;
+            if pages != 0 {
+                self.queue.ledger(|ledger| ledger.note_freed(pages));
+            }
+            tally.frees.fetch_add(1, Ordering::Release);
         }
         records.clear();
         plan.clear();

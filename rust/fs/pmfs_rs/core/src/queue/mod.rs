@@ -8,10 +8,12 @@
 //! batch leaves the snapshot in the queue first. So every batch is an exact cut of all calls, and
 //! no call ever waits for one unless the queue is full.
 
+mod ledger;
 mod record;
 
 use core::sync::atomic::{AtomicU64, Ordering};
 
+pub(crate) use ledger::Ledger;
 pub(crate) use record::{weight, Mapped, Member, Owner, Record, Splice};
 
 use crate::collections::{Padded, Ring, Stack};
@@ -65,6 +67,7 @@ struct Rings<P: Platform> {
     /// The open batch moves a directory to another parent. A second such move could show a cycle
     /// between steps 3 and 4.
     open_moves_directory: bool,
+    ledger: Ledger,
 }
 
 pub(crate) struct Queue<P: Platform> {
@@ -81,7 +84,7 @@ pub(crate) struct Queue<P: Platform> {
 pub(crate) struct Full;
 
 impl<P: Platform> Queue<P> {
-    pub(crate) fn new(len: usize, batch_weight: usize) -> Result<Self> {
+    pub(crate) fn new(len: usize, batch_weight: usize, inodes: u64) -> Result<Self> {
         let rings = Rings {
             inodes: Ring::new(len / 2)?,
             records: Ring::new(len)?,
@@ -90,6 +93,7 @@ impl<P: Platform> Queue<P> {
             open: Size::default(),
             open_weight: 0,
             open_moves_directory: false,
+            ledger: Ledger::new(inodes),
         };
         Ok(Self {
             rings: P::mutex(LockClass::Queue, rings)?,
@@ -118,6 +122,10 @@ impl<P: Platform> Queue<P> {
     pub(crate) fn depth(&self) -> u64 {
         let rings = self.rings.lock();
         (rings.inodes.len() + rings.records.len()) as u64
+    }
+
+    pub(crate) fn ledger<T>(&self, work: impl FnOnce(&mut Ledger) -> T) -> T {
+        work(&mut self.rings.lock().ledger)
     }
 
     pub(crate) fn seal(&self) {
@@ -258,7 +266,13 @@ impl<P: Platform> Entry<'_, P> {
             *place = record;
             rings.open.records += 1;
             rings.open_weight += record.weight();
+            rings.ledger.note_queued(record.pages_freed());
         }
+    }
+
+    #[inline]
+    pub(crate) fn ledger(&mut self) -> &mut Ledger {
+        &mut self.rings.ledger
     }
 
     pub(crate) fn note_directory_rename(&self) {

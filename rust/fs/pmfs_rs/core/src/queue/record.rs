@@ -104,6 +104,17 @@ const _: () = {
 };
 
 impl Record {
+    /// The pages that it is sure to free.
+    #[inline]
+    pub(crate) fn pages_freed(&self) -> u64 {
+        match self {
+            Self::RemovePages(_, mapped) => mapped.run.count,
+            Self::RemoveMap(_, _, pages) => (*pages).into(),
+            Self::RemoveBlob(blob) => u64::from(blob.len) / PAGE,
+            _ => 0,
+        }
+    }
+
     #[inline]
     pub(super) fn weight(&self) -> usize {
         match self {

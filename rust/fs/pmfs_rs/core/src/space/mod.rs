@@ -7,6 +7,7 @@
 //! what was taken, and gives back what it has unmarked.
 
 mod bits;
+mod reserve;
 mod stock;
 mod stocks;
 mod stream;
@@ -15,6 +16,8 @@ use core::mem::take;
 use core::num::NonZeroUsize;
 
 pub(crate) use bits::Run;
+pub(crate) use reserve::Need;
+use reserve::Reserve;
 use stock::{Cells, Hand, Share};
 use stocks::Stocks;
 use stream::Streams;
@@ -36,7 +39,7 @@ struct Cache<P: Platform> {
     /// One for each class. Together they are too large for a kernel's stack.
     cells: P::Slice<Padded<Hand>>,
     /// The inodes made on this CPU.
-    births: u32,
+    births: u64,
 }
 
 pub(crate) struct Space<P: Platform> {
@@ -46,6 +49,9 @@ pub(crate) struct Space<P: Platform> {
     regions: Regions,
     streams: Streams<P>,
     stocks: Stocks<P>,
+    pub(crate) reserve: Reserve,
+    /// What generations are hashed with.
+    key: [u64; 2],
 }
 
 /// What an allocation needs besides the allocator.
@@ -53,6 +59,7 @@ pub(crate) struct Allocator<'a, M: Media, P: Platform> {
     pub(crate) space: &'a Space<P>,
     pub(crate) device: &'a Device<M, P>,
     pub(crate) platform: &'a P,
+    pub(crate) need: Need,
 }
 
 impl<P: Platform> Space<P> {
@@ -60,14 +67,15 @@ impl<P: Platform> Space<P> {
         device: &Device<M, P>,
         cpus: usize,
         regions: Regions,
+        secret: u64,
     ) -> Result<Self> {
         let used = device.sealed(state::USED_PAGES, Damage::State)?;
-        let free = layout::pool_pages(device.pages()).checked_sub(used);
+        let pool = layout::pool_pages(device.pages());
+        let free = pool.checked_sub(used);
         let free = free.ok_or(Damage::State.at(state::USED_PAGES))?;
-        let (cpus, reserved) = (
-            NonZeroUsize::new(cpus).unwrap_or(NonZeroUsize::MIN),
-            device.superblock().reserved_pages.get(),
-        );
+        let cpus = NonZeroUsize::new(cpus).unwrap_or(NonZeroUsize::MIN);
+        let superblock = device.superblock();
+        let reserve = Reserve::new(pool, superblock.reserved_pages.get());
         let cache = || {
             let cache = Cache {
                 share: Share::default(),
@@ -81,7 +89,9 @@ impl<P: Platform> Space<P> {
             cpus,
             regions,
             streams: Streams::new(regions)?,
-            stocks: Stocks::new(regions, free, reserved)?,
+            stocks: Stocks::new(regions, free, reserve.total())?,
+            reserve,
+            key: superblock.hash_key.map(|half| half.get() ^ secret),
         })
     }
 
@@ -129,10 +139,6 @@ impl<P: Platform> Space<P> {
         self.stocks.free().saturating_add(held)
     }
 
-    pub(crate) fn reserved(&self) -> u64 {
-        self.stocks.reserved
-    }
-
     /// See [`Stocks::expect_back`].
     pub(crate) fn expect_back<M: Media>(
         &self,
@@ -171,37 +177,6 @@ impl<M: Media, P: Platform> Allocator<'_, M, P> {
         self.space.cache(self.cpu())
     }
 
-    /// The pages that the caller may take.
-    pub(crate) fn available(&self) -> u64 {
-        let kept = if self.platform.privileged() {
-            0
-        } else {
-            self.space.reserved()
-        };
-        self.space.count_exactly().saturating_sub(kept)
-    }
-
-    /// No more than [`available`](Self::available), but it disturbs no other CPU.
-    pub(crate) fn surely_available(&self) -> u64 {
-        self.space.stocks.surely_free(self.home())
-    }
-
-    /// How many of `want` pages the reserve leaves to the caller.
-    #[inline]
-    fn allowance(&self, want: u64) -> Result<u64> {
-        if !self.space.stocks.are_scarce() || self.platform.privileged() {
-            return Ok(want);
-        }
-        let allowed = match self.space.count().saturating_sub(self.space.reserved()) {
-            0 => self.available(),
-            allowed => allowed,
-        };
-        match allowed {
-            0 => Err(Error::NoSpace),
-            allowed => Ok(want.min(allowed)),
-        }
-    }
-
     /// Takes from 1 to `want` pages in a row.
     #[inline]
     pub(crate) fn pages(&self, want: u64) -> Result<Run> {
@@ -209,7 +184,7 @@ impl<M: Media, P: Platform> Allocator<'_, M, P> {
         loop {
             match self.cached_pages(want)? {
                 Some(run) => {
-                    if let Some(run) = self.heal(run)? {
+                    if let Some(run) = self.heal(self.within_allowance(run)?)? {
                         return Ok(run);
                     }
                 }
@@ -223,21 +198,15 @@ impl<M: Media, P: Platform> Allocator<'_, M, P> {
     }
 
     fn cached_pages(&self, want: u64) -> Result<Option<Run>> {
-        loop {
-            let want = self.allowance(want)?;
-            let share = &mut self.own_cache()?.lock().share;
-            if let Some(first) = share.pages.first() {
-                let count = share.pages.take(first, want);
-                return Ok(Some(Run {
-                    page: share.chunk * CHUNK_PAGES + first,
-                    count,
-                }));
-            }
-            match self.space.stocks.take_pages(self.device, self.home())? {
-                Some(more) => *share = more,
-                None => return Ok(None),
-            }
+        let share = &mut self.own_cache()?.lock().share;
+        if share.pages.first().is_none() {
+            let more = self.space.stocks.take_pages(self.device, self.home())?;
+            *share = more.unwrap_or_default();
         }
+        Ok(share.pages.first().map(|first| Run {
+            page: share.chunk * CHUNK_PAGES + first,
+            count: share.pages.take(first, want),
+        }))
     }
 
     /// The start of `run`, up to a page whose poison cannot be cleared. That page stays out of use
@@ -267,6 +236,9 @@ impl<M: Media, P: Platform> Allocator<'_, M, P> {
     /// Takes a cell, and returns its offset.
     #[inline]
     pub(crate) fn cell(&self, class: Class) -> Result<u64> {
+        if self.shortfall() != 0 {
+            return Err(Error::NoSpace);
+        }
         match self.cached_cell(class)? {
             Some(at) => Ok(at),
             None => self.refill_cells(class),
@@ -313,12 +285,15 @@ impl<M: Media, P: Platform> Allocator<'_, M, P> {
         self.space.stocks.deal_last(self.device, class, hand)
     }
 
-    /// A generation that the last inodes in any one cell are most unlikely to have had.
+    /// A generation that no earlier one predicts, so that file handles cannot be guessed.
     pub(crate) fn generation(&self) -> Result<u32> {
         let cpu = self.cpu();
         let mut cache = self.space.cache(cpu)?.lock();
         cache.births = cache.births.wrapping_add(1);
-        let start = self.device.salt().seed(cpu as u64, self.device.epoch());
-        Ok(start.wrapping_add(cache.births))
+        // The epoch's high bytes are zero, so no name has this hash, which a listing would show.
+        let words = [cache.births, self.device.epoch() << 16 | cpu as u64];
+        drop(cache);
+        let bytes = words.map(u64::to_le_bytes);
+        Ok(P::siphash(self.space.key, bytes.as_flattened()) as u32)
     }
 }

@@ -48,8 +48,8 @@ pub(super) struct Stocks<P: Platform> {
     regions: Regions,
     each: P::Slice<Padded<Region<P>>>,
     free_at_mount: u64,
-    /// The pages that only root may take.
-    pub(super) reserved: u64,
+    /// The pages that not every caller may take.
+    reserved: u64,
     hints: Padded<Hints>,
 }
 

@@ -108,11 +108,11 @@ impl<M: Media, P: Platform> Allocator<'_, M, P> {
 
     /// Takes pages that lie in their chunk as they will in the file's 2 MiB.
     pub(crate) fn chunk_pages(&self, place: Placement<'_>, want: u64) -> Result<Option<Run>> {
-        let run = match self.allowance(want)? {
+        let run = match want {
             CHUNK_PAGES => self.whole_chunk()?,
             want => self.streamed_pages(place, want)?,
         };
-        run.map_or(Ok(None), |run| self.heal(run))
+        run.map_or(Ok(None), |run| self.heal(self.within_allowance(run)?))
     }
 
     fn take_chunk(&self, guess: bool) -> Result<Option<Share>> {

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! A value that walks read under RCU while a worker replaces it.
+//! A value that is read under RCU while another task replaces it.
 
 use core::marker::PhantomData;
 // The kernel crate's atomics are calls into C, which every lookup would pay for.
@@ -19,8 +19,9 @@ impl ReadSection<'_> {
     /// # Safety
     ///
     /// This thread must hold `rcu_read_lock` for the lifetime of the result.
+    #[cfg(feature = "lookup_hook")]
     #[inline]
-    pub(super) unsafe fn assume() -> Self {
+    pub(crate) unsafe fn assume() -> Self {
         // INVARIANT: The caller promises it.
         Self(PhantomData)
     }

@@ -1,0 +1,183 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The addresses of those parts of a device that have no known bad block.
+//!
+//! The front of the device is the *window*, which costs one comparison. On a plain, sound device
+//! that is all of it. The rest is cut into *granules* of one size, with an entry for each.
+
+use core::ptr;
+use core::sync::atomic::{AtomicPtr, AtomicU64, Ordering};
+
+use kernel::page::PAGE_SHIFT;
+use kernel::prelude::*;
+
+use super::layout::Layout;
+use super::HUGE_PAGE;
+
+/// A run is cut into at most 2 to this power granules.
+const FINEST_CUT: u32 = 4;
+
+/// For each granule, its address less its offset, or null.
+type Entry = AtomicPtr<u8>;
+
+/// # Invariants
+///
+/// - `window` is at most the length of the run that started at `base` and `base_frame`.
+/// - `entries` is null and `covered` is zero, or `entries` is the buffer of a `KVVec` that has an
+///   entry for each granule of `size` and that this value owns. Once set it does not change.
+/// - `covered` is zero or `size`, which is a number of whole granules.
+pub(super) struct Addresses {
+    window: AtomicU64,
+    base: *mut u8,
+    covered: AtomicU64,
+    entries: AtomicPtr<Entry>,
+    /// A granule has 2 to this power bytes.
+    shift: u32,
+    size: u64,
+    base_frame: usize,
+    first_run: u64,
+}
+
+impl Addresses {
+    /// Knows nothing until [`Self::chart`].
+    pub(super) fn new(layout: &Layout) -> Option<Self> {
+        let runs = layout.runs();
+        let (first, middle) = (runs.first()?, runs.get(runs.len() / 2)?);
+        // A striped device gets granules that divide its chunks.
+        let mean = (layout.size() / runs.len() as u64).checked_ilog2()?;
+        let shift = (middle.start | middle.len).trailing_zeros();
+        let shift = shift.min(mean).max(mean.saturating_sub(FINEST_CUT));
+        let shift = shift.min(HUGE_PAGE.ilog2()).max(PAGE_SHIFT as u32);
+        Some(Self {
+            window: AtomicU64::new(0),
+            base: first.address,
+            covered: AtomicU64::new(0),
+            entries: AtomicPtr::default(),
+            shift,
+            size: layout.size() >> shift << shift,
+            base_frame: first.pfn,
+            first_run: first.len,
+        })
+    }
+
+    #[inline(always)]
+    fn granule(&self, at: u64) -> u64 {
+        at.wrapping_shr(self.shift)
+    }
+
+    /// The address of `at`, if it is in a sound granule.
+    #[inline(always)]
+    fn in_granule(&self, at: u64) -> Option<*mut u8> {
+        if at >= self.covered.load(Ordering::Acquire) {
+            return None;
+        }
+        let entries = self.entries.load(Ordering::Relaxed);
+        // SAFETY: By the invariants, as `at` is below `covered`.
+        let entry = unsafe { &*entries.add(self.granule(at) as usize) }.load(Ordering::Relaxed);
+        (!entry.is_null()).then(|| entry.wrapping_add(at as usize))
+    }
+
+    /// The address of the aligned word at `at`.
+    #[inline(always)]
+    pub(super) fn of_word(&self, at: u64) -> Option<*mut u8> {
+        if at < self.window.load(Ordering::Relaxed) {
+            return Some(self.base.wrapping_add(at as usize));
+        }
+        self.in_granule(at)
+    }
+
+    /// The address of the `len` bytes from `at`, of which there is at least one.
+    #[inline(always)]
+    pub(super) fn of(&self, at: u64, len: u64) -> Option<*mut u8> {
+        let last = at.saturating_add(len.wrapping_sub(1));
+        if last < self.window.load(Ordering::Relaxed) {
+            return Some(self.base.wrapping_add(at as usize));
+        }
+        self.in_granule(at).filter(|_| self.granule(at ^ last) == 0)
+    }
+
+    /// The address of `at`, and how many bytes from there are sure to be sound and contiguous.
+    pub(super) fn stretch(&self, at: u64) -> Option<(*mut u8, u64)> {
+        match self.window.load(Ordering::Relaxed).saturating_sub(at) {
+            0 => {
+                let end = (self.granule(at) + 1) << self.shift;
+                Some((self.in_granule(at)?, end - at))
+            }
+            len => Some((self.base.wrapping_add(at as usize), len)),
+        }
+    }
+
+    /// The frame number of the page at `at`, if it and `len` bytes from there are in the window.
+    #[inline]
+    pub(super) fn frame_in_window(&self, at: u64, len: u64) -> Option<usize> {
+        let inside = at.saturating_add(len.max(1)) <= self.window.load(Ordering::Relaxed);
+        inside.then(|| self.base_frame.wrapping_add((at >> PAGE_SHIFT) as usize))
+    }
+
+    /// Gives no more answers until the next [`Self::chart`].
+    pub(super) fn forget(&self) {
+        self.window.store(0, Ordering::Relaxed);
+        self.covered.store(0, Ordering::Relaxed);
+    }
+
+    /// Learns `layout`. `next_bad` gives the first bad page from an offset on. With no memory for
+    /// the entries, only the window is learnt.
+    ///
+    /// # Safety
+    ///
+    /// No other task is in this method.
+    pub(super) unsafe fn chart(&self, layout: &Layout, next_bad: impl Fn(u64) -> Option<u64>) {
+        let mut bad = next_bad(0);
+        let first = layout.runs().first().filter(|run| run.address == self.base);
+        let window = first.map_or(0, |run| run.len.min(self.first_run));
+        let window = window.min(bad.unwrap_or(u64::MAX));
+        self.window.store(window, Ordering::Relaxed);
+        if window == layout.size() {
+            return self.covered.store(0, Ordering::Relaxed);
+        }
+        // SAFETY: By the contract.
+        let Ok(entries) = (unsafe { self.entries() }) else {
+            return;
+        };
+        let len = 1 << self.shift;
+        for (at, entry) in (0..).step_by(len as usize).zip(entries) {
+            if bad.is_some_and(|bad| bad < at) {
+                bad = next_bad(at);
+            }
+            let is_sound = bad.is_none_or(|bad| bad >= at + len);
+            let run = layout.run_from(at).filter(|run| is_sound && run.len >= len);
+            let address = run.map(|run| run.address.wrapping_sub(at as usize));
+            entry.store(address.unwrap_or(ptr::null_mut()), Ordering::Relaxed);
+        }
+        self.covered.store(self.size, Ordering::Release);
+    }
+
+    /// The entries, which are made on first use.
+    ///
+    /// # Safety
+    ///
+    /// No other task is in this method.
+    unsafe fn entries(&self) -> Result<&[Entry]> {
+        let count = self.granule(self.size) as usize;
+        if self.entries.load(Ordering::Relaxed).is_null() {
+            let mut entries = KVVec::with_capacity(count, GFP_KERNEL)?;
+            for _ in 0..count {
+                entries.push(Entry::default(), GFP_KERNEL)?;
+            }
+            let (entries, ..) = entries.into_raw_parts();
+            self.entries.store(entries, Ordering::Relaxed);
+        }
+        // SAFETY: By the invariants.
+        Ok(unsafe { core::slice::from_raw_parts(self.entries.load(Ordering::Relaxed), count) })
+    }
+}
+
+impl Drop for Addresses {
+    fn drop(&mut self) {
+        let (entries, count) = (*self.entries.get_mut(), self.granule(self.size) as usize);
+        if !entries.is_null() {
+            // SAFETY: By the invariants. It was made with room for just these entries.
+            drop(unsafe { KVVec::from_raw_parts(entries, count, count) });
+        }
+    }
+}

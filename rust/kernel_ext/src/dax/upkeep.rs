@@ -1,0 +1,275 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Keeps what is known of a device true: its bad blocks, where it lies, and whether it is there.
+//!
+//! Device-mapper moves a device by suspending it, while somebody copies it, and loading a new
+//! table. It holds back requests meanwhile, but tells a mount nothing unless it freezes it. So on
+//! a stacked device each tick's first access checks the layout, and each tick's first store sends
+//! a flush, which waits out a suspension. A store may still slip in behind the copy. Therefore a
+//! move that finds stores that no flush has confirmed is followed only if the old memory and the
+//! new are alike. If not, the device counts as gone, and holds what a power cut would have left.
+
+use core::sync::atomic::Ordering;
+
+use kernel::prelude::*;
+use kernel::sync::{rcu, Arc};
+
+use super::layout::{Layout, Pins};
+use super::Dax;
+use crate::task;
+
+/// A value that the clock never has.
+pub(super) const NEVER: u64 = u64::MAX;
+
+/// How many runs each tick's check covers. A striped device has one for every chunk.
+const SAMPLE: usize = 64;
+
+pub(super) struct Upkeep {
+    layout: Arc<Layout>,
+    pins: Pins,
+    /// Those of memory that the device has left, and that files may still have mapped.
+    old_pins: Pins,
+    has_poison: bool,
+    /// How often stores have been let in, and how often they had been at the last confirmation.
+    admitted: u64,
+    confirmed: u64,
+}
+
+impl Upkeep {
+    pub(super) fn new(layout: Arc<Layout>, pins: Pins) -> Self {
+        Self {
+            layout,
+            pins,
+            old_pins: Pins::new(),
+            has_poison: false,
+            admitted: 0,
+            confirmed: 0,
+        }
+    }
+}
+
+impl Dax {
+    /// # Safety
+    ///
+    /// The clock is valid; see the invariants.
+    #[inline(always)]
+    pub(super) unsafe fn clock(&self) -> u64 {
+        // SAFETY: By the contract.
+        unsafe { &*self.clock }.load(Ordering::Relaxed).into()
+    }
+
+    /// The clock of a stacked device, or else [`NEVER`].
+    pub(super) fn tick(&self) -> u64 {
+        match self.stacked {
+            // SAFETY: Its clock is a static.
+            true => unsafe { self.clock() },
+            false => NEVER,
+        }
+    }
+
+    /// Whether [`Self::refresh`] would have nothing to do. This does not sleep.
+    #[inline(always)]
+    pub fn is_fresh(&self) -> bool {
+        super::briefly(|| {
+            let until = self.loads_until.load(Ordering::Acquire);
+            // SAFETY: By the invariants.
+            until != NEVER && until == unsafe { self.clock() }
+        })
+    }
+
+    /// Has loads take note of new bad blocks, and of a move. Call it before each piece of work.
+    #[inline(always)]
+    pub fn refresh(&self) {
+        if !self.is_fresh() {
+            self.refresh_slowly();
+        }
+    }
+
+    #[cold]
+    fn refresh_slowly(&self) {
+        let mut upkeep = self.upkeep.lock();
+        if !self.is_fresh() {
+            self.catch_up(&mut upkeep, SAMPLE);
+        }
+    }
+
+    /// Checks all of a stacked device, which may just have been suspended.
+    pub(crate) fn follow_after_a_wait(&self) {
+        if self.stacked {
+            self.catch_up(&mut self.upkeep.lock(), usize::MAX);
+        }
+    }
+
+    /// Checks a plain device for bad blocks, or about so many `runs` of a stacked one for a move.
+    fn catch_up(&self, upkeep: &mut Upkeep, runs: usize) {
+        if self.is_gone() {
+            return;
+        }
+        // SAFETY: By the invariants.
+        let now = unsafe { self.clock() };
+        let all = upkeep.layout.runs();
+        let stride = all.len().div_ceil(runs).max(1);
+        let mut sample = all.iter().skip(now as usize % stride).step_by(stride);
+        if !self.stacked {
+            self.chart(upkeep);
+            self.stores_until.store(now, Ordering::Release);
+        } else if sample.any(|run| self.driver.confirm(run) == Err(ESTALE))
+            && self.follow_move(upkeep).is_err()
+        {
+            self.close(upkeep);
+            return self.watcher.ring();
+        }
+        self.loads_until.store(now, Ordering::Release);
+    }
+
+    /// Learns the addresses of the sound parts.
+    pub(super) fn chart(&self, upkeep: &mut Upkeep) {
+        let next_bad = |at| self.driver.first_bad_page(at, self.size);
+        upkeep.has_poison = self.driver.has_poison(0, self.size);
+        // SAFETY: The lock admits one task.
+        task::without_fs_reclaim(|| unsafe { self.addresses.chart(&upkeep.layout, next_bad) });
+    }
+
+    fn follow_move(&self, upkeep: &mut Upkeep) -> Result {
+        self.loads_until.store(NEVER, Ordering::Relaxed);
+        self.stores_until.store(NEVER, Ordering::Relaxed);
+        let survey = || {
+            let (layout, pins) = self.driver.survey(self.size)?;
+            upkeep.old_pins.reserve(upkeep.pins.len(), GFP_KERNEL)?;
+            Ok((KBox::new(layout.clone(), GFP_KERNEL)?, layout, pins))
+        };
+        let (published, layout, pins) =
+            task::without_fs_reclaim(|| task::with_enough_memory(survey))?;
+        if upkeep.admitted != upkeep.confirmed {
+            rcu::synchronize_rcu();
+            // SAFETY: Both are pinned.
+            if !unsafe { layout.holds_the_same_as(&upkeep.layout) } {
+                return Err(EIO);
+            }
+        }
+        for pin in core::mem::replace(&mut upkeep.pins, pins) {
+            // There is room.
+            let _ = upkeep.old_pins.push_within_capacity(pin);
+        }
+        self.addresses.forget();
+        // This waits for all who use the old memory, but for loads of words and for mappings.
+        self.layout.replace(published);
+        upkeep.layout = layout;
+        self.chart(upkeep);
+        self.moves.fetch_add(1, Ordering::Release);
+        self.watcher.ring();
+        Ok(())
+    }
+
+    /// How often the device has moved. Mappings from before the last move show the old memory.
+    #[inline]
+    pub(crate) fn moves(&self) -> u32 {
+        self.moves.load(Ordering::Acquire)
+    }
+
+    /// Lets go of the memory that the device had left after so many `moves`.
+    ///
+    /// # Safety
+    ///
+    /// No file has an entry from before that move.
+    pub(crate) unsafe fn unpin_old_memory(&self, moves: u32) {
+        let mut upkeep = self.upkeep.lock();
+        if self.moves() == moves {
+            upkeep.old_pins.clear();
+        }
+    }
+
+    /// Lets stores go ahead until the clock changes, unless the device is gone.
+    #[cold]
+    pub(super) fn admit_stores(&self) {
+        if !self.stacked {
+            return self.refresh_slowly();
+        }
+        self.issue_flush();
+        let mut upkeep = self.upkeep.lock();
+        if !self.is_gone() {
+            if upkeep.admitted == upkeep.confirmed {
+                self.watcher.ring();
+            }
+            upkeep.admitted += 1;
+            self.stores_until.store(self.tick(), Ordering::Release);
+        }
+    }
+
+    /// Whether a stacked device has let stores in during this tick or the last.
+    pub(crate) fn is_taking_stores(&self) -> bool {
+        let until = self.stores_until.load(Ordering::Relaxed);
+        until != NEVER && self.tick().wrapping_sub(until) <= 1
+    }
+
+    /// Makes sure that a stacked device takes the stores so far along when it moves, so that the
+    /// old memory is of no interest then.
+    pub(crate) fn confirm_stores(&self) {
+        let admitted = {
+            let upkeep = self.upkeep.lock();
+            if upkeep.admitted == upkeep.confirmed || self.is_gone() {
+                return;
+            }
+            self.stores_until.store(NEVER, Ordering::Relaxed);
+            upkeep.admitted
+        };
+        rcu::synchronize_rcu();
+        self.issue_flush();
+        let mut upkeep = self.upkeep.lock();
+        upkeep.confirmed = upkeep.confirmed.max(admitted);
+        if upkeep.admitted != upkeep.confirmed {
+            self.watcher.ring();
+        }
+    }
+
+    /// Asks the driver about every run, and tells whether any has a bad page. Fails with `ENXIO`
+    /// if some memory is being removed, and with `ESTALE` if some has moved.
+    pub(super) fn inspect(&self) -> Result<bool> {
+        let layout = self.layout.read((&rcu::read_lock()).into()).clone();
+        layout.runs().iter().try_fold(false, |has_poison, run| {
+            task::may_continue();
+            Ok(has_poison | self.driver.confirm(run)?)
+        })
+    }
+
+    /// Takes note of all that has happened below a stacked device, and tells whether some of its
+    /// memory is being removed.
+    pub(crate) fn look_below(&self) -> bool {
+        match self.inspect() {
+            Err(ENXIO) => return true,
+            Err(_) => self.follow_after_a_wait(),
+            Ok(has_poison) => {
+                let mut upkeep = self.upkeep.lock();
+                if (has_poison || upkeep.has_poison) && !self.is_gone() {
+                    self.chart(&mut upkeep);
+                }
+            }
+        }
+        false
+    }
+
+    /// Makes every later access fail.
+    fn close(&self, _upkeep: &mut Upkeep) {
+        self.gone.store(true, Ordering::SeqCst);
+        self.loads_until.store(NEVER, Ordering::Relaxed);
+        self.stores_until.store(NEVER, Ordering::Relaxed);
+        self.addresses.forget();
+    }
+
+    /// Makes every later access fail, and waits for those in progress.
+    pub(crate) fn revoke(&self) {
+        self.close(&mut self.upkeep.lock());
+        rcu::synchronize_rcu();
+    }
+
+    /// Lets the driver finish removing the memory.
+    ///
+    /// # Safety
+    ///
+    /// [`Self::revoke`] has returned, and no file has a page of the device mapped.
+    pub(crate) unsafe fn unpin(&self) {
+        let mut upkeep = self.upkeep.lock();
+        upkeep.pins.clear();
+        upkeep.old_pins.clear();
+    }
+}
