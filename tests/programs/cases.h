@@ -208,6 +208,14 @@ static inline long free_pages(void)
 	return space.f_bfree;
 }
 
+static inline void drop_caches(void)
+{
+	int knob = ok(open("/proc/sys/vm/drop_caches", O_WRONLY));
+
+	ok(write(knob, "2", 1));
+	close(knob);
+}
+
 /* Closes every file, unmounts and mounts again. The caller has unmapped what it mapped. */
 static inline void cycle_mount(void)
 {

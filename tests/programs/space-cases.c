@@ -122,3 +122,106 @@ CASE(mapped_and_full)
 	check_file(allocated, 'a', 0, size);
 	ok(unlink("filler"));
 }
+
+static struct statvfs space_now(void)
+{
+	struct statvfs space;
+
+	ok(statvfs(".", &space));
+	return space;
+}
+
+/* Small files go with their batch, and large ones to the reaper. */
+CASE(freed_at_once)
+{
+	for (long pages = 1; pages <= 4096; pages *= 16) {
+		for (int synced = 0; synced < 2; synced++) {
+			for (int truncated = 0; truncated < 2; truncated++) {
+				int fd = create_filled("file", 'a', pages * PAGE);
+				long held = status(fd).st_blocks * 512 / PAGE;
+				struct statvfs before, after;
+
+				if (synced)
+					ok(fsync(fd));
+				close(fd);
+				before = space_now();
+				ok(truncated ? truncate("file", 0) : unlink("file"));
+				after = space_now();
+				check(labs((long)(after.f_bfree - before.f_bfree) - held) <= (pages > 16));
+				check_eq(before.f_files - before.f_ffree, 2);
+				check_eq(after.f_files - after.f_ffree, 1 + truncated);
+				unlink("file");
+				check_eq(free_pages(), after.f_blocks - 1);
+			}
+		}
+	}
+}
+
+/* Between them the processes never hold more than two thirds of what is free. */
+CASE(contended)
+{
+	enum { PROCESSES = 16, ROUNDS = 100, LEN = 256 * KIB };
+	pid_t children[PROCESSES];
+
+	ok(fallocate(create("ballast"), 0, 0, free_pages() * PAGE - PROCESSES * LEN * 3 / 2));
+	for (int i = 0; i < PROCESSES; i++) {
+		children[i] = in_child(for (int round = 0; round < ROUNDS; round++) {
+			int fd = create(numbered("file", i));
+
+			if (round % 2)
+				ok(fallocate(fd, 0, 0, LEN));
+			else
+				fill(fd, 'a', 0, LEN);
+			close(fd);
+			ok(unlink(numbered("file", i)));
+		});
+	}
+	for (int i = 0; i < PROCESSES; i++)
+		check_eq(join(children[i]), 0);
+}
+
+/* Takes every cell that a name of this length could have. */
+static void use_up_names(int len)
+{
+	static int count;
+	char name[300];
+
+	do
+		snprintf(name, sizeof(name), "d%d/%0*d", count % 8, len, count), count++;
+	while (had_room(link("linked", name)));
+}
+
+CASE(changes_that_need_no_more_room)
+{
+	static const int lens[] = { 10, 80, 150, 210, 255 };
+	static char value[20000];
+	char names[COUNT(lens)][2][300];
+
+	close(create("linked"));
+	close(create("other"));
+	close(create("doomed"));
+	ok(setxattr("other", "user.kept", value, sizeof(value), 0));
+	ok(setxattr("other", "user.gone", value, 1, 0));
+	for (int i = 0; i < 8; i++)
+		ok(mkdir(numbered("d", i), 0755));
+	for (size_t i = 0; i < COUNT(lens); i++) {
+		for (int side = 0; side < 2; side++)
+			snprintf(names[i][side], sizeof(names[i][side]), "%0*d", lens[i], side);
+		close(create(names[i][0]));
+	}
+	fill_device("filler");
+
+	for (int round = 0; round < 100; round++) {
+		for (size_t i = 0; i < COUNT(lens); i++) {
+			use_up_names(lens[i]);
+			ok(rename(names[i][round % 2], names[i][!(round % 2)]));
+		}
+		ok(renameat2(AT_FDCWD, names[0][!(round % 2)], AT_FDCWD, "doomed", RENAME_EXCHANGE));
+	}
+	check_eq(space_now().f_bfree, 0);
+	ok(rename(names[0][0], "doomed"));
+	ok(rename(names[1][0], "short"));
+	ok(rename("short", names[2][1]));
+	ok(removexattr("other", "user.gone"));
+	ok(setxattr("other", "user.kept", value, sizeof(value), XATTR_REPLACE));
+}

@@ -96,3 +96,65 @@ test_the_timer_flushes_virtio_pmem() {
 	assert_that "$(host_flushes) > $before" "host flushes after an overwrite"
 	leave_sound_fs
 }
+
+# An NVDIMM declares a write cache.
+test_each_kind_of_sync_flushes_an_nvdimm_once() {
+	stop_the_timer
+	DEV=$(device_on ACPI0012)
+	enter_new_fs
+	assert_flushes 0 xfs_io -f -c 'pwrite -q 0 8k' new
+	assert_flushes 1 xfs_io -c 'pwrite -q 8k 1' -c fsync new
+	assert_flushes 1 xfs_io -c 'pwrite -q 0 4k' -c fdatasync new
+	assert_flushes 1 xfs_io -c 'mmap 0 8k' -c 'mwrite 0 1' -c 'msync -s 0 8k' new
+	assert_flushes 1 xfs_io -c 'pwrite -q -V 1 -D 0 1' new
+	assert_flushes 1 sync -f new
+	leave_sound_fs
+}
+
+# A host, too, reports a failure once and then flushes what is left with success.
+fail_the_next_flush() {
+	local knobs=/sys/kernel/debug/fail_make_request
+	echo 0 >"$knobs/verbose"
+	echo 100 >"$knobs/probability"
+	echo 1 >"/sys/block/${DEV##*/}/make-it-fail"
+	echo 1 >"$knobs/times"
+}
+
+flush_has_failed() {
+	[[ $(</sys/kernel/debug/fail_make_request/times) == 0 ]]
+}
+
+# assert_nothing_is_durable_after OPTIONS COMMAND...: COMMAND meets the failure, or leaves it to the timer.
+assert_nothing_is_durable_after() {
+	FS_OPTIONS=noatime,$1 enter_new_fs
+	echo synced | tee file >other
+	sync -f .
+	fail_the_next_flush
+	"${@:2}"
+	until flush_has_failed; do sleep 0.05; done
+	assert_fails 'Input/output error' sync file
+	assert_fails 'Input/output error' sync -d other
+	assert_fails 'Input/output error' sync .
+	assert_fails 'Input/output error' sync -f .
+	assert_contains "$(xfs_io -c 'mmap 0 4k' -c 'msync -s 0 4k' other 2>&1)" 'Input/output error'
+	assert_fails 'Read-only file system' mkdir later
+	assert_contains "$(dmesg -c)" 'the device failed to flush'
+	leave_fs
+	FS_OPTIONS='' enter_fs
+	assert_eq "$(<other)" synced
+	leave_fs
+}
+
+change_and_fail() {
+	assert_fails 'Input/output error' xfs_io -c "pwrite -q $1 1" -c "$2" file
+}
+
+test_after_a_failed_flush_every_sync_fails() {
+	DEV=$(device_on virtio)
+	assert_nothing_is_durable_after "$NO_TIMER" change_and_fail 100 fsync
+	assert_nothing_is_durable_after "$NO_TIMER,errors=continue" assert_fails 'Input/output error' sync -d file
+	assert_nothing_is_durable_after "$NO_TIMER" assert_fails 'Input/output error' sync -f .
+	assert_nothing_is_durable_after persist_ms=20,errors=continue xfs_io -c 'pwrite -q 0 1' file
+	DEV=$(device_on ACPI0012)
+	assert_nothing_is_durable_after "$NO_TIMER" change_and_fail 0 fdatasync
+}

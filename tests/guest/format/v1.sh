@@ -8,7 +8,21 @@ readonly FORMAT=/src/tests/format
 # assert_listed NAME DIRECTORY [LINES TO LEAVE OUT]
 assert_listed() {
 	"$FORMAT/describe" "$2" >found
-	diff <(grep -av "${3:-^$}" "$FORMAT/v1/$1.listing") <(grep -av "${3:-^$}" found)
+	diff <(expected "$1" "$2" | grep -av "${3:-^$}") <(grep -av "${3:-^$}" found)
+}
+
+# expected NAME DIRECTORY: the listings count the blocks of pages alone. To those, stat adds one for a
+# directory, and those of the attributes, each of which has four bytes beside its name and value.
+expected() {
+	LC_ALL=C awk '
+		FILENAME == ARGV[1] {
+			if (sub(/^# file: /, "")) file = "\047" ($0 == "." ? "" : "./") $0 "\047"
+			else if (NF) bytes[file] += 4 + index($0, "=") - 1 + (length($0) - index($0, "=") - 2) / 2
+			next
+		}
+		$1 != "identity" && NF > 4 && $(NF - 3) ~ /^4[0-9a-f]{3}$/ { directory[$1] }
+		$1 == "identity" && (extra = ($2 in directory) + int((bytes[$2] + 511) / 512)) { $(NF - 2) += extra }
+		{ print }' <(cd "$2" && getfattr -RPhdm - -e hex . && echo) "$FORMAT/v1/$1.listing"
 }
 
 # Copying the holes of `image` would be slow. Only those near the start of a GiB were ever written.

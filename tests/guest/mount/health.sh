@@ -78,9 +78,10 @@ first_page() {
 	xfs_io -c fiemap "$1" | awk -F '[][ .:]+' 'NR == 2 { print $4 / 8 }'
 }
 
-# The kernel would warn, and later mistake the page's owner.
-test_a_page_that_two_files_hold_is_mapped_for_one_only() {
-	local page twin=0 huge status mappings=('1m 4k' '0 2m')
+# Makes a file "original", and sets `twin` to the name of one that has the same 2 MiB.
+make_twins() {
+	local page
+	twin=0
 	enter_new_fs 32M
 	fallocate -l 2M original
 	page=$(first_page original)
@@ -89,7 +90,12 @@ test_a_page_that_two_files_hold_is_mapped_for_one_only() {
 	dd if=/dev/zero of="$DEV" bs=512 count=1 seek=$((4096 + page))B conv=fsync status=none
 	enter_fs errors=continue
 	while fallocate -l 2M $((++twin)); (($(first_page "$twin") != page)); do :; done
+}
 
+# The kernel would warn, and later mistake the page's owner.
+test_a_page_that_two_files_hold_is_mapped_for_one_only() {
+	local twin huge status mappings=('1m 4k' '0 2m')
+	make_twins
 	# The original has one page in the middle mapped, and then all of them as one.
 	for huge in 0 1; do
 		reenter_fs errors=continue
@@ -101,4 +107,11 @@ test_a_page_that_two_files_hold_is_mapped_for_one_only() {
 		assert_that "$(health errors_since_mount) > 0"
 		assert_matches "$(health last_error)" '^damaged file map'
 	done
+}
+
+test_of_two_faults_on_such_a_page_at_once_one_is_refused() {
+	local twin
+	(($(nproc) > 1)) || skip "needs two CPUs"
+	make_twins
+	assert_eq "$(twin-faults original "$twin")" 512 "the refusals"
 }

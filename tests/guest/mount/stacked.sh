@@ -19,28 +19,176 @@ start_stacked() {
 	sync file
 }
 
-# load_table SECTORS OFFSET
+# load_table SECTORS OFFSET [OPTION]
 load_table() {
 	dmsetup load stacked --table "0 $1 linear $below $2"
-	dmsetup resume --noudevsync stacked
+	dmsetup resume --noudevsync "${@:3}" stacked
 }
 
-test_a_table_may_grow_but_a_move_stops_the_mount() {
-	local below before
+# copy_volume FROM TO: both are in sectors.
+copy_volume() {
+	dd if="$below" of="$below" bs=1M iflag=direct,skip_bytes,count_bytes oflag=direct,seek_bytes \
+		skip=$(($1 * 512)) seek=$(($2 * 512)) count=$((SECTORS * 512)) status=none
+}
+
+# The memory that the volume has left is put to another use.
+reuse_the_front() {
+	xfs_io -d -c "pwrite -q -S 0xee -b 1m 0 $((SECTORS * 512))" "$below"
+}
+
+# assert_moved TEXT: the mount goes on, `file` holds TEXT, and the memory that it left is left alone.
+assert_moved() {
+	echo last >>file
+	sync file
+	assert_eq "$(health state)" ok
+	reenter_sound_fs
+	assert_eq "$(xargs <file)" "$1 last"
+	assert_eq "$(dd if="$below" bs=1M count=$((SECTORS >> 11)) iflag=direct status=none | tr -d '\356' | wc -c)" 0 \
+		"the bytes changed in the old memory"
+}
+
+test_a_table_may_grow() {
+	local below
 	start_stacked
 	load_table $((2 * SECTORS)) 0
 	echo more >>file
-	assert_eq "$(health state)" ok
+	reenter_sound_fs
+	assert_eq "$(xargs <file)" "text more"
+}
+
+# move_with [OPTION]
+move_with() {
+	local below
+	start_stacked
+	echo queued >>file
+	dmsetup suspend "$@" stacked
+	copy_volume 0 $SECTORS
+	load_table $SECTORS $SECTORS "$@"
+	# This waits for a comparison of the two, if the suspension came right after a store.
+	cat file >/dev/null
+	reuse_the_front
+	assert_moved 'text queued'
+}
+
+test_a_mount_follows_a_move() {
+	move_with
+}
+
+test_a_mount_follows_a_move_that_does_not_freeze_it() {
+	move_with --nolockfs
+}
+
+test_calls_wait_out_a_suspension_that_does_not_freeze() {
+	local below
+	start_stacked
+	dmsetup suspend --nolockfs stacked
+	copy_volume 0 $SECTORS
+	{ echo during >>file && sync file; } &
+	sleep 0.5
+	kill -0 $!
+	load_table $SECTORS $SECTORS --nolockfs
+	wait $!
+	reuse_the_front
+	assert_moved 'text during'
+}
+
+test_a_mount_follows_a_move_of_the_device_below_its_own() {
+	local below
+	start_stacked
+	leave_fs
+	dmsetup create upper --noudevsync --table "0 $SECTORS linear $DEV 0"
+	trap 'cd / && umount -q "$MNT" || :; dmsetup remove --noudevsync upper stacked' EXIT
+	DEV=/dev/$(dmsetup info -c --noheadings -o blkdevname upper)
+	enter_fs
+	echo queued >>file
+	dmsetup suspend stacked
+	copy_volume 0 $SECTORS
 	load_table $SECTORS $SECTORS
-	assert_eq "$(health state)" removed
-	before=$(DEV=$below device_digest)
-	assert_fails 'Input/output error' mkdir dir
+	cat file >/dev/null
+	reuse_the_front
+	assert_moved 'text queued'
+}
+
+# tell_mapper COMMAND...: has the xfs_io that maps `file` run these, and prints what it says.
+tell_mapper() {
+	local line
+	printf '%s\n' "$@" 'echo done' >&"${COPROC[1]}"
+	while read -r line <&"${COPROC[0]}" && [[ $line != *done* ]]; do echo "$line"; done
+}
+
+start_mapper() {
+	coproc stdbuf -oL xfs_io file 2>&1
+	tell_mapper 'mmap 0 4k' 'mwrite -S 0x54 0 1'
+}
+
+stop_mapper() {
+	echo quit >&"${COPROC[1]}"
+	wait "$COPROC_PID" || :
+}
+
+test_a_mapping_follows_a_move() {
+	local below
+	start_stacked
+	start_mapper
+	dmsetup suspend stacked
+	copy_volume 0 $SECTORS
+	load_table $SECTORS $SECTORS
+	reuse_the_front
+	tell_mapper 'mread -v 0 2' 'mwrite -S 0x45 1 1' 'msync -s 0 4k' >"$TMP/said"
+	assert_matches "$(<"$TMP/said")" '^[^:]*: +54 65 +Te$'
+	stop_mapper
+	assert_moved TExt
+}
+
+test_msync_fails_if_a_store_may_have_missed_the_copy() {
+	local below
+	start_stacked
+	start_mapper
+	dmsetup suspend --nolockfs stacked
+	copy_volume 0 $SECTORS
+	tell_mapper 'mwrite -S 0x45 1 1'
+	load_table $SECTORS $SECTORS --nolockfs
+	tell_mapper 'msync -s 0 4k' >"$TMP/said"
+	assert_contains "$(<"$TMP/said")" 'Input/output error'
+	tell_mapper 'mwrite -S 0x45 1 1' 'msync -s 0 4k' >"$TMP/said"
+	assert_eq "$(<"$TMP/said")" ''
+	stop_mapper
+	reuse_the_front
+	assert_moved TExt
+}
+
+test_a_busy_mount_moves_or_stops_and_keeps_what_was_synced() {
+	local below worker
+	start_stacked
+	(for ((count = 0; ; count++)); do
+		xfs_io -f -c 'pwrite -q 0 9k' -c fsync "$count" && echo "$count" >>"$TMP/synced" || exit 0
+	done) &
+	worker=$!
+	until [[ -s $TMP/synced ]]; do sleep 0.05; done
+	dmsetup suspend --nolockfs stacked
+	copy_volume 0 $SECTORS
+	load_table $SECTORS $SECTORS --nolockfs
+	sleep 1
+	kill "$worker" 2>/dev/null || assert_eq "$(health state)" removed
+	wait
 	cd "$TMP" || return
-	umount "$MNT"
-	assert_eq "$(DEV=$below device_digest)" "$before" "the memory that was moved from"
+	until umount -q "$MNT"; do sleep 0.1; done
+	enter_fs
+	assert_eq "$(xargs stat -c %s <"$TMP/synced" | sort -u)" 9216
+	leave_sound_fs
+}
+
+test_a_table_that_is_too_short_stops_the_mount() {
+	local below
+	start_stacked
+	dmsetup load stacked --table "0 $((SECTORS / 2)) linear $below 0"
+	dmsetup resume --noudevsync stacked
+	assert_fails 'Input/output error' mkdir dir
+	assert_eq "$(health state)" removed
+	leave_fs
 	load_table $SECTORS 0
-	mount -t pmfs_rs "$DEV" "$MNT"
-	assert_eq "$(xargs <"$MNT/file")" "text more"
+	enter_fs
+	assert_eq "$(<file)" text
 }
 
 test_removing_the_namespace_below_commits_and_then_stops_the_mount() {

@@ -34,6 +34,20 @@ test_a_frozen_device_is_a_whole_and_steady_image() {
 	leave_sound_fs
 }
 
+test_a_copy_through_the_block_cache_is_whole_once_writing_has_stopped() {
+	local step=0 stop
+	enter_new_fs 16M
+	for stop in 'fsfreeze -f;fsfreeze -u' 'mount -o remount,ro;mount -o remount,rw'; do
+		head -c 16M "$DEV" >/dev/null
+		echo "$stop" >$((++step))
+		${stop%;*} "$MNT"
+		head -c 16M "$DEV" >"$TMP/image"
+		${stop#*;} "$MNT"
+		assert_eq "$(pmfs cat "$TMP/image" "/$step")" "$stop"
+	done
+	leave_sound_fs
+}
+
 test_after_a_shutdown_changes_fail_and_what_was_synced_stays() {
 	stop_the_timer
 	enter_new_fs

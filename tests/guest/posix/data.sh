@@ -37,6 +37,18 @@ test_three_descriptors_agree_with_a_model() {
 	run_cases data several_descriptors
 }
 
+test_a_read_sees_all_of_a_write_or_none() {
+	run_cases transfer read_during_a_faulting_write read_across_a_step
+}
+
+test_a_call_that_may_not_wait_works_or_says_so() {
+	run_cases transfer no_wait
+}
+
+test_a_buffer_need_not_be_in_memory_or_stay_there() {
+	run_cases transfer untouched_stack fleeting_buffer
+}
+
 test_the_largest_file() {
 	run_cases data largest_file
 }

@@ -73,6 +73,18 @@ test_a_bad_inode_gives_errors_and_the_rest_stays_readable() {
 	assert_eq "$(cat file1 file100 | xargs)" 'sound sound'
 }
 
+# With no dentry, vfs_bypass is asked.
+test_a_stat_takes_note_of_a_block_that_has_just_gone_bad() {
+	local number
+	enter_new_fs 16M
+	touch file{1..100}
+	number=$(stat -c %i file50)
+	reenter_fs noatime
+	[[ -e file1 ]]
+	poison $((number * INODE_SIZE))
+	assert_fails 'Input/output error' stat file50
+}
+
 # assert_fsck_names PATH: the emulator cannot clear poison, so the repair may stay incomplete.
 assert_fsck_names() {
 	local report

@@ -26,6 +26,19 @@ test_deleted_space_can_be_used_at_once() {
 	fill_and_empty refilled
 }
 
+test_df_shows_deleted_space_at_once() {
+	stop_the_timer
+	fill_and_empty freed_at_once
+}
+
+test_no_call_is_refused_while_space_is_on_its_way_back() {
+	fill_and_empty contended
+}
+
+test_a_full_device_still_renames_and_drops_attributes() {
+	fill_and_empty changes_that_need_no_more_room
+}
+
 test_only_a_store_into_a_hole_gets_sigbus() {
 	fill_and_empty mapped_and_full
 }
