@@ -159,7 +159,7 @@ impl Dax {
                 return self.walk((at, len), OnPoison::Proceed, &section, piece);
             }
             drop(section);
-            self.admit_stores();
+            self.admit_stores(at);
             has_asked = true;
         }
     }

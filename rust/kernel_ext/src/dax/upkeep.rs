@@ -5,7 +5,7 @@
 //! Device-mapper moves a device by suspending it, while somebody copies it, and loading a new
 //! table. It holds back requests meanwhile, but tells a mount nothing unless it freezes it. So on
 //! a stacked device each tick's first access checks the layout, and each tick's first store sends
-//! a flush, which waits out a suspension. A store may still slip in behind the copy. Therefore a
+//! a read, which waits out a suspension. A store may still slip in behind the copy. Therefore a
 //! move that finds stores that no flush has confirmed is followed only if the old memory and the
 //! new are alike. If not, the device counts as gone, and holds what a power cut would have left.
 
@@ -179,13 +179,13 @@ impl Dax {
         }
     }
 
-    /// Lets stores go ahead until the clock changes, unless the device is gone.
+    /// Lets stores go ahead until the clock changes, unless the device is gone. The first is to `at`.
     #[cold]
-    pub(super) fn admit_stores(&self) {
+    pub(super) fn admit_stores(&self, at: u64) {
         if !self.stacked {
             return self.refresh_slowly();
         }
-        self.issue_flush();
+        self.issue_read(at);
         let mut upkeep = self.upkeep.lock();
         if !self.is_gone() {
             if upkeep.admitted == upkeep.confirmed {
