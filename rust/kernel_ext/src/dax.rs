@@ -233,15 +233,19 @@ impl Dax {
         (!failed).then_some(()).ok_or(EIO)
     }
 
+    /// A request waits for as long as a stacked device is suspended, so it may then have moved.
     fn issue_flush(&self) {
-        self.request(|| {
+        {
             let _alone = (!self.synchronous).then(|| self.flushing.lock());
             // SAFETY: `block` is open.
             let flush = || to_result(unsafe { bindings::blkdev_issue_flush(self.block) });
             if task::with_enough_memory(flush).is_err() && !self.needs_no_flush_to_leave() {
                 self.flush_failed.store(true, Ordering::Release);
             }
-        });
+        }
+        if self.stacked {
+            self.refresh();
+        }
     }
 
     /// Reads the page of `at` through the block layer, only to wait as a request does.
@@ -253,21 +257,9 @@ impl Dax {
         };
         let sector = (at.min(self.size - 1) / PAGE * PAGE) >> bindings::SECTOR_SHIFT;
         // SAFETY: `block` is open, and the buffer comes from `kmalloc` and has room for a page.
-        self.request(|| unsafe {
+        unsafe {
             let (into, read) = (page.as_mut_ptr().cast(), bindings::req_op_REQ_OP_READ);
             bindings::bdev_rw_virt(self.block, sector, into, PAGE_SIZE, read);
-        });
-    }
-
-    /// Has `send` make a request. That waits for as long as a stacked device is suspended, so
-    /// afterwards this follows one that has moved.
-    fn request(&self, send: impl FnOnce()) {
-        let began = self.tick();
-        send();
-        if began != self.tick() {
-            self.follow_after_a_wait();
-        } else if self.stacked {
-            self.refresh();
         }
     }
 

@@ -6,7 +6,7 @@
 # shellcheck source=lib.sh
 . "${BASH_SOURCE[0]%/*}/lib.sh"
 
-readonly SECTORS=65536
+SECTORS=65536
 
 # Mounts a linear device over the front of the namespace, with one synced file on it.
 start_stacked() {
@@ -107,6 +107,26 @@ test_a_mount_follows_a_move_of_the_device_below_its_own() {
 	cat file >/dev/null
 	reuse_the_front
 	assert_moved 'text queued'
+}
+
+test_a_mount_follows_one_leg_of_a_stripe_at_once() {
+	local below leg=$((SECTORS / 4)) round table
+	start_stacked
+	leave_fs
+	table="0 $SECTORS striped 4 128 $below 0 $below $leg $below $((2 * leg)) $below"
+	dmsetup load stacked --table "$table $((3 * leg))"
+	dmsetup resume --noudevsync stacked
+	enter_new_fs
+	for round in 3 4 5 6; do
+		dmsetup suspend --nolockfs stacked
+		SECTORS=$leg copy_volume $((round * leg)) $((round * leg + leg))
+		dmsetup load stacked --table "$table $((round * leg + leg))"
+		dmsetup resume --noudevsync stacked
+		xfs_io -f -c 'pwrite -q -S 0x61 0 512k' -c fsync "$round"
+	done
+	assert_eq "$(health state)" ok
+	reenter_sound_fs
+	assert_eq "$(cat 3 4 5 6 | tr -cd a | wc -c)" $((2 << 20))
 }
 
 # tell_mapper COMMAND...: has the xfs_io that maps `file` run these, and prints what it says.

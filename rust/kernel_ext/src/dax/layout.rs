@@ -36,22 +36,49 @@ unsafe impl Send for Run {}
 // SAFETY: As above.
 unsafe impl Sync for Run {}
 
-/// The runs of a whole device, in order and with no gap.
-pub(super) struct Layout(KVVec<Run>);
+/// The most devices that a stripe is recognised over.
+const MOST_LEGS: usize = 64;
+
+/// Where a whole device lies.
+pub(super) struct Layout {
+    /// In order, and with no gap.
+    runs: KVVec<Run>,
+    landmarks: KVVec<Run>,
+}
 
 impl Layout {
+    fn new(runs: KVVec<Run>) -> Result<Self> {
+        let mut landmarks = KVVec::new();
+        for (index, run) in runs.iter().enumerate() {
+            let (before, from_here) = runs.split_at_checked(index).ok_or(EINVAL)?;
+            let mut before = before.iter().rev().take(MOST_LEGS);
+            let mut after = from_here.iter().take(MOST_LEGS + 1);
+            if !(before.any(|it| it.is_followed_by(run)) && after.any(|it| run.is_followed_by(it)))
+            {
+                landmarks.push(*run, GFP_KERNEL)?;
+            }
+        }
+        Ok(Self { runs, landmarks })
+    }
+
     pub(super) fn runs(&self) -> &[Run] {
-        &self.0
+        &self.runs
+    }
+
+    /// The runs at which a stretch of memory begins or ends. A striped device has a run for each
+    /// chunk, but only two of these for each leg, and no leg moves without them.
+    pub(super) fn landmarks(&self) -> &[Run] {
+        &self.landmarks
     }
 
     pub(super) fn size(&self) -> u64 {
-        self.0.last().map_or(0, |run| run.start + run.len)
+        self.runs.last().map_or(0, |run| run.start + run.len)
     }
 
     /// The rest of the run that `at` lies in.
     pub(super) fn run_from(&self, at: u64) -> Option<Run> {
-        let index = self.0.partition_point(|run| run.start + run.len <= at);
-        self.0.get(index).map(|run| run.from(at))
+        let index = self.runs.partition_point(|run| run.start + run.len <= at);
+        self.runs.get(index).map(|run| run.from(at))
     }
 
     /// Whether each offset has the same bytes here as in `other`. This may sleep.
@@ -179,7 +206,7 @@ impl Driver {
                 _ => runs.push(run, GFP_KERNEL)?,
             }
         }
-        Ok((Arc::new(Layout(runs), GFP_KERNEL)?, pins))
+        Ok((Arc::new(Layout::new(runs)?, GFP_KERNEL)?, pins))
     }
 
     /// Tells whether a run has a page that is known to be bad. Fails with `ENXIO` if its memory is

@@ -14,15 +14,12 @@ use core::sync::atomic::Ordering;
 use kernel::prelude::*;
 use kernel::sync::{rcu, Arc};
 
-use super::layout::{Layout, Pins};
-use super::Dax;
+use super::layout::{Layout, Pins, Run};
+use super::{Dax, PAGE};
 use crate::task;
 
 /// A value that the clock never has.
 pub(super) const NEVER: u64 = u64::MAX;
-
-/// How many runs each tick's check covers. A striped device has one for every chunk.
-const SAMPLE: usize = 64;
 
 pub(super) struct Upkeep {
     layout: Arc<Layout>,
@@ -33,6 +30,8 @@ pub(super) struct Upkeep {
     /// How often stores have been let in, and how often they had been at the last confirmation.
     admitted: u64,
     confirmed: u64,
+    /// `confirmed`, when every run was last seen in its place.
+    inspected: u64,
 }
 
 impl Upkeep {
@@ -44,6 +43,7 @@ impl Upkeep {
             has_poison: false,
             admitted: 0,
             confirmed: 0,
+            inspected: 0,
         }
     }
 }
@@ -59,7 +59,7 @@ impl Dax {
     }
 
     /// The clock of a stacked device, or else [`NEVER`].
-    pub(super) fn tick(&self) -> u64 {
+    fn tick(&self) -> u64 {
         match self.stacked {
             // SAFETY: Its clock is a static.
             true => unsafe { self.clock() },
@@ -89,33 +89,59 @@ impl Dax {
     fn refresh_slowly(&self) {
         let mut upkeep = self.upkeep.lock();
         if !self.is_fresh() {
-            self.catch_up(&mut upkeep, SAMPLE);
+            self.catch_up(&mut upkeep, false);
         }
     }
 
-    /// Checks all of a stacked device, which may just have been suspended.
-    pub(crate) fn follow_after_a_wait(&self) {
+    /// Follows a stacked device that has moved since this tick's check. Only a `thorough` look
+    /// finds a move of the middle of a leg alone.
+    #[cold]
+    pub(crate) fn look_for_a_move(&self, thorough: bool) {
         if self.stacked {
-            self.catch_up(&mut self.upkeep.lock(), usize::MAX);
+            self.catch_up(&mut self.upkeep.lock(), thorough);
         }
     }
 
-    /// Checks a plain device for bad blocks, or about so many `runs` of a stacked one for a move.
-    fn catch_up(&self, upkeep: &mut Upkeep, runs: usize) {
+    /// Whether the page at `at` of a stacked device is no longer `frame`. If so, it is followed.
+    #[cold]
+    pub(crate) fn has_left(&self, at: u64, frame: usize) -> bool {
+        let page = Run {
+            start: at,
+            len: PAGE,
+            address: core::ptr::null_mut(),
+            pfn: frame,
+        };
+        let has_left = self.has_moved(&[page]);
+        if has_left {
+            self.look_for_a_move(true);
+        }
+        has_left
+    }
+
+    fn has_moved(&self, runs: &[Run]) -> bool {
+        let mut answers = runs.iter().map(|run| self.driver.confirm(run));
+        answers.any(|answer| answer == Err(ESTALE))
+    }
+
+    /// Checks a plain device for bad blocks, and a stacked one for a move.
+    fn catch_up(&self, upkeep: &mut Upkeep, thorough: bool) {
         if self.is_gone() {
             return;
         }
         // SAFETY: By the invariants.
         let now = unsafe { self.clock() };
-        let all = upkeep.layout.runs();
-        let stride = all.len().div_ceil(runs).max(1);
-        let mut sample = all.iter().skip(now as usize % stride).step_by(stride);
+        let mut followed = Ok(());
         if !self.stacked {
             self.chart(upkeep);
             self.stores_until.store(now, Ordering::Release);
-        } else if sample.any(|run| self.driver.confirm(run) == Err(ESTALE))
-            && self.follow_move(upkeep).is_err()
-        {
+        } else if self.has_moved(upkeep.layout.landmarks()) {
+            followed = self.follow_move(upkeep, upkeep.confirmed);
+        } else if thorough && self.has_moved(upkeep.layout.runs()) {
+            followed = self.follow_move(upkeep, upkeep.inspected);
+        } else if thorough {
+            upkeep.inspected = upkeep.confirmed;
+        }
+        if followed.is_err() {
             self.close(upkeep);
             return self.watcher.ring();
         }
@@ -130,7 +156,8 @@ impl Dax {
         task::without_fs_reclaim(|| unsafe { self.addresses.chart(&upkeep.layout, next_bad) });
     }
 
-    fn follow_move(&self, upkeep: &mut Upkeep) -> Result {
+    /// The stores of the first `copied` admissions are sure to have moved along.
+    fn follow_move(&self, upkeep: &mut Upkeep, copied: u64) -> Result {
         self.loads_until.store(NEVER, Ordering::Relaxed);
         self.stores_until.store(NEVER, Ordering::Relaxed);
         let survey = || {
@@ -140,7 +167,7 @@ impl Dax {
         };
         let (published, layout, pins) =
             task::without_fs_reclaim(|| task::with_enough_memory(survey))?;
-        if upkeep.admitted != upkeep.confirmed {
+        if upkeep.admitted != copied {
             rcu::synchronize_rcu();
             // SAFETY: Both are pinned.
             if !unsafe { layout.holds_the_same_as(&upkeep.layout) } {
@@ -186,6 +213,7 @@ impl Dax {
             return self.refresh_slowly();
         }
         self.issue_read(at);
+        self.refresh();
         let mut upkeep = self.upkeep.lock();
         if !self.is_gone() {
             if upkeep.admitted == upkeep.confirmed {
@@ -235,11 +263,13 @@ impl Dax {
     /// Takes note of all that has happened below a stacked device, and tells whether some of its
     /// memory is being removed.
     pub(crate) fn look_below(&self) -> bool {
+        let confirmed = self.upkeep.lock().confirmed;
         match self.inspect() {
             Err(ENXIO) => return true,
-            Err(_) => self.follow_after_a_wait(),
+            Err(_) => self.look_for_a_move(true),
             Ok(has_poison) => {
                 let mut upkeep = self.upkeep.lock();
+                upkeep.inspected = upkeep.inspected.max(confirmed);
                 if (has_poison || upkeep.has_poison) && !self.is_gone() {
                     self.chart(&mut upkeep);
                 }

@@ -244,12 +244,13 @@ unsafe extern "C" fn getattr<T: AttrOps>(
     // SAFETY: By the contract.
     unsafe {
         let (inode, stat) = (Inode::<T>::of_dentry((*path).dentry), &mut *stat);
+        let mut status = T::status(inode);
+        // Afterwards, or a change in between could take the note and still be shown.
         const CHANGE_TIMES: u32 = bindings::STATX_CTIME | bindings::STATX_MTIME;
         match mask & CHANGE_TIMES {
             0 => stat.result_mask &= !CHANGE_TIMES,
             _ => inode.note_query(),
         }
-        let mut status = T::status(inode);
         if inode.kind() == bindings::S_IFREG {
             // A write raises this last. Nobody may see a size that a fault would not accept.
             status.size = inode.size();
@@ -287,8 +288,8 @@ unsafe fn decode<T: Operations>(
     };
     let size = has(bindings::ATTR_SIZE).then_some(request.ia_size as u64);
     let now = inode.stamp();
-    // `truncate(2)` leaves it to us to move the times, and only if the size changes.
-    let resized = size.filter(|&size| size != inode.size()).map(|_| now);
+    // `truncate(2)` leaves it to us to move the times. ext4 does so even if the size stays.
+    let resized = size.map(|_| now);
     let time = |flag, is_given, given: bindings::timespec64| {
         has(flag).then(|| if has(is_given) { given.into() } else { now })
     };

@@ -108,6 +108,13 @@ unsafe extern "C" fn huge_fault<T: MappingOps + FileOps>(
             true => SIGBUS,
             false => bindings::dax_iomap_fault(fault, order, &mut frame, &mut error, operations),
         };
+        if result == SIGBUS && dax.is_stacked() && !is_stuck {
+            dax.look_for_a_move(false);
+            if inode.lags_behind_a_move() && !dax.is_gone() {
+                // It moved during this fault, which starts again.
+                result = bindings::vm_fault_reason_VM_FAULT_NOPAGE;
+            }
+        }
         if error == EROFS.to_errno() && !writes {
             result = inode.map_copy(fault).unwrap_or_else(|error| match error {
                 ENOMEM => bindings::vm_fault_reason_VM_FAULT_OOM,

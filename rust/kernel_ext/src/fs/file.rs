@@ -139,16 +139,13 @@ unsafe extern "C" fn read<T: FileOps>(
     })
 }
 
-/// What comes before any change to a file's contents.
+/// Removes the set-id bits and capabilities that a change to the contents forfeits.
 ///
 /// # Safety
 ///
 /// `file` is open on `inode`, and the caller holds `i_rwsem`.
 #[inline]
-unsafe fn prepare_change<T: FileOps>(inode: &Inode<T>, file: *mut bindings::file) -> Result {
-    if inode.is_immutable() {
-        return Err(EPERM);
-    }
+unsafe fn drop_privileges<T: FileOps>(inode: &Inode<T>, file: *mut bindings::file) -> Result {
     if inode.has_flag(bindings::S_NOSEC) {
         return Ok(());
     }
@@ -182,6 +179,9 @@ unsafe extern "C" fn write<T: FileOps>(
         let may_wait = !has(bindings::KEXT_IOCB_NOWAIT);
         let written = count(|| {
             let _locked = inode.lock(may_wait)?;
+            if inode.is_immutable() {
+                return Err(EPERM);
+            }
             let wanted = bindings::generic_write_checks(request, buffers);
             if wanted <= 0 {
                 return to_result(wanted as c_int).map(|()| 0);
@@ -191,7 +191,7 @@ unsafe extern "C" fn write<T: FileOps>(
             if !may_wait && (commits() || !inode.has_flag(bindings::S_NOSEC)) {
                 return Err(EAGAIN);
             }
-            prepare_change(inode, file)?;
+            drop_privileges(inode, file)?;
             let position = (*request).ki_pos as u64;
             let now = keeps_times(file).then(|| inode.stamp_if_later()).flatten();
             let mut from = Source::new(IovIterSource::from_raw(buffers));
@@ -261,12 +261,15 @@ unsafe extern "C" fn fallocate<T: Operations>(
         };
         {
             let _locked = inode.lock(true)?;
+            if inode.is_immutable() {
+                return Err(EPERM);
+            }
             // SAFETY: By the contract; we hold `i_rwsem`.
             unsafe {
                 if !keep_size {
                     to_result(bindings::inode_newsize_ok(inode.raw(), range.end as i64))?;
                 }
-                prepare_change(inode, file)?;
+                drop_privileges(inode, file)?;
             }
             let removes_data = !matches!(what, Allocation::Fill { .. });
             let _unmapped = removes_data

@@ -288,12 +288,13 @@ impl<T: MappingOps> Inode<T> {
                 .then_some((extent, None))
                 .ok_or(EIO);
         };
-        let frames = self
-            .sb()
-            .info()
-            .dax
-            .frames(at, extent.pages.min(pages) * PAGE);
+        let dax = &self.sb().info().dax;
+        let frames = dax.frames(at, extent.pages.min(pages) * PAGE);
         let (frame, len) = frames.filter(|_| at % PAGE == 0).ok_or(EIO)?;
+        // `fs/dax.c` asks the driver itself, and must not get a page that an entry contradicts.
+        if dax.is_stacked() && (dax.has_left(at, frame) || self.lags_behind_a_move()) {
+            return Err(EAGAIN);
+        }
         extent.pages = len / PAGE;
         if extent.pages != pages {
             return Ok((extent, None));
@@ -398,10 +399,11 @@ pub(super) fn address_space_operations<T: FileSystem>(
             let may_have_strayed = dax.is_stacked()
                 && (*control).sync_mode == bindings::writeback_sync_modes_WB_SYNC_ALL
                 && bindings::kext_mapping_is_dirty(mapping);
+            let moves = inode.state().moves.load(Ordering::Acquire);
             let mut result = bindings::dax_writeback_mapping_range(mapping, dax.raw().0, control);
             dax.fence();
             // With no freeze, nothing stops stores through a mapping while the device is copied.
-            if may_have_strayed && (dax.flush_device().is_err() || inode.lags_behind_a_move()) {
+            if may_have_strayed && (dax.flush_device().is_err() || dax.moves() != moves) {
                 result = EIO.to_errno();
                 bindings::kext_mapping_set_error(mapping, result);
             }

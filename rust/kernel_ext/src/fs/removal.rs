@@ -86,7 +86,8 @@ pub(super) unsafe extern "C" fn shutdown<T: FileSystem>(raw: *mut bindings::supe
     unsafe { info.dax.unpin() };
 }
 
-/// Calls `visit` with each file that has been mapped, unless it is being evicted.
+/// Calls `visit` with each file that has been mapped, unless it is being evicted. On a frozen
+/// device it leaves out those with no name, whose last count would wait for the thaw.
 ///
 /// # Safety
 ///
@@ -102,11 +103,15 @@ pub(super) unsafe fn each_mapped_file<T: FileSystem>(
     unsafe {
         let head = &raw mut (*sb.raw()).s_inodes;
         let lock = &raw mut (*sb.raw()).s_inode_list_lock;
+        let is_frozen = (*sb.raw()).s_writers.frozen != 0 && !sb.info().dax.is_gone();
         bindings::spin_lock(lock);
         let mut link = (*head).next;
         while link != head {
             let raw = container_of!(link, bindings::inode, i_sb_list);
-            if Inode::<T>::mapping_state(raw).is_mapped() && !bindings::igrab(raw).is_null() {
+            if Inode::<T>::mapping_state(raw).is_mapped()
+                && !(is_frozen && Inode::<T>::from_raw(raw).links() == 0)
+                && !bindings::igrab(raw).is_null()
+            {
                 bindings::spin_unlock(lock);
                 bindings::iput(core::mem::replace(&mut held, raw));
                 visit(Inode::from_raw(raw));

@@ -360,13 +360,14 @@ unsafe extern "C" fn set_frozen<T: FileSystem, const FROZEN: bool>(
         return status(|| {
             sb.fs().set_frozen(true)?;
             dax.confirm_stores();
+            dax.look_for_a_move(true);
             dax.drop_block_cache();
             Ok(())
         });
     }
     // Device-mapper freezes a mount to move it. The watcher does what cannot be done at once.
     let moves = dax.moves();
-    dax.follow_after_a_wait();
+    dax.look_for_a_move(true);
     if dax.moves() != moves {
         // SAFETY: A thaw holds `s_umount`.
         unsafe { watcher::follow_move(sb) };

@@ -54,7 +54,7 @@ impl<T: FileSystem> Inode<T> {
         self.ctime_nanos().load(Ordering::Acquire) & QUERIED != 0
     }
 
-    /// Has the next change get a later time than any that is read from here on.
+    /// Has the next change get a later time than any that has been read.
     #[inline]
     pub(super) fn note_query(&self) {
         if !self.was_queried() {

@@ -204,6 +204,7 @@ fn write_directly(
                 // A bad buffer makes the copy short, and is dealt with then.
                 source.buffers.fault_in(len);
             }
+            let now = now.filter(|_| at == position);
             let written = volume.write(inode.node(), at, len, source, now)?;
             if written < len {
                 // The core may have copied more than it could keep.
@@ -246,6 +247,8 @@ impl FileOps for Pmfs {
             return Ok(moved.bytes);
         }
         by_stages(range, moved.bytes, |at, len| {
+            let now = how.now.filter(|_| at == position);
+            let how = Write { now, ..how };
             from.staged(
                 len,
                 |stage| Ok(write_directly(inode, at, stage, how)?.bytes),

@@ -115,6 +115,8 @@ impl<M: Media, P: Platform> Volume<M, P> {
         };
         while done < len {
             let at = pos + done as u64;
+            // Only once, or it could undo the later time of a store through a mapping.
+            let now = now.filter(|_| done == 0);
             let step = self.change_with(demand, || {
                 let mut state = node.state.write(0);
                 if state.inode.trimming && demand == Demand::SpaceAtOnce {

@@ -37,19 +37,30 @@ fn check(name: &[u8], value: &[u8]) -> Result {
     }
 }
 
-/// Checks that one listing can hold all the names.
+/// The bytes that a set takes in a blob.
 #[inline]
-fn check_listable<'a>(xattrs: impl Iterator<Item = (&'a [u8], &'a [u8])>) -> Result {
-    let len: usize = xattrs.map(|(name, _)| name.len() + 1).sum();
-    (len <= MAX_XATTR_LIST).then_some(()).ok_or(Error::NoSpace)
+fn stored_len<'a>(xattrs: impl Iterator<Item = (&'a [u8], &'a [u8])>) -> usize {
+    let lens = xattrs.map(|(name, value)| XATTR_HEADER + name.len() + value.len());
+    lens.sum()
+}
+
+/// Checks that a blob can hold a set and, if it has a new name, that one listing can.
+#[inline]
+fn check_limits<'a>(
+    xattrs: impl Iterator<Item = (&'a [u8], &'a [u8])> + Clone,
+    has_new_name: bool,
+) -> Result {
+    let listed: usize = xattrs.clone().map(|(name, _)| name.len() + 1).sum();
+    let fits = stored_len(xattrs) <= MAX_XATTR_TOTAL && !(has_new_name && listed > MAX_XATTR_LIST);
+    fits.then_some(()).ok_or(Error::NoSpace)
 }
 
 #[inline]
 pub(super) fn check_all(xattrs: &[(&[u8], &[u8])]) -> Result {
-    check_listable(xattrs.iter().copied())?;
-    xattrs
-        .iter()
-        .try_for_each(|(name, value)| check(name, value))
+    for (name, value) in xattrs {
+        check(name, value)?;
+    }
+    check_limits(xattrs.iter().copied(), true)
 }
 
 impl<M: Media, P: Platform> Volume<M, P> {
@@ -59,13 +70,7 @@ impl<M: Media, P: Platform> Volume<M, P> {
         xattrs: impl Iterator<Item = (&'a [u8], &'a [u8])> + Clone,
         old_len: u32,
     ) -> Result<Lease<'_, M, P, Blob>> {
-        let len: usize = xattrs
-            .clone()
-            .map(|(name, value)| XATTR_HEADER + name.len() + value.len())
-            .sum();
-        if len > MAX_XATTR_TOTAL {
-            return Err(Error::NoSpace);
-        }
+        let len = stored_len(xattrs.clone());
         let mut bytes = P::slice(len, || Ok(0))?;
         let mut room = &mut *bytes;
         for (name, value) in xattrs {
@@ -122,8 +127,9 @@ impl<M: Media, P: Platform> Volume<M, P> {
             if exists || value.is_some() {
                 let others = Xattrs(&bytes).filter(|(other, _)| *other != name);
                 let all = others.chain(value.map(|value| (name, value)));
-                if !exists {
-                    check_listable(all.clone())?;
+                // No batch would help, so this is no reason to wait for space.
+                if let Err(error) = check_limits(all.clone(), !exists) {
+                    return Ok(Err(error));
                 }
                 let new = self.lease_xattrs(all, old.len)?;
                 let mut entry = self.enter(false)?;
@@ -137,7 +143,7 @@ impl<M: Media, P: Platform> Volume<M, P> {
                 self.touch(node, &mut state)?;
             }
             edit(&mut state.inode.attrs);
-            Ok(())
-        })
+            Ok(Ok(()))
+        })?
     }
 }
