@@ -132,8 +132,9 @@ test_a_mount_follows_one_leg_of_a_stripe_at_once() {
 # tell_mapper COMMAND...: has the xfs_io that maps `file` run these, and prints what it says.
 tell_mapper() {
 	local line
-	printf '%s\n' "$@" 'echo done' >&"${COPROC[1]}"
-	while read -r line <&"${COPROC[0]}" && [[ $line != *done* ]]; do echo "$line"; done
+	printf '%s\n' "$@" 'the-end' >&"${COPROC[1]}"
+	# It complains of the command that it does not know.
+	while read -r line <&"${COPROC[0]}" && [[ $line != *the-end* ]]; do echo "${line#xfs_io> }"; done
 }
 
 start_mapper() {
