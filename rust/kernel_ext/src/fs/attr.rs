@@ -332,7 +332,10 @@ unsafe extern "C" fn setattr<T: Operations>(
     let inode = unsafe { Inode::<T>::of_dentry(dentry) };
     status(|| {
         // The VFS does not check this for a file that was opened before the flag was set.
-        if inode.is_immutable() {
+        // Nor does it when a write would drop the set-id bits of an append-only file.
+        // SAFETY: By the contract.
+        let sets_mode = unsafe { (*request).ia_valid } & bindings::ATTR_MODE != 0;
+        if inode.is_immutable() || sets_mode && inode.has_flag(bindings::S_APPEND) {
             return Err(EPERM);
         }
         // SAFETY: By the contract.
