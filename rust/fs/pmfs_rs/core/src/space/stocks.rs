@@ -7,7 +7,8 @@
 //! before it breaks one, it fills the holes of any region that has many, if either of the two is
 //! crowded. A task that has moved to another CPU leaves such holes behind.
 
-use core::sync::atomic::{AtomicBool, AtomicI64, AtomicU16, Ordering::Relaxed};
+use core::sync::atomic::Ordering::{Relaxed, SeqCst};
+use core::sync::atomic::{AtomicBool, AtomicI64, AtomicU16};
 
 use super::bits::Run;
 use super::stock::{Cells, Hand, Share, Stock};
@@ -117,7 +118,9 @@ impl<P: Platform> Stocks<P> {
         // Each is read once, so that whatever is taken meanwhile counts against its new part.
         let mut gained = 0i64;
         for Padded(region) in self.each.iter() {
-            let own = region.gained.load(Relaxed);
+            // From here on, whoever takes from it asks for another count, and so waits for this one.
+            region.floor.store(i64::MAX, SeqCst);
+            let own = region.gained.load(SeqCst);
             region.floor.store(own, Relaxed);
             gained = gained.saturating_add(own);
         }
