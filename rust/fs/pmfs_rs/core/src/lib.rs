@@ -37,6 +37,8 @@ mod ops;
 mod persist;
 pub mod platform;
 mod queue;
+#[cfg(test)]
+mod races;
 pub mod recovery;
 mod regions;
 mod space;

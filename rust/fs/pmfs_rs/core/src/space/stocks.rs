@@ -7,8 +7,10 @@
 //! before it breaks one, it fills the holes of any region that has many, if either of the two is
 //! crowded. A task that has moved to another CPU leaves such holes behind.
 
+#[cfg(not(test))]
+use core::sync::atomic::AtomicI64;
 use core::sync::atomic::Ordering::{Relaxed, SeqCst};
-use core::sync::atomic::{AtomicBool, AtomicI64, AtomicU16};
+use core::sync::atomic::{AtomicBool, AtomicU16};
 
 use super::bits::Run;
 use super::stock::{Cells, Hand, Share, Stock};
@@ -17,6 +19,8 @@ use crate::device::Device;
 use crate::format::layout::CHUNK_PAGES;
 use crate::format::marks::Class;
 use crate::platform::{LockClass, Mutex};
+#[cfg(test)]
+use crate::races::AtomicI64;
 use crate::regions::{RegionSet, Regions};
 use crate::{Error, Media, Platform, Result};
 
