@@ -6,13 +6,15 @@ use fastrand::Rng;
 use pmfs_check::{Mode, Problem};
 use pmfs_core::{Error, Media as _};
 
+use crate::census::Census;
 use crate::image::Image;
-use crate::mutate::mutate;
+use crate::mutate::{mutate, Mutation};
 use crate::sample::{self, Sample};
 use crate::session::Session;
+use crate::verdict::Verdict;
 
 /// How often each sample is picked. The last two take longest.
-const WEIGHTS: [usize; 7] = [40, 12, 16, 12, 12, 7, 1];
+const WEIGHTS: [usize; 8] = [32, 24, 12, 16, 12, 12, 7, 1];
 
 /// How a case ended, if no promise was broken.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -32,7 +34,7 @@ pub struct Case {
     /// What it was made from.
     pub sample: &'static Sample,
     /// What was done to it.
-    pub mutations: Vec<String>,
+    pub mutations: Vec<Mutation>,
     /// The result.
     pub image: Image,
     rng: Rng,
@@ -86,12 +88,16 @@ impl Case {
             .filter(|error| !matches!(error, Error::Io { .. }));
 
         // Half the time fsck comes only after the damage has been written on.
-        let (image, complaint) = match rng.bool() {
+        let is_used = rng.bool();
+        let (image, complaint) = match is_used {
             true => (used, None),
             false => (self.image, complaint),
         };
+        let (damaged, mut reports) = (Census::of(&image), Vec::new());
         let is_cut = rng.u8(..4) == 0;
         if is_cut {
+            // The command prints its list before it repairs.
+            reports.extend(image.clone().examine());
             image.cut_power_after(rng.u64(..32));
             _ = image.repair();
             image.restore_power(|| rng.bool());
@@ -111,6 +117,19 @@ impl Case {
 
         let image = image.clone();
         _ = image.heal(0, image.size());
+        reports.push(report.clone());
+        let verdict = Verdict {
+            damaged: &damaged,
+            repaired: &Census::of(&image),
+            reports: &reports,
+        };
+        verdict.assert_shared_pages_go_to_neither(&image);
+        // A forgery that other damage hides from a mount cannot be told from the repair's work.
+        let is_plain = self.mutations.len() == 1 || self.mutations.iter().all(|it| !it.is_forged);
+        if is_plain && !is_used {
+            verdict.assert_none_is_more_open(&self.sample.census);
+            verdict.assert_every_change_is_listed(&self.sample.census);
+        }
         if let Err(error) = use_it(&image, rng) {
             panic!("after the repair: {error}\nthe repair found:\n{report}");
         }

@@ -103,6 +103,11 @@ impl Image {
         pmfs_check::check(self, mode)
     }
 
+    /// Recovers it, and returns what a repair would find.
+    pub fn examine(&self) -> Result<Report> {
+        pmfs_check::examine(self, &mut |_, _| {}).map(|survey| survey.report())
+    }
+
     /// Recovers and repairs it.
     pub fn repair(&self) -> Result<Report> {
         pmfs_check::repair(self)

@@ -8,9 +8,12 @@
 #![forbid(unsafe_code)]
 
 pub mod case;
+pub mod census;
 mod forge;
 pub mod image;
 pub mod mutate;
 pub mod parts;
+pub mod rights;
 pub mod sample;
 pub mod session;
+pub mod verdict;

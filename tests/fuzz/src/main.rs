@@ -33,7 +33,7 @@ fn describe(seed: u64) {
     eprintln!(
         "seed {seed}, sample {}: {}",
         case.sample.name,
-        case.mutations.join("; ")
+        Vec::from_iter(case.mutations.iter().map(|it| &it.what[..])).join("; ")
     );
     eprintln!("replay: make fuzz FUZZ_SEED={seed} FUZZ_CASES=1\n");
 }

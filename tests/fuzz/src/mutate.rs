@@ -52,16 +52,26 @@ fn scramble(image: &Image, parts: &Parts, rng: &mut Rng) -> Result<String> {
     Ok(format!("wrote {len} bytes of {how} at {start:#x}"))
 }
 
+/// One piece of damage.
+pub struct Mutation {
+    /// What was done.
+    pub what: String,
+    /// It passes the checksums.
+    pub is_forged: bool,
+}
+
 /// Damages `image` in one to eight places, of which half get the right checksums, and says how.
-pub fn mutate(image: &Image, parts: &Parts, rng: &mut Rng) -> Vec<String> {
+pub fn mutate(image: &Image, parts: &Parts, rng: &mut Rng) -> Vec<Mutation> {
     let count = [1, 1, 1, 2, 2, 3, 4, 8][rng.usize(..8)];
     let mut done = Vec::new();
     while done.len() < count {
         // An attempt fails if it finds nothing to work on, or what an earlier one has ruined.
-        done.extend(match rng.bool() {
-            true => scramble(image, parts, rng).ok(),
-            false => Forger { image, parts, rng }.forge(),
-        });
+        let is_forged = !rng.bool();
+        let what = match is_forged {
+            true => Forger { image, parts, rng }.forge(),
+            false => scramble(image, parts, rng).ok(),
+        };
+        done.extend(what.map(|what| Mutation { what, is_forged }));
     }
     done
 }

@@ -8,8 +8,10 @@ use pmfs_core::format::layout::{FIRST_POOL_PAGE, PAGE};
 use pmfs_core::host::Host;
 use pmfs_core::{mkfs, Attrs, Kind, MkfsOptions};
 
+use crate::census::Census;
 use crate::image::Image;
 use crate::parts::Parts;
+use crate::rights::{acl, ACL, APPEND, CAPABILITY, COLLEAGUE, IMMUTABLE, LABEL, OWNER, STRANGER};
 use crate::session::{Fd, Session, NOW, ROOT};
 
 /// What a device holds before it is formatted.
@@ -24,6 +26,21 @@ pub struct Sample {
     pub image: Image,
     /// Its structures.
     pub parts: Parts,
+    /// Its files.
+    pub census: Census,
+}
+
+impl Sample {
+    /// Takes stock of `image`, which is sound.
+    pub fn new(name: &'static str, image: &Image) -> Self {
+        let image = Image::new(image.bytes());
+        Self {
+            name,
+            parts: Parts::of(&image),
+            census: Census::of(&image),
+            image,
+        }
+    }
 }
 
 /// An empty file system with `pool` pages to use.
@@ -81,6 +98,57 @@ fn tree(fs: &mut Session) {
     fs.set_xattr(data, b"user.large", Some(&[9; 4100]))
         .expect("xattr");
     unlink(fs, "/a/deleted");
+}
+
+/// Files whose last change took a right away, each in another way, and a `lost+found` that
+/// everybody may read.
+fn guarded(fs: &mut Session) {
+    type Edit = fn(&mut Attrs);
+    let edits: [(&str, Kind, Edit); 11] = [
+        ("/lost+found", Kind::Directory, |_| {}),
+        ("/closed", Kind::Directory, |it| it.permissions = 0o700),
+        ("/closed/open", Kind::Directory, |_| {}),
+        ("/closed/open/file", Kind::File, |_| {}),
+        ("/mode", Kind::File, |it| it.permissions = 0o600),
+        ("/owner", Kind::File, |it| it.uid = COLLEAGUE.0),
+        ("/group", Kind::File, |it| it.gid = 7),
+        ("/set-id", Kind::File, |it| it.permissions = 0o755),
+        ("/immutable", Kind::File, |it| it.flags = IMMUTABLE),
+        ("/append", Kind::Directory, |it| it.flags = APPEND),
+        ("/pipe", Kind::Fifo, |it| it.permissions = 0o400),
+    ];
+    // The ACLs give the group less than the mask, and one user less than everybody.
+    let xattrs = [
+        ("/mask", ACL, Some(acl(0o775, 0, (STRANGER, 7)))),
+        ("/denied", ACL, Some(acl(0o775, 7, (STRANGER, 0)))),
+        ("/label", LABEL, Some(b"secret_t".into())),
+        ("/capability", CAPABILITY, None),
+    ];
+    let paths = edits.iter().map(|it| (it.0, it.1));
+    for (path, kind) in paths.chain(xattrs.iter().map(|it| (it.0, Kind::File))) {
+        let made = make(fs, path, kind);
+        let permissions = if path == "/set-id" { 0o6755 } else { 0o775 };
+        fs.set_attrs(made, |it| {
+            (it.permissions, (it.uid, it.gid)) = (permissions, OWNER);
+        })
+        .expect("chmod");
+    }
+    let program = fs.open("/capability").expect("the file");
+    fs.set_xattr(program, CAPABILITY, Some(b"all"))
+        .expect("xattr");
+    for path in ["/mode", "/owner"] {
+        let file = fs.open(path).expect("the file");
+        fs.write(file, PAGE, path.as_bytes()).expect("write");
+    }
+    fs.fs.sync().expect("sync");
+    for (path, _, edit) in edits {
+        let inode = fs.open(path).expect("the file");
+        fs.set_attrs(inode, edit).expect("chmod");
+    }
+    for (path, name, value) in xattrs {
+        let inode = fs.open(path).expect("the file");
+        fs.set_xattr(inode, name, value.as_deref()).expect("xattr");
+    }
 }
 
 /// A directory with `names` pipes, which is enough for an index.
@@ -146,6 +214,7 @@ pub fn all() -> &'static [Sample] {
     SAMPLES.get_or_init(|| {
         let images = [
             ("tree", unmounted(POOL_PAGES, tree)),
+            ("guarded", unmounted(POOL_PAGES, guarded)),
             ("full", unmounted(28, full)),
             ("unsettled", cut_in_a_batch(0)),
             ("claimed", cut_in_a_batch(5)),
@@ -153,12 +222,8 @@ pub fn all() -> &'static [Sample] {
             ("indexed", unmounted(POOL_PAGES, |fs| indexed(fs, 44))),
             ("mapped-index", unmounted(POOL_PAGES, |fs| indexed(fs, 230))),
         ];
-        let sample = |(name, image): (_, Image)| {
-            let image = Image::new(image.bytes());
-            let parts = Parts::of(&image);
-            Sample { name, image, parts }
-        };
-        images.into_iter().map(sample).collect()
+        let samples = images.iter().map(|(name, image)| Sample::new(name, image));
+        samples.collect()
     })
 }
 

@@ -17,7 +17,7 @@ use crate::image::Image;
 /// The time of everything, so that a seed always gives the same image.
 pub const NOW: Time = Time { secs: 1, nanos: 2 };
 /// The most extents of a file that a walk looks at. A damaged map can show any number.
-const MOST_EXTENTS: usize = 24;
+pub(crate) const MOST_EXTENTS: usize = 24;
 
 /// An open inode of a [`Session`].
 pub type Fd = usize;
@@ -26,9 +26,9 @@ pub const ROOT: Fd = 0;
 
 /// A name that a walk met.
 pub struct Name {
-    dir: Fd,
-    name: Vec<u8>,
-    inode: Fd,
+    pub(crate) dir: Fd,
+    pub(crate) name: Vec<u8>,
+    pub(crate) inode: Fd,
 }
 
 /// What a user can see of an inode, but for what its names decide.
@@ -150,6 +150,11 @@ impl<'a> Session<'a> {
         )
     }
 
+    /// Changes the attributes of `inode`.
+    pub fn set_attrs(&mut self, inode: Fd, edit: impl FnOnce(&mut Attrs)) -> Option<()> {
+        self.note(self.fs.set_attrs(&self.handles[inode], edit))
+    }
+
     /// Gives `inode` another name.
     pub fn link(&mut self, dir: Fd, name: &[u8], inode: Fd) -> Option<()> {
         self.note(
@@ -212,7 +217,7 @@ impl<'a> Session<'a> {
     }
 
     /// Reads `inode`: of each page of a file, the first `depth` bytes.
-    fn contents(&mut self, inode: Fd, depth: usize) -> Contents {
+    pub(crate) fn contents(&mut self, inode: Fd, depth: usize) -> Contents {
         let stat = self.fs.stat(&self.handles[inode]);
         let (mut digest, mut buffer) = (0, [0; MAX_TARGET + 1]);
         let mut add = |bytes: &[u8]| digest = Host::crc32c(!digest, bytes);

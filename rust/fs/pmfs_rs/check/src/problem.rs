@@ -53,6 +53,8 @@ problems! {
     Total "total" Leftover "a total in the superblock is wrong" => "correct it",
     Intents "intents" Repairable "the last batch cannot be recovered" => "discard its intents",
     Unreadable "unreadable" Repairable "a sector cannot be read" => "write it again",
+    BadPage "bad-page" Repairable
+        "the kernel refuses its page, which has a bad sector" => "write that sector again",
     EpochsSpent "epochs-spent" Repairable "the limit on writable mounts is reached" => "count anew",
     Epoch "epoch" Repairable "a word belongs to an epoch that has not begun" => "clear it",
 
@@ -67,11 +69,19 @@ problems! {
     LinksTooLow "links-too-low" Repairable "the link count is too low" => "raise it",
     OlderTwin "older-twin" Loss "the inode is damaged" => "go back to its previous state",
     DirectoryInode "directory-inode" Loss
-        "the directory's inode is destroyed" => "keep its names; reset its owner, mode and times",
+        "the directory's inode is destroyed" => "make it again, with its names",
     Inode "inode" Loss "the inode or its target is destroyed" => "remove the name",
     Nameless "nameless" Loss "the inode has lost its name" => "put it in lost+found",
-    Attributes "attributes" Loss "the extended attributes are damaged" => "remove them",
+    Attributes "attributes" Loss "the extended attributes are damaged or shared" => "remove them",
     FileMap "file-map" Loss "the file map is damaged" => "leave a hole",
+    SharedPage "shared-page" Loss "a page of the file is in use elsewhere too" => "leave a hole",
+    SharedNode "shared-node" Repairable
+        "a page of the file's map is in use elsewhere too" => "keep what passes its checks",
+    Access "access" Loss "who may use it is no longer known" => "give it to root, with mode 0",
+    Flags "flags" Loss
+        "its flags are no longer known" => "make it immutable, which 'chattr -i' undoes",
+    DoubtfulAttributes "doubtful-attributes" Loss
+        "its ACL, label or capabilities may not be its own" => "remove its extended attributes",
 
     Chain "chain" Repairable "the list of names is broken" => "link it again",
     Entry "entry" Loss "a directory entry is damaged" => "remove it",

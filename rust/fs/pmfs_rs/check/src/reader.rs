@@ -13,7 +13,7 @@ use pmfs_core::format::marks::{Class, Mark};
 use pmfs_core::format::superblock::Superblock;
 use pmfs_core::format::word::Salt;
 use pmfs_core::host::Host;
-use pmfs_core::{Damage, Error, Ino, Media, Refusal, Result};
+use pmfs_core::{Damage, Error, Ino, Kind, Media, Refusal, Result};
 use zerocopy::{FromBytes, FromZeros, IntoBytes};
 
 /// The unit in which a device fails to read, and in which a write cures that.
@@ -230,6 +230,18 @@ impl<'a, M: Media> Reader<'a, M> {
                 .filter_map(|twin| chosen(twin, false))
                 .max_by_key(|chosen| (chosen.inode.attrs.ctime, chosen.inode.size)),
         }
+    }
+
+    /// Whether both twins are whole, and it makes no difference to access which one is live.
+    pub(crate) fn twins_agree(&self, raw: &RawInode) -> bool {
+        let what_counts = |twin| {
+            let inode = self.twin(raw, twin)?;
+            let (attrs, data) = (inode.attrs, (inode.root, inode.size, inode.special));
+            let rights = (attrs.permissions, attrs.uid, attrs.gid, attrs.flags);
+            let data = (inode.kind != Kind::Directory).then_some(data);
+            Some((inode.kind, rights, inode.xattrs, inode.parent, data))
+        };
+        what_counts(0).is_some_and(|first| Some(first) == what_counts(1))
     }
 
     /// The name or sentinel at `at`, if it is whole.

@@ -2,9 +2,10 @@
 
 //! What a check found.
 
+use std::collections::BTreeSet;
 use std::fmt;
 
-use pmfs_core::Ino;
+use pmfs_core::{Attrs, Ino};
 
 use crate::{Problem, Severity};
 
@@ -32,6 +33,8 @@ pub struct Finding {
     pub count: u64,
     /// The numbers that disagree.
     pub mismatch: Option<Mismatch>,
+    /// What is last known of a file that the repair closes.
+    pub was: Option<Attrs>,
     /// The inode that it touches.
     pub ino: Option<Ino>,
     /// A name of that inode. One longer than `PATH_MAX` starts with `...`.
@@ -47,6 +50,7 @@ impl Finding {
             at,
             count: 1,
             mismatch: None,
+            was: None,
             ino: None,
             path: None,
         }
@@ -62,6 +66,10 @@ impl Finding {
         }) = self.mismatch
         {
             details.push(format!("{field} is {stored}, should be {right}"));
+        }
+        if let Some(was) = self.was {
+            let (mode, uid, gid) = (was.permissions, was.uid, was.gid);
+            details.push(format!("last known: mode {mode:04o}, owner {uid}:{gid}"));
         }
         if self.count > 1 {
             details.push(format!("{} in a row", self.count));
@@ -122,6 +130,16 @@ impl Report {
     pub fn losses(&self) -> impl Iterator<Item = &Finding> {
         self.damage()
             .filter(|finding| finding.problem.severity() == Severity::Loss)
+    }
+
+    /// One finding for each file that a repair changes: first those that lose something, by path.
+    pub fn touched(&self) -> Vec<&Finding> {
+        let is_of_a_file = |it: &&Finding| it.path.is_some() || it.ino.is_some();
+        let mut files: Vec<_> = self.damage().filter(is_of_a_file).collect();
+        files.sort_by_key(|it| (it.problem.severity() != Severity::Loss, &it.path, it.ino));
+        let mut seen = BTreeSet::new();
+        files.retain(|it| seen.insert(it.path.as_ref().ok_or(it.ino)));
+        files
     }
 }
 

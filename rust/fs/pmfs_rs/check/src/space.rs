@@ -56,6 +56,12 @@ impl Space {
         }
     }
 
+    /// The pages that hold cells, in the order of the device.
+    pub(crate) fn pages_of_cells(&self) -> impl Iterator<Item = u64> {
+        let used = self.cells.iter().filter(|(_, &used)| used != 0);
+        BTreeSet::from_iter(used.map(|(&page, _)| page)).into_iter()
+    }
+
     fn take(&mut self, page: u64, byte: u8) -> bool {
         let free = self.byte(page) == Some(FREE);
         if free {
@@ -85,6 +91,11 @@ impl Space {
         }
     }
 
+    /// Whether the cell at `at`, of whatever class, has gone to nobody.
+    pub(crate) fn is_unclaimed(&self, at: u64) -> bool {
+        Class::all().any(|class| self.is_free_cell(class, at))
+    }
+
     pub(crate) fn claim_cell(&mut self, class: Class, at: u64) -> bool {
         let free = self.is_free_cell(class, at);
         if let Some(bit) = class.bit(at).filter(|_| free) {
@@ -105,7 +116,7 @@ impl Space {
 
 /// Hands out what a finished walk left unclaimed. Each search resumes where the last one ended.
 pub(crate) struct Allocator {
-    /// The pages with a sector that has failed, and may again.
+    /// The pages with a sector that has failed and may again, and those that were in dispute.
     shunned: BTreeSet<u64>,
     next_free: u64,
     next_with_room: [u64; Class::COUNT],
@@ -113,9 +124,9 @@ pub(crate) struct Allocator {
 }
 
 impl Allocator {
-    pub(crate) fn new(unreadable: &BTreeSet<u64>) -> Self {
+    pub(crate) fn new(shunned: BTreeSet<u64>) -> Self {
         Self {
-            shunned: unreadable.iter().map(|at| at / PAGE).collect(),
+            shunned,
             next_free: FIRST_POOL_PAGE,
             next_with_room: [FIRST_POOL_PAGE; Class::COUNT],
             newest: [0; Class::COUNT],

@@ -2,44 +2,37 @@
 
 //! Gives names in lost+found to the inodes that have lost theirs.
 
-use pmfs_core::format::entry::{self, Entry, BODY, KEYS_PER_HASH};
+use pmfs_core::format::entry::{self, Entry, BODY};
 use pmfs_core::format::inode::{header, Identity};
 use pmfs_core::format::layout::INODE_SIZE;
 use pmfs_core::format::marks::Class;
 use pmfs_core::host::Host;
 use pmfs_core::{Ino, Kind, Media, Result};
-use rustc_hash::FxHashSet;
 use zerocopy::IntoBytes as _;
 
 use super::Repair;
-use crate::survey::{
-    lost_name, private_directory, Health, Listing, Member, Node, NodeId, Place, LOST_AND_FOUND,
-    ROOT,
-};
-
-/// The hashes that a directory's names have. A new name avoids them all, so it is unique.
-type Hashes = FxHashSet<u64>;
+use crate::survey::{private_directory, Health, Listing, Member, Node, NodeId, Place, ROOT};
 
 impl<M: Media> Repair<'_, M> {
     /// Returns false if there was no room for some of the names.
     pub(super) fn name_the_lost(&mut self) -> Result<bool> {
-        let nodes = self.survey.nodes.iter().enumerate();
-        let lost: Vec<NodeId> = nodes
-            .filter_map(|(id, node)| (node.place == Place::Lost).then_some(id))
-            .collect();
-        if lost.is_empty() {
+        let lost = std::mem::take(&mut self.survey.home);
+        if lost.names.is_empty() {
             return Ok(true);
         }
         // Any index can make way for a name, and these two are likely to be rebuilt anyway.
         self.release_tables(|_| true);
-        let home = match self.survey.lost_and_found {
-            Some(home) => home,
-            None => self.make_lost_and_found()?.unwrap_or(ROOT),
+        let home = match lost.dir {
+            None => self.make_lost_and_found(&lost.name)?,
+            found => found,
         };
-        let (mut taken, mut all_named) = (self.hashes(home), true);
-        for id in lost {
+        let Some(home) = home else {
+            return Ok(false);
+        };
+        let mut all_named = true;
+        for (id, name) in lost.names {
             let node = self.survey.nodes[id];
-            match self.write_entry(home, &mut taken, &lost_name(node.ino), node.ino, node.kind)? {
+            match self.write_entry(home, &name, node.ino, node.kind)? {
                 Some(_) if node.kind == Kind::Directory => {
                     self.contents_mut(id).parent = self.survey.nodes[home].ino;
                 }
@@ -50,19 +43,12 @@ impl<M: Media> Repair<'_, M> {
         Ok(all_named)
     }
 
-    fn hashes(&self, dir: NodeId) -> Hashes {
-        let members = self.survey.listings[&dir].members.iter();
-        members.map(|m| m.key - m.key % KEYS_PER_HASH).collect()
-    }
-
-    fn make_lost_and_found(&mut self) -> Result<Option<NodeId>> {
+    fn make_lost_and_found(&mut self, name: &[u8]) -> Result<Option<NodeId>> {
         let Some(at) = self.allocator.cell(&mut self.survey.space, Class::INODE) else {
             return Ok(None);
         };
-        let (ino, mut taken) = (Ino::from_offset(at), self.hashes(ROOT));
-        let Some(entry) =
-            self.write_entry(ROOT, &mut taken, LOST_AND_FOUND, ino, Kind::Directory)?
-        else {
+        let ino = Ino::from_offset(at);
+        let Some(entry) = self.write_entry(ROOT, name, ino, Kind::Directory)? else {
             self.survey.space.release_cell(Class::INODE, at);
             return Ok(None);
         };
@@ -96,30 +82,22 @@ impl<M: Media> Repair<'_, M> {
         Ok(Some(id))
     }
 
-    /// Writes an entry for `dir`, with a number after `stem` if that name is taken. Returns its
-    /// offset, or `None` if there is no room.
+    /// Writes an entry for `dir`, where no name has the hash of `name`. Returns its offset, or
+    /// `None` if there is no room.
     fn write_entry(
         &mut self,
         dir: NodeId,
-        taken: &mut Hashes,
-        stem: &[u8],
+        name: &[u8],
         ino: Ino,
         kind: Kind,
     ) -> Result<Option<u64>> {
-        let reader = &self.survey.reader;
-        let (salt, hash_key) = (reader.salt, reader.superblock.hash_key.map(Into::into));
-        let (mut name, mut number) = (stem.to_vec(), 0);
-        while !taken.insert(entry::hash::<Host>(hash_key, &name)) {
-            number += 1;
-            name = [stem, format!(".{number}").as_bytes()].concat();
-        }
         let class = entry::class_for(name.len());
         let Some(at) = self.allocator.cell(&mut self.survey.space, class) else {
             return Ok(None);
         };
-        let key = entry::hash::<Host>(hash_key, &name) + 1;
+        let (salt, key) = (self.survey.reader.salt, self.survey.hash(name) + 1);
         let parent = self.survey.nodes[dir].ino;
-        let entry = Entry::new::<Host>(salt, at, parent, key, &name, Some((ino, kind)));
+        let entry = Entry::new::<Host>(salt, at, parent, key, name, Some((ino, kind)));
         self.out.bytes(at + BODY, entry.stored())?;
 
         let contents = self.contents_mut(dir);

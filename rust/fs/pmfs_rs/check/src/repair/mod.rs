@@ -6,11 +6,11 @@
 //! is cut the next survey finds all that this one found:
 //!
 //! 1. record an error, so that fsck at boot does not pass over a half-repaired device;
-//! 2. mark all that is kept, and replace single words;
+//! 2. mark all that is kept, erase what was in dispute, and replace single words;
 //! 3. write new entries, tables and lost+found, which nothing reaches yet;
 //! 4. write the idle twins, then make them live: from here a list that is short of its
 //!    directory's count is searched for its names;
-//! 5. link the lists;
+//! 5. link the lists, and raise the link counts of the inodes that have been closed;
 //! 6. free what is not kept, and clear the record of errors.
 
 mod lost;
@@ -18,6 +18,7 @@ mod relink;
 mod writer;
 
 use pmfs_core::device::Device;
+use pmfs_core::format::blob::Piece;
 use pmfs_core::format::inode::{header, twin_offset, Inode, Twin};
 use pmfs_core::format::layout::{self, state, LOG, PAGE, REPLICA, SUPERBLOCK};
 use pmfs_core::format::marks::{cells_word, Mark};
@@ -28,7 +29,7 @@ use zerocopy::IntoBytes as _;
 
 use crate::space::Allocator;
 use crate::survey::NodeId;
-use crate::{find_superblock, Mode, Report, Survey, SECTOR};
+use crate::{find_superblock, Report, Survey, SECTOR};
 use writer::Writer;
 
 /// Recovers `media` as a mount would, which writes to it, and then walks it.
@@ -42,7 +43,7 @@ pub fn examine<'a, M: Media>(
         return Err(Error::Refused(Refusal::ReadOnlyFeatures(features)));
     }
     let recovered = recovery::perform(&Device::<_, Host>::as_is(media, superblock));
-    let mut survey = Survey::new(media, Mode::Recovered, progress)?;
+    let mut survey = Survey::thorough(media, progress)?;
     if let Err(error) = recovered {
         survey.note_failed_recovery(error);
     }
@@ -63,7 +64,9 @@ impl<M: Media> Survey<'_, M> {
     pub fn repair(self) -> Result {
         let out = Writer::new(self.reader.media, self.reader.salt);
         if !self.is_clean() {
-            let allocator = Allocator::new(&self.reader.unreadable.borrow());
+            let unreadable = self.reader.unreadable.borrow().clone();
+            let bad_pages = unreadable.into_iter().map(|at| at / PAGE);
+            let allocator = Allocator::new(bad_pages.chain(self.disputes.pages()).collect());
             let repair = Repair {
                 survey: self,
                 out,
@@ -91,6 +94,7 @@ impl<M: Media> Repair<'_, M> {
         self.begin()?;
 
         self.write_marks(Marks::Add)?;
+        self.erase_disputed()?;
         for &(at, word) in &self.survey.words {
             self.out.word(at, word)?;
         }
@@ -104,6 +108,9 @@ impl<M: Media> Repair<'_, M> {
         self.replace_twins()?;
         for &(member, next) in &self.links {
             self.out.link(member, next)?;
+        }
+        for &(at, word) in &self.survey.last_words {
+            self.out.word(at, word)?;
         }
         self.out.fence()?;
 
@@ -134,6 +141,22 @@ impl<M: Media> Repair<'_, M> {
         out.bytes(SUPERBLOCK, reader.superblock.as_bytes())?;
         out.bytes(REPLICA, reader.superblock.as_bytes())?;
         out.fence()
+    }
+
+    /// Otherwise a cut after one claim has been withdrawn would leave the bytes to the other.
+    fn erase_disputed(&self) -> Result {
+        let (disputes, space) = (&self.survey.disputes, &self.survey.space);
+        for page in disputes.pages() {
+            if space.mark(page).0 == Mark::Free {
+                self.out.wipe(page * PAGE, PAGE)?;
+            }
+        }
+        for at in disputes.blob_cells() {
+            if space.is_unclaimed(at) {
+                self.out.bytes(at, &[0; Piece::SIZE])?;
+            }
+        }
+        self.out.fence()
     }
 
     /// The contents that `id` will be given.

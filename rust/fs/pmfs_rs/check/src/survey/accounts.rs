@@ -93,9 +93,5 @@ impl<M: Media> Survey<'_, M> {
             self.note(problem, state::EPOCH, Subject::Device);
             self.reseal(state::EPOCH, self.latest_epoch_seen % (MAX_EPOCH / 2) + 1);
         }
-        let unreadable = self.reader.unreadable.borrow().clone();
-        for at in unreadable {
-            self.note_run(Problem::Unreadable, at, crate::SECTOR, Subject::Device);
-        }
     }
 }

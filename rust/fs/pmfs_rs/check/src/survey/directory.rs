@@ -6,10 +6,11 @@ use pmfs_core::format::entry::KEYS_PER_HASH;
 use pmfs_core::format::inode::{header, Inode, Root};
 use pmfs_core::format::marks::Class;
 use pmfs_core::{Kind, Media};
-use rustc_hash::FxHashSet;
+use rustc_hash::{FxHashMap, FxHashSet};
 
+use super::home::is_home_name;
 use super::list::Name;
-use super::{mismatch, Health, NodeId, Place, Subject, Survey, LOST_AND_FOUND, ROOT};
+use super::{mismatch, Health, NodeId, Place, Subject, Survey, ROOT};
 use crate::Problem;
 
 /// A member of a directory's list.
@@ -47,6 +48,8 @@ impl<M: Media> Survey<'_, M> {
         let stored = self.contents(dir, &self.raw_inode(dir));
         let sound = node.health == Health::Sound;
         let table = self.walk_map(dir, if sound { stored.root } else { Root::default() });
+        self.table_pages
+            .extend(table.leaves.iter().map(|&(_, page)| page));
         let mut list = self.follow_list(dir, &table, stored.sentinels);
         let mut listing = Listing {
             members: Vec::with_capacity(list.names.len()),
@@ -90,14 +93,28 @@ impl<M: Media> Survey<'_, M> {
         if sound {
             self.compare_summary(dir, &stored, &right, list.names.len() as u64);
         }
+        if sound && right.size > stored.size {
+            self.doubt_the_freed(&list.names);
+        }
+        // This name may be another's, in a more open directory than its own.
+        if right.parent != stored.parent {
+            self.doubtful.insert(dir);
+        }
         if right != stored {
             self.twins.insert(dir, right);
         }
-        if self.is_recovered()
-            && (listing.relink || dir == ROOT || self.lost_and_found == Some(dir))
-        {
+        let may_get_names = dir == ROOT || self.possible_homes.contains_key(&dir);
+        if self.is_recovered() && (listing.relink || may_get_names) {
             self.listings.insert(dir, listing);
         }
+    }
+
+    /// A list that is longer than its directory knows may have been led to a deleted file.
+    fn doubt_the_freed(&mut self, names: &[Name]) {
+        let is_freed = |name: &&Name| !self.reader.is_marked(Class::INODE, name.ino.offset());
+        let freed = names.iter().filter(is_freed);
+        self.doubtful
+            .extend(freed.filter_map(|name| self.by_ino.get(&name.ino)));
     }
 
     /// `entries` counts the whole ones, even those that were not kept and have their own findings.
@@ -151,7 +168,7 @@ impl<M: Media> Survey<'_, M> {
             return false;
         }
         let removed = self.is_recovered() && self.nodes[dir].names == 0;
-        if removed || !self.space.claim_cell(name.class, name.at) {
+        if removed || !self.claim_cell(name.class, name.at) {
             return self.tolerate(Problem::Entry, dir, name);
         }
         let stays = (!self.repeats(name, kept) || self.tolerate(Problem::SameName, dir, name))
@@ -182,7 +199,10 @@ impl<M: Media> Survey<'_, M> {
     /// Drops the salvaged names that a file's link count has no room for: they too are deleted
     /// ones, whose inode has been used again.
     pub(super) fn drop_surplus_names(&mut self) {
-        let mut dropped = FxHashSet::default();
+        let (mut dropped, mut salvaged_names) = (FxHashSet::default(), FxHashMap::default());
+        for &(_, _, id) in &self.salvaged {
+            *salvaged_names.entry(id).or_insert(0u32) += 1;
+        }
         for (dir, name, id) in std::mem::take(&mut self.salvaged) {
             let links = self.reader.header(&self.raw_inode(id), header::LINKS);
             if links.is_some_and(|links| links.max(1) < self.nodes[id].names.into()) {
@@ -191,6 +211,10 @@ impl<M: Media> Survey<'_, M> {
                 self.twins.insert(dir, contents);
                 self.nodes[id].names -= 1;
                 self.names -= 1;
+                // If no list leads to the other names either, this may have been the true one.
+                if self.scattered.contains(&id) && salvaged_names[&id] > 1 {
+                    self.doubtful.insert(id);
+                }
                 self.space.release_cell(name.class, name.at);
                 dropped.insert(name.at);
             }
@@ -215,6 +239,10 @@ impl<M: Media> Survey<'_, M> {
         };
         let kept = problem.is_none_or(|problem| self.tolerate(problem, dir, name));
         self.nodes[id].names = self.nodes[id].names.saturating_add(kept.into());
+        if kept && !matches!(self.nodes[id].place, Place::Named { dir: first, .. } if first == dir)
+        {
+            self.scattered.insert(id);
+        }
         kept
     }
 
@@ -238,8 +266,11 @@ impl<M: Media> Survey<'_, M> {
             None if name.kind != Kind::Directory => (None, Problem::Inode),
             chosen => (self.admit(name.ino, chosen, place), Problem::Inode),
         };
-        if dir == ROOT && name.kind == Kind::Directory && self.name_is(name.at, LOST_AND_FOUND) {
-            self.lost_and_found = self.lost_and_found.or(id);
+        if let Some(id) = id.filter(|_| dir == ROOT && name.kind == Kind::Directory) {
+            let entry = self.reader.entry(name.at);
+            let entry = entry.filter(|entry| is_home_name(entry.name()));
+            self.possible_homes
+                .extend(entry.map(|entry| (id, entry.name().to_vec())));
         }
         id.is_some() || self.tolerate(otherwise, dir, name)
     }

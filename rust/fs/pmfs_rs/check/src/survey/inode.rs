@@ -12,8 +12,8 @@ use pmfs_core::format::word::VALUE_BITS;
 use pmfs_core::{Attrs, Ino, Kind, Media, Time};
 
 use super::strays::Neighbours;
-use super::{mismatch, Health, Node, NodeId, Place, Subject, Survey, Trust};
-use crate::reader::{Blob, Chosen, RawInode};
+use super::{mismatch, Health, Node, NodeId, Place, Subject, Survey, Trust, ROOT};
+use crate::reader::{Chosen, RawInode};
 use crate::Problem;
 
 /// A directory that only root may enter: whose the names in it were is not known.
@@ -43,13 +43,13 @@ impl<M: Media> Survey<'_, M> {
     /// Claims `ino`, which has not been reached before. With no twin, it is a directory to be
     /// rebuilt. Returns `None` if nothing of it can be kept.
     pub(super) fn admit(&mut self, ino: Ino, twin: Option<Chosen>, place: Place) -> Option<NodeId> {
-        if !self.space.claim_cell(Class::INODE, ino.offset()) {
+        if !self.claim_cell(Class::INODE, ino.offset()) {
             return None;
         }
         if let Some(Chosen { inode, .. }) = twin.as_ref().filter(|t| t.inode.kind == Kind::Symlink)
         {
             let fits = |target: &[u8]| target.len() as u64 == inode.size && !target.contains(&0);
-            if !self.claim_blob(inode.special, fits) {
+            if !self.claim_blob(inode.special, false, fits) {
                 self.space.release_cell(Class::INODE, ino.offset());
                 return None;
             }
@@ -79,22 +79,10 @@ impl<M: Media> Survey<'_, M> {
         };
         self.note(problem, ino.offset(), Subject::Inode(id));
         self.twins.insert(id, inode);
-        Some(id)
-    }
-
-    /// Claims the blob at `at` if it is whole, is nobody else's, and holds what `fits`.
-    fn claim_blob(&mut self, at: u64, fits: impl Fn(&[u8]) -> bool) -> bool {
-        let Some(Blob { cells, .. }) = self.reader.blob(at).filter(|blob| fits(&blob.bytes)) else {
-            return false;
-        };
-        let claim = |&(class, at): &(Class, u64)| self.space.claim_cell(class, at);
-        let claimed = cells.iter().copied().take_while(claim).count();
-        if claimed < cells.len() {
-            for &(class, at) in &cells[..claimed] {
-                self.space.release_cell(class, at);
-            }
+        if health == Health::Rebuilt || !self.reader.twins_agree(&self.raw_inode(id)) {
+            self.doubtful.insert(id);
         }
-        claimed == cells.len()
+        Some(id)
     }
 
     pub(crate) fn raw_inode(&self, id: NodeId) -> RawInode {
@@ -112,10 +100,14 @@ impl<M: Media> Survey<'_, M> {
     }
 
     /// The nodes that `wanted` picks, in the order of the device, so that each page of inodes is
-    /// read once. Orphans come last, since one may be taking over a file's pages.
+    /// read once. Orphans come later, since one may be taking over a file's pages, and earlier
+    /// states last.
     fn in_order(&self, wanted: impl Fn(&NodeId) -> bool) -> Vec<NodeId> {
         let mut order: Vec<NodeId> = (0..self.nodes.len()).filter(wanted).collect();
-        order.sort_unstable_by_key(|&id| (self.nodes[id].names == 0, self.nodes[id].ino));
+        order.sort_unstable_by_key(|&id| {
+            let node = &self.nodes[id];
+            (node.health != Health::Sound, node.names == 0, node.ino)
+        });
         order
     }
 
@@ -165,7 +157,15 @@ impl<M: Media> Survey<'_, M> {
                 let numbers = stored.map(|stored| mismatch(field, stored, right));
                 self.note(problem, at, Subject::Inode(id)).mismatch = numbers;
             }
-            self.reseal(at, right);
+            // A name that the inode does not know of may be another's, in a more open directory.
+            let has_strange_name = problem == Problem::LinksTooLow
+                && (stored == Some(0) && id != ROOT || self.scattered.contains(&id));
+            if has_strange_name {
+                self.doubtful.insert(id);
+                self.last_words.push((at, self.reader.salt.seal(at, right)));
+            } else {
+                self.reseal(at, right);
+            }
         }
     }
 
@@ -190,8 +190,10 @@ impl<M: Media> Survey<'_, M> {
             }
         }
         let well_formed = |bytes: &[u8]| Xattrs(bytes).is_well_formed();
-        if stored.xattrs != 0 && !self.claim_blob(stored.xattrs, well_formed) {
+        let is_older = self.nodes[id].health == Health::OlderTwin;
+        if stored.xattrs != 0 && !self.claim_blob(stored.xattrs, is_older, well_formed) {
             self.note(Problem::Attributes, stored.xattrs, subject);
+            self.doubtful.insert(id);
             right.xattrs = 0;
         }
         if right != stored {

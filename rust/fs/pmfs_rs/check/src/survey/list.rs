@@ -5,7 +5,6 @@
 use pmfs_core::format::entry::{self, Entry, KEYS_PER_HASH, LATEST, SENTINELS_PER_PAGE};
 use pmfs_core::format::layout::{LINE, PAGE};
 use pmfs_core::format::marks::{Class, Mark};
-use pmfs_core::host::Host;
 use pmfs_core::{Ino, Kind, Media};
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -51,7 +50,7 @@ impl<M: Media> Survey<'_, M> {
     fn as_name(&self, at: u64, entry: &Entry, salvaged: bool) -> Option<Name> {
         let (name, key) = (entry.name(), entry.header.key.get());
         let (ino, kind) = entry.target()?;
-        let hash = entry::hash::<Host>(self.reader.superblock.hash_key.map(Into::into), name);
+        let hash = self.hash(name);
         let legal = !matches!(name, b"" | b"." | b"..") && !name.iter().any(|b| b"/\0".contains(b));
         (legal && key % 2 == 1 && key - key % KEYS_PER_HASH == hash).then(|| Name {
             key,

@@ -5,7 +5,7 @@
 use pmfs_core::format::inode::Root;
 use pmfs_core::format::layout::PAGE;
 use pmfs_core::format::marks::Mark;
-use pmfs_core::format::word::{Pointer, FANOUT};
+use pmfs_core::format::word::{Pointer, FANOUT, MAX_EPOCH};
 use pmfs_core::{Kind, Media};
 use zerocopy::byteorder::little_endian::U64;
 use zerocopy::IntoBytes as _;
@@ -29,35 +29,37 @@ pub(super) struct Map {
 impl<M: Media> Survey<'_, M> {
     pub(super) fn walk_map(&mut self, id: NodeId, root: Root) -> Map {
         let mut map = Map::default();
-        if root.page == 0 || self.descend(id, root, 0, &mut map) {
-            map.root = root;
-        } else {
-            self.map_damage(id, self.nodes[id].ino.offset(), &mut map);
+        let claimed = (root.page != 0).then(|| self.descend(id, root, 0, &mut map));
+        match claimed {
+            Some(Err(problem)) => {
+                self.map_damage(id, problem, self.nodes[id].ino.offset(), &mut map);
+            }
+            _ => map.root = root,
         }
         map
     }
 
-    fn map_damage(&mut self, id: NodeId, at: u64, map: &mut Map) {
+    fn map_damage(&mut self, id: NodeId, problem: Problem, at: u64, map: &mut Map) {
         let problem = match self.nodes[id].kind {
             Kind::Directory => Problem::Index,
-            _ => Problem::FileMap,
+            _ => problem,
         };
         self.note_run(problem, at, 8, Subject::Inode(id));
         map.damaged = true;
     }
 
-    /// Claims the subtree under `top`, whose first page has the index `first`. Returns false if
-    /// `top` itself cannot be had. The recursion ends at the format's greatest height.
-    fn descend(&mut self, id: NodeId, top: Root, first: u64, map: &mut Map) -> bool {
+    /// Claims the subtree under `top`, whose first page has the index `first`. Fails if `top`
+    /// itself cannot be had. The recursion ends at the format's greatest height.
+    fn descend(&mut self, id: NodeId, top: Root, first: u64, map: &mut Map) -> Result<(), Problem> {
         let node = self.nodes[id];
         let believed = self.trust(id) == Trust::Believed
             || self.reader.in_pool(top.page * PAGE)
                 && self.reader.mark(top.page) == Some(Mark::Whole);
         if !believed {
-            return false;
+            return Err(Problem::FileMap);
         }
-        if !self.space.claim_page(top.page) {
-            return self.is_heir(id, top.page);
+        if let Err(problem) = self.claim_for_map(id, top) {
+            return self.is_heir(id, top.page).then_some(()).ok_or(problem);
         }
         map.pages += 1;
         if node.kind == Kind::Directory {
@@ -68,7 +70,7 @@ impl<M: Media> Survey<'_, M> {
         if let Some(height) = top.height.checked_sub(1) {
             self.walk_node(id, top.page * PAGE, height, first, map);
         }
-        true
+        Ok(())
     }
 
     /// Whether `id` is an orphan that a batch was handing a truncated file's `page` to.
@@ -87,31 +89,38 @@ impl<M: Media> Survey<'_, M> {
     fn walk_node(&mut self, id: NodeId, node: u64, height: u8, first: u64, map: &mut Map) {
         let mut slots = [U64::ZERO; FANOUT as usize];
         if !self.reader.read(node, slots.as_mut_bytes()) {
-            self.map_damage(id, node, map);
+            self.map_damage(id, Problem::FileMap, node, map);
         }
         for (slot, word) in (0..).zip(slots).filter(|(_, word)| word.get() != 0) {
             let (at, salt) = (node + slot * 8, self.reader.salt);
             let first = first + slot * Root::span(height);
-            let whole = Pointer::decode(salt, at, word.get()).filter(|pointer| match *pointer {
+            let pointer = Pointer::decode(salt, at, word.get()).ok_or(Problem::FileMap);
+            let whole = pointer.and_then(|pointer| match pointer {
                 Pointer::Final(page) | Pointer::Doomed { page, .. } => {
-                    pointer.page(0).is_some() && self.descend(id, Root { page, height }, first, map)
+                    let claimed = self.descend(id, Root { page, height }, first, map);
+                    claimed.map(|()| pointer)
                 }
-                Pointer::Tentative { page, epoch } => {
-                    epoch != 0 && self.reader.in_pool(page * PAGE)
+                Pointer::Tentative { page, epoch }
+                    if epoch != 0 && self.reader.in_pool(page * PAGE) =>
+                {
+                    Ok(pointer)
                 }
-                Pointer::Hole => true,
+                Pointer::Hole => Ok(pointer),
+                _ => Err(Problem::FileMap),
             });
             match whole {
-                Some(Pointer::Tentative { epoch, .. }) => {
+                Ok(Pointer::Tentative { epoch, .. }) => {
                     self.check_epoch(at, epoch, 0, Subject::Inode(id));
                 }
-                Some(Pointer::Doomed { page, epoch }) => {
+                Ok(Pointer::Doomed { page, epoch }) => {
                     let settled = Pointer::Final(page).encode(salt, at);
+                    // No mount has the epoch 0, so every mount takes this for the page.
+                    let epoch = if epoch == 0 { MAX_EPOCH } else { epoch };
                     self.check_epoch(at, epoch, settled, Subject::Inode(id));
                 }
-                Some(_) => {}
-                None => {
-                    self.map_damage(id, at, map);
+                Ok(_) => {}
+                Err(problem) => {
+                    self.map_damage(id, problem, at, map);
                     self.words.push((at, 0));
                 }
             }

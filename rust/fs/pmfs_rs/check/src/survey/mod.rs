@@ -2,34 +2,38 @@
 
 //! The walk. It only reads, and notes both what is wrong and what would put it right.
 //!
-//! Space goes to the first that claims it, so the order is one of falling trust: the tree from the
-//! root, the orphans, the contents of their files, and only then what may be out of date, which is
-//! an inode that nothing names or one known by its earlier twin. The marks are compared last.
+//! The order is one of falling trust: the tree from the root, the orphans, the contents of their
+//! files, and only then what may be out of date, which is an inode that nothing names or one known
+//! by its earlier twin. The marks are compared last.
 
+mod access;
 mod accounts;
+mod bad_pages;
 mod directory;
+mod disputes;
+mod home;
 mod inode;
 mod list;
 mod map;
 mod strays;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use pmfs_core::format::inode::Inode;
 use pmfs_core::format::layout::{self, state};
 use pmfs_core::{Error, Ino, Kind, Media, Result};
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::reader::{find_superblock, Reader};
 use crate::space::Space;
 use crate::{Finding, Mismatch, Mode, Problem, Report, Severity, Totals};
 
 pub(crate) use directory::{Listing, Member};
+use disputes::{Disputes, Holders};
+use home::Home;
 pub(crate) use inode::private_directory;
 use list::Name;
 
-/// The directory that takes in what has lost its name.
-pub(crate) const LOST_AND_FOUND: &[u8] = b"lost+found";
 const PATH_MAX: usize = 4096;
 
 /// An index into [`Survey::nodes`].
@@ -90,13 +94,25 @@ pub struct Survey<'a, M> {
     pub(crate) nodes: Vec<Node>,
     /// Words to be replaced, which is safe in any order.
     pub(crate) words: Vec<(u64, u64)>,
+    /// Words that are the only sign that an inode must be closed, and so must outlast its twin.
+    pub(crate) last_words: Vec<(u64, u64)>,
     /// The inodes that need a new twin.
     pub(crate) twins: BTreeMap<NodeId, Inode>,
     /// The directories to be linked again, and those that a repair may add names to.
     pub(crate) listings: BTreeMap<NodeId, Listing>,
-    pub(crate) lost_and_found: Option<NodeId>,
+    pub(crate) home: Home,
+    pub(crate) disputes: Disputes,
     pub(crate) log_is_unreadable: bool,
     mode: Mode,
+    holders: Holders,
+    /// The inodes of which it is not known who may use them.
+    doubtful: BTreeSet<NodeId>,
+    /// The files that have names in more than one directory.
+    scattered: FxHashSet<NodeId>,
+    /// The directories in the root that are named like `lost+found`.
+    possible_homes: BTreeMap<NodeId, Vec<u8>>,
+    /// The pages that hold sentinels.
+    table_pages: Vec<u64>,
     /// No word may belong to a later epoch. `None` if the superblock has lost count.
     epoch: Option<u64>,
     latest_epoch_seen: u64,
@@ -120,6 +136,38 @@ impl<'a, M: Media> Survey<'a, M> {
     /// Walks `media`, telling `progress` the steps done and the steps expected. It fails only for
     /// lack of a superblock.
     pub fn new(media: &'a M, mode: Mode, progress: &mut dyn FnMut(u64, u64)) -> Result<Self> {
+        let mut survey = Self::settled(media, mode, progress)?;
+        survey.note_bad_sectors();
+        Ok(survey)
+    }
+
+    /// Like [`new`](Self::new), after recovery, and it also reads the unused parts of the pages of
+    /// metadata.
+    pub(crate) fn thorough(media: &'a M, progress: &mut dyn FnMut(u64, u64)) -> Result<Self> {
+        let mut survey = Self::settled(media, Mode::Recovered, progress)?;
+        survey.probe_metadata();
+        survey.note_bad_sectors();
+        Ok(survey)
+    }
+
+    /// Walks until no further space turns out to be claimed twice.
+    fn settled(media: &'a M, mode: Mode, progress: &mut dyn FnMut(u64, u64)) -> Result<Self> {
+        let mut disputes = Disputes::default();
+        loop {
+            let mut survey = Self::walk(media, mode, disputes, progress)?;
+            if !std::mem::take(&mut survey.disputes.grown) {
+                return Ok(survey);
+            }
+            disputes = survey.disputes;
+        }
+    }
+
+    fn walk(
+        media: &'a M,
+        mode: Mode,
+        disputes: Disputes,
+        progress: &mut dyn FnMut(u64, u64),
+    ) -> Result<Self> {
         let reader = Reader::new(media, find_superblock(media)?.0);
         // Each inode is met twice: by its name, and for its contents.
         let steps = 2 * reader.sealed(state::INODES).unwrap_or(0);
@@ -128,11 +176,18 @@ impl<'a, M: Media> Survey<'a, M> {
             reader,
             nodes: Vec::new(),
             words: Vec::new(),
+            last_words: Vec::new(),
             twins: BTreeMap::new(),
             listings: BTreeMap::new(),
-            lost_and_found: None,
+            home: Home::default(),
+            disputes,
             log_is_unreadable: false,
             mode,
+            holders: Holders::default(),
+            doubtful: BTreeSet::new(),
+            scattered: FxHashSet::default(),
+            possible_homes: BTreeMap::new(),
+            table_pages: Vec::new(),
             epoch: None,
             latest_epoch_seen: 0,
             by_ino: FxHashMap::default(),
@@ -155,6 +210,9 @@ impl<'a, M: Media> Survey<'a, M> {
         survey.check_contents(Trust::Doubted, &mut |_| {});
         survey.check_headers();
         survey.check_accounts();
+        // After the marks, to which the attributes that this drops are no leak.
+        survey.close_doubtful();
+        survey.choose_home();
         Ok(survey)
     }
 
@@ -225,9 +283,7 @@ impl<'a, M: Media> Survey<'a, M> {
                 Place::Root if parts.is_empty() => break b"/".to_vec(),
                 Place::Root => break Vec::new(),
                 Place::Orphan => return None,
-                Place::Lost => {
-                    break [b"/", LOST_AND_FOUND, b"/", &lost_name(self.nodes[id].ino)].concat()
-                }
+                Place::Lost => break [&[][..], &self.home.name, &self.home.names[&id]].join(&b'/'),
             }
         };
         parts.push(top);
@@ -269,11 +325,6 @@ impl<'a, M: Media> Survey<'a, M> {
     fn reseal(&mut self, at: u64, value: u64) {
         self.words.push((at, self.reader.salt.seal(at, value)));
     }
-}
-
-/// The name of `ino` in lost+found.
-pub(crate) fn lost_name(ino: Ino) -> Vec<u8> {
-    format!("#{}", ino.0).into_bytes()
 }
 
 const fn mismatch(field: &'static str, stored: u64, right: u64) -> Mismatch {

@@ -2,21 +2,26 @@
 
 //! What fsck finds, what it keeps, and what it tells.
 
+mod access;
+mod sharing;
+
 use std::collections::BTreeSet;
 
 use fastrand::Rng;
 use pmfs_check::{Finding, Mode, Problem, Report, SECTOR};
-use pmfs_core::device::read;
+use pmfs_core::device::{read, Device};
 use pmfs_core::format::entry::{Entry, BODY};
-use pmfs_core::format::inode::{header, twin_offset};
+use pmfs_core::format::inode::{header, twin_offset, Inode};
 use pmfs_core::format::layout::{self, state, FIRST_POOL_PAGE, INODE_SIZE, PAGE, SUPERBLOCK};
 use pmfs_core::format::superblock::Superblock;
 use pmfs_core::host::Host;
 use pmfs_core::{Error, Ino, Kind, Media as _, Refusal};
 use pmfs_fuzz::case::{Case, Outcome};
+use pmfs_fuzz::census::Census;
 use pmfs_fuzz::image::Image;
 use pmfs_fuzz::sample::{self, Sample};
 use pmfs_fuzz::session::{Session, Tree, ROOT};
+use pmfs_fuzz::verdict::Verdict;
 use zerocopy::IntoBytes as _;
 
 fn tree_of(image: &Image) -> Tree {
@@ -60,6 +65,54 @@ fn repaired(image: &Image) -> (Report, Tree) {
     let second = image.check(Mode::Recovered);
     assert!(second.is_clean(), "{report}\nthen\n{second}");
     (report, tree_of(image))
+}
+
+fn live_inode(sample: &Sample, path: &str) -> Inode {
+    let device = Device::<_, Host>::as_is(&sample.image, sample.parts.superblock);
+    let stored = device.inode(ino_of(&sample.image, path));
+    stored.unwrap().unwrap().inode
+}
+
+fn listed(report: &Report) -> Vec<String> {
+    let paths = report.touched().into_iter().flat_map(|it| &it.path);
+    paths.map(|path| path.escape_ascii().to_string()).collect()
+}
+
+/// Repairs `image` after `first_run`, and holds the result to what the fuzzer asks of every repair.
+fn judged_after(sample: &Sample, image: &Image, first_run: impl FnOnce()) -> (Report, Census) {
+    let (damaged, first) = (Census::of(image), image.clone().examine().unwrap());
+    first_run();
+    let (report, after) = (repaired(image).0, Census::of(image));
+    let verdict = Verdict {
+        damaged: &damaged,
+        repaired: &after,
+        reports: &[first, report.clone()],
+    };
+    verdict.assert_none_is_more_open(&sample.census);
+    verdict.assert_every_change_is_listed(&sample.census);
+    verdict.assert_shared_pages_go_to_neither(image);
+    (report, after)
+}
+
+fn judged(sample: &Sample, image: &Image) -> (Report, Census) {
+    judged_after(sample, image, || {})
+}
+
+/// Copies of `damaged`, each repaired with a power cut at another write, repaired again and judged.
+fn at_every_cut(sample: &Sample, damaged: &Image) -> Vec<Image> {
+    let (whole, mut rng) = (damaged.clone(), Rng::with_seed(1));
+    whole.repair().unwrap();
+    let cuts = (0..=whole.writes()).flat_map(|cut| [(cut, 0), (cut, 50)]);
+    let run = |(cut, percent_lost)| {
+        let image = damaged.clone();
+        judged_after(sample, &image, || {
+            image.cut_power_after(cut);
+            _ = image.repair();
+            image.restore_power(|| rng.u8(..100) < percent_lost);
+        });
+        image
+    };
+    cuts.map(run).collect()
 }
 
 /// Every file must come through unchanged, unless the report owns up to it.
@@ -181,6 +234,30 @@ fn whichever_sector_is_unreadable_the_repair_steps_over_it() {
 }
 
 #[test]
+fn a_bad_sector_that_holds_nothing_still_counts_against_its_page() {
+    let sample = sample::named("tree");
+    let inodes = ino_of(&sample.image, "/a/data").offset() / PAGE * PAGE;
+    let pages = [
+        SUPERBLOCK,
+        layout::REPLICA,
+        layout::LOG.start,
+        layout::mark_offset(0),
+        inodes,
+    ];
+    for page in pages {
+        let image = sample.image.clone();
+        image.poison(page + PAGE - SECTOR);
+        let (report, tree) = repaired(&image);
+        assert!(
+            problems(&report).contains(&Problem::Unreadable),
+            "{page:#x}"
+        );
+        assert_eq!(listed(&report).contains(&"/a/data".into()), page == inodes);
+        assert_eq!(tree, tree_of(&sample.image));
+    }
+}
+
+#[test]
 fn what_can_be_worked_out_again_costs_nothing() {
     let sample = sample::named("mapped-index");
     let is_sentinel = |at: &u64| {
@@ -264,10 +341,7 @@ fn a_directory_that_loses_its_inode_keeps_its_names() {
             .unwrap();
         let (report, after) = repaired(&image);
         assert_eq!(paths(&after), paths(&tree_of(&sample.image)));
-        assert_eq!(
-            Vec::from_iter(report.losses().map(|it| it.path.clone())),
-            [Some(path.into())]
-        );
+        assert_eq!(listed(&report), [path]);
     }
 }
 
@@ -277,12 +351,7 @@ fn a_file_in_the_way_of_lost_and_found_is_kept() {
         sample::make(fs, "/lost+found", Kind::File);
         sample::make(fs, "/file", Kind::File);
     });
-    let parts = pmfs_fuzz::parts::Parts::of(&image);
-    let sample = Sample {
-        name: "",
-        image,
-        parts,
-    };
+    let sample = Sample::new("", &image);
     let (image, before) = (sample.image.clone(), tree_of(&sample.image));
     image.clear(entry_of(&sample, "file") + BODY, 8).unwrap();
     let (after, home) = (

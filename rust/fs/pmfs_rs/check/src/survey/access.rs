@@ -1,0 +1,60 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Closes the inodes of which the walk cannot tell who may use them.
+//!
+//! The change that is lost may have been a chmod, a chown, an entry of an ACL that denied
+//! somebody, or a security label. Only a file that nobody can use is sure to be no more open than
+//! it was.
+
+use pmfs_core::format::blob::Xattrs;
+use pmfs_core::{Attrs, Kind, Media};
+
+use super::{Health, NodeId, Subject, Survey};
+use crate::Problem;
+
+/// `FS_IMMUTABLE_FL`, which forbids all that the append-only flag does too.
+const IMMUTABLE: u16 = 0x10;
+
+/// Whether an attribute of this name has no say in who may do what.
+fn is_inert(name: &[u8]) -> bool {
+    name.starts_with(b"user.") || name.starts_with(b"trusted.")
+}
+
+impl<M: Media> Survey<'_, M> {
+    pub(super) fn close_doubtful(&mut self) {
+        for id in std::mem::take(&mut self.doubtful) {
+            // A symlink's mode and owner grant nothing, and an orphan is about to be freed.
+            let node = self.nodes[id];
+            if self.is_recovered() && node.kind != Kind::Symlink && node.names > 0 {
+                self.close(id);
+            }
+        }
+    }
+
+    fn close(&mut self, id: NodeId) {
+        let (node, subject) = (self.nodes[id], Subject::Inode(id));
+        let mut inode = self.contents(id, &self.raw_inode(id));
+        self.note(Problem::Access, node.ino.offset(), subject).was =
+            (node.health != Health::Rebuilt).then_some(inode.attrs);
+        inode.attrs = Attrs {
+            permissions: 0,
+            uid: 0,
+            gid: 0,
+            ..inode.attrs
+        };
+        // chattr cannot reach any other type, to set a flag or to clear it.
+        if node.health != Health::Sound && matches!(node.kind, Kind::File | Kind::Directory) {
+            self.note(Problem::Flags, node.ino.offset(), subject);
+            inode.attrs.flags |= IMMUTABLE;
+        }
+        let blob = self.reader.blob(inode.xattrs);
+        if let Some(blob) = blob.filter(|it| !Xattrs(&it.bytes).all(|(name, _)| is_inert(name))) {
+            self.note(Problem::DoubtfulAttributes, inode.xattrs, subject);
+            for (class, at) in blob.cells {
+                self.space.release_cell(class, at);
+            }
+            inode.xattrs = 0;
+        }
+        self.twins.insert(id, inode);
+    }
+}

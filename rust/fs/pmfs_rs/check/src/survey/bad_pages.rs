@@ -1,0 +1,57 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The kernel refuses a whole page for one bad sector, even one that holds nothing. So every
+//! sector of every page of metadata must be readable, not only those that the walk has needed.
+
+use std::collections::BTreeSet;
+
+use pmfs_core::format::layout::{self, GROUP_PAGES, LOG, PAGE, REPLICA, SUPERBLOCK};
+use pmfs_core::Media;
+
+use super::{Place, Subject, Survey};
+use crate::{Problem, SECTOR};
+
+impl<M: Media> Survey<'_, M> {
+    /// Reads the pages that the walk has read only parts of.
+    pub(super) fn probe_metadata(&self) {
+        let mut buffer = [0; PAGE as usize];
+        let mut probe = |page: u64| _ = self.reader.read(page * PAGE, &mut buffer);
+        let fixed = [SUPERBLOCK, REPLICA].into_iter();
+        for at in fixed.chain(LOG.step_by(PAGE as usize)) {
+            probe(at / PAGE);
+        }
+        for group in 0..self.reader.pages.div_ceil(GROUP_PAGES) {
+            let pool = layout::group_pool(group, self.reader.pages);
+            if !pool.is_empty() {
+                probe(layout::mark_offset(pool.start) / PAGE);
+                probe(layout::mark_offset(pool.end - 1) / PAGE);
+            }
+        }
+        let tables = self.table_pages.iter().copied();
+        self.space.pages_of_cells().chain(tables).for_each(probe);
+    }
+
+    /// Notes each bad sector, and each file that the kernel cannot reach because of one.
+    pub(super) fn note_bad_sectors(&mut self) {
+        let sectors = self.reader.unreadable.borrow().clone();
+        for &at in &sectors {
+            self.note_run(Problem::Unreadable, at, SECTOR, Subject::Device);
+        }
+        let pages: BTreeSet<u64> = sectors.iter().map(|at| at / PAGE).collect();
+        for id in (0..self.nodes.len()).take_while(|_| !pages.is_empty()) {
+            let (node, inode) = (self.nodes[id], self.contents(id, &self.raw_inode(id)));
+            let mut parts = vec![node.ino.offset()];
+            if let Place::Named { entry, .. } = node.place {
+                parts.push(entry);
+            }
+            let target = (node.kind == pmfs_core::Kind::Symlink).then_some(inode.special);
+            let blobs = target.into_iter().chain([inode.xattrs]);
+            for blob in blobs.filter_map(|at| self.reader.blob(at)) {
+                parts.extend(blob.cells.iter().map(|&(_, at)| at));
+            }
+            if let Some(at) = parts.into_iter().find(|at| pages.contains(&(at / PAGE))) {
+                self.note(Problem::BadPage, at, Subject::Inode(id));
+            }
+        }
+    }
+}

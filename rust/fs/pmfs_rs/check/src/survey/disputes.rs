@@ -1,0 +1,140 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Space that is claimed twice.
+//!
+//! Nothing tells whose bytes it holds, so it goes to neither. The walk meets the second claim only
+//! after it has granted the first, and therefore starts again with what it has learnt. A sound
+//! file system is walked once.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use pmfs_core::format::inode::Root;
+use pmfs_core::format::layout::PAGE;
+use pmfs_core::format::marks::{Class, Mark};
+use pmfs_core::Media;
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::{Health, NodeId, Subject, Survey};
+use crate::reader::Blob;
+use crate::Problem;
+
+/// What a disputed page may no longer be.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Ban {
+    /// Data has no checksum. The slots of a node have, so one map may still keep it as that.
+    Data,
+    /// Any part of a map.
+    Map,
+}
+
+/// What one walk hands to the next.
+#[derive(Default)]
+pub(crate) struct Disputes {
+    pages: BTreeMap<u64, Ban>,
+    blob_cells: BTreeSet<u64>,
+    /// This walk has found another, so its results do not stand.
+    pub(super) grown: bool,
+}
+
+impl Disputes {
+    pub(crate) fn pages(&self) -> impl Iterator<Item = u64> + '_ {
+        self.pages.keys().copied()
+    }
+
+    pub(crate) fn blob_cells(&self) -> impl Iterator<Item = u64> + '_ {
+        self.blob_cells.iter().copied()
+    }
+
+    fn ban(&mut self, page: u64, ban: Ban) {
+        if self.pages.get(&page) < Some(&ban) {
+            self.pages.insert(page, ban);
+            self.grown = true;
+        }
+    }
+}
+
+/// Who was given a page in this walk, for the few pages where a later claim must know.
+#[derive(Default)]
+pub(super) struct Holders {
+    of_disputed: FxHashMap<u64, NodeId>,
+    older_twins: FxHashSet<u64>,
+}
+
+impl<M: Media> Survey<'_, M> {
+    /// Claims the page at the top of a subtree for the map of `id`, or says why it cannot be had.
+    pub(super) fn claim_for_map(&mut self, id: NodeId, top: Root) -> Result<(), Problem> {
+        let (page, is_older) = (top.page, self.nodes[id].health == Health::OlderTwin);
+        let ban = self.disputes.pages.get(&page).copied();
+        if ban.is_some_and(|ban| ban == Ban::Map || top.height == 0) {
+            return Err(Problem::SharedPage);
+        }
+        if self.space.claim_page(page) {
+            if is_older {
+                self.holders.older_twins.insert(page);
+            }
+            if ban.is_some() {
+                self.holders.of_disputed.insert(page, id);
+                self.note(Problem::SharedNode, page * PAGE, Subject::Inode(id));
+            }
+            return Ok(());
+        }
+        // The pages of an earlier state may since have gone to others by right.
+        let is_outdated = is_older && !self.holders.older_twins.contains(&page);
+        if is_outdated || !self.is_recovered() || !self.reader.in_pool(page * PAGE) {
+            return Err(Problem::FileMap);
+        }
+        let ban = match self.holders.of_disputed.get(&page) {
+            Some(&holder) if holder != id => Ban::Map,
+            _ => Ban::Data,
+        };
+        self.disputes.ban(page, ban);
+        Err(Problem::SharedPage)
+    }
+
+    /// Claims a cell. It has a checksum, so a map that has taken its page must give that up.
+    pub(super) fn claim_cell(&mut self, class: Class, at: u64) -> bool {
+        let claimed = self.space.claim_cell(class, at);
+        let is_in_a_map = || self.reader.in_pool(at) && self.space.mark(at / PAGE).0 == Mark::Whole;
+        if !claimed && self.is_recovered() && is_in_a_map() {
+            self.disputes.ban(at / PAGE, Ban::Map);
+        }
+        claimed
+    }
+
+    /// Claims the blob at `at` if it is whole, is nobody else's, and holds what `fits`. A pointer
+    /// that `may_be_outdated` is followed only to cells that are in use, and disputes none.
+    pub(super) fn claim_blob(
+        &mut self,
+        at: u64,
+        may_be_outdated: bool,
+        fits: impl Fn(&[u8]) -> bool,
+    ) -> bool {
+        let Some(Blob { cells, .. }) = self.reader.blob(at).filter(|blob| fits(&blob.bytes)) else {
+            return false;
+        };
+        let is_barred = |&(class, at): &(Class, u64)| {
+            self.disputes.blob_cells.contains(&at)
+                || may_be_outdated && !self.reader.is_marked(class, at)
+        };
+        if cells.iter().any(is_barred) {
+            return false;
+        }
+        let claim = |&(class, at): &(Class, u64)| match may_be_outdated {
+            true => self.space.claim_cell(class, at),
+            false => self.claim_cell(class, at),
+        };
+        let claimed = cells.iter().copied().take_while(claim).count();
+        let Some(&(refused_class, refused)) = cells.get(claimed) else {
+            return true;
+        };
+        for &(class, at) in &cells[..claimed] {
+            self.space.release_cell(class, at);
+        }
+        let (mark, _) = self.space.mark(refused / PAGE);
+        let is_taken = matches!(mark, Mark::Cells { class, .. } if class == refused_class);
+        if is_taken && self.is_recovered() && !may_be_outdated {
+            self.disputes.grown |= self.disputes.blob_cells.insert(refused);
+        }
+        false
+    }
+}

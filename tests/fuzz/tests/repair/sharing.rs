@@ -1,0 +1,155 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! What two files both claim goes to neither, and both are listed.
+
+use pmfs_core::format::inode::{header, twin_offset, Inode, Twin};
+use pmfs_core::format::layout::{mark_offset, PAGE};
+use pmfs_core::format::word::Pointer;
+use pmfs_core::host::Host;
+use pmfs_core::{device, Kind, Media as _};
+use pmfs_fuzz::census::Census;
+use pmfs_fuzz::image::Image;
+use pmfs_fuzz::sample::{self, Sample};
+use pmfs_fuzz::session::Session;
+use zerocopy::IntoBytes as _;
+
+use crate::{at_every_cut, ino_of, judged, listed, live_inode};
+
+/// `/a` and `/b`, each with two pages of its own letter and an attribute.
+fn two_files() -> Sample {
+    let image = sample::unmounted(32, |fs| {
+        for letter in ["a", "b"] {
+            let file = sample::make(fs, &format!("/{letter}"), Kind::File);
+            fs.write(file, 0, letter.repeat(2 * PAGE as usize).as_bytes())
+                .unwrap();
+            fs.set_xattr(file, b"user.x", Some(letter.as_bytes()))
+                .unwrap();
+        }
+    });
+    Sample::new("", &image)
+}
+
+/// A copy in which `edit` has changed the inode of `path`, with the right checksum.
+fn with_inode(sample: &Sample, path: &str, edit: impl FnOnce(&mut Inode)) -> Image {
+    let (image, mut inode) = (sample.image.clone(), live_inode(sample, path));
+    edit(&mut inode);
+    let (ino, salt) = (ino_of(&image, path), sample.parts.superblock.salt());
+    let identity = device::read(&image, ino.offset() + header::IDENTITY).unwrap();
+    let at = twin_offset(ino, image.load(ino.offset() + header::LIVE).unwrap());
+    let twin = Twin::new::<Host>(salt, ino, &identity, &inode);
+    image.write(at, twin.as_bytes()).unwrap();
+    image
+}
+
+/// A copy in which the first page of `path` is `page`.
+fn with_first_page(sample: &Sample, path: &str, page: u64) -> Image {
+    let (image, slot) = (
+        sample.image.clone(),
+        live_inode(sample, path).root.page * PAGE,
+    );
+    let pointer = Pointer::Final(page).encode(sample.parts.superblock.salt(), slot);
+    image.store(slot, pointer).unwrap();
+    image
+}
+
+/// The first byte of each page of `path`.
+fn initials(image: &Image, path: &str) -> [u8; 2] {
+    let mut fs = Session::mount(image, true).unwrap();
+    let file = fs.open(path).unwrap();
+    [0, PAGE].map(|pos| {
+        let mut byte = [0xff];
+        fs.fs
+            .read(fs.handle(file), pos, 1, &mut &mut byte[..])
+            .unwrap();
+        byte[0]
+    })
+}
+
+#[test]
+fn a_page_of_two_files_is_a_hole_in_both() {
+    let sample = two_files();
+    for (taker, owner) in [("/a", "/b"), ("/b", "/a")] {
+        let page = sample.census.files[&ino_of(&sample.image, owner)].pages[&0];
+        let image = with_first_page(&sample, taker, page);
+        for image in at_every_cut(&sample, &image) {
+            assert_eq!(
+                [initials(&image, "/a"), initials(&image, "/b")],
+                [[0, b'a'], [0, b'b']]
+            );
+        }
+        assert_eq!(listed(&judged(&sample, &image).0), ["/a", "/b"]);
+    }
+}
+
+#[test]
+fn a_node_of_two_files_takes_its_pages_from_both() {
+    let sample = two_files();
+    let image = with_inode(&sample, "/a", |it| it.root = live_inode(&sample, "/b").root);
+    for image in at_every_cut(&sample, &image) {
+        assert_eq!(
+            [initials(&image, "/a"), initials(&image, "/b")],
+            [[0; 2]; 2]
+        );
+    }
+    assert_eq!(listed(&judged(&sample, &image).0), ["/a", "/b"]);
+}
+
+#[test]
+fn a_file_that_points_at_metadata_loses_that_page_and_the_metadata_stays() {
+    let sample = two_files();
+    for (taker, owner) in [("/a", "/b"), ("/b", "/a")] {
+        let (inode, ino) = (live_inode(&sample, owner), ino_of(&sample.image, owner));
+        for page in [inode.root.page, inode.xattrs / PAGE, ino.offset() / PAGE] {
+            let image = with_first_page(&sample, taker, page);
+            let (report, after) = judged(&sample, &image);
+            assert_eq!(initials(&image, taker), [0, taker.as_bytes()[1]]);
+            assert_eq!(after.files[&ino], sample.census.files[&ino], "{report}");
+            let is_listed = listed(&report).contains(&owner.into());
+            assert_eq!(is_listed, page == inode.root.page, "{report}");
+        }
+    }
+}
+
+#[test]
+fn attributes_of_two_files_go_to_neither() {
+    let sample = two_files();
+    let image = with_inode(&sample, "/a", |it| {
+        it.xattrs = live_inode(&sample, "/b").xattrs
+    });
+    for image in at_every_cut(&sample, &image) {
+        assert!(Census::of(&image)
+            .files
+            .values()
+            .all(|it| it.xattrs.is_empty()));
+    }
+    assert_eq!(listed(&judged(&sample, &image).0), ["/a", "/b"]);
+}
+
+#[test]
+fn a_page_given_out_again_after_its_mark_was_lost_is_a_hole_in_both() {
+    let sample = two_files();
+    let image = sample.image.clone();
+    let page = sample.census.files[&ino_of(&image, "/a")].pages[&1];
+    image.write(mark_offset(page), &[0]).unwrap();
+    let mut fs = Session::mount(&image, false).unwrap();
+    let file = fs.open("/b").unwrap();
+    fs.write(file, 2 * PAGE, &[b'b'; 8 << 12]);
+    _ = fs.unmount();
+    assert_eq!(initials(&image, "/a"), *b"ab");
+    assert_eq!(listed(&image.repair().unwrap()), ["/a", "/b"]);
+    assert_eq!(initials(&image, "/a"), [b'a', 0]);
+}
+
+#[test]
+fn an_older_twin_takes_no_page_from_the_file_that_has_it_now() {
+    let sample = two_files();
+    let image = with_inode(&sample, "/a", |it| it.root = live_inode(&sample, "/b").root);
+    // What was forged becomes the earlier state, and the live twin is one that was never written.
+    let live = ino_of(&image, "/a").offset() + header::LIVE;
+    crate::seal(&sample, &image, live, 1 - (image.load(live).unwrap() & 1));
+    assert_eq!(listed(&judged(&sample, &image).0), ["/a"]);
+    assert_eq!(
+        [initials(&image, "/a"), initials(&image, "/b")],
+        [[0; 2], *b"bb"]
+    );
+}
