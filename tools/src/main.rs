@@ -2,7 +2,7 @@
 
 //! The `pmfs` command, which is also called as `mkfs.pmfs_rs` and `fsck.pmfs_rs`.
 
-#![forbid(unsafe_code)]
+#![deny(unsafe_code)]
 
 mod cli;
 mod commands;
@@ -10,6 +10,7 @@ mod disk;
 mod offline;
 mod output;
 mod parse;
+mod sys;
 mod tree;
 
 use std::io;

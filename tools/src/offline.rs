@@ -11,7 +11,7 @@ use pmfs_core::host::Host;
 use pmfs_core::{Config, Error, Handle, Kind, Stat, Time, MAX_TARGET};
 
 use crate::disk::{signature, Disk};
-use crate::output::Escaped;
+use crate::output::{self, Escaped};
 
 /// As in the kernel.
 const MAX_SYMLINKS: u32 = 40;
@@ -36,6 +36,23 @@ fn mount(disk: &Disk, read_only: bool) -> Result<Volume<'_>, Error> {
     Volume::mount(disk, Host::default(), config)
 }
 
+/// Repairs `disk` in memory. What that costs a file must not pass for its true state.
+fn salvage(disk: &Disk) -> Result<()> {
+    let survey = pmfs_check::examine(disk, &mut |_, _| {})?;
+    for loss in survey.report().losses() {
+        let (file, remedy) = (output::file_of(loss), loss.problem.remedy());
+        output::warn(format_args!(
+            "{file}: {}; repair: {remedy}",
+            loss.describe()
+        ));
+    }
+    match survey.repair() {
+        Err(Error::NoSpace) => output::warn("some files that have lost their names are left out"),
+        result => result?,
+    }
+    Ok(())
+}
+
 /// How a command that only reads treats damage.
 #[derive(clap::Args)]
 pub struct Reading {
@@ -49,10 +66,7 @@ impl Reading {
     pub fn mount<T>(&self, disk: &Disk, work: impl FnOnce(Inode) -> Result<T>) -> Result<T> {
         let run = || {
             if self.salvage {
-                match pmfs_check::repair(disk) {
-                    Ok(_) | Err(Error::NoSpace) => {}
-                    Err(error) => return Err(error.into()),
-                }
+                salvage(disk)?;
             }
             let volume = mount(disk, true).map_err(|error| match error {
                 Error::Refused(_) if pmfs_check::find_superblock(disk).is_ok() => {

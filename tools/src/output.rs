@@ -42,6 +42,15 @@ pub fn shown(path: &Path) -> String {
     Escaped(path.as_os_str().as_bytes()).to_string()
 }
 
+/// The file that a finding is about.
+pub fn file_of(finding: &pmfs_check::Finding) -> String {
+    match (&finding.path, finding.ino) {
+        (Some(path), _) => Escaped(path).to_string(),
+        (None, Some(ino)) => format!("inode {}, which has been deleted", ino.0),
+        (None, None) => "the device".into(),
+    }
+}
+
 /// Prints a line on standard error. A closed pipe there is no reason to stop.
 pub fn warn(message: impl Display) {
     _ = writeln!(io::stderr(), "pmfs: {message}");

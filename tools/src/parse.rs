@@ -68,6 +68,25 @@ pub enum Reserve {
 impl Reserve {
     const WHOLE: u64 = 1_000_000;
 
+    /// The roundest share that keeps `reserved` pages in a file system of `pages`, so that it means
+    /// the same in one of another size.
+    pub fn share(reserved: u64, pages: u64) -> Self {
+        let pool = pool_pages(pages);
+        let least = (reserved * Self::WHOLE).div_ceil(pool);
+        let rounded = [10_000, 5000, 1000, 100, 10].map(|step| least.next_multiple_of(step));
+        let fits = |share: &u64| pool * share / Self::WHOLE == reserved;
+        let share = rounded.into_iter().find(fits).unwrap_or(least);
+        Self::Millionths(share.min(Self::WHOLE / 2))
+    }
+
+    /// The fewest pages of a pool that can keep it.
+    pub fn least_pool(self) -> u64 {
+        match self {
+            Self::Millionths(_) => 0,
+            Self::Bytes(bytes) => 2 * bytes.div_ceil(PAGE),
+        }
+    }
+
     /// The reserved pages of a file system of `pages`.
     pub fn pages(self, pages: u64) -> anyhow::Result<u64> {
         let pool = pool_pages(pages);
@@ -106,10 +125,15 @@ pub fn random<const N: usize>() -> std::io::Result<[u8; N]> {
     Ok(bytes)
 }
 
+pub fn asks_for_random(uuid: &str) -> bool {
+    let word = uuid.trim().to_ascii_lowercase();
+    matches!(&word[..], "random" | "generate" | "time")
+}
+
 /// A UUID in any of its usual forms, or one of the words that tune2fs takes.
 pub fn uuid(text: &str) -> Parsed<Uuid> {
     match text.trim().to_ascii_lowercase().as_str() {
-        "random" | "generate" | "time" => {
+        _ if asks_for_random(text) => {
             let bytes = random().map_err(|error| format!("no random numbers: {error}"))?;
             Ok(uuid::Builder::from_random_bytes(bytes).into_uuid())
         }

@@ -73,34 +73,126 @@ test_extract_reads_what_the_module_wrote_before_a_power_cut() {
 	diff written <(describe out)
 }
 
-# recipe HEADING: runs the first block of commands under HEADING in the manual.
+test_a_tar_stream_keeps_every_attribute_with_no_privilege() {
+	local options
+	mkdir -m 777 tree images
+	(cd tree && make_tree)
+	setfacl -m u:daemon:r tree/fifo
+	describe tree >before
+	for options in --acls '--acls --numeric-owner' --no-acls; do
+		# shellcheck disable=SC2086 # They are several.
+		tar -C tree -S --xattrs --xattrs-include='*' $options -c . |
+			env -C images setpriv --reuid 65534 --regid 65534 --clear-groups pmfs mkfs -q -d - img
+		dd if=images/img of="$DEV" bs=1M oflag=direct status=none
+		rm images/img
+		mount -t pmfs_rs "$DEV" "$MNT"
+		diff before <(describe "$MNT")
+		umount "$MNT"
+	done
+	# Without --xattrs, an ACL comes only as text.
+	tar -C tree -S --acls -c . | pmfs mkfs -qf -d - "$DEV"
+	mount -t pmfs_rs "$DEV" "$MNT"
+	diff <(cd tree && getfacl -n fifo sparse shared) <(cd "$MNT" && getfacl -n fifo sparse shared)
+}
+
+test_fakeroot_needs_no_privilege_either() {
+	mkdir -m 777 images
+	env -C images setpriv --reuid 65534 --regid 65534 --clear-groups fakeroot bash -ec \
+		"$(declare -f make_tree describe); mkdir tree; (cd tree && make_tree)
+		describe tree >before; pmfs mkfs -q -d tree img"
+	dd if=images/img of="$DEV" bs=1M oflag=direct status=none
+	mount -t pmfs_rs "$DEV" "$MNT"
+	diff images/before <(describe "$MNT")
+}
+
+# recipe HEADING: runs the first block of commands under HEADING in the manual, as if it were
+# pasted into a shell: a command that fails does not stop the next.
 recipe() {
 	local commands
 	commands=$(awk -v heading="## $1" '$0 == heading { found = 1 } found && /^```/ { if (++fences == 2) exit; next } fences' \
 		/src/docs/administration.md)
 	[[ -n $commands ]] || fail "the manual has no commands under '$1'"
-	bash -euo pipefail -c "${commands//\/backup/$TMP}"
+	bash -c "$commands"
 }
 
+# The recipes write to /backup. The harness takes it away with the test's other mounts.
+make_backup_space() {
+	mkdir -p /backup
+	mount -t tmpfs -o size="$1" backup /backup
+}
+
+# Fills MNT with what only a mounted file system can hold, besides the usual tree.
+fill_mount() (
+	cd "$MNT" || exit
+	make_tree
+	perl -MIO::Socket::UNIX -e 'IO::Socket::UNIX->new(Local => "socket") or die'
+	chattr -p 42 +A sparse
+	chattr -p 7 +Dd shared
+	chattr +aS program
+	chattr +i closed/inner/data closed/inner
+)
+
+# Adds the flags, the projects and the label to what `describe` shows of MNT.
+describe_mount() {
+	describe "$MNT"
+	lsattr -dp "$MNT"/{sparse,shared,program,closed/inner{,/data}} | awk '{ gsub(/[-e]/, "", $2); print }'
+	xfs_io -r -c label "$MNT"
+}
+
+readonly UUID=c1b9d5a2-f162-41cf-9ece-0020afc76f16 LABEL='my "é" data'
+
 test_the_manual_backs_up_and_restores() {
-	fresh_fs
-	(cd "$MNT" && make_tree)
-	describe "$MNT" >before
+	make_backup_space 64M
+	mkfs.pmfs_rs -fq -L "$LABEL" -U "$UUID" -m 1 "$DEV"
+	mount -t pmfs_rs "$DEV" "$MNT"
+	fill_mount
+	describe_mount >before
+	assert_matches "$(<before)" "42 A .*7 Dd .*label = \"$LABEL\""
 	recipe 'Back up'
+	assert_eq "$(stat -c %a /backup/*)" 600 "the backup's mode"
+	touch "$MNT/later"
 	umount "$MNT"
+	pmfs tune -L other -U random -m 9 "$DEV"
 	recipe 'Restore'
-	diff before <(describe "$MNT")
+	diff before <(describe_mount)
+	assert_matches "$(pmfs info "$MNT")" "$UUID.*Kept for root: .*\(1\.0%\)"
+}
+
+mount_ext4() {
+	mkfs.ext4 -qF -b 4096 -O project -L "$LABEL" -U "$UUID" "$DEV" 64M
+	mount -o dax "$DEV" "$MNT"
+	fill_mount
+	describe_mount >before
 }
 
 test_the_manual_moves_from_ext4() {
-	mkfs.ext4 -qF -b 4096 "$DEV" 64M
-	mount -o dax "$DEV" "$MNT"
-	(cd "$MNT" && make_tree)
-	describe "$MNT" >before
-	local uuid
-	uuid=$(blkid -po value -s UUID "$DEV")
+	make_backup_space 64M
+	mount_ext4
 	recipe 'Move from ext4'
 	assert_eq "$(findmnt -no FSTYPE "$MNT")" pmfs_rs
-	assert_contains "$(pmfs info "$DEV")" "$uuid"
-	diff before <(describe "$MNT")
+	assert_contains "$(pmfs info "$MNT")" "$UUID"
+	diff before <(describe_mount)
+}
+
+test_no_recipe_erases_the_device_without_a_whole_backup() {
+	make_backup_space 64k
+	mount_ext4
+	assert_fails 'No space left' recipe 'Move from ext4'
+	umount "$MNT"
+	assert_fails 'No such file' recipe 'Restore'
+	mount "$DEV" "$MNT"
+	diff before <(describe_mount)
+}
+
+test_the_manual_builds_an_image() {
+	mkdir root
+	(cd root && make_tree)
+	recipe 'Build an image'
+	mv root.img first.img
+	recipe 'Build an image'
+	cmp first.img root.img
+	pmfs extract root.img out
+	# Later times have become SOURCE_DATE_EPOCH.
+	find root -newermt 1970-01-02 -exec touch -hd "$(stat -c %y out)" {} +
+	diff <(describe root) <(describe out)
 }

@@ -2,20 +2,13 @@
 # shellcheck shell=bash
 # The pmfs command on a block device, and together with the modules.
 
-# status COMMAND...: prints COMMAND's exit status, and sends its output to standard error.
-status() {
-	"$@" >&2 && echo 0 || echo $?
-}
-
-# destroy_inode NUMBER
-destroy_inode() {
-	dd if=/dev/zero of="$DEV" bs=256 seek="$1" count=1 conv=notrunc,fsync status=none
-}
+# shellcheck source=../tools/lib.sh
+. "${BASH_SOURCE[0]%/*}/../tools/lib.sh"
 
 test_a_mounted_device_is_refused_but_described() {
 	fresh_fs
 	local command
-	for command in 'mkfs -f' 'check -n' 'check -p' 'check -y' 'tune -L x' grow ls; do
+	for command in 'mkfs -f' 'check -n' 'check -p' 'check -y' 'tune -L x -U random' grow ls; do
 		# shellcheck disable=SC2086 # The command has options.
 		assert_fails "mounted on $MNT" pmfs $command "$DEV"
 	done
@@ -27,6 +20,16 @@ test_a_mounted_device_is_refused_but_described() {
 	assert_eq "$(status fsck.pmfs_rs -y "$DEV")" 8
 	mount "$DEV" "$MNT"
 	assert_fails "mounted on $MNT" mkfs.pmfs_rs -f "$DEV"
+}
+
+test_a_failed_copy_leaves_a_device_that_does_not_mount() {
+	mkdir tree
+	seq 2000000 >tree/big
+	pmfs mkfs -qf "$DEV"
+	assert_fails 'no space left' pmfs mkfs -f -d tree "$DEV" 8M
+	assert_fails 'no pmfs_rs file system' mount -t pmfs_rs "$DEV" "$MNT"
+	assert_eq "$(status fsck.pmfs_rs -y "$DEV")" 8
+	assert_contains "$(pmfs doctor)" "$DEV: holds data of an unknown kind"
 }
 
 test_an_image_behind_a_loop_device_is_refused() {
@@ -78,8 +81,9 @@ test_sectors_that_always_fail_are_stepped_over() {
 	dmsetup mknodes
 
 	assert_fails 'a sector cannot be read' pmfs check -n /dev/mapper/worn
-	assert_eq "$(status pmfs check -y /dev/mapper/worn)" 1
-	assert_eq "$(status pmfs check -n /dev/mapper/worn)" 0
+	assert_eq "$(status pmfs check -y /dev/mapper/worn)" 4
+	# The kernel would refuse the whole page, so its other inodes are out of a mount's reach.
+	assert_fails '/1: the kernel refuses its page' pmfs check -n /dev/mapper/worn
 	assert_fails 'long: zeros stand for what cannot be read' pmfs extract /dev/mapper/worn out
 	# A sector holds two inodes, and a read that fails costs one page.
 	assert_eq "$(cat out/? | wc -l)" 7
@@ -109,5 +113,5 @@ test_stats_shows_the_counters_rise() {
 
 test_doctor_finds_the_guest_ready() {
 	pmfs mkfs -qf "$DEV"
-	assert_matches "$(pmfs doctor)" 'ok +pmfs_rs: loaded.*ok +namespace0.0: .* fsdax .*ok +/dev/pmem0: holds a pmfs_rs'
+	assert_matches "$(pmfs doctor)" 'ok +pmfs_rs: loaded.*ok +namespace0.0: .* fsdax .*ok +/dev/pmem0: holds a pmfs_rs.* region0: persistence domain: '
 }

@@ -15,7 +15,7 @@ use pmfs_core::{Damage, Media as _};
 use serde_json::{json, Value};
 use uuid::Uuid;
 
-use crate::disk::{Access, Disk};
+use crate::disk::{mounts, Access, Disk};
 use crate::output::{self, Escaped};
 
 /// Show a file system's superblock, state, errors and use of space
@@ -25,9 +25,10 @@ The device may be mounted; the figures are then those of its last batch.
 
 Examples:
   pmfs info /dev/pmem0
+  pmfs info /mnt
   pmfs info --json /dev/pmem0 | jq -r .uuid")]
 pub struct Info {
-    /// The block device or image file
+    /// The block device or image file, or the directory on which it is mounted
     device: PathBuf,
     /// Print JSON
     #[arg(long)]
@@ -39,7 +40,7 @@ pub struct Info {
 
 impl Info {
     pub fn run(self) -> Result<()> {
-        Disk::with(&self.device, Access::Peek, |disk| {
+        Disk::with(&mounts::device_of(&self.device)?, Access::Peek, |disk| {
             if !self.udev {
                 return Description::read(disk)?.print(self.json);
             }
@@ -154,6 +155,10 @@ impl Description {
 
     fn pool_bytes(&self) -> u64 {
         layout::pool_pages(self.superblock.pages.get()) * PAGE
+    }
+
+    pub fn used_pages(&self) -> u64 {
+        self.used_pages.unwrap_or(0)
     }
 
     fn used_bytes(&self) -> Option<u64> {

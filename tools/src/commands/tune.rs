@@ -2,30 +2,34 @@
 
 //! `pmfs tune`
 
-use std::path::PathBuf;
+use std::fs::File;
+use std::path::{Path, PathBuf};
 
-use anyhow::Result;
+use anyhow::{Context as _, Result};
 use uuid::Uuid;
 
 use super::info::Description;
+use crate::disk::mounts::{self, Mount};
 use crate::disk::{Access, Disk};
-use crate::offline;
+use crate::output::shown;
 use crate::parse::{self, Label, Reserve};
+use crate::{offline, sys};
 
-/// Change the label, UUID or reserve of a file system that is not mounted
+/// Change the label, UUID or reserve of a file system
 #[derive(clap::Args)]
 #[command(
     group = clap::ArgGroup::new("change").required(true).multiple(true),
     after_help = "\
-A power cut leaves all of the changes or none.
+A power cut leaves all of the changes or none. Only the label can change while it is mounted.
 
 Examples:
   pmfs tune -L scratch /dev/pmem0   Change the label
+  pmfs tune -L scratch /mnt         The same, for the file system mounted there
   pmfs tune -U random /dev/pmem1    Tell a clone from its original
   pmfs tune -m 0 /dev/pmem0         Keep nothing for root"
 )]
 pub struct Tune {
-    /// The block device or image file
+    /// The block device or image file, or the directory on which it is mounted
     device: PathBuf,
     /// The label, of at most 64 bytes; '' removes it
     #[arg(short = 'L', long, group = "change", value_parser = parse::label())]
@@ -45,7 +49,25 @@ pub struct Tune {
 
 impl Tune {
     pub fn run(self) -> Result<()> {
-        let description = Disk::with(&self.device, Access::Write, |disk| {
+        let device = mounts::device_of(&self.device)?;
+        let only_label = self.uuid.is_none() && self.reserve.is_none();
+        let description = match (Mount::of(&device).filter(|_| only_label), &self.label) {
+            (Some(mount), Some(label)) => {
+                let dir = match self.device.is_dir() {
+                    true => File::open(&self.device).with_context(|| shown(&self.device))?,
+                    false => mount.open()?,
+                };
+                sys::set_label(&dir, &label.0)
+                    .with_context(|| format!("{}: cannot set the label", shown(&self.device)))?;
+                Disk::with(&device, Access::Peek, |disk| Description::read(disk))
+            }
+            _ => self.change_offline(&device),
+        };
+        description?.print(self.json)
+    }
+
+    fn change_offline(&self, device: &Path) -> Result<Description> {
+        Disk::with(device, Access::Write, |disk| {
             offline::ensure_changeable(disk)?;
             let pages = pmfs_check::find_superblock(disk)?.0.pages.get();
             let reserved = self.reserve.map(|share| share.pages(pages)).transpose()?;
@@ -59,7 +81,6 @@ impl Tune {
                 })?)
             })?;
             Description::read(disk)
-        });
-        description?.print(self.json)
+        })
     }
 }

@@ -110,6 +110,8 @@ pub struct Cache {
     /// Going on past a sector that can be neither read nor written beats stopping.
     pub steps_over_dead_sectors: bool,
     pub undo: Option<Recorder>,
+    /// These pages are not written back. While there are any, a sync has nothing to order.
+    pub withheld: BTreeSet<u64>,
 }
 
 impl Cache {
@@ -122,6 +124,12 @@ impl Cache {
 
     pub fn holds(&self, number: u64) -> bool {
         self.pages.contains_key(&number)
+    }
+
+    /// Drops every page, changed or not.
+    pub fn forget_all(&mut self) {
+        self.pages.clear();
+        self.dirty.clear();
     }
 
     pub fn page(&mut self, raw: &Raw, number: u64) -> io::Result<&mut Page> {
@@ -169,7 +177,7 @@ impl Cache {
         self.dirty.insert(number);
         if self.writes_back && self.dirty.len() > MOST_DIRTY {
             // So much is file data, which will not be read again.
-            let written = self.dirty.clone();
+            let written = &self.dirty - &self.withheld;
             self.write_back(raw)?;
             written
                 .iter()
@@ -182,7 +190,7 @@ impl Cache {
         if let Some(undo) = &mut self.undo {
             undo.save(raw, &self.dirty)?;
         }
-        let dirty: Vec<u64> = self.dirty.iter().copied().collect();
+        let dirty: Vec<u64> = self.dirty.difference(&self.withheld).copied().collect();
         let whole = |number: &u64| self.pages[number].is_sound();
         let runs = dirty.chunk_by(|a, b| a + 1 == *b && whole(a) && whole(b));
         let runs: Vec<&[u64]> = runs.flat_map(|run| run.chunks(LONGEST_RUN)).collect();
@@ -200,12 +208,15 @@ impl Cache {
                 raw.write(run[0] * PAGE, &pages.concat())?;
             }
         }
-        self.dirty.clear();
+        self.dirty.retain(|number| self.withheld.contains(number));
         Ok(())
     }
 
     /// Makes every change so far durable.
     pub fn sync(&mut self, raw: &Raw) -> io::Result<()> {
+        if !self.withheld.is_empty() {
+            return Ok(());
+        }
         if self.writes_back {
             self.write_back(raw)?;
         }

@@ -3,6 +3,8 @@
 //! A block device or an image file as the core's [`Media`].
 
 mod cache;
+mod draft;
+pub mod mounts;
 mod raw;
 pub mod signature;
 pub mod undo;
@@ -19,6 +21,8 @@ use pmfs_core::{Damage, Error, Media, Result};
 
 use crate::output::shown;
 use cache::{Cache, PAGE_BYTES};
+pub use draft::Draft;
+use mounts::Mount;
 use raw::Raw;
 
 /// What a command does to a device.
@@ -30,11 +34,21 @@ pub enum Access {
     Read,
     /// Nobody else has the device.
     Write,
+    /// A read-only mount has the device too.
+    WriteMounted,
+}
+
+impl Access {
+    pub fn writes(self) -> bool {
+        matches!(self, Self::Write | Self::WriteMounted)
+    }
 }
 
 pub struct Disk {
     path: PathBuf,
     raw: Raw,
+    /// It stands for no device, and drops the data of files.
+    is_scratch: bool,
     cache: Mutex<Cache>,
     /// The first error that was not a bad sector. After it nothing is written.
     failure: OnceLock<io::Error>,
@@ -62,7 +76,8 @@ impl Disk {
         let mut disk = Self {
             path: path.into(),
             raw: Raw::open(path, access).with_context(|| shown(path))?,
-            cache: Mutex::new(Cache::new(access == Access::Write)),
+            is_scratch: false,
+            cache: Mutex::new(Cache::new(access.writes())),
             failure: OnceLock::new(),
         };
         let result = work(&mut disk);
@@ -73,18 +88,37 @@ impl Disk {
         .with_context(|| shown(path))
     }
 
+    /// A disk of `size` bytes in memory, on which to learn what a file system would take.
+    pub fn scratch(size: u64) -> anyhow::Result<Self> {
+        Ok(Self {
+            path: raw::ZEROS.into(),
+            raw: Raw::zeros(size).context(raw::ZEROS)?,
+            is_scratch: true,
+            cache: Mutex::new(Cache::new(false)),
+            failure: OnceLock::new(),
+        })
+    }
+
+    pub fn is_scratch(&self) -> bool {
+        self.is_scratch
+    }
+
+    /// Makes the kernel refuse every write to the device, and a writable mount, until the next boot.
+    pub fn make_read_only(&self) -> io::Result<()> {
+        crate::sys::make_read_only(&self.raw.file)
+    }
+
     pub fn is_device(&self) -> bool {
         self.raw.is_device
     }
 
-    pub fn metadata(&self) -> io::Result<std::fs::Metadata> {
+    fn metadata(&self) -> io::Result<std::fs::Metadata> {
         self.raw.file.metadata()
     }
 
     /// Where it is mounted, if it is.
     pub fn mount_point(&self) -> Option<String> {
-        let device = self.metadata().ok().filter(|_| self.is_device())?;
-        raw::mount_point(device.rdev())
+        Mount::of(&self.path).map(|mount| shown(&mount.point))
     }
 
     /// Whether sysfs says that this is a block device that cannot do DAX.
@@ -99,14 +133,20 @@ impl Disk {
         self.is_device() && flag.is_ok_and(|flag| flag.starts_with(b"0"))
     }
 
+    /// Fails if this is a device, which cannot be lengthened, of less than `size` bytes.
+    pub fn ensure_room(&self, size: u64) -> anyhow::Result<()> {
+        let have = self.raw.size;
+        anyhow::ensure!(
+            size <= have || !self.is_device(),
+            "{size} bytes were asked for, and it has {have}"
+        );
+        Ok(())
+    }
+
     /// Makes sure that there are `size` bytes, by lengthening an image.
     pub fn extend_to(&mut self, size: u64) -> anyhow::Result<()> {
+        self.ensure_room(size)?;
         if size > self.raw.size {
-            let have = self.raw.size;
-            anyhow::ensure!(
-                !self.is_device(),
-                "{size} bytes were asked for, and it has {have}"
-            );
             let extended = self
                 .raw
                 .file
@@ -200,7 +240,10 @@ impl Media for Disk {
     fn clear(&self, at: u64, len: u64) -> Result {
         self.access(at, len, |cache| {
             pieces(at, len as usize).try_for_each(|(number, start, part)| {
-                cache.change(&self.raw, number, start, &[0; PAGE_BYTES][..part.len()])
+                match self.is_scratch && !cache.holds(number) {
+                    true => Ok(()),
+                    false => cache.change(&self.raw, number, start, &[0; PAGE_BYTES][..part.len()]),
+                }
             })
         })
     }
@@ -208,6 +251,7 @@ impl Media for Disk {
     fn stream(&self, at: u64, from: &[u8]) -> Result {
         self.access(at, from.len() as u64, |cache| {
             pieces(at, from.len()).try_for_each(|(number, start, part)| match part.len() {
+                _ if self.is_scratch => Ok(()),
                 PAGE_BYTES => cache.replace(&self.raw, number, &from[part]),
                 _ => cache.change(&self.raw, number, start, &from[part]),
             })

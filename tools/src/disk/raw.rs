@@ -2,9 +2,9 @@
 
 //! Opens a block device or an image file, and moves whole sectors.
 
-use std::fs::{self, File, Metadata};
+use std::fs::{self, File};
 use std::io::{self, Seek as _, SeekFrom};
-use std::os::unix::fs::{FileExt as _, FileTypeExt as _, MetadataExt as _};
+use std::os::unix::fs::{FileExt as _, FileTypeExt as _};
 use std::path::Path;
 use std::time::Duration;
 
@@ -13,6 +13,7 @@ use pmfs_core::format::layout::PAGE;
 use rustix::fs::{FlockOperation, Mode, OFlags};
 use rustix::io::Errno;
 
+use super::mounts::Mount;
 use super::Access;
 use crate::output::{shown, Escaped};
 
@@ -20,21 +21,12 @@ use crate::output::{shown, Escaped};
 const BUSY_TRIES: u32 = 10;
 const BUSY_PAUSE: Duration = Duration::from_millis(20);
 
+pub const ZEROS: &str = "/dev/zero";
+
 pub struct Raw {
     pub file: File,
     pub size: u64,
     pub is_device: bool,
-}
-
-/// Where the device numbered `rdev` is mounted, as far as this process can see.
-pub fn mount_point(rdev: u64) -> Option<String> {
-    let number = format!("{}:{}", rustix::fs::major(rdev), rustix::fs::minor(rdev));
-    let mounts = fs::read("/proc/self/mountinfo").ok()?;
-    mounts.split(|&byte| byte == b'\n').find_map(|line| {
-        let mut fields = line.split(|&byte| byte == b' ');
-        fields.nth(2).filter(|&field| field == number.as_bytes())?;
-        Some(Escaped(fields.nth(1)?).to_string().replace(r"\\040", " "))
-    })
 }
 
 /// The loop device that shows the image `path`, if there is one.
@@ -61,16 +53,24 @@ fn patiently<T>(busy: Errno, attempt: impl Fn() -> Result<T, Errno>) -> Result<T
     attempt()
 }
 
-fn open_device(path: &Path, about: &Metadata, flags: OFlags, access: Access) -> Result<File> {
+fn open_device(path: &Path, flags: OFlags, access: Access) -> Result<File> {
     // A mount stores past the device's page cache, so what is in that cache may be stale.
     let open = |more| rustix::fs::open(path, flags | OFlags::DIRECT | more, Mode::empty());
+    if access == Access::WriteMounted {
+        return match open(OFlags::empty()) {
+            Err(Errno::BUSY) => bail!(
+                "this kernel lets nothing write to a mounted device; repair it from the initramfs"
+            ),
+            opened => Ok(opened.map_err(io::Error::from)?.into()),
+        };
+    }
     if access != Access::Peek {
         match patiently(Errno::BUSY, || open(OFlags::EXCL)) {
             Ok(claim) if access == Access::Write => return Ok(claim.into()),
             // A reader gives up its claim, so that there can be several.
             Ok(_) => {}
-            Err(Errno::BUSY) => match mount_point(about.rdev()) {
-                Some(place) => bail!("it is mounted on {place}; unmount it first"),
+            Err(Errno::BUSY) => match Mount::of(path) {
+                Some(mount) => bail!("it is mounted on {}; unmount it first", shown(&mount.point)),
                 None => {
                     bail!("it is busy: it or a partition of it is mounted, or otherwise in use")
                 }
@@ -86,7 +86,7 @@ fn open_image(path: &Path, flags: OFlags, access: Access) -> Result<File> {
     let lock = match access {
         Access::Peek => return Ok(file.into()),
         Access::Read => FlockOperation::NonBlockingLockShared,
-        Access::Write => FlockOperation::NonBlockingLockExclusive,
+        Access::Write | Access::WriteMounted => FlockOperation::NonBlockingLockExclusive,
     };
     if patiently(Errno::AGAIN, || rustix::fs::flock(&file, lock)) == Err(Errno::AGAIN) {
         bail!("it is busy: another program has locked it");
@@ -112,12 +112,12 @@ impl Raw {
         let about = fs::metadata(path)?;
         let flags = OFlags::CLOEXEC
             | match access {
-                Access::Write => OFlags::RDWR,
+                Access::Write | Access::WriteMounted => OFlags::RDWR,
                 Access::Peek | Access::Read => OFlags::RDONLY,
             };
         let is_device = about.file_type().is_block_device();
         let mut file = if is_device {
-            open_device(path, &about, flags, access)?
+            open_device(path, flags, access)?
         } else if about.is_file() {
             open_image(path, flags, access)?
         } else if path.as_os_str().as_encoded_bytes().starts_with(b"/dev/dax") {
@@ -130,6 +130,15 @@ impl Raw {
             file,
             size,
             is_device,
+        })
+    }
+
+    /// `size` bytes that read as zeros.
+    pub fn zeros(size: u64) -> io::Result<Self> {
+        Ok(Self {
+            file: File::open(ZEROS)?,
+            size,
+            is_device: false,
         })
     }
 

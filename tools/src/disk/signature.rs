@@ -5,7 +5,7 @@
 //! wipefs(8) finds them, since util-linux knows every one that the rest of the system does.
 
 use std::fmt;
-use std::process::{Command, Stdio};
+use std::process::{Command, Output, Stdio};
 
 use anyhow::{bail, ensure, Context as _, Result};
 use pmfs_core::device::{self, Device};
@@ -19,7 +19,7 @@ use super::Disk;
 use crate::output::Escaped;
 
 /// An ordinary user's PATH often lacks the last two.
-const WIPEFS: [&str; 3] = ["wipefs", "/usr/sbin/wipefs", "/sbin/wipefs"];
+const PLACES: [&str; 3] = ["", "/usr/sbin/", "/sbin/"];
 /// One signature can hide another, as a superblock does its backup.
 const WIPE_ROUNDS: usize = 8;
 
@@ -47,23 +47,36 @@ impl Signature {
     }
 }
 
+/// Runs a program of util-linux on `disk`.
+fn run(program: &str, options: &[&str], disk: &Disk) -> Result<Output> {
+    let output = PLACES.into_iter().find_map(|place| {
+        let mut command = Command::new(format!("{place}{program}"));
+        command.args(options).arg("--").arg(&disk.path);
+        command.stdin(Stdio::null()).output().ok()
+    });
+    output.with_context(|| format!("{program}, from util-linux, is not installed"))
+}
+
+/// What blkid(8) knows as `name` of another kind of file system, or nothing.
+pub fn tag(disk: &Disk, name: &str) -> Result<Vec<u8>> {
+    let options = [
+        "--probe",
+        "--no-encoding",
+        "--output=value",
+        "--match-tag",
+        name,
+    ];
+    let value = run("blkid", &options, disk)?.stdout;
+    Ok(value.strip_suffix(b"\n").unwrap_or(&value).into())
+}
+
 /// Every signature but ours.
 pub fn foreign(disk: &Disk) -> Result<Vec<Signature>> {
     if disk.size() == 0 {
         return Ok(Vec::new());
     }
-    let run = |program| {
-        let mut wipefs = Command::new(program);
-        wipefs.args([
-            "--parsable",
-            "--noheadings",
-            "--output=OFFSET,LENGTH,TYPE",
-            "--",
-        ]);
-        wipefs.arg(&disk.path).stdin(Stdio::null()).output().ok()
-    };
-    let output = WIPEFS.into_iter().find_map(run);
-    let output = output.context("wipefs, from util-linux, is not installed")?;
+    let columns = ["--parsable", "--noheadings", "--output=OFFSET,LENGTH,TYPE"];
+    let output = run("wipefs", &columns, disk)?;
     let complaint = Escaped(output.stderr.trim_ascii());
     ensure!(output.status.success(), "wipefs failed: {complaint}");
     let lines = String::from_utf8_lossy(&output.stdout);

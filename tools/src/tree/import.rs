@@ -1,72 +1,114 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Copies a tree into a new file system.
+//! Copies a directory into a new file system.
 
-use std::ffi::{CStr, CString};
+use std::collections::BTreeMap;
+use std::ffi::CStr;
 use std::fs::{File, Metadata};
-use std::os::unix::fs::{FileExt as _, MetadataExt as _};
-use std::path::Path;
+use std::hash::{BuildHasher as _, BuildHasherDefault, DefaultHasher};
+use std::io::{ErrorKind, Seek as _};
+use std::os::unix::fs::MetadataExt as _;
 
-use anyhow::{Context as _, Result};
-use indicatif::ProgressBar;
-use pmfs_core::{Attrs, Error, Ino, Kind, NewInode, Time, XattrMode};
+use anyhow::{ensure, Context as _, Result};
+use pmfs_core::format::layout::PAGE;
+use pmfs_core::{Attrs, Error, Ino, Kind, Time};
 use rustc_hash::FxHashMap;
 use rustix::fs::{self, IFlags, OFlags, SeekFrom};
 use rustix::io::Errno;
 
-use super::{allow_many_open_files, open_at, FLAGS, HERE};
-use crate::offline::{self, Inode, Volume, BUFFER};
-use crate::output::{self, shown, Escaped};
+use super::fill::{Filler, Template};
+use super::scan::Scan;
+use super::{allow_many_open_files, identity, open_at, Identity, FLAGS, HERE};
+use crate::offline::Inode;
+use crate::output::{self, Escaped};
+use crate::sys;
 
 /// The kernel's limit on a value, and on a list of names.
 const XATTR_MAX: usize = 64 << 10;
-
-/// A directory to be copied.
-pub struct Source {
-    dir: File,
-    name: String,
-}
-
-struct Level<'a> {
-    from: File,
-    to: Inode<'a>,
-    /// What `to` is given once it is full, since each new name changes its times.
-    attrs: Attrs,
-    /// The names still to be copied, last first.
-    names: Vec<CString>,
-    name: CString,
-}
+const CHANGED: &str = "it changed during the copy";
 
 struct Importer<'a> {
-    levels: Vec<Level<'a>>,
-    /// The copies of files that have several names, by device and inode number.
-    linked: FxHashMap<(u64, u64), Ino>,
-    /// The image itself, which may lie in the tree.
-    image: (u64, u64),
-    now: Time,
+    filler: Filler<'a>,
+    /// The copies of the directories that the scan is in.
+    dirs: Vec<Inode<'a>>,
+    /// The copies of files that have several names.
+    linked: FxHashMap<Identity, Ino>,
     buffer: Vec<u8>,
-    progress: &'a ProgressBar,
 }
 
-fn identity(about: &Metadata) -> (u64, u64) {
-    (about.dev(), about.ino())
+/// Differs after any change to a file, or to the names in a directory.
+fn stamp(about: &Metadata) -> u64 {
+    let times = (
+        about.mtime(),
+        about.mtime_nsec(),
+        about.ctime(),
+        about.ctime_nsec(),
+    );
+    let state = (identity(about), about.mode(), about.len(), times);
+    BuildHasherDefault::<DefaultHasher>::default().hash_one(state)
 }
 
-/// Opens `name` for reading, without changing its access time where that is allowed.
-fn open_quietly(dir: &File, name: &CStr) -> std::io::Result<File> {
-    let flags = OFlags::RDONLY | OFlags::NONBLOCK;
-    open_at(dir, name, flags | OFlags::NOATIME).or_else(|_| open_at(dir, name, flags))
+/// Calls `visit` for everything under `top` but the file `image`, and names the file in an error.
+fn each(
+    (top, name): (&File, &str),
+    image: Option<Identity>,
+    mut visit: impl FnMut(&mut Scan, &Metadata) -> Result<()>,
+) -> Result<Option<String>> {
+    let (mut scan, mut left_out) = (Scan::new(top)?, None);
+    let mut run = || {
+        while let Some(about) = scan.next()? {
+            match about.is_file() && Some(identity(&about)) == image {
+                true => left_out = Some(scan.path(name)),
+                false => visit(&mut scan, &about)?,
+            }
+        }
+        anyhow::Ok(())
+    };
+    run().with_context(|| scan.path(name))?;
+    Ok(left_out)
 }
 
-fn names_in(dir: &File) -> Result<Vec<CString>> {
-    let entries = fs::Dir::read_from(dir)?.map(|entry| Ok(entry?.file_name().to_owned()));
-    let mut names = entries.collect::<Result<Vec<_>>>()?;
-    names.retain(|name| !matches!(name.to_bytes(), b"." | b".."));
-    names.sort_unstable_by(|a, b| b.cmp(a));
-    Ok(names)
+/// Makes `root` a copy of the directory `top` as it was at one instant, or fails.
+pub fn copy<'a>(
+    top: (&File, &str),
+    image: Option<Identity>,
+    root: Inode<'a>,
+    filler: Filler<'a>,
+) -> Result<()> {
+    allow_many_open_files();
+    let is_rehearsal = root.volume.media().is_scratch();
+    let mut importer = Importer {
+        filler,
+        dirs: vec![root],
+        linked: FxHashMap::default(),
+        buffer: vec![0; 2 * XATTR_MAX],
+    };
+    // Reading attributes changes the directory, and the caller's paths depend on it.
+    let (started_in, mut stamps) = (open_at(fs::CWD, HERE, OFlags::PATH)?, Vec::new());
+    let copied = each(top, image, |scan, about| {
+        stamps.push(stamp(about));
+        importer.copy(scan, about)
+    });
+    rustix::process::fchdir(started_in)?;
+    if let Some(path) = copied?.filter(|_| !is_rehearsal) {
+        output::warn(format_args!("{path}: left out, being the image itself"));
+    }
+
+    // Each file was as copied from before its turn until now, so all of them were so together.
+    let mut stamps = stamps.into_iter();
+    each(top, image, |scan, about| {
+        ensure!(stamps.next() == Some(stamp(about)), CHANGED);
+        match about.is_dir() {
+            true => scan.enter(scan.open()?),
+            false => Ok(()),
+        }
+    })?;
+    ensure!(stamps.next().is_none(), "{}: {CHANGED}", top.1);
+    Ok(())
 }
 
-fn attrs_of(about: &Metadata, opened: Option<&File>, now: Time) -> Attrs {
+fn attrs_of(about: &Metadata, opened: Option<&File>) -> Attrs {
+    // Not every file system has flags and projects.
     let flags = opened.and_then(|file| fs::ioctl_getflags(file).ok());
     let flags = flags.unwrap_or(IFlags::empty());
     let kept = FLAGS.into_iter().filter(|&(flag, _)| flags.contains(flag));
@@ -75,173 +117,91 @@ fn attrs_of(about: &Metadata, opened: Option<&File>, now: Time) -> Attrs {
         nanos: nanos as u32,
     };
     Attrs {
+        permissions: about.mode() as u16 & 0o7777,
         flags: kept.map(|(_, bit)| bit).sum(),
         uid: about.uid(),
         gid: about.gid(),
+        project: opened.and_then(|file| sys::project(file).ok()).unwrap_or(0),
         atime: time(about.atime(), about.atime_nsec()),
         mtime: time(about.mtime(), about.mtime_nsec()),
-        ..Attrs::new(about.mode() as u16 & 0o7777, now)
+        ..Attrs::default()
     }
 }
 
-impl Source {
-    pub fn open(path: &Path) -> Result<Self> {
-        let name = shown(path);
-        let dir = fs::open(
-            path,
-            OFlags::RDONLY | OFlags::DIRECTORY | OFlags::CLOEXEC,
-            fs::Mode::empty(),
-        );
-        let dir = dir.with_context(|| format!("cannot copy {name}"))?.into();
-        Ok(Self { dir, name })
-    }
-
-    pub fn copy_into(self, volume: &Volume, progress: &ProgressBar) -> Result<()> {
-        allow_many_open_files();
-        // Reading attributes changes the directory, and the caller's paths depend on it.
-        let started_in = open_at(fs::CWD, HERE, OFlags::PATH)?;
-        let mut importer = Importer {
-            levels: Vec::new(),
-            linked: FxHashMap::default(),
-            image: identity(&volume.media().metadata()?),
-            now: offline::now(),
-            buffer: vec![0; BUFFER],
-            progress,
-        };
-        let result = importer.run(self.dir, Inode::root(volume)?);
-        rustix::process::fchdir(started_in)?;
-        result.with_context(|| {
-            let current = importer.levels.last().and_then(|level| level.names.last());
-            let names = importer.levels.iter().skip(1).map(|level| &level.name);
-            let names = names.chain(current).map(|name| Escaped(name.to_bytes()));
-            names.fold(self.name, |path, name| format!("{path}/{name}"))
-        })
-    }
-}
-
-impl<'a> Importer<'a> {
-    fn run(&mut self, from: File, root: Inode<'a>) -> Result<()> {
-        copy_xattrs(&from, HERE, &root, &mut self.buffer)?;
-        self.levels.push(Level {
-            attrs: attrs_of(&from.metadata()?, Some(&from), self.now),
-            names: names_in(&from)?,
-            name: HERE.into(),
-            from,
-            to: root,
-        });
-        while let Some(depth) = self.levels.len().checked_sub(1) {
-            let Level {
-                to, attrs, names, ..
-            } = &self.levels[depth];
-            if let Some(name) = names.last().cloned() {
-                let below = self.copy(depth, name)?;
-                self.levels[depth].names.pop();
-                self.levels.extend(below);
-            } else {
-                to.volume.set_attrs(to, |stored| *stored = *attrs)?;
-                self.levels.pop();
-            }
+impl Importer<'_> {
+    /// Copies the last step of `scan`.
+    fn copy(&mut self, scan: &mut Scan, about: &Metadata) -> Result<()> {
+        self.dirs.truncate(scan.depth().max(1));
+        let ((from, name), to) = (scan.place(), &self.dirs[self.dirs.len() - 1]);
+        if let Some(&ino) = self.linked.get(&identity(about)) {
+            let inode = to.adopt(to.volume.open(ino, None)?);
+            return self.filler.link(to, name.to_bytes(), &inode);
         }
-        Ok(())
-    }
 
-    /// Copies `name` in the directory at `depth`. If it is a directory, returns its level.
-    fn copy(&mut self, depth: usize, name: CString) -> Result<Option<Level<'a>>> {
-        let Level { from, to, .. } = &self.levels[depth];
-        let (volume, about) = (to.volume, open_at(from, &*name, OFlags::PATH)?.metadata()?);
         let kind = Kind::from_mode(about.mode() as u16).ok_or(Error::Invalid)?;
-        if kind == Kind::File && identity(&about) == self.image {
-            output::warn(format_args!(
-                "{}: left out, being the image itself",
-                Escaped(name.to_bytes())
-            ));
-            return Ok(None);
-        }
-        if let Some(&ino) = self.linked.get(&identity(&about)) {
-            let inode = to.adopt(volume.open(ino, None)?);
-            volume.link(to, name.to_bytes(), &inode, self.now)?;
-            return Ok(None);
-        }
-
         let has_contents = matches!(kind, Kind::File | Kind::Directory);
-        let opened = has_contents
-            .then(|| open_quietly(from, &name))
-            .transpose()?;
-        let target = (kind == Kind::Symlink).then(|| fs::readlinkat(from, &*name, []));
-        let target = target.transpose()?.unwrap_or_default();
-        let attrs = attrs_of(&about, opened.as_ref(), self.now);
-        let new = NewInode {
+        let opened = has_contents.then(|| scan.open()).transpose()?;
+        let target = (kind == Kind::Symlink).then(|| fs::readlinkat(from, name, []));
+        let template = Template {
             kind,
-            attrs,
+            attrs: attrs_of(about, opened.as_ref()),
             rdev: about.rdev() as u32,
-            target: target.to_bytes(),
-            xattrs: &[],
+            target: target.transpose()?.unwrap_or_default().into_bytes(),
+            xattrs: xattrs(from, name, &mut self.buffer)?,
         };
-        let inode = to.adopt(volume.create(to, name.to_bytes(), &new)?);
-        copy_xattrs(from, &name, &inode, &mut self.buffer)?;
+        if scan.depth() == 0 {
+            self.filler.redo(to, &template)?;
+            return scan.enter(scan.open()?);
+        }
+        let inode = self.filler.create(to, name.to_bytes(), &template)?;
         if kind != Kind::Directory && about.nlink() > 1 {
-            self.linked.insert(identity(&about), inode.ino());
+            self.linked.insert(identity(about), inode.ino());
         }
         match opened {
-            Some(from) if kind == Kind::Directory => Ok(Some(Level {
-                names: names_in(&from)?,
-                from,
-                to: inode,
-                attrs,
-                name,
-            })),
-            Some(file) => self.copy_data(&file, about.len(), &inode).map(|()| None),
-            None => Ok(None),
+            Some(dir) if kind == Kind::Directory => {
+                self.dirs.push(inode);
+                scan.enter(dir)
+            }
+            Some(file) => self.copy_data(&file, about.len(), &inode),
+            None => Ok(()),
         }
     }
 
-    fn copy_data(&mut self, file: &File, size: u64, inode: &Inode) -> Result<()> {
+    fn copy_data(&mut self, mut file: &File, size: u64, inode: &Inode) -> Result<()> {
         let mut pos = 0;
         while pos < size {
-            pos = match fs::seek(file, SeekFrom::Data(pos)) {
+            let data = match fs::seek(file, SeekFrom::Data(pos)) {
                 Err(Errno::NXIO) => break,
                 found => found?,
             };
-            let end = fs::seek(file, SeekFrom::Hole(pos))?.min(size);
-            while pos < end {
-                let chunk = &mut self.buffer[..BUFFER.min((end - pos) as usize)];
-                file.read_exact_at(chunk, pos).context("cannot read it")?;
-                let written = inode
-                    .volume
-                    .write(inode, pos, chunk.len(), &mut &*chunk, None)?;
-                self.progress.inc(written as u64);
-                pos += written as u64;
-            }
+            let hole = fs::seek(file, SeekFrom::Hole(data))?.max(data + 1);
+            let [start, end] =
+                [data - data % PAGE, hole.next_multiple_of(PAGE)].map(|at| at.min(size));
+            file.seek(std::io::SeekFrom::Start(start))?;
+            let written = self.filler.write(inode, start, end - start, file);
+            let cause = written.as_ref().err().and_then(|it| it.downcast_ref());
+            let is_short = cause.map(std::io::Error::kind) == Some(ErrorKind::UnexpectedEof);
+            ensure!(!is_short, CHANGED);
+            written?;
+            pos = end;
         }
-        if inode.stat().size != size {
-            inode.volume.set_size(inode, size, |_| {})?;
-        }
-        Ok(())
+        self.filler.finish(inode, size)
     }
 }
 
-fn copy_xattrs(dir: &File, name: &CStr, inode: &Inode, buffer: &mut [u8]) -> Result<()> {
+fn xattrs(dir: &File, name: &CStr, buffer: &mut [u8]) -> Result<BTreeMap<Vec<u8>, Vec<u8>>> {
     // No call reads an attribute relative to a descriptor without opening the file.
     rustix::process::fchdir(dir)?;
-    let (keys, value) = buffer[..2 * XATTR_MAX].split_at_mut(XATTR_MAX);
-    let len = match fs::llistxattr(name, &mut *keys) {
-        Err(Errno::NOTSUP) => 0,
+    let (keys, value) = buffer.split_at_mut(XATTR_MAX);
+    let keys = match sys::xattr_names(name, keys) {
+        Err(error) if Errno::from_io_error(&error) == Some(Errno::NOTSUP) => &[],
         listed => listed?,
     };
-    for key in keys[..len]
-        .split(|&byte| byte == 0)
-        .filter(|key| !key.is_empty())
-    {
-        let mut copy = || {
-            let len = fs::lgetxattr(name, key, &mut *value)?;
-            let value = Some(&value[..len]);
-            anyhow::Ok(
-                inode
-                    .volume
-                    .set_xattr(inode, key, value, XattrMode::Any, |_| {})?,
-            )
-        };
-        copy().with_context(|| format!("the attribute {}", Escaped(key)))?;
-    }
-    Ok(())
+    let read = |key| {
+        let key = CStr::from_bytes_with_nul(key)?;
+        let value = sys::xattr(name, key, value);
+        let value = value.with_context(|| format!("the attribute {}", Escaped(key.to_bytes())))?;
+        Ok((key.to_bytes().into(), value.into()))
+    };
+    keys.split_inclusive(|&byte| byte == 0).map(read).collect()
 }

@@ -3,14 +3,19 @@
 //! Copies whole trees into and out of a file system. Nothing here recurses, or uses a path, so
 //! depth is limited only by the number of open files.
 
+mod archive;
 mod export;
+mod fill;
 mod import;
 mod restore;
+mod scan;
+mod source;
 mod walk;
 
 use std::ffi::CStr;
 use std::io;
 use std::os::fd::AsFd;
+use std::os::unix::fs::MetadataExt as _;
 
 use pmfs_core::Attrs;
 use rustix::fs::{IFlags, Mode, OFlags};
@@ -18,7 +23,8 @@ use rustix::path::Arg;
 use rustix::process::{getrlimit, setrlimit, Resource, Rlimit};
 
 pub use export::export;
-pub use import::Source;
+pub use fill::Clock;
+pub use source::Source;
 pub use walk::{Failures, Step, Walk};
 
 const HERE: &CStr = c".";
@@ -32,6 +38,13 @@ const FLAGS: [(IFlags, u16); 6] = [
     (IFlags::NOATIME, IFlags::NOATIME.bits() as u16),
     (IFlags::DIRSYNC, Attrs::DIRSYNC),
 ];
+
+/// The numbers of a file's device and inode.
+type Identity = (u64, u64);
+
+fn identity(about: &std::fs::Metadata) -> Identity {
+    (about.dev(), about.ino())
+}
 
 /// A stored device number is the kernel's `new_encode_dev`, which is the low half of a `dev_t`.
 pub fn device_number(stored: u32) -> rustix::fs::Dev {

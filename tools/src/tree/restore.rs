@@ -8,12 +8,13 @@ use std::os::unix::fs::FileExt as _;
 use anyhow::{ensure, Context as _, Result};
 use indicatif::ProgressBar;
 use pmfs_core::format::layout::PAGE;
-use pmfs_core::{Damage, Error, Kind, Time};
+use pmfs_core::{Attrs, Damage, Error, Kind, Time};
 use rustix::fs::{self, AtFlags, Gid, IFlags, Mode, OFlags, Timespec, Timestamps, Uid, XattrFlags};
 
 use super::{open_at, FLAGS};
 use crate::offline::{Inode, BUFFER};
 use crate::output::Escaped;
+use crate::sys;
 
 const SET_ID: u16 = 0o6000;
 
@@ -128,15 +129,19 @@ pub(super) fn attributes(inode: &Inode, dir: &File, name: &[u8]) -> Result<()> {
     extended.unwrap_or(Ok(()))
 }
 
-/// Sets the flags of chattr(1). It comes last, since some of them forbid all the rest.
+/// Sets the project and the flags of chattr(1). It comes last, since some flags forbid all the rest.
 pub(super) fn flags(inode: &Inode, dir: &File, name: &[u8]) -> Result<()> {
-    let stored = inode.stat().attrs.flags;
-    let wanted = FLAGS.into_iter().filter(|(_, bit)| stored & bit != 0);
-    let wanted: IFlags = wanted.map(|(flag, _)| flag).collect();
-    if wanted.is_empty() || !matches!(inode.kind(), Kind::File | Kind::Directory) {
+    let Attrs { flags, project, .. } = inode.stat().attrs;
+    if flags == 0 && project == 0 || !matches!(inode.kind(), Kind::File | Kind::Directory) {
         return Ok(());
     }
     let file = open_at(dir, name, OFlags::RDONLY)?;
-    let set = fs::ioctl_getflags(&file).and_then(|had| fs::ioctl_setflags(&file, had | wanted));
-    set.context("cannot set the flags of chattr")
+    let assigned = (project != 0).then(|| sys::set_project(&file, project));
+    let wanted = FLAGS.into_iter().filter(|(_, bit)| flags & bit != 0);
+    let wanted: IFlags = wanted.map(|(flag, _)| flag).collect();
+    if !wanted.is_empty() {
+        let set = fs::ioctl_getflags(&file).and_then(|had| fs::ioctl_setflags(&file, had | wanted));
+        set.context("cannot set the flags of chattr")?;
+    }
+    assigned.unwrap_or(Ok(())).context("cannot set the project")
 }

@@ -43,10 +43,18 @@ fn the_exit_status_is_fscks() {
         [&report["status"], &report["findings"][0]["path"]],
         ["repaired", "/a/data"]
     );
+    let touched = report["touched"].as_array().unwrap().iter();
+    assert!(touched.map(|it| &it["path"]).eq(["/a/data", "/a"]));
     assert_eq!(
         shell.json(0, "fsck.pmfs_rs -y --json img")["findings"],
         serde_json::json!([])
     );
+}
+
+#[test]
+fn salvage_tells_what_it_cost() {
+    let ran = with_a_lost_file().run("pmfs ls --salvage img /a");
+    assert!(ran.err.contains("/a/data: the inode"), "{}", ran.err);
 }
 
 #[test]

@@ -74,3 +74,79 @@ fn stats_names_what_is_missing() {
     let reports = shell.ok("pmfs stats --debugfs . --json 1ms 3");
     assert_eq!(reports.matches(r#""totals":{"batches":3}"#).count(), 3);
 }
+
+/// The verdict on `subject` and the message, for each check of it, once `setup` has run.
+fn said(shell: &Shell, setup: &str, subject: &str) -> String {
+    let report = shell.ok(&format!("{setup}; pmfs doctor --root . || true"));
+    let lines = report
+        .lines()
+        .filter(|it| it.contains(&format!(" {subject}: ")));
+    lines.collect::<Vec<_>>().join("\n")
+}
+
+#[test]
+fn doctor_calls_only_zeros_blank() {
+    let shell = Shell::new();
+    shell.ok(&format!("{MACHINE}; echo 1 >sys/block/pmem0/queue/dax"));
+    let of = |size: &str, at: u64| {
+        let dirty = format!("dd if=/dev/urandom of=dev/pmem0 bs=1M seek={at} count=2 conv=notrunc");
+        let blank = said(
+            &shell,
+            &format!("rm -f dev/*; truncate -s {size} dev/pmem0"),
+            "/dev/pmem0",
+        );
+        let used = said(&shell, &dirty, "/dev/pmem0");
+        assert!(
+            used.starts_with("warning") && used.contains("unknown kind"),
+            "{used}"
+        );
+        assert!(!shell.run("pmfs doctor --root .").out.contains("pmfs mkfs"));
+        blank
+    };
+    assert_eq!(of("40M", 21), "ok       /dev/pmem0: blank");
+    for (size, at) in [("1G", 333), ("1T", 1), ("1T", (1 << 20) - 2)] {
+        assert!(of(size, at).ends_with("iB"));
+    }
+}
+
+#[test]
+fn doctor_tells_what_follows_from_the_persistence_domain() {
+    let shell = Shell::new();
+    // As in sysfs, a namespace lies in its region, which lies in its bus.
+    shell.ok(&format!(
+        "{MACHINE}; echo 1 >sys/block/pmem0/queue/dax; mkdir bus sys/block/pmem0/dax; nd=sys/bus/nd/devices
+        mv $nd/region0 bus; mv $nd/namespace0.0 bus/region0; ln -sr bus/region0 bus/region0/name* $nd"
+    ));
+    let domain = "bus/region0/persistence_domain";
+    for (setup, verdict, part) in [
+        ("echo virtio-pmem >bus/provider", "ok", "asks the host"),
+        ("echo e820 >bus/provider", "warning", "memmap="),
+        ("echo ACPI.NFIT >bus/provider", "warning", "no flush hints"),
+        (
+            "echo 1 >bus/region0/deep_flush",
+            "warning",
+            "also flushes the device",
+        ),
+        (
+            &format!("echo memory_controller >{domain}"),
+            "ok",
+            "written back and fenced",
+        ),
+        (
+            &format!("echo cpu_cache >{domain}"),
+            "ok",
+            "saves the CPU's caches",
+        ),
+        (
+            "echo nd_volatile >bus/region0/devtype",
+            "warning",
+            "loses everything",
+        ),
+    ] {
+        let line = said(&shell, setup, "region0");
+        assert!(line.starts_with(verdict) && line.contains(part), "{line}");
+    }
+    let off = "echo nd_pmem >bus/region0/devtype; echo 0 >sys/block/pmem0/dax/write_cache";
+    assert!(!said(&shell, off, "namespace0.0").contains("problem"));
+    assert!(said(&shell, &format!("rm {domain}"), "namespace0.0").contains("problem"));
+}

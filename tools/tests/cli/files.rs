@@ -100,7 +100,7 @@ fn assert_extract_stays_inside(bytes: &[u8], what: &str) {
     let said = shell.ok("mkdir -p box/outside; cd box; before=$(stat outside)
         pmfs extract ../img target || test $? = 1
         test \"$(stat outside)\" = \"$before\"
-        chmod -R u+rwx .; find . -path ./target -prune -o -print");
+        chattr -Rf -ia . || true; chmod -R u+rwx .; find . -path ./target -prune -o -print");
     assert_eq!(said, ".\n./outside\n", "{what}");
 }
 

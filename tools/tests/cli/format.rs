@@ -6,7 +6,7 @@ use std::os::unix::fs::MetadataExt as _;
 
 use crate::Shell;
 
-const UUID: &str = "c1b9d5a2-f162-41cf-9ece-0020afc76f16";
+pub const UUID: &str = "c1b9d5a2-f162-41cf-9ece-0020afc76f16";
 
 #[test]
 fn mkfs_takes_a_label_and_a_uuid_that_info_gives_back() {
@@ -73,6 +73,88 @@ fn mkfs_refuses_bad_input_before_it_makes_or_erases_anything() {
     shell.refuses("pmfs mkfs -f -m 1G img", "at most half");
     shell.refuses("pmfs mkfs -f -d absent img", "cannot copy absent");
     shell.refuses("flock img pmfs mkfs -f img", "busy");
+}
+
+#[test]
+fn mkfs_takes_what_scripts_pass_to_mke2fs() {
+    let shell = Shell::new();
+    let size = |options: &str| {
+        shell.json(0, &format!("mkfs.pmfs_rs -FF --json {options}"))["size_bytes"].clone()
+    };
+    let usual = "-v -K -b 4096 -m0 -i 8192 -N 9 -I 256 -T small -D \
+        -E nodiscard,lazy_itable_init=0,lazy_journal_init=0 -E stride=512,stripe_width=512";
+    assert_eq!(size(&format!("{usual} img 4M")), 4 << 20);
+    assert_eq!(size("-b 4k img 2048"), 8 << 20);
+    assert_eq!(size("-b size=4096 img"), 8 << 20);
+    for (option, cause) in [
+        ("-b 1024", "always has 4096 bytes"),
+        ("-I 128", "always has 256 bytes"),
+        ("-O encrypt", "no features"),
+        ("-c", "no list of bad blocks"),
+        ("-E nodiscard,offset=512", "nothing like offset=512"),
+        ("-E root_owner=me", "expected numbers"),
+    ] {
+        shell.refuses(&format!("mkfs.pmfs_rs -F {option} img"), cause);
+    }
+    let root = "mkdir tree; mkfs.pmfs_rs -qF -d tree -E root_owner=12:34,root_perms=1770 img";
+    shell.ok(root);
+    let image = pmfs_fuzz::image::Image::new(shell.image());
+    let files = pmfs_fuzz::census::Census::of(&image).files;
+    let attrs = files.values().map(|it| it.contents.attrs);
+    assert!(attrs
+        .map(|it| (it.uid, it.gid, it.permissions))
+        .eq([(12, 34, 0o1770)]));
+}
+
+#[test]
+fn mkfs_discards_what_an_image_held_unless_told_not_to() {
+    let shell = Shell::new();
+    for (option, left) in [
+        ("", "0"),
+        ("-E discard", "0"),
+        ("-K", "1"),
+        ("-E nodiscard", "1"),
+    ] {
+        let script = format!(
+            "truncate -s 0 img; truncate -s 3M img; echo old data >>img; truncate -s 4M img
+            pmfs mkfs -q {option} img; grep -c 'old data' img || true"
+        );
+        assert_eq!(shell.ok(&script).trim(), left, "{option}");
+    }
+}
+
+#[test]
+fn a_dry_run_writes_nothing_and_fails_where_mkfs_would() {
+    let shell = Shell::with_sample("tree");
+    let before = shell.image();
+    shell.ok("mkdir tree; seq 1000000 >tree/big");
+    assert_eq!(
+        shell.json(0, "pmfs mkfs -nf --json -L new img 1G")["label"],
+        "new"
+    );
+    assert_eq!(
+        shell.json(0, "pmfs mkfs -n --json -d tree absent")["size_bytes"],
+        10 << 20
+    );
+    shell.refuses("pmfs mkfs -n img", "signature of pmfs_rs");
+    shell.refuses("pmfs mkfs -nf -d tree img", "no space left");
+    assert!(shell.image() == before && !shell.path("absent").exists());
+}
+
+#[test]
+fn mkfs_can_take_after_another_file_system() {
+    let shell = Shell::new();
+    shell.ok(&format!(
+        "mkfs.ext4 -q -L ' a$é b' -U {UUID} ext4 4M; pmfs mkfs --like ext4 -m 2.5 small 4M"
+    ));
+    let info = shell.json(0, "pmfs mkfs --json --like small img 402M");
+    assert_eq!([&info["label"], &info["uuid"]], [" a$é b", UUID]);
+    assert_eq!(info["reserved_bytes"], 10 << 20);
+    shell.refuses(
+        "truncate -s 4M blank; pmfs mkfs -f --like blank img",
+        "no file system",
+    );
+    shell.refuses("pmfs info .", "no pmfs_rs is mounted on this directory");
 }
 
 #[test]

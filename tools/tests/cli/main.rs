@@ -3,6 +3,8 @@
 //! The `pmfs` command on image files, run as a user runs it. What needs a block device or root is
 //! in the guest's tests.
 
+mod archives;
+mod building;
 mod check;
 mod doctor;
 mod files;

@@ -2,8 +2,10 @@
 
 //! `pmfs doctor`
 
+mod contents;
 mod kernel;
 mod namespaces;
+mod persistence;
 
 use std::io::Write as _;
 use std::path::PathBuf;

@@ -2,62 +2,19 @@
 
 //! The regions and namespaces of persistent memory, as sysfs shows them, and what they hold.
 
-use pmfs_core::format::layout::PAGE;
-use pmfs_core::{Error, Media as _, Refusal};
+use pmfs_core::Error;
 
+use super::contents::examine;
 use super::{Machine, Verdict};
-use crate::commands::info::Description;
-use crate::disk::{signature, Access, Disk};
+use crate::disk::{Access, Disk};
 use crate::output;
 
 const BUS: &str = "/sys/bus/nd/devices";
 const NO_MEMORY: &str =
     "modprobe -a nfit nd_pmem virtio_pmem  # or boot with memmap=4G!12G to try it in DRAM";
 
-/// What there is to say of the contents of a device that can be mounted, and the next command.
-fn examine(disk: &Disk, device: &str) -> anyhow::Result<(Verdict, String, Option<String>)> {
-    if let Some(signature) = signature::foreign(disk).unwrap_or_default().first() {
-        if signature::ensure_ours(disk).is_err() {
-            return Ok((Verdict::Ok, format!("holds {signature}"), None));
-        }
-    }
-    let pages = match pmfs_check::find_superblock(disk) {
-        Err(Error::Refused(Refusal::NotPmfs)) => {
-            return Ok((
-                Verdict::Ok,
-                "blank".into(),
-                Some(format!("pmfs mkfs {device}")),
-            ));
-        }
-        found => found?.0.pages.get(),
-    };
-    let unmount = disk
-        .mount_point()
-        .map_or(String::new(), |_| format!("umount {device} && "));
-    let (verdict, message, command) = if Description::read(disk)?.needs_check() {
-        (
-            Verdict::Problem,
-            "its pmfs_rs has errors",
-            Some("fsck.pmfs_rs -y"),
-        )
-    } else if disk.size() / PAGE > pages {
-        (
-            Verdict::Warning,
-            "larger than the pmfs_rs in it",
-            Some("pmfs grow"),
-        )
-    } else {
-        (Verdict::Ok, "holds a pmfs_rs", None)
-    };
-    Ok((
-        verdict,
-        message.into(),
-        command.map(|it| format!("{unmount}{it} {device}")),
-    ))
-}
-
 impl Machine {
-    fn attribute(&self, device: &str, name: &str) -> String {
+    pub(super) fn attribute(&self, device: &str, name: &str) -> String {
         self.read(&format!("{BUS}/{device}/{name}"))
             .unwrap_or_default()
     }
@@ -122,6 +79,9 @@ impl Machine {
                 Some(NO_MEMORY),
             ),
         }
+        for region in of_kind("region") {
+            self.check_persistence(region);
+        }
     }
 
     fn check_namespace(&mut self, namespace: &str, unusable: Verdict) {
@@ -154,6 +114,7 @@ impl Machine {
     fn check_device(&mut self, namespace: &str, block: &str) {
         let size = output::size(self.number(namespace, "size"));
         self.ok(namespace, &format!("{size} in fsdax mode, as /dev/{block}"));
+        self.check_write_cache(namespace, block);
         let bad = self
             .read(&format!("/sys/block/{block}/badblocks"))
             .unwrap_or_default();

@@ -1,0 +1,130 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The mounts that this process can see.
+
+use std::ffi::OsString;
+use std::fs::{self, File};
+use std::os::unix::ffi::OsStringExt as _;
+use std::os::unix::fs::{FileTypeExt as _, MetadataExt as _};
+use std::path::{Path, PathBuf};
+
+use anyhow::{ensure, Context as _, Result};
+use rustix::fs::{major, makedev, minor};
+
+use crate::output::shown;
+
+/// A line of `/proc/self/mountinfo`.
+pub struct Mount {
+    pub point: PathBuf,
+    device: u64,
+    source: PathBuf,
+    is_ours: bool,
+    /// The file system is, and so every mount of it in every namespace.
+    is_read_only: bool,
+}
+
+/// The kernel writes white space and backslashes as three octal digits.
+fn unescape(field: &[u8]) -> PathBuf {
+    let mut parts = field.split(|&byte| byte == b'\\');
+    let mut bytes = parts.next().unwrap_or_default().to_vec();
+    for (digits, rest) in parts.filter_map(|part| part.split_at_checked(3)) {
+        bytes.extend(u8::from_str_radix(&String::from_utf8_lossy(digits), 8));
+        bytes.extend(rest);
+    }
+    OsString::from_vec(bytes).into()
+}
+
+fn all() -> Vec<Mount> {
+    let table = fs::read("/proc/self/mountinfo").unwrap_or_default();
+    let lines = table.split(|&byte| byte == b'\n');
+    lines.filter_map(Mount::parse).collect()
+}
+
+/// The number of the block device `path`, if it is one.
+fn number(path: &Path) -> Option<u64> {
+    let about = fs::metadata(path).ok()?;
+    about.file_type().is_block_device().then(|| about.rdev())
+}
+
+impl Mount {
+    fn parse(line: &[u8]) -> Option<Self> {
+        let fields: Vec<_> = line.split(|&byte| byte == b' ').collect();
+        let [_, _, device, _, point, .., kind, source, options] = fields[..] else {
+            return None;
+        };
+        let (major, minor) = std::str::from_utf8(device).ok()?.split_once(':')?;
+        Some(Self {
+            point: unescape(point),
+            device: makedev(major.parse().ok()?, minor.parse().ok()?),
+            source: unescape(source),
+            is_ours: kind == b"pmfs_rs",
+            is_read_only: options.split(|&byte| byte == b',').next() == Some(b"ro"),
+        })
+    }
+
+    /// A mount of the block device `path`, if it is one and has any.
+    pub fn of(path: &Path) -> Option<Self> {
+        let device = number(path)?;
+        all().into_iter().find(|mount| mount.device == device)
+    }
+
+    /// Whether it is a pmfs_rs that the kernel does not write to.
+    pub fn is_at_rest(&self) -> bool {
+        self.is_ours && self.is_read_only
+    }
+
+    pub fn is_root(&self) -> bool {
+        fs::metadata("/").is_ok_and(|root| root.dev() == self.device)
+    }
+
+    /// Opens the mount point, which must not have been covered by another mount.
+    pub fn open(&self) -> Result<File> {
+        let name = shown(&self.point);
+        ensure!(self.is_ours, "{name} is not a pmfs_rs");
+        let dir = File::open(&self.point).context(name.clone())?;
+        let is_visible = dir.metadata()?.dev() == self.device;
+        ensure!(is_visible, "{name} is hidden by another mount");
+        Ok(dir)
+    }
+
+    /// The node of its device. The name that it was mounted by may be gone, as `/dev/root` is.
+    fn node(&self) -> Option<PathBuf> {
+        let (major, minor) = (major(self.device), minor(self.device));
+        let event = fs::read_to_string(format!("/sys/dev/block/{major}:{minor}/uevent"));
+        let event = event.unwrap_or_default();
+        let names = event.lines().filter_map(|it| it.strip_prefix("DEVNAME="));
+        std::iter::once(self.source.clone())
+            .chain(names.map(|name| Path::new("/dev").join(name)))
+            .find(|path| number(path) == Some(self.device))
+    }
+}
+
+/// `path`, or the device that is mounted there if it is a directory.
+pub fn device_of(path: &Path) -> Result<PathBuf> {
+    let Some(about) = fs::metadata(path).ok().filter(fs::Metadata::is_dir) else {
+        return Ok(path.into());
+    };
+    let (name, point) = (shown(path), path.canonicalize()?);
+    // Any other directory is refused: it may be a mount point on which nothing is mounted yet.
+    let is_it =
+        |mount: &Mount| mount.is_ours && mount.device == about.dev() && mount.point == point;
+    let mount = all().into_iter().find(is_it);
+    let mount =
+        mount.with_context(|| format!("{name}: no pmfs_rs is mounted on this directory"))?;
+    let node = mount.node();
+    node.with_context(|| format!("{name}: its device has no node in /dev"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_read_only_mount_of_a_writable_file_system_is_not_at_rest() {
+        let line = |options| format!(r"7 1 259:0 / /a\040b\134 ro shared:1 - pmfs_rs /x {options}");
+        let parse = |options| Mount::parse(line(options).as_bytes()).unwrap();
+        assert_eq!(parse("ro").point, Path::new(r"/a b\"));
+        assert!(parse("ro,dax=always").is_at_rest());
+        assert!(!parse("rw,errors=remount-ro").is_at_rest());
+    }
+}

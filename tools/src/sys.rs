@@ -1,0 +1,81 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The system calls that have no safe wrapper that will do. All `unsafe` in this program is here.
+
+#![allow(unsafe_code)]
+
+use std::ffi::CStr;
+use std::fs::File;
+use std::io;
+
+use rustix::ioctl::{ioctl, opcode, Getter, Opcode, Setter};
+
+/// `struct fsxattr`.
+#[derive(Clone, Copy)]
+#[repr(C)]
+struct FsXattr {
+    before: [u32; 3],
+    project: u32,
+    after: [u32; 3],
+}
+
+/// `FSLABEL_MAX` bytes, of which the last is a NUL.
+type LabelBuffer = [u8; 256];
+
+const FS_IOC_FSGETXATTR: Opcode = opcode::read::<FsXattr>(b'X', 31);
+const FS_IOC_FSSETXATTR: Opcode = opcode::write::<FsXattr>(b'X', 32);
+const FS_IOC_SETFSLABEL: Opcode = opcode::write::<LabelBuffer>(0x94, 50);
+const BLKROSET: Opcode = opcode::none(0x12, 93);
+
+fn fs_xattr(file: &File) -> io::Result<FsXattr> {
+    // SAFETY: The kernel fills a whole `struct fsxattr`, for which any bytes are valid.
+    Ok(unsafe { ioctl(file, Getter::<FS_IOC_FSGETXATTR, FsXattr>::new()) }?)
+}
+
+/// The project id of a regular file or a directory.
+pub fn project(file: &File) -> io::Result<u32> {
+    fs_xattr(file).map(|it| it.project)
+}
+
+pub fn set_project(file: &File, project: u32) -> io::Result<()> {
+    let changed = FsXattr {
+        project,
+        ..fs_xattr(file)?
+    };
+    // SAFETY: The kernel only reads a `struct fsxattr`.
+    Ok(unsafe { ioctl(file, Setter::<FS_IOC_FSSETXATTR, _>::new(changed)) }?)
+}
+
+/// Sets the label of the mounted file system that holds `file`.
+pub fn set_label(file: &File, label: &[u8]) -> io::Result<()> {
+    let mut buffer: LabelBuffer = [0; 256];
+    buffer[..label.len()].copy_from_slice(label);
+    // SAFETY: The kernel only reads, and at most `FSLABEL_MAX` bytes.
+    Ok(unsafe { ioctl(file, Setter::<FS_IOC_SETFSLABEL, _>::new(buffer)) }?)
+}
+
+/// As `blockdev --setro`. It lasts until the next boot.
+pub fn make_read_only(device: &File) -> io::Result<()> {
+    // SAFETY: The kernel only reads an `int`.
+    Ok(unsafe { ioctl(device, Setter::<BLKROSET, libc::c_int>::new(1)) }?)
+}
+
+fn filled(buffer: &[u8], len: isize) -> io::Result<&[u8]> {
+    let len = usize::try_from(len).map_err(|_| io::Error::last_os_error())?;
+    Ok(&buffer[..len])
+}
+
+/// llistxattr(2) through the C library, where fakeroot sees it. rustix goes past that.
+pub fn xattr_names<'a>(path: &CStr, buffer: &'a mut [u8]) -> io::Result<&'a [u8]> {
+    // SAFETY: The path ends in a NUL, and the buffer has the length that is given.
+    let len = unsafe { libc::llistxattr(path.as_ptr(), buffer.as_mut_ptr().cast(), buffer.len()) };
+    filled(buffer, len)
+}
+
+/// lgetxattr(2), likewise.
+pub fn xattr<'a>(path: &CStr, name: &CStr, buffer: &'a mut [u8]) -> io::Result<&'a [u8]> {
+    let (room, size) = (buffer.as_mut_ptr().cast(), buffer.len());
+    // SAFETY: Both strings end in a NUL, and the buffer has the length that is given.
+    let len = unsafe { libc::lgetxattr(path.as_ptr(), name.as_ptr(), room, size) };
+    filled(buffer, len)
+}
