@@ -377,7 +377,7 @@ unsafe extern "C" fn update_time<T: AttrOps>(
             T::update_time(inode, TimeUpdate::Accessed, now).map(|()| inode.set_atime(now))
         } else {
             let now = inode.stamp();
-            T::update_time(inode, TimeUpdate::Modified, now).map(|()| inode.set_mtime(now))
+            T::update_time(inode, TimeUpdate::Modified, now).map(|()| inode.set_modified(now))
         }
     })
 }
@@ -431,7 +431,9 @@ unsafe extern "C" fn set_flags<T: AttrOps>(
             0 => None,
             _ => Some(inode.unmap(0..u64::MAX)?),
         };
-        T::set_flags(inode, request.flags, request.fsx_projid, inode.stamp())?;
+        let now = inode.stamp();
+        T::set_flags(inode, request.flags, request.fsx_projid, now)?;
+        inode.set_ctime(now);
         inode.set_flags(request.flags);
         Ok(())
     })

@@ -203,7 +203,7 @@ unsafe extern "C" fn write<T: FileOps>(
             if written != 0 {
                 let end = position.wrapping_add(written as u64);
                 if let Some(now) = now {
-                    inode.set_mtime(now);
+                    inode.set_modified(now);
                 }
                 inode.grow_to(end);
                 inode.unmap_holes(position..end);

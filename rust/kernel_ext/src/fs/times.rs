@@ -69,11 +69,25 @@ impl<T: FileSystem> Inode<T> {
         unsafe { bindings::current_time(self.raw()) }.into()
     }
 
-    /// The time for a change that is made now. It becomes the VFS's copy of the ctime.
+    #[inline]
+    fn ctime(&self) -> Timestamp {
+        Timestamp {
+            secs: get!(self, i_ctime_sec),
+            nanos: self.ctime_nanos().load(Ordering::Relaxed) & !QUERIED,
+        }
+    }
+
+    /// The time for a change that is made now. The caller sets it once the change has succeeded.
     #[inline]
     pub(super) fn stamp(&self) -> Timestamp {
+        let old = self.ctime();
+        // Only this gives a fine time that no later coarse one is behind, and it sets the ctime too.
         // SAFETY: The inode is valid.
-        unsafe { bindings::inode_set_ctime_current(self.raw()) }.into()
+        let now = unsafe { bindings::inode_set_ctime_current(self.raw()) }.into();
+        if now != old {
+            self.set_ctime(old);
+        }
+        now
     }
 
     /// [`Self::stamp`], for a change that `others` share. No stamp is earlier than the one before.
@@ -88,10 +102,11 @@ impl<T: FileSystem> Inode<T> {
     /// [`Self::stamp`], unless the mtime and the ctime have that value already.
     #[inline]
     pub(super) fn stamp_if_later(&self) -> Option<Timestamp> {
-        let nanos = self.ctime_nanos().load(Ordering::Relaxed) & !QUERIED;
-        let ctime = (get!(self, i_ctime_sec), nanos);
-        let mtime = (get!(self, i_mtime_sec), get!(self, i_mtime_nsec));
-        Some(self.stamp()).filter(|now| [ctime, mtime] != [(now.secs, now.nanos); 2])
+        let mtime = Timestamp {
+            secs: get!(self, i_mtime_sec),
+            nanos: get!(self, i_mtime_nsec),
+        };
+        Some(self.stamp()).filter(|&now| [self.ctime(), mtime] != [now; 2])
     }
 
     #[inline]

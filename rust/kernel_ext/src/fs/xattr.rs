@@ -55,6 +55,7 @@ pub trait XattrOps: FileSystem {
 impl<T: XattrOps> Inode<T> {
     pub(super) fn change_xattr(&self, change: &XattrChange<'_>) -> Result {
         T::set_xattr(self, change)?;
+        self.set_ctime(change.now);
         self.count_blocks();
         if let Some(permissions) = change.permissions {
             self.set_permissions(permissions);
