@@ -43,12 +43,14 @@ static void stall_after_a_second(void)
 	struct sched_attr policy = {
 		.size = sizeof(policy),
 		.sched_policy = SCHED_DEADLINE,
-		.sched_runtime = SECOND,
+		.sched_runtime = SECOND / 2,
 		.sched_deadline = SECOND,
-		.sched_period = 1000 * SECOND,
 	};
 
 	write_text("/proc/sys/kernel/sched_deadline_period_max_us", "1000000000");
+	/* The first period must begin before it is made long, or it would count from the boot. */
+	ok(syscall(SYS_sched_setattr, 0, &policy, 0));
+	policy.sched_period = 1000 * SECOND;
 	ok(syscall(SYS_sched_setattr, 0, &policy, 0));
 }
 
