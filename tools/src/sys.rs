@@ -60,22 +60,49 @@ pub fn make_read_only(device: &File) -> io::Result<()> {
     Ok(unsafe { ioctl(device, Setter::<BLKROSET, libc::c_int>::new(1)) }?)
 }
 
-fn filled(buffer: &[u8], len: isize) -> io::Result<&[u8]> {
-    let len = usize::try_from(len).map_err(|_| io::Error::last_os_error())?;
+/// How a call is made.
+#[derive(Clone, Copy)]
+pub enum Route {
+    /// Directly, as rustix makes all of them.
+    Kernel,
+    /// Through the C library, where fakeroot can answer it.
+    Library,
+}
+
+fn length(result: isize) -> io::Result<usize> {
+    usize::try_from(result).map_err(|_| io::Error::last_os_error())
+}
+
+/// llistxattr(2).
+pub fn xattr_names<'a>(route: Route, path: &CStr, buffer: &'a mut [u8]) -> io::Result<&'a [u8]> {
+    let len = match route {
+        Route::Kernel => rustix::fs::llistxattr(path, &mut *buffer)?,
+        // SAFETY: The path ends in a NUL, and the buffer has the length that is given.
+        Route::Library => length(unsafe {
+            libc::llistxattr(path.as_ptr(), buffer.as_mut_ptr().cast(), buffer.len())
+        })?,
+    };
     Ok(&buffer[..len])
 }
 
-/// llistxattr(2) through the C library, where fakeroot sees it. rustix goes past that.
-pub fn xattr_names<'a>(path: &CStr, buffer: &'a mut [u8]) -> io::Result<&'a [u8]> {
-    // SAFETY: The path ends in a NUL, and the buffer has the length that is given.
-    let len = unsafe { libc::llistxattr(path.as_ptr(), buffer.as_mut_ptr().cast(), buffer.len()) };
-    filled(buffer, len)
-}
-
-/// lgetxattr(2), likewise.
-pub fn xattr<'a>(path: &CStr, name: &CStr, buffer: &'a mut [u8]) -> io::Result<&'a [u8]> {
-    let (room, size) = (buffer.as_mut_ptr().cast(), buffer.len());
-    // SAFETY: Both strings end in a NUL, and the buffer has the length that is given.
-    let len = unsafe { libc::lgetxattr(path.as_ptr(), name.as_ptr(), room, size) };
-    filled(buffer, len)
+/// lgetxattr(2).
+pub fn xattr<'a>(
+    route: Route,
+    path: &CStr,
+    name: &CStr,
+    buffer: &'a mut [u8],
+) -> io::Result<&'a [u8]> {
+    let len = match route {
+        Route::Kernel => rustix::fs::lgetxattr(path, name, &mut *buffer)?,
+        // SAFETY: Both strings end in a NUL, and the buffer has the length that is given.
+        Route::Library => length(unsafe {
+            libc::lgetxattr(
+                path.as_ptr(),
+                name.as_ptr(),
+                buffer.as_mut_ptr().cast(),
+                buffer.len(),
+            )
+        })?,
+    };
+    Ok(&buffer[..len])
 }

@@ -97,12 +97,16 @@ test_a_tar_stream_keeps_every_attribute_with_no_privilege() {
 
 test_fakeroot_needs_no_privilege_either() {
 	mkdir -m 777 images
-	env -C images setpriv --reuid 65534 --regid 65534 --clear-groups fakeroot bash -ec \
-		"$(declare -f make_tree describe); mkdir tree; (cd tree && make_tree)
-		describe tree >before; pmfs mkfs -q -d tree img"
+	# fakeroot cannot set an ACL, so that one is real.
+	env -C images setpriv --reuid 65534 --regid 65534 --clear-groups bash -ec '
+		mkdir tree && echo data >tree/file && setfacl -m u:77:rw tree/file
+		fakeroot bash -ec "mknod tree/device b 259 70000; chown 12:34 tree/file
+			setfattr -n trusted.note -v text tree/file; pmfs mkfs -q -d tree img"'
 	dd if=images/img of="$DEV" bs=1M oflag=direct status=none
 	mount -t pmfs_rs "$DEV" "$MNT"
-	diff images/before <(describe "$MNT")
+	assert_eq "$(stat -c '%F %u:%g %Hr,%Lr' "$MNT"/* | xargs)" 'block special file 0:0 259,70000 regular file 12:34 0,0'
+	assert_eq "$(getfattr --only-values -n trusted.note "$MNT/file")" text
+	assert_contains "$(getfacl -n "$MNT/file")" user:77:rw-
 }
 
 # recipe HEADING: runs the first block of commands under HEADING in the manual, as if it were

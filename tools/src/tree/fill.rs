@@ -3,7 +3,8 @@
 //! Makes the inodes of a new file system. What it writes depends on what the files hold, not on
 //! how their source stores them.
 
-use std::collections::BTreeMap;
+use std::cell::RefCell;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io::Read;
 
 use anyhow::{Context as _, Result};
@@ -12,9 +13,12 @@ use pmfs_core::format::layout::PAGE;
 use pmfs_core::{Attrs, Kind, NewInode, Time, XattrMode};
 
 use crate::offline::{self, Inode, BUFFER};
-use crate::output::Escaped;
+use crate::output::{self, Escaped};
 
 const ZEROS: [u8; PAGE as usize] = [0; PAGE as usize];
+
+/// How the names start of the attributes that a mount can give back.
+const NAMESPACES: [&[u8]; 4] = [b"user.", b"trusted.", b"security.", b"system.posix_acl_"];
 
 /// The time of a build.
 #[derive(Clone, Copy)]
@@ -74,6 +78,8 @@ pub struct Filler<'a> {
     clock: Clock,
     buffer: Vec<u8>,
     progress: &'a ProgressBar,
+    /// The names of the attributes that have been reported as left out.
+    left_out: RefCell<BTreeSet<Vec<u8>>>,
 }
 
 /// Runs `change` on the names in `dir`, which keeps the times that it was given.
@@ -90,6 +96,7 @@ impl<'a> Filler<'a> {
             clock,
             buffer: vec![0; BUFFER],
             progress,
+            left_out: RefCell::default(),
         }
     }
 
@@ -97,8 +104,27 @@ impl<'a> Filler<'a> {
         self.clock.now
     }
 
+    /// The attributes of `like`, but for those that only another system understands.
+    fn xattrs<'t>(&self, dir: &Inode, like: &'t Template) -> Vec<(&'t [u8], &'t [u8])> {
+        let all = like
+            .xattrs
+            .iter()
+            .map(|(key, value)| (&key[..], &value[..]));
+        let (kept, foreign): (Vec<_>, Vec<_>) =
+            all.partition(|(key, _)| NAMESPACES.iter().any(|start| key.starts_with(start)));
+        for (key, _) in foreign {
+            if !dir.volume.media().is_scratch() && self.left_out.borrow_mut().insert(key.into()) {
+                let key = Escaped(key);
+                output::warn(format_args!(
+                    "the attribute {key} is left out: pmfs_rs has no such namespace"
+                ));
+            }
+        }
+        kept
+    }
+
     pub fn create<'v>(&self, dir: &Inode<'v>, name: &[u8], like: &Template) -> Result<Inode<'v>> {
-        let xattrs: Vec<_> = like.xattrs.iter().map(|(k, v)| (&k[..], &v[..])).collect();
+        let xattrs = self.xattrs(dir, like);
         let new = NewInode {
             kind: like.kind,
             attrs: self.clock.stamp(like.attrs),
@@ -114,11 +140,9 @@ impl<'a> Filler<'a> {
         let old: Vec<_> = dir
             .volume
             .with_xattrs(dir, |old| old.map(|(key, _)| key.to_vec()).collect())?;
-        let new = like
-            .xattrs
-            .iter()
-            .map(|(key, value)| (key, Some(&value[..])));
-        for (key, value) in old.iter().map(|key| (key, None)).chain(new) {
+        let new = self.xattrs(dir, like).into_iter();
+        let new = new.map(|(key, value)| (key, Some(value)));
+        for (key, value) in old.iter().map(|key| (&key[..], None)).chain(new) {
             let set = dir
                 .volume
                 .set_xattr(dir, key, value, XattrMode::Any, |_| {});

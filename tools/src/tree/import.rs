@@ -21,7 +21,7 @@ use super::scan::Scan;
 use super::{allow_many_open_files, identity, open_at, Identity, FLAGS, HERE};
 use crate::offline::Inode;
 use crate::output::{self, Escaped};
-use crate::sys;
+use crate::sys::{self, Route};
 
 /// The kernel's limit on a value, and on a list of names.
 const XATTR_MAX: usize = 64 << 10;
@@ -189,19 +189,25 @@ impl Importer<'_> {
     }
 }
 
+/// fakeroot shows only the attributes that were set under it, and cannot set an ACL. So the real
+/// ones are read too, and the faked ones override them.
 fn xattrs(dir: &File, name: &CStr, buffer: &mut [u8]) -> Result<BTreeMap<Vec<u8>, Vec<u8>>> {
     // No call reads an attribute relative to a descriptor without opening the file.
     rustix::process::fchdir(dir)?;
     let (keys, value) = buffer.split_at_mut(XATTR_MAX);
-    let keys = match sys::xattr_names(name, keys) {
-        Err(error) if Errno::from_io_error(&error) == Some(Errno::NOTSUP) => &[],
-        listed => listed?,
-    };
-    let read = |key| {
-        let key = CStr::from_bytes_with_nul(key)?;
-        let value = sys::xattr(name, key, value);
-        let value = value.with_context(|| format!("the attribute {}", Escaped(key.to_bytes())))?;
-        Ok((key.to_bytes().into(), value.into()))
-    };
-    keys.split_inclusive(|&byte| byte == 0).map(read).collect()
+    let mut xattrs = BTreeMap::new();
+    for route in [Route::Kernel, Route::Library] {
+        let listed = match sys::xattr_names(route, name, keys) {
+            Err(error) if Errno::from_io_error(&error) == Some(Errno::NOTSUP) => &[],
+            listed => listed?,
+        };
+        for key in listed.split_inclusive(|&byte| byte == 0) {
+            let key = CStr::from_bytes_with_nul(key)?;
+            let read = sys::xattr(route, name, key, value);
+            let read =
+                read.with_context(|| format!("the attribute {}", Escaped(key.to_bytes())))?;
+            xattrs.insert(key.to_bytes().into(), read.into());
+        }
+    }
+    Ok(xattrs)
 }

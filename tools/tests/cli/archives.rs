@@ -178,3 +178,18 @@ fn what_cannot_be_kept_is_an_error_that_names_the_member() {
         );
     }
 }
+
+#[test]
+fn an_attribute_of_another_system_is_left_out_with_one_warning() {
+    let shell = Shell::new();
+    let records = (
+        EntryType::XHeader,
+        "x",
+        "30 SCHILY.xattr.com.apple.x=1\n25 SCHILY.xattr.user.x=2\n",
+    );
+    let file = |name| (EntryType::Regular, name, "");
+    archive(&shell, &[records, file("a"), records, file("b")]);
+    let ran = shell.run("pmfs mkfs -q -d in.tar img; pmfs extract img out; getfattr -dm - out/b");
+    assert_eq!(ran.out, "# file: out/b\nuser.x=\"2\"\n\n");
+    assert_eq!(ran.err.matches("com.apple.x is left out").count(), 1);
+}

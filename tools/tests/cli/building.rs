@@ -180,9 +180,10 @@ fn two_builds_of_one_tree_are_the_same_bytes() {
 #[test]
 fn under_fakeroot_it_keeps_what_fakeroot_shows() {
     let shell = Shell::new();
-    shell.ok("mkdir tree; fakeroot sh -ec 'mknod tree/null c 1 3; echo x >tree/ping; chown 12:34 tree/ping
+    shell.ok("mkdir tree; touch tree/ping; setfacl -m u:7:x tree/ping
+        fakeroot sh -ec 'mknod tree/null c 1 3; echo x >tree/ping; chown 12:34 tree/ping
         chmod 4711 tree/ping; setfattr -n trusted.note -v faked tree/ping; pmfs mkfs -q -d tree img'
-        test -f tree/null; grep -q trusted.notefaked img");
+        test -f tree/null; grep -q trusted.notefaked img; grep -q system.posix_acl_access img");
     let listing = shell.ok("pmfs ls -l img");
     let words: Vec<Vec<_>> = listing
         .lines()
