@@ -31,7 +31,7 @@ Examples:
   pmfs extract /dev/pmem0 rescued  Copy its files out, with no kernel module"
 )]
 pub enum Command {
-    Mkfs(mkfs::Mkfs),
+    Mkfs(Box<mkfs::Mkfs>),
     #[command(alias = "fsck")]
     Check(check::Check),
     Undo(undo::Undo),
@@ -94,7 +94,7 @@ pub fn parse(arguments: &[OsString]) -> clap::error::Result<Command> {
     let matches = standalone(name, subcommand).try_get_matches_from(arguments)?;
     match is_fsck(arguments) {
         true => check::Check::from_arg_matches(&matches).map(Command::Check),
-        false => mkfs::Mkfs::from_arg_matches(&matches).map(Command::Mkfs),
+        false => Box::<mkfs::Mkfs>::from_arg_matches(&matches).map(Command::Mkfs),
     }
 }
 

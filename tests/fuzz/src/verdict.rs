@@ -41,8 +41,9 @@ impl Verdict<'_> {
     pub fn assert_none_is_more_open(&self, sound: &Census) {
         for &ino in self.repaired.files.keys() {
             let mut gained = rights(self.repaired, ino);
-            if !sound.files.contains_key(&ino) {
-                // It is new, or back from the dead, so it had no flags to keep.
+            let kind = |census: &Census| census.files.get(&ino).map(|it| it.contents.kind);
+            if kind(sound) != kind(self.repaired) {
+                // It is new, back from the dead or forged into another type: it had no flags.
                 gained.retain(|right| !matches!(right, Right::Append | Right::Replace));
             }
             let had = &rights(sound, ino) | &rights(self.damaged, ino);
