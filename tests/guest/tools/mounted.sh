@@ -1,6 +1,8 @@
 # SPDX-License-Identifier: GPL-2.0
 # shellcheck shell=bash
 # The commands that work on a mounted file system.
+# The guest's kernel otherwise lets nothing write to a mounted device.
+# boot: APPEND=bdev_allow_write_mounted=1
 # shellcheck source=../tools/lib.sh
 . "${BASH_SOURCE[0]%/*}/../tools/lib.sh"
 
