@@ -1,0 +1,376 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Every way in which pmfs_rs may differ from ext4 on DAX. A wrong answer does not belong here.
+
+use rustix::fs::{FallocateFlags, FileType, StatxAttributes, StatxFlags};
+use rustix::io::Errno;
+
+use crate::call::{Buffer, Call, Query, Shape, Target, Transfer, Whence, Xattr, PAGE};
+use crate::compare::Difference;
+use crate::report::{Ranges, Value, View};
+use crate::space::METADATA_PAGES;
+
+pub struct Allowance {
+    pub name: &'static str,
+    pub reason: &'static str,
+    pub covers: fn(&Difference<'_>) -> bool,
+}
+
+pub const ALLOWED: &[Allowance] = &[
+    Allowance {
+        name: "inode numbers",
+        reason: "Each file system chooses its own. A survey checks that they join the same names.",
+        covers: |d| {
+            matches!(d.fact, "ino" | "generation")
+                && numbers(d).is_some_and(|(a, b)| a != 0 && b != 0)
+        },
+    },
+    Allowance {
+        name: "f_type",
+        reason: "It names the file system.",
+        covers: |d| d.fact == "f_type",
+    },
+    Allowance {
+        name: "listing order",
+        reason: "It is not specified. The sorted names are compared, and a listing must resume.",
+        covers: |d| d.fact == "order",
+    },
+    Allowance {
+        name: "directory size",
+        reason: "It is the room that the names take in each format: whole pages, and never none.",
+        covers: |d| {
+            let whole = |size: i64| size > 0 && size % PAGE as i64 == 0;
+            d.fact == "size"
+                && is(d, FileType::Directory)
+                && numbers(d).is_some_and(|(ours, _)| whole(ours))
+        },
+    },
+    Allowance {
+        name: "blocks of metadata",
+        reason: "Maps, names and attributes take different room. The pages of data must agree.",
+        covers: |d| d.fact == "blocks" && is_close(d, METADATA_PAGES * PAGE / 512),
+    },
+    Allowance {
+        name: "space for metadata",
+        reason: "As above, for the movement of df.",
+        covers: |d| d.fact == "pages freed" && is_close(d, METADATA_PAGES),
+    },
+    Allowance {
+        name: "ext4's own flags",
+        reason: "FS_EXTENT_FL and FS_INDEX_FL describe ext4's format.",
+        covers: |d| d.fact == "flags" && lacks_only(d, 0x8_0000 | 0x1000),
+    },
+    Allowance {
+        name: "compression and encryption",
+        reason:
+            "ext4 has these attributes in statx's attributes_mask. pmfs_rs has neither feature.",
+        covers: |d| {
+            let features = StatxAttributes::COMPRESSED | StatxAttributes::ENCRYPTED;
+            d.fact == "attributes_mask" && lacks_only(d, features.bits())
+        },
+    },
+    Allowance {
+        name: "atomic writes",
+        reason: "Asked about them, ext4 says that it has none on DAX, and pmfs_rs says nothing.",
+        covers: |d| d.fact == "atomic writes" && *d.ours == Value::Missing,
+    },
+    Allowance {
+        name: "birth time unasked",
+        reason: "statx may give more than was asked for, and this costs pmfs_rs nothing.",
+        covers: |d| {
+            let unasked =
+                matches!(d.call, Call::Statx(_, mask) if !mask.contains(StatxFlags::BTIME));
+            d.fact == "btime" && unasked && *d.theirs == Value::Missing
+        },
+    },
+    Allowance {
+        name: "waiting",
+        reason: "With RWF_NOWAIT either side may say EAGAIN, and ext4 refuses a write without \
+                 O_DIRECT. The call is then repeated without the flag.",
+        covers: |d| {
+            let willing = |value: &Value| !value.failed() || value.is(Errno::AGAIN);
+            let buffered = matches!(d.call, Call::Write(_)) && d.theirs.is(Errno::INVAL);
+            d.fact == "without waiting" && willing(d.ours) && (willing(d.theirs) || buffered)
+        },
+    },
+    Allowance {
+        name: "places in a directory",
+        reason: "Its end, for lseek, and its extents, for FIEMAP, depend on the format.",
+        covers: |d| {
+            is(d, FileType::Directory)
+                && match d.call {
+                    Call::Seek(_, Whence::End | Whence::Data | Whence::Hole, _) => {
+                        d.fact == "result"
+                    }
+                    Call::Ioctl(_, Query::Fiemap { .. }) => {
+                        matches!(d.fact, "allocated" | "extent flags")
+                    }
+                    _ => false,
+                }
+        },
+    },
+    Allowance {
+        name: "an ACL that changes nothing",
+        reason: "pmfs_rs moves the ctime, as for a chmod to the same mode. ext4 does not.",
+        covers: |d| {
+            let later = matches!((d.ours, d.theirs), (Value::Step(ours), Value::Step(theirs)) if ours > theirs);
+            d.fact == "ctime" && later && left_without_acl(d.call, d.outcome).is_some()
+        },
+    },
+    Allowance {
+        name: "punching past the end",
+        reason:
+            "pmfs_rs frees just the range, as fallocate(2) says. ext4 keeps preallocated pages, \
+                 and frees all of the last page.",
+        covers: |d| {
+            let Some(Shape { size, .. }) = punched_past_the_end(d.call, d.outcome) else {
+                return false;
+            };
+            let below = |view: &View| outside(view.ranges(d.fact), (size / PAGE * PAGE, u64::MAX));
+            match d.fact {
+                "allocated" => below(d.our_view) == below(d.their_view),
+                "blocks" => numbers(d).is_some_and(|(ours, theirs)| ours < theirs),
+                "pages freed" => numbers(d).is_some_and(|(ours, theirs)| ours > theirs),
+                _ => false,
+            }
+        },
+    },
+    Allowance {
+        name: "what a bad buffer leaves",
+        reason: "ext4 moves the times and allocates before it copies. It then drops preallocated \
+                 pages, and may even grow the file. pmfs_rs changes only what it has written.",
+        covers: |d| {
+            let Some(Shape { at, len, size }) = met_a_bad_buffer(d.call, d.outcome) else {
+                return false;
+            };
+            let pages = (at / PAGE * PAGE, (at + len).next_multiple_of(PAGE));
+            let rest =
+                |view: &View| outside(&outside(view.ranges(d.fact), pages), (size, u64::MAX));
+            match d.fact {
+                "size" => *d.ours == size.into(),
+                "mtime" | "ctime" => d.outcome.get("result").failed(),
+                "allocated" => rest(d.our_view) == rest(d.their_view),
+                "unwritten" | "blocks" | "pages freed" => true,
+                _ => false,
+            }
+        },
+    },
+    Allowance {
+        name: "stamps of a failed call",
+        reason: "ext4 stamps a file for a read into a bad buffer, and for a fallocate past \
+                 RLIMIT_FSIZE, which also costs it its privileges. pmfs_rs changes nothing.",
+        covers: |d| {
+            fails_late_on_ext4(d.call, d.outcome)
+                && match d.call {
+                    Call::Read(_) => d.fact == "atime",
+                    _ => matches!(d.fact, "mtime" | "ctime" | "mode"),
+                }
+        },
+    },
+    Allowance {
+        name: "a hole read into a bad buffer",
+        reason: "pmfs_rs says EFAULT. ext4 gives 0, as if the file ended there.",
+        covers: |d| {
+            let [start, size] = ["start", "old size"].map(|fact| d.outcome.get(fact).number());
+            let nothing = *d.their_view.get("result") == Value::Number(0);
+            matches!(d.call, Call::Read(_))
+                && d.outcome.get("result").is(Errno::FAULT)
+                && nothing
+                && start < size
+        },
+    },
+    Allowance {
+        name: "what a lack of space leaves",
+        reason: "The reference is spared a call that had no room. On a full device it too would \
+                 first have read the source, taken privileges away and stamped the file.",
+        covers: |d| {
+            lacked_space(d.outcome)
+                && match d.call {
+                    Call::Write(_) | Call::Fallocate { .. } => matches!(d.fact, "mode" | "ctime"),
+                    Call::Copy { .. } => matches!(d.fact, "mode" | "ctime" | "atime"),
+                    Call::Store { .. } => matches!(d.fact, "mtime" | "ctime"),
+                    _ => false,
+                }
+        },
+    },
+    Allowance {
+        name: "unwritten extents",
+        reason: "pmfs_rs has none inside a file: it zeroes those pages, and they count as data.",
+        covers: |d| match *d.call {
+            _ if d.fact == "unwritten" => d
+                .our_view
+                .ranges(d.fact)
+                .iter()
+                .all(|&range| lies_in(range, d.their_view.ranges(d.fact))),
+            Call::Seek(_, whence, offset)
+                if d.fact == "result" && !d.their_view.ranges("unwritten").is_empty() =>
+            {
+                seek_by_allocation(d.their_view, whence, offset).as_ref() == Some(d.ours)
+            }
+            _ => false,
+        },
+    },
+    Allowance {
+        name: "collapse and insert",
+        reason: "pmfs_rs does not have them.",
+        covers: |d| d.fact == "result" && shifts(d.call) && d.ours.is(Errno::OPNOTSUPP),
+    },
+    Allowance {
+        name: "the real-time flag",
+        reason: "Only XFS has FS_XFLAG_REALTIME. pmfs_rs refuses it, and ext4 drops it silently.",
+        covers: |d| d.fact == "result" && asks_for_real_time(d.call) && d.ours.is(Errno::OPNOTSUPP),
+    },
+];
+
+/// Whether our side has refused a feature that it lacks. The reference is then spared the call.
+pub fn is_unsupported(call: &Call, result: &Value) -> bool {
+    result.is(Errno::OPNOTSUPP) && (shifts(call) || asks_for_real_time(call))
+}
+
+fn shifts(call: &Call) -> bool {
+    let modes = FallocateFlags::COLLAPSE_RANGE | FallocateFlags::INSERT_RANGE;
+    matches!(call, Call::Fallocate { mode, .. } if mode.intersects(modes))
+}
+
+fn asks_for_real_time(call: &Call) -> bool {
+    matches!(call, Call::SetFsxattr { flags: 1, .. })
+}
+
+/// The steps that bring both sides back to one state, after a call that may have parted them.
+pub fn aftermath(call: &Call, outcome: &View) -> Vec<Call> {
+    if let Some(target) = left_without_acl(call, outcome) {
+        return vec![Call::Chown(target.clone(), None, None)];
+    }
+    // Whether its atime is now after its mtime, as `relatime` will ask, was left to chance.
+    let read_and_written = *outcome.get("same file") == true.into();
+    let stamped = read_and_written || lacked_space(outcome) || fails_late_on_ext4(call, outcome);
+    let shape = punched_past_the_end(call, outcome).or_else(|| met_a_bad_buffer(call, outcome));
+    match *call {
+        _ if shape.is_none() && !stamped => Vec::new(),
+        Call::Copy { from, fd, .. } => vec![Call::Level(fd, None), Call::Level(from, None)],
+        Call::Read(Transfer { fd, .. })
+        | Call::Write(Transfer { fd, .. })
+        | Call::Fallocate { fd, .. }
+        | Call::Store { fd, .. } => {
+            vec![Call::Level(fd, shape)]
+        }
+        _ => Vec::new(),
+    }
+}
+
+/// The file of a call that has removed an ACL, or set one that needs no attribute.
+fn left_without_acl<'a>(call: &'a Call, outcome: &View) -> Option<&'a Target> {
+    let (target, name) = match call {
+        Call::SetXattr(_, _, Xattr::Acl(entries), _) if entries.len() > 3 => return None,
+        Call::SetXattr(target, name, ..) | Call::RemoveXattr(target, name) => (target, name),
+        _ => return None,
+    };
+    (name.starts_with("system.posix_acl_") && !outcome.get("result").failed()).then_some(target)
+}
+
+fn fails_late_on_ext4(call: &Call, outcome: &View) -> bool {
+    match call {
+        Call::Read(_) => outcome.get("result").is(Errno::FAULT),
+        Call::Fallocate { .. } => outcome.get("result").is(Errno::FBIG),
+        _ => false,
+    }
+}
+
+fn lacked_space(outcome: &View) -> bool {
+    *outcome.get("lacked space") != Value::Missing
+}
+
+fn punched_past_the_end(call: &Call, outcome: &View) -> Option<Shape> {
+    let (&Call::Fallocate { mode, at, len, .. }, Some(0)) = (call, outcome.get("result").number())
+    else {
+        return None;
+    };
+    let size = outcome.get("old size").number()? as u64;
+    // ext4 frees more only if the range stops within the last page.
+    let in_last_page = at + len < size.next_multiple_of(PAGE) && at < size;
+    let (start, count) = if in_last_page {
+        (size - 1, 1)
+    } else {
+        (size, 0)
+    };
+    (mode.contains(FallocateFlags::PUNCH_HOLE) && at + len >= size).then_some(Shape {
+        at: start,
+        len: count,
+        size,
+    })
+}
+
+/// The range of a write that a fault cut short, and the size that the file should have now.
+fn met_a_bad_buffer(call: &Call, outcome: &View) -> Option<Shape> {
+    let Call::Write(Transfer {
+        len,
+        buffer: Buffer::BadAfter(_) | Buffer::Mapping(_),
+        ..
+    }) = *call
+    else {
+        return None;
+    };
+    let (at, old_size) = (
+        outcome.get("start").number()?,
+        outcome.get("old size").number()?,
+    );
+    let size = match *outcome.get("result") {
+        Value::Number(done) if 0 < done && done < len as i64 => old_size.max(at + done),
+        ref result if result.is(Errno::FAULT) => old_size,
+        _ => return None,
+    };
+    Some(Shape {
+        at: at as u64,
+        len: len as u64,
+        size: size as u64,
+    })
+}
+
+fn outside(ranges: &[(u64, u64)], (start, end): (u64, u64)) -> Ranges {
+    let parts = ranges
+        .iter()
+        .flat_map(|&(from, to)| [(from, to.min(start)), (from.max(end), to)]);
+    parts.filter(|(from, to)| from < to).collect()
+}
+
+fn numbers(d: &Difference<'_>) -> Option<(i64, i64)> {
+    d.ours.number().zip(d.theirs.number())
+}
+
+fn is_close(d: &Difference<'_>, margin: u64) -> bool {
+    numbers(d).is_some_and(|(ours, theirs)| ours.abs_diff(theirs) <= margin)
+}
+
+fn is(d: &Difference<'_>, kind: FileType) -> bool {
+    d.their_view.kind() == Some(kind)
+}
+
+/// Whether their bits are ours and some of these.
+fn lacks_only(d: &Difference<'_>, bits: u64) -> bool {
+    matches!((d.ours, d.theirs), (&Value::Bits(ours), &Value::Bits(theirs)) if ours == theirs & !bits)
+}
+
+fn lies_in((start, end): (u64, u64), ranges: &[(u64, u64)]) -> bool {
+    ranges
+        .iter()
+        .any(|range| range.0 <= start && end <= range.1)
+}
+
+/// What `SEEK_DATA` or `SEEK_HOLE` would give if every allocated page were data.
+fn seek_by_allocation(view: &View, whence: Whence, offset: i64) -> Option<Value> {
+    let (size, offset) = (
+        view.get("size").number()? as u64,
+        u64::try_from(offset).ok()?,
+    );
+    let next = view
+        .ranges("allocated")
+        .iter()
+        .find(|range| range.1 > offset);
+    Some(match (whence, next) {
+        _ if offset >= size => Errno::NXIO.into(),
+        (Whence::Data, Some(&(start, _))) if start < size => start.max(offset).into(),
+        (Whence::Data, _) => Errno::NXIO.into(),
+        (_, Some(&(start, end))) if start <= offset => end.min(size).into(),
+        _ => offset.into(),
+    })
+}

@@ -1,0 +1,217 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Calls on the contents of files.
+
+use std::os::fd::BorrowedFd;
+
+use rustix::fs::{
+    self, Advice, AtFlags, FallocateFlags, FileType, FlockOperation, IFlags, Mode, OFlags,
+    SeekFrom, StatxFlags,
+};
+use rustix::io::{self, Errno, ReadWriteFlags, Result};
+use rustix::mm::MapFlags;
+
+use super::memory::Mapping;
+use super::{describe, pattern, sys, Worker};
+use crate::call::{Buffer, Copier, Flush, Shape, Slot, Transfer, Whence};
+use crate::clock::TOUCH;
+use crate::report::{Value, View};
+
+const WORD: i64 = 8;
+
+/// A regular file's size. It does not ask for the times, which would make the next ones fine.
+pub fn size(fd: BorrowedFd<'_>) -> Result<i64> {
+    let stat = fs::statx(
+        fd,
+        "",
+        AtFlags::EMPTY_PATH,
+        StatxFlags::TYPE | StatxFlags::SIZE,
+    )?;
+    match FileType::from_raw_mode(stat.stx_mode.into()) {
+        FileType::RegularFile => Ok(stat.stx_size as i64),
+        _ => Err(Errno::INVAL),
+    }
+}
+
+/// Where in a regular file a transfer will begin.
+fn position(fd: BorrowedFd<'_>, call: &Transfer, write: bool) -> Result<i64> {
+    let appends = call.flags.contains(ReadWriteFlags::APPEND)
+        || fs::fcntl_getfl(fd)?.contains(OFlags::APPEND)
+            && call.flags.bits() & libc::RWF_NOAPPEND as u32 == 0;
+    match call.at {
+        _ if write && appends => size(fd),
+        None | Some(-1) => Ok(fs::tell(fd)? as i64),
+        Some(at) => Ok(at),
+    }
+}
+
+impl Worker {
+    pub(super) fn same_file(&self, one: Slot, other: Slot) -> Result<bool> {
+        Ok(fs::fstat(self.fd(one)?)?.st_ino == fs::fstat(self.fd(other)?)?.st_ino)
+    }
+
+    /// Whether a transfer would change its own source, or grow the file into its buffer. What
+    /// comes of that depends on the order of the copy.
+    fn feeds_back(&self, call: &Transfer, slot: Slot, position: i64) -> Result<bool> {
+        let (at, reach) = (self.mapping(slot)?.at as i64, call.len as i64 + WORD);
+        Ok(self.same_file(call.fd, slot)?
+            && ((position - at).abs() < reach || at + reach > size(self.fd(call.fd)?)?))
+    }
+
+    pub(super) fn transfer(&self, call: &Transfer, write: bool, view: &mut View) -> Result<usize> {
+        let (fd, len) = (self.fd(call.fd)?, call.len);
+        let position = if size(fd).is_ok() {
+            position(fd, call, write)?
+        } else {
+            0
+        };
+        view.add("start", position);
+        view.add("old size", size(fd));
+        // A copy may give up at the word that faults, so a buffer goes bad where a word begins.
+        let skew = position.rem_euclid(WORD) as usize;
+        let good = match call.buffer {
+            Buffer::BadAfter(good) => (good - good % WORD as usize).saturating_sub(skew).min(len),
+            _ => len,
+        };
+        let own;
+        let (memory, start) = if let Buffer::Mapping(slot) = call.buffer {
+            if self.feeds_back(call, slot, position)? {
+                return Err(Errno::DEADLK);
+            }
+            view.add("same file", self.same_file(call.fd, slot)?);
+            // Whether a page is writable already decides whether its file's times move.
+            self.mapping(slot)?.drop_pages()?;
+            (self.mapping(slot)?, skew)
+        } else {
+            own = Mapping::guarded(good, len - good)?;
+            if write {
+                own.store(own.len() - good, &pattern(self.salt, good));
+            }
+            (&own, own.len() - good)
+        };
+        let cut = len / 3;
+        let vectors = match call.buffer {
+            Buffer::Scattered => &[(start, cut), (start, 0), (start + cut, len - cut)][..],
+            _ => &[(start, len)],
+        };
+        let vectors: Vec<_> = vectors
+            .iter()
+            .map(|&(at, len)| memory.vector(at, len))
+            .collect();
+        // SAFETY: The vectors lie in a `Mapping`.
+        let attempt =
+            |flags| unsafe { sys::transfer(fd, write, &vectors, call.at.unwrap_or(-1), flags) };
+
+        let mut result = attempt(call.flags);
+        if call.flags.contains(ReadWriteFlags::NOWAIT) {
+            // As io_uring would, so that both sides go on from the same state.
+            let refusal = result
+                .err()
+                .filter(|e| [Errno::AGAIN, Errno::OPNOTSUPP, Errno::INVAL].contains(e));
+            view.add("without waiting", refusal.map_or(Ok(()), Err));
+            if refusal.is_some() {
+                result = attempt(call.flags - ReadWriteFlags::NOWAIT);
+            }
+        }
+        if !write {
+            view.add("bytes", Value::digest(&memory.load(start, result?)));
+        }
+        result
+    }
+
+    pub(super) fn overwrite(&self, slot: Slot, mapped: bool) -> Result<usize> {
+        let fd = self.fd(slot)?;
+        if size(fd).is_err() || fs::fcntl_getfl(fd)?.contains(OFlags::APPEND) {
+            return Err(Errno::INVAL);
+        }
+        let mut old = vec![0; 1 << 16];
+        let len = io::pread(fd, &mut old[..], 0)?;
+        let start = old[..len]
+            .iter()
+            .position(|&byte| byte != 0)
+            .ok_or(Errno::NODATA)?;
+        let len = old[start..].iter().take_while(|&&byte| byte != 0).count();
+        let new = pattern(self.salt, len);
+        if mapped {
+            let mapping = Mapping::of_file(fd, (0, old.len()), true, MapFlags::SHARED)?;
+            return Ok(mapping.store(start, &new));
+        }
+        io::pwrite(fd, &new, start as u64)
+    }
+}
+
+pub fn seek(fd: BorrowedFd<'_>, whence: Whence, offset: i64, view: &mut View) -> Result<usize> {
+    let (before, regular) = (fs::tell(fd)?, size(fd).is_ok());
+    let stat = fs::fstat(fd)?;
+    view.add("type", stat.st_mode >> 12);
+    let result = sys::lseek(fd, offset, whence as i32);
+    let searched = matches!(whence, Whence::Data | Whence::Hole);
+    if regular && searched {
+        view.add("size", stat.st_size);
+        describe::layout(fd, view);
+    }
+    // These answers may differ, and the calls that follow must not.
+    if result.is_ok() && (searched || !regular) {
+        fs::seek(fd, SeekFrom::Start(before))?;
+    }
+    result
+}
+
+pub fn copy(
+    how: Copier,
+    (from, mut from_at): (BorrowedFd<'_>, u64),
+    (to, mut at): (BorrowedFd<'_>, u64),
+    len: usize,
+) -> Result<usize> {
+    match how {
+        Copier::CopyFileRange => {
+            fs::copy_file_range(from, Some(&mut from_at), to, Some(&mut at), len)
+        }
+        Copier::Sendfile => fs::sendfile(to, from, Some(&mut from_at), len),
+        Copier::Clone => fs::ioctl_ficlone(to, from).map(|()| 0),
+    }
+}
+
+pub fn flush(fd: BorrowedFd<'_>, how: Flush) -> Result<()> {
+    match how {
+        Flush::Fsync => fs::fsync(fd),
+        Flush::Fdatasync => fs::fdatasync(fd),
+        Flush::Syncfs => fs::syncfs(fd),
+        Flush::Range => sys::sync_file_range(fd),
+        Flush::Forget => fs::fadvise(fd, 0, None, Advice::DontNeed),
+        Flush::Readahead => sys::readahead(fd),
+    }
+}
+
+pub fn lock(fd: BorrowedFd<'_>, exclusive: bool) -> Result<()> {
+    match exclusive {
+        true => fs::flock(fd, FlockOperation::NonBlockingLockExclusive),
+        false => fs::fcntl_lock(fd, FlockOperation::NonBlockingLockShared),
+    }
+}
+
+pub fn level(fd: BorrowedFd<'_>, shape: Option<Shape>) -> Result<()> {
+    if size(fd).is_err() {
+        return Ok(());
+    }
+    let (stat, flags) = (fs::fstat(fd)?, fs::ioctl_getflags(fd)?);
+    let guards = flags & (IFlags::APPEND | IFlags::IMMUTABLE);
+    fs::ioctl_setflags(fd, flags - guards)?;
+    let result = (|| {
+        // This takes file capabilities away too.
+        fs::fchown(fd, None, None)?;
+        fs::fchmod(
+            fd,
+            Mode::from_raw_mode(stat.st_mode) - Mode::SUID - Mode::SGID,
+        )?;
+        fs::futimens(fd, &TOUCH)?;
+        if let Some(Shape { at, len, size }) = shape {
+            if len > 0 {
+                fs::fallocate(fd, FallocateFlags::KEEP_SIZE, at, len)?;
+            }
+            fs::ftruncate(fd, size)?;
+        }
+        Ok(())
+    })();
+    fs::ioctl_setflags(fd, flags).and(result)
+}
