@@ -94,7 +94,10 @@ test-package: ## Install those packages in a clean root and use them in the gues
 clean: ## Remove what was built from this checkout
 	@vm/build clean
 
-.PHONY: fsx load programs stress xfstests
+.PHONY: differential fsx load programs stress xfstests
+
+differential: ## Compare nearly 200,000 calls with ext4 on DAX
+	@SLOW=1 TESTS=differential/long tests/run
 
 fsx: ## Run 200,000 operations of fsx
 	@SLOW=1 TESTS=long_fsx tests/run

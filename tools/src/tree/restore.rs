@@ -10,10 +10,11 @@ use indicatif::ProgressBar;
 use pmfs_core::format::layout::PAGE;
 use pmfs_core::{Attrs, Damage, Error, Kind, Time};
 use rustix::fs::{self, AtFlags, Gid, IFlags, Mode, OFlags, Timespec, Timestamps, Uid, XattrFlags};
+use rustix::io::Errno;
 
 use super::{open_at, FLAGS};
 use crate::offline::{Inode, BUFFER};
-use crate::output::Escaped;
+use crate::output::{self, Escaped};
 use crate::sys;
 
 const SET_ID: u16 = 0o6000;
@@ -143,5 +144,20 @@ pub(super) fn flags(inode: &Inode, dir: &File, name: &[u8]) -> Result<()> {
         let set = fs::ioctl_getflags(&file).and_then(|had| fs::ioctl_setflags(&file, had | wanted));
         set.context("cannot set the flags of chattr")?;
     }
-    assigned.unwrap_or(Ok(())).context("cannot set the project")
+    match assigned.unwrap_or(Ok(())) {
+        // Most file systems have no projects, and the copy is whole without one.
+        Err(error)
+            if matches!(
+                Errno::from_io_error(&error),
+                Some(Errno::NOTSUP | Errno::NOTTY)
+            ) =>
+        {
+            let name = Escaped(name);
+            output::warn(format_args!(
+                "{name}: the target has no projects, so project {project} is not kept"
+            ));
+            Ok(())
+        }
+        assigned => assigned.context("cannot set the project"),
+    }
 }
