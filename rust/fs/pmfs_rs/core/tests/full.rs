@@ -127,6 +127,16 @@ fn a_user_renames_for_ever_and_cannot_wear_away_roots_reserve() {
 }
 
 #[test]
+fn a_user_lengthens_a_name_on_a_device_that_root_has_filled() {
+    let fs = Fs::new(200);
+    let filler = fs.create("filler", Kind::File).unwrap();
+    fs.0.platform().privileged.store(true, Ordering::Relaxed);
+    fs.fill(&filler);
+    fs.0.platform().privileged.store(false, Ordering::Relaxed);
+    assert_eq!(fs.rename("filler", &"n".repeat(255)), Ok(()));
+}
+
+#[test]
 fn a_directory_takes_no_more_names_than_its_index_can_follow() {
     let fs = Fs::new(0);
     let [old, new] = ["old", "new"].map(|name| fs.create(name, Kind::Directory).unwrap());

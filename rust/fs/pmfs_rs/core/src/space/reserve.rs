@@ -58,6 +58,8 @@ impl<M: Media, P: Platform> Allocator<'_, M, P> {
         };
         match self.need {
             Need::Growth => above_roots(hidden),
+            // Once root has used up its reserve, there is none to protect.
+            Need::Larger if self.space.count_exactly() <= hidden => for_swaps,
             Need::Larger => above_roots(for_swaps),
             Need::Smaller => for_swaps,
             Need::Swap => 0,
