@@ -248,7 +248,7 @@ impl Dax {
         }
     }
 
-    /// Reads the page of `at` through the block layer, only to wait as a request does.
+    /// Reads a block in the page of `at` through the block layer, only to wait as a request does.
     fn issue_read(&self, at: u64) {
         let Ok(mut page) =
             task::without_fs_reclaim(|| KVec::<u8>::with_capacity(PAGE_SIZE, GFP_KERNEL))
@@ -256,10 +256,13 @@ impl Dax {
             return;
         };
         let sector = (at.min(self.size - 1) / PAGE * PAGE) >> bindings::SECTOR_SHIFT;
-        // SAFETY: `block` is open, and the buffer comes from `kmalloc` and has room for a page.
+        // SAFETY: `block` is open, so its queue is valid. The buffer comes from `kmalloc` and has room
+        // for a page.
         unsafe {
             let (into, read) = (page.as_mut_ptr().cast(), bindings::req_op_REQ_OP_READ);
-            bindings::bdev_rw_virt(self.block, sector, into, PAGE_SIZE, read);
+            let block_size = (&raw const (*(*self.block).bd_queue).limits.logical_block_size)
+                .read_volatile() as usize;
+            bindings::bdev_rw_virt(self.block, sector, into, block_size.min(PAGE_SIZE), read);
         }
     }
 

@@ -12,7 +12,7 @@ use kernel::page::PAGE_SHIFT;
 use kernel::prelude::*;
 
 use super::layout::Layout;
-use super::HUGE_PAGE;
+use super::{HUGE_PAGE, PAGE};
 
 /// A run is cut into at most 2 to this power granules.
 const FINEST_CUT: u32 = 4;
@@ -93,7 +93,10 @@ impl Addresses {
         if last < self.window.load(Ordering::Relaxed) {
             return Some(self.base.wrapping_add(at as usize));
         }
-        self.in_granule(at).filter(|_| self.granule(at ^ last) == 0)
+        // No page is split between granules, and for an aligned word this test costs nothing.
+        let in_one_page = len <= PAGE - at % PAGE;
+        self.in_granule(at)
+            .filter(|_| in_one_page || self.granule(at ^ last) == 0)
     }
 
     /// The address of `at`, and how many bytes from there are sure to be sound and contiguous.
