@@ -8,7 +8,10 @@ use rustix::io::Errno;
 use crate::call::{Buffer, Call, Query, Shape, Target, Transfer, Whence, Xattr, PAGE};
 use crate::compare::Difference;
 use crate::report::{Ranges, Value, View};
-use crate::space::METADATA_PAGES;
+
+/// The nodes of a radix tree that has data around every offset that scripts choose: the root, 3 and
+/// 6 on the levels below it, and 15 leaves. ext4 has a page of extents at most.
+const LARGEST_MAP: u64 = 25;
 
 pub struct Allowance {
     pub name: &'static str,
@@ -48,12 +51,12 @@ pub const ALLOWED: &[Allowance] = &[
     Allowance {
         name: "blocks of metadata",
         reason: "Maps, names and attributes take different room. The pages of data must agree.",
-        covers: |d| d.fact == "blocks" && is_close(d, METADATA_PAGES * PAGE / 512),
+        covers: |d| d.fact == "blocks" && is_close(d, LARGEST_MAP * PAGE / 512),
     },
     Allowance {
         name: "space for metadata",
         reason: "As above, for the movement of df.",
-        covers: |d| d.fact == "pages freed" && is_close(d, METADATA_PAGES),
+        covers: |d| d.fact == "pages freed" && is_close(d, LARGEST_MAP),
     },
     Allowance {
         name: "ext4's own flags",

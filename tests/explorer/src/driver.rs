@@ -78,6 +78,7 @@ impl Driver {
         let config = Config {
             read_only,
             queue_len: Config::MIN_QUEUE_LEN,
+            ..Config::default()
         };
         let core = Volume::mount(device.clone(), Machine::new(cpus), config)?;
         Ok(Self {

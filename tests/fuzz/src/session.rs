@@ -68,6 +68,7 @@ impl<'a> Session<'a> {
         let config = Config {
             read_only,
             queue_len: Config::MIN_QUEUE_LEN,
+            ..Config::default()
         };
         let platform = Host {
             cpus: 1,

@@ -28,7 +28,7 @@ test_a_difference_fails_the_run_and_can_be_replayed() {
 	local output replay
 	mount_both 48
 	mount -o remount,strictatime "$OURS"
-	if output=$(differ 2>&1); then fail "strictatime passed for relatime"; fi
+	if output=$(differ --skip Statfs 2>&1); then fail "strictatime passed for relatime"; fi
 	assert_matches "$output" '^seed 1: step [0-9]+, .*atime[^:]*: the time of step [0-9]+, but the reference has'
 	replay=$(sed -n 's/^replay: //p' <<<"$output")
 	assert_fails "${output%%$'\n'replay: *}" bash -c "$replay"

@@ -291,7 +291,7 @@ impl<M: Media, P: Platform> Allocator<'_, M, P> {
         let mut cache = self.space.cache(cpu)?.lock();
         cache.births = cache.births.wrapping_add(1);
         // The epoch's high bytes are zero, so no name has this hash, which a listing would show.
-        let words = [cache.births, self.device.epoch() << 16 | cpu as u64];
+        let words = [cache.births, (self.device.epoch() << 16) | cpu as u64];
         drop(cache);
         let bytes = words.map(u64::to_le_bytes);
         Ok(P::siphash(self.space.key, bytes.as_flattened()) as u32)
