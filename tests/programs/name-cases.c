@@ -2,6 +2,7 @@
 /* Names, directories and file handles. */
 #include <dirent.h>
 #include <limits.h>
+#include <sched.h>
 #include <sys/socket.h>
 #include <sys/sysmacros.h>
 #include <sys/un.h>
@@ -229,9 +230,15 @@ CASE(handles)
 	enum { MOST_TRIES = 10000 };
 	struct file_handle *live, *directory, *dead;
 	char path[PATH_MAX];
+	cpu_set_t here;
 	ino_t number;
-	int tries = 0;
+	int tries = 0, cpu;
 
+	/* Each CPU has its own inodes, so only this one is sure to use the dead one's number again. */
+	CPU_ZERO(&here);
+	cpu = ok(sched_getcpu());
+	CPU_SET(cpu, &here);
+	ok(sched_setaffinity(0, sizeof(here), &here));
 	ok(mkdir("p", 0755));
 	ok(mkdir("p/q", 0755));
 	close(create_filled("p/q/live", 'a', 1));
