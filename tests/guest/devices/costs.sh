@@ -18,8 +18,8 @@ costs() (
 # assert_like_plain WHAT DEVICE
 assert_like_plain() {
 	local got
-	costs "$2" >costs
-	read -r -a got <costs
+	costs "$2" >figures
+	read -r -a got <figures
 	echo "$1: ${got[*]}, against ${plain[*]}"
 	assert_that "${got[0]} * 10 <= ${plain[0]} * 11" "a create, $1"
 	assert_that "${got[1]} * 10 <= ${plain[1]} * 11" "a cold stat, $1"
@@ -27,8 +27,8 @@ assert_like_plain() {
 
 test_a_striped_or_damaged_disk_is_within_a_tenth_of_a_plain_one() {
 	local plain chunk
-	costs "$DISK" >costs
-	read -r -a plain <costs
+	costs "$DISK" >figures
+	read -r -a plain <figures
 	for chunk in 128 4096; do
 		dmsetup create --noudevsync striped --table "0 $((2 * HALF)) striped 2 $chunk $DISK 0 $DISK $HALF"
 		assert_like_plain "stripes of $chunk sectors" /dev/dm-0

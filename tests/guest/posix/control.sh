@@ -39,7 +39,8 @@ test_a_copy_through_the_block_cache_is_whole_once_writing_has_stopped() {
 	enter_new_fs 16M
 	for stop in 'fsfreeze -f;fsfreeze -u' 'mount -o remount,ro;mount -o remount,rw'; do
 		head -c 16M "$DEV" >/dev/null
-		echo "$stop" >$((++step))
+		step=$((step + 1))
+		echo "$stop" >"$step"
 		${stop%;*} "$MNT"
 		head -c 16M "$DEV" >"$TMP/image"
 		${stop#*;} "$MNT"
