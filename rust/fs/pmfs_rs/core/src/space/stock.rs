@@ -18,9 +18,6 @@ use crate::{Damage, Error, Media, Platform, Result};
 const HAND_PAGES: usize = 16;
 /// A region keeps its holes to itself until they would fill one of its chunks in this many.
 const HOLES_KEPT: u64 = 32;
-/// A region is crowded once one of its chunks in this many is in use. Below that, a CPU may break
-/// chunks while holes lie elsewhere, so this is also the part of the device that ageing can waste.
-const CROWDED: u64 = 4;
 
 /// Free pages of one chunk.
 #[derive(Clone, Copy, Default)]
@@ -215,7 +212,7 @@ impl<P: Platform> Stock<P> {
     /// counts as half a hole.
     pub(super) fn may_have_holes(&self) -> bool {
         let of_cells: usize = self.cells.iter().map(|cells| cells.entries().len()).sum();
-        let many = self.chunks * (CHUNK_PAGES / HOLES_KEPT);
+        let many = self.chunks.div_ceil(HOLES_KEPT) * CHUNK_PAGES;
         self.holes.saturating_add(of_cells as u64 / 2) >= many
             || !(self.found_whole || self.unread.is_empty())
     }
@@ -224,9 +221,9 @@ impl<P: Platform> Stock<P> {
         self.whole.count() != 0 || !self.unread.is_empty()
     }
 
-    /// Whether many of its chunks are known not to be whole.
+    /// Whether half of its chunks are known not to be whole.
     pub(super) fn is_crowded(&self) -> bool {
-        self.read.count().saturating_sub(self.whole.count()) >= self.chunks.div_ceil(CROWDED)
+        self.read.count().saturating_sub(self.whole.count()) >= self.chunks.div_ceil(2)
     }
 
     pub(super) fn spare_bit(class: Class) -> u16 {

@@ -3,9 +3,8 @@
 //! The [`Stock`] of each region, and the count of their free pages.
 //!
 //! A CPU takes from its *home* region, and what is freed returns to the region that it lies in.
-//! It turns to another only when its home is used up, or to keep whole chunks for large files:
-//! before it breaks one, it fills the holes of any region that has many, if either of the two is
-//! crowded. A task that has moved to another CPU leaves such holes behind.
+//! It turns to another only when its home is used up, or to keep whole chunks for large files: once
+//! half of its own chunks are broken into, it first fills the holes of any region that has many.
 
 #[cfg(not(test))]
 use core::sync::atomic::AtomicI64;
@@ -34,6 +33,7 @@ struct Region<P: Platform> {
     stock: P::Mutex<Stock<P>>,
     gained: AtomicI64,
     spares: AtomicU16,
+    crowded: AtomicBool,
     /// Until `gained` falls to this, the region has used only its part of the pages above the reserve.
     floor: AtomicI64,
 }
@@ -47,8 +47,6 @@ struct Hints {
     with_whole: RegionSet,
     /// See [`Stock::may_have_holes`].
     with_many_holes: RegionSet,
-    /// Those that are not [crowded](Stock::is_crowded).
-    roomy: RegionSet,
 }
 
 pub(super) struct Stocks<P: Platform> {
@@ -69,6 +67,7 @@ impl<P: Platform> Stocks<P> {
                 stock: P::mutex(LockClass::Stock, Stock::new(chunks)?)?,
                 gained: AtomicI64::new(0),
                 spares: AtomicU16::new(0),
+                crowded: AtomicBool::new(false),
                 floor: AtomicI64::new(0),
             }))
         };
@@ -148,13 +147,13 @@ impl<P: Platform> Stocks<P> {
         let gained = stock.gained;
         region.gained.store(gained, Relaxed);
         region.spares.store(stock.spares, Relaxed);
+        region.crowded.store(stock.is_crowded(), Relaxed);
         let (hints, whole) = (&self.hints.0, stock.may_have_whole());
         hints.with_whole.set(number, whole);
         hints
             .with_pages
             .set(number, whole || stock.partial_chunks() != 0);
         hints.with_many_holes.set(number, stock.may_have_holes());
-        hints.roomy.set(number, !stock.is_crowded());
         drop(stock);
         if gained <= region.floor.load(Relaxed) || self.are_scarce() {
             self.recount()?;
@@ -199,7 +198,7 @@ impl<P: Platform> Stocks<P> {
     }
 
     /// The regions whose holes a CPU fills before it breaks a whole chunk: those that it has used
-    /// up, the one that it is using, and any with many holes unless both are roomy.
+    /// up, the one that it is using, and if that one is crowded any with many holes.
     fn within_reach(&self, home: usize) -> impl Iterator<Item = usize> + '_ {
         let hints = &self.hints.0;
         let mut current = None;
@@ -207,12 +206,12 @@ impl<P: Platform> Stocks<P> {
             .from(home)
             .filter(move |&number| match current {
                 None => {
-                    current = hints.with_pages.contains(number).then_some(number);
+                    current = self.region(number).ok();
+                    current.take_if(|_| !hints.with_pages.contains(number));
                     true
                 }
                 Some(current) => {
-                    hints.with_many_holes.contains(number)
-                        && !(hints.roomy.contains(current) && hints.roomy.contains(number))
+                    hints.with_many_holes.contains(number) && current.crowded.load(Relaxed)
                 }
             })
     }
