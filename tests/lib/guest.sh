@@ -39,6 +39,16 @@ restore_guest() {
 	done
 }
 
+# stuck LOG: a task that sleeps in the kernel cannot be killed. Shows where, and resets the guest.
+stuck() {
+	echo w >/proc/sysrq-trigger
+	{
+		tail -n 20 "$1"
+		dmesg -t | grep -vE '^ *(\? |</?TASK>|R[A-Z0-9]+: )' | sed '/^Sched Debug/,$d' | tail -n 100
+	} >&2
+	echo b >/proc/sysrq-trigger
+}
+
 # Fails if the test left the guest unusable or the kernel complained. Prints the kernel's log.
 after_test() {
 	local status=0 log trouble

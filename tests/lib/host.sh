@@ -30,6 +30,11 @@ before_tests() {
 	:
 }
 
+# A process on the host can always be killed.
+stuck() {
+	:
+}
+
 after_test() {
 	:
 }

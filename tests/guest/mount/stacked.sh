@@ -8,10 +8,18 @@
 
 SECTORS=65536
 
+# remove_stacked NAME...: also after a failure, which may have left the lowest suspended.
+remove_stacked() {
+	cd /
+	dmsetup resume --noudevsync stacked
+	umount -q "$MNT" || :
+	dmsetup remove --noudevsync "$@"
+}
+
 # Mounts a linear device over the front of the namespace, with one synced file on it.
 start_stacked() {
 	dmsetup create stacked --noudevsync --table "0 $SECTORS linear $DEV 0"
-	trap 'cd / && umount -q "$MNT" || :; dmsetup remove --noudevsync stacked' EXIT
+	trap 'remove_stacked stacked' EXIT
 	below=$DEV DEV=/dev/$(dmsetup info -c --noheadings -o blkdevname stacked)
 	stop_the_timer
 	enter_new_fs
@@ -97,7 +105,7 @@ test_a_mount_follows_a_move_of_the_device_below_its_own() {
 	start_stacked
 	leave_fs
 	dmsetup create upper --noudevsync --table "0 $SECTORS linear $DEV 0"
-	trap 'cd / && umount -q "$MNT" || :; dmsetup remove --noudevsync upper stacked' EXIT
+	trap 'remove_stacked upper stacked' EXIT
 	DEV=/dev/$(dmsetup info -c --noheadings -o blkdevname upper)
 	enter_fs
 	echo queued >>file
