@@ -54,14 +54,15 @@ kuid_t kext_current_fsuid(void)
 	return current_fsuid();
 }
 
+/* GCC keeps per-CPU pointers in an address space of their own, so the casts go through an integer. */
 u64 *kext_alloc_percpu(size_t count)
 {
-	return (u64 __force *)__alloc_percpu(count * sizeof(u64), sizeof(u64));
+	return (u64 *)(unsigned long)__alloc_percpu(count * sizeof(u64), sizeof(u64));
 }
 
 void kext_this_cpu_add(u64 *counter, u64 amount)
 {
-	this_cpu_add(*(u64 __percpu __force *)counter, amount);
+	this_cpu_add(*(u64 __percpu *)(unsigned long)counter, amount);
 }
 
 u64 kext_per_cpu_sum(u64 *counter)
@@ -70,7 +71,7 @@ u64 kext_per_cpu_sum(u64 *counter)
 	int cpu;
 
 	for_each_possible_cpu(cpu)
-		sum += READ_ONCE(*per_cpu_ptr((u64 __percpu __force *)counter, cpu));
+		sum += READ_ONCE(*per_cpu_ptr((u64 __percpu *)(unsigned long)counter, cpu));
 	return sum;
 }
 
