@@ -20,13 +20,22 @@ $(obj)/rust/fs/$(1)/$(2).o: $(src)/$(3)/src/lib.rs $(patsubst %,$(obj)/rust/fs/$
 	+$$(call if_changed_rule,rustc_o_rs)
 endef
 
+# bindgen parses with Clang, which rejects many of GCC's options. Of those that steer the compiler,
+# it gets the ones that shape types.
+ifdef CONFIG_CC_IS_GCC
+ext_c_flags = $(filter-out -f% -m% -g% --param%,$(c_flags)) -w \
+	$(filter -fms-extensions -fshort-wchar -funsigned-char,$(c_flags))
+else
+ext_c_flags = $(filter-out $(CC_FLAGS_LTO),$(c_flags))
+endif
+
 # Only what the .allow file names is generated; every other type comes from `kernel::bindings`.
 quiet_cmd_ext_bindgen = BINDGEN $@
       cmd_ext_bindgen = $(BINDGEN) $< -o $@ --rust-target 1.85 --use-core \
 	--ctypes-prefix kernel::ffi --no-layout-tests --no-doc-comments --no-debug '.*' \
 	--no-recursive-allowlist --allowlist-item '(kext|KEXT)_.*' \
 	$(shell sed '/^$(pound)/d' $(<:.h=.allow)) \
-	-- $(filter-out $(CC_FLAGS_LTO),$(c_flags)) -fno-builtin -D__BINDGEN__ -DMODULE
+	-- $(ext_c_flags) -fno-builtin -D__BINDGEN__ -DMODULE
 
 $(obj)/$(ext)/%_generated.rs: $(src)/$(ext)/bindings/%.h $(src)/$(ext)/bindings/%.allow FORCE
 	$(call if_changed_dep,ext_bindgen)

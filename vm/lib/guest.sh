@@ -14,6 +14,10 @@ stage_products() {
 	installed=$stage/modules/$(<"$cache/$kernel/build/include/config/kernel.release")
 	mkdir -p "$stage/bin" "$installed/extra"
 	flock "$modules.lock" cp "$modules"/*.ko "$installed/extra"
+	if [[ $1 == stock ]]; then
+		cp -al "$cache/$kernel/modules/." "$installed"
+		ln -s "$cache/$kernel/initrd" "$stage/initrd"
+	fi
 	touch "$installed"/modules.{order,builtin,builtin.modinfo}
 	in_root depmod -b "/out/${stage#"$out"/}" -m /modules "${installed##*/}"
 	link_suites "$stage/bin"

@@ -9,6 +9,8 @@
 
 # shellcheck source=root.sh
 . "$(dirname "${BASH_SOURCE[0]}")/root.sh"
+# shellcheck source=stock.sh
+. "$(dirname "${BASH_SOURCE[0]}")/stock.sh"
 
 readonly linux=$cache/linux
 # Raise this when publish_kernel changes what it copies.
@@ -16,15 +18,22 @@ readonly KERNEL_LAYOUT=1
 # For the progress report.
 readonly KERNEL_OBJECTS=1800
 readonly KERNEL_UNUSED_DAYS=14
+readonly SOURCE_ADVICE="LINUX_SOURCE=<a directory or tar file of Linux ${KERNEL_PACKAGE##*-}>"
 
-# Sets `tree`, `patches` and `fragments` for KERNEL.
+# Sets `tree`, `patches`, `fragments` and `module_arguments` for KERNEL.
 select_kernel() {
 	local config=$checkout/vm/config
-	tree=fast patches=() fragments=("$config/fast.config")
+	tree=fast patches=() fragments=("$config/fast.config") module_arguments=(LLVM=1)
 	case $1 in
+	stock)
+		# The root has no pahole, so the module gets no BTF.
+		# shellcheck disable=SC2016,SC2034 # Make expands this, in products.sh.
+		module_arguments=(CONFIG_DEBUG_INFO_BTF_MODULES= 'PAHOLE_VERSION=$(CONFIG_PAHOLE_VERSION)')
+		return
+		;;
 	fast | unpatched) ;;
 	debug) tree=debug fragments+=("$config/debug.config") ;;
-	*) die "KERNEL=$1 is unknown: choose fast, debug or unpatched" ;;
+	*) die "KERNEL=$1 is unknown: choose fast, debug, unpatched or stock" ;;
 	esac
 	[[ $1 == unpatched ]] || mapfile -t patches < <(compgen -G "$checkout/patches/*.patch" | LC_ALL=C sort)
 	# A test may add a patch of its own.
@@ -136,6 +145,10 @@ install_headers() {
 		install -D -m 644 -t "$cache/$1/rust" "$obj"/rust/*.{rmeta,so}
 }
 
+remove_unused_kernels() {
+	find "$cache/kernels" -mindepth 1 -maxdepth 1 -mtime "+$KERNEL_UNUSED_DAYS" -exec rm -rf {} +
+}
+
 # publish_kernel KEY: copies out the kernel, and under build/ its headers.
 publish_kernel() {
 	local obj=$linux/obj-$tree partial=kernels/$1.partial
@@ -144,7 +157,7 @@ publish_kernel() {
 		install_headers "$partial/build"
 	cp "$obj"/{arch/x86/boot/bzImage,System.map,vmlinux} "$cache/$partial"
 	mv "$cache/$partial" "$cache/kernels/$1"
-	find "$cache/kernels" -mindepth 1 -maxdepth 1 -mtime "+$KERNEL_UNUSED_DAYS" -exec rm -rf {} +
+	remove_unused_kernels
 }
 
 # compile_kernel CONFIGURE: brings the selected object tree up to date, with the .config that the
@@ -169,12 +182,16 @@ with_kernel_tree() {
 	locked "$linux/obj-$tree.lock" "the $tree kernel" locked "$linux/src.lock" "Linux" "$@"
 }
 
-# ensure_kernel fast|debug|unpatched: sets `kernel` to its directory, relative to the cache.
+# ensure_kernel KERNEL: sets `kernel` to its directory, relative to the cache.
 ensure_kernel() {
 	local key
 	select_kernel "$1"
-	key=$(kernel_key)
-	kernel=kernels/$key
-	[[ -d $cache/$kernel ]] || with_kernel_tree build_kernel "$key"
+	if [[ $1 == stock ]]; then
+		ensure_stock
+	else
+		key=$(kernel_key)
+		kernel=kernels/$key
+		[[ -d $cache/$kernel ]] || with_kernel_tree build_kernel "$key"
+	fi
 	touch "$cache/$kernel"
 }

@@ -23,7 +23,7 @@ make_modules() {
 	rm -f "$out/$directory/.key"
 	echo "$kernel" >"$out/$directory/.kernel"
 	say "building $directory"
-	in_root make -s -C "/cache/$kernel/build" LLVM=1 M=/src "MO=/out/$directory" -j "$jobs" \
+	in_root make -s -C "/cache/$kernel/build" "${module_arguments[@]}" M=/src "MO=/out/$directory" -j "$jobs" \
 		"$@" modules >&2 </dev/null || die "the modules did not build"
 	echo "$key" >"$out/$directory/.key"
 }

@@ -11,8 +11,8 @@ test_the_promised_programs_are_on_the_path() {
 
 test_the_modules_are_loaded_and_kunit_has_not_run() {
 	local expected='pmfs_rs vfs_bypass'
-	zgrep -q CONFIG_VFS_LOOKUP_HOOK=y /proc/config.gz || expected=pmfs_rs
-	assert_eq "$(cut -d ' ' -f 1 /proc/modules | sort | xargs)" "$expected"
+	grep -qw vfs_lookup_register /proc/kallsyms || expected=pmfs_rs
+	assert_eq "$(awk '$NF ~ /^\(O/ { print $1 }' /proc/modules | sort | xargs)" "$expected" "out-of-tree modules"
 	assert_fails 'No such file' cat /sys/kernel/debug/kunit/pmfs_rs/results
 }
 
