@@ -5,10 +5,6 @@
 # shellcheck source=../vm/lib/kernel.sh
 . "$(dirname "${BASH_SOURCE[0]}")/../vm/lib/kernel.sh"
 
-# What a machine needs to build the modules.
-# shellcheck disable=SC2034 # For the scripts that source this one.
-readonly MODULE_TOOLCHAIN='make, clang, lld, llvm, rustc, rustfmt, bindgen'
-
 # make_deb NAME VERSION ARCHITECTURE DIRECTORY: packs DIRECTORY, which is in the cache, with the
 # control fields on standard input, and leaves the package in BUILD/packages.
 make_deb() {

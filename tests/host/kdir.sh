@@ -11,6 +11,10 @@ kernel_without() {
 	grep -vE "^CONFIG_($1)=" "$built/build/.config" >kernel/.config
 }
 
+kernel_rustc() {
+	sed -n 's/^CONFIG_RUSTC_VERSION_TEXT="\(.*\)"$/\1/p' kernel/.config
+}
+
 build() {
 	make -s -C "$CHECKOUT" LLVM=1 "KDIR=$TMP/kernel" "BUILD=$TMP/build" "$@"
 }
@@ -38,6 +42,33 @@ test_missing_metadata_and_another_compiler_are_explained() {
 	install -D /dev/null kernel/rust/libkernel.rmeta
 	printf '#!/bin/sh\necho rustc 1.0.0\n' | install /dev/stdin rustc
 	assert_fails 'but this is rustc 1.0.0' build "RUSTC=$TMP/rustc" BINDGEN=true
+	assert_fails "apt install 'rustc=$(kernel_rustc | cut -d ' ' -f 2)*'" build "RUSTC=$TMP/rustc"
+}
+
+test_another_version_of_linux_is_refused() {
+	kernel_without NOTHING
+	sed -i -E 's|^(# Linux/\S+) \S+|\1 6.12.9|' kernel/.config
+	assert_fails 'is Linux 6.12.9, and the modules need 7.3' build
+}
+
+# Headers with no metadata, from a kernel that GCC built, as Debian's are.
+test_what_the_metadata_needs_is_named() {
+	local version tools=("RUSTC=$TMP/rustc" BINDGEN=true)
+	kernel_without CC_IS_CLANG
+	touch kernel/Module.symvers
+	version=$(awk '/^# Linux/ { print $3 }' kernel/.config)
+	assert_fails "apt install 'rustc=" build RUSTC=absent
+	printf '#!/bin/sh\necho "%s"\n' "$(kernel_rustc)" | install /dev/stdin rustc
+	assert_fails 'apt install bindgen' build "${tools[@]}" BINDGEN=absent
+	assert_fails "apt install 'linux-source-${version%.*}=$version-*'" build "${tools[@]}" "LINUX_SOURCE=$TMP/absent"
+
+	mkdir linux
+	printf 'VERSION = 7\nPATCHLEVEL = 1\nSUBLEVEL = 2\n' >linux/Makefile
+	tar -c -f linux.tar linux
+	assert_fails 'linux.tar is Linux 7.1.2' build "${tools[@]}" "LINUX_SOURCE=$TMP/linux.tar"
+	# shellcheck disable=SC2086,SC2183 # The version's three parts.
+	printf 'VERSION = %s\nPATCHLEVEL = %s\nSUBLEVEL = %s\n' ${version//./ } >linux/Makefile
+	assert_fails "apt install 'rust-src=" build "${tools[@]}" "LINUX_SOURCE=$TMP/linux"
 }
 
 # The guest's headers, with the option struck out, stand in for a kernel without the patch.
