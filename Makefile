@@ -3,7 +3,7 @@
 # The front door: `make help`. The work is done by the scripts in vm/, tests/ and packaging/.
 
 # These reach the scripts as typed: make expands no `$` in them, and no shell parses them.
-verbatim := CMD SHARE PMEM PMEM2 QEMU_ARGS APPEND TESTS KDIR CONFIG XFSTESTS RESULTS
+verbatim := CMD SHARE PMEM PMEM2 QEMU_ARGS APPEND TESTS KDIR LINUX_SOURCE CONFIG XFSTESTS RESULTS
 $(foreach name,$(verbatim),$(eval override $(name) := $$(value $(name))))
 export $(verbatim)
 export PMFS_GOALS := $(MAKECMDGOALS)

@@ -1,13 +1,13 @@
 # SPDX-License-Identifier: GPL-2.0
 # shellcheck shell=bash
 # The commands that the README shows. kdir.sh runs the one for a user's own kernel.
-# timeout: 900
+# timeout: 1800
 
 # shown START: runs the README's command that starts so, in the checkout. We are root already.
 shown() {
 	local command
 	command=$(readme_command "sudo $1")
-	env -C "$CHECKOUT" bash -c "${command#sudo }"
+	env -u STAGE -C "$CHECKOUT" bash -c "${command#sudo }"
 }
 
 test_every_command_has_a_test() {
@@ -16,7 +16,10 @@ test_every_command_has_a_test() {
 }
 
 test_the_demo_finds_its_tree_again() {
-	shown 'make demo'
+	local ending='bypassed lookups +[0-9]+$'
+	[[ $KERNEL == @(fast|debug) ]] || ending='sudo make demo KERNEL=fast$'
+	shown 'make demo' | tee said
+	assert_matches "$(<said)" "the trees are identical.*$ending"
 }
 
 test_the_example_mounts_the_device() {
@@ -30,6 +33,6 @@ test_a_shell_takes_what_is_typed() {
 	{
 		until grep -qs 'root@guest' screen; do sleep 0.2; done
 		echo 'test -t 0 && echo $((6 * 7))x; exit'
-	} | TIMEOUT=200 env -C "$CHECKOUT" script -qefc "${command#sudo }" "$TMP/screen"
+	} | TIMEOUT=200 env -u STAGE -C "$CHECKOUT" script -qefc "${command#sudo }" "$TMP/screen"
 	assert_contains "$(<screen)" 42x
 }

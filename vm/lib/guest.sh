@@ -7,12 +7,12 @@
 # shellcheck source=pmem.sh
 . "$(dirname "${BASH_SOURCE[0]}")/pmem.sh"
 
-# stage_products KERNEL DIRECTORY: builds everything, and gathers it where later builds leave it be.
-stage_products() {
+# stage_kernel KERNEL DIRECTORY: builds the kernel and the modules, and gathers them in DIRECTORY.
+stage_kernel() {
 	local stage=$2 installed
 	ensure_modules "$1"
 	installed=$stage/modules/$(<"$cache/$kernel/build/include/config/kernel.release")
-	mkdir -p "$stage/bin" "$installed/extra"
+	mkdir -p "$installed/extra"
 	flock "$modules.lock" cp "$modules"/*.ko "$installed/extra"
 	if [[ $1 == stock ]]; then
 		cp -al "$cache/$kernel/modules/." "$installed"
@@ -20,9 +20,15 @@ stage_products() {
 	fi
 	touch "$installed"/modules.{order,builtin,builtin.modinfo}
 	in_root depmod -b "/out/${stage#"$out"/}" -m /modules "${installed##*/}"
-	link_suites "$stage/bin"
-	locked "$out/programs.lock" "the programs" link_programs "$stage/bin"
 	ln -s "$cache/$kernel/bzImage" "$stage/bzImage"
+}
+
+# stage_products KERNEL DIRECTORY: builds everything, and gathers it where later builds leave it be.
+stage_products() {
+	stage_kernel "$1" "$2"
+	mkdir -p "$2/bin"
+	link_suites "$2/bin"
+	locked "$out/programs.lock" "the programs" link_programs "$2/bin"
 }
 
 # add_share TAG DIRECTORY [OPTIONS]

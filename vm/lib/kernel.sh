@@ -7,18 +7,16 @@
 # only what it touches. A finished kernel is copied to kernels/<key of its inputs> and never
 # changes again.
 
-# shellcheck source=root.sh
-. "$(dirname "${BASH_SOURCE[0]}")/root.sh"
+# shellcheck source=source.sh
+. "$(dirname "${BASH_SOURCE[0]}")/source.sh"
 # shellcheck source=stock.sh
 . "$(dirname "${BASH_SOURCE[0]}")/stock.sh"
 
-readonly linux=$cache/linux
 # Raise this when publish_kernel changes what it copies.
 readonly KERNEL_LAYOUT=1
 # For the progress report.
 readonly KERNEL_OBJECTS=1800
 readonly KERNEL_UNUSED_DAYS=14
-readonly SOURCE_ADVICE="LINUX_SOURCE=<a directory or tar file of Linux ${KERNEL_PACKAGE##*-}>"
 
 # Sets `tree`, `patches`, `fragments` and `module_arguments` for KERNEL.
 select_kernel() {
@@ -52,22 +50,10 @@ patch_text() {
 kernel_key() {
 	{
 		echo "$KERNEL_LAYOUT"
-		cat "$root/.versions"
+		describe_source
 		settings "${fragments[@]}"
 		patch_text
 	} | digest
-}
-
-unpack_source() {
-	local key
-	key=$(digest <"$root/.versions")
-	! stamped "$linux/source.key" "$key" || return 0
-	rm -rf "$linux"/{source.key,src,pristine} "$linux"/obj-*/
-	mkdir -p "$linux/src"
-	logged "$cache/logs/unpack.log" "unpacking Linux, about a minute" last_line in_root \
-		tar -x -f "/usr/src/$KERNEL_PACKAGE.tar.xz" -C /cache/linux/src --strip-components=1 \
-		--checkpoint=5000 --checkpoint-action='echo=%{}T'
-	echo "$key" >"$linux/source.key"
 }
 
 # Keeps the original of a file that a patch is about to touch, or notes that there is none.
@@ -95,7 +81,7 @@ sync_source() {
 	cp -a "$linux/pristine/files" "$wanted"
 	for patch in "${patches[@]}"; do
 		in_root patch -d /cache/linux/pristine/wanted -p 1 --batch --forward --silent <"$patch" >&2 ||
-			die "${patch#"$checkout"/} does not apply to Linux $(kernel_source_version)"
+			die "${patch#"$checkout"/} does not apply to Linux $(in_root packaging/source-version /cache/linux/src)"
 	done
 	while read -r file; do
 		if [[ ! -e $wanted/$file ]]; then
@@ -104,10 +90,6 @@ sync_source() {
 			install -D -m "$(stat -c %a "$wanted/$file")" "$wanted/$file" "$linux/src/$file"
 		fi
 	done < <(find "$linux"/pristine/{files,absent} -type f -printf '%P\n')
-}
-
-kernel_source_version() {
-	awk -v package="$KERNEL_PACKAGE" '$1 == package { print $2 }' "$root/.versions"
 }
 
 kernel_make() {
@@ -189,6 +171,7 @@ ensure_kernel() {
 	if [[ $1 == stock ]]; then
 		ensure_stock
 	else
+		require_source
 		key=$(kernel_key)
 		kernel=kernels/$key
 		[[ -d $cache/$kernel ]] || with_kernel_tree build_kernel "$key"

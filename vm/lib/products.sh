@@ -54,9 +54,9 @@ link_suites() {
 	ln -t "$1" "$cache/$suites"/bin/*
 }
 
-# link_programs DIRECTORY: builds the guest's programs and links them into DIRECTORY. If PROGRAMS
-# is set, the Rust programs are only those that it names, and pmfs.
-link_programs() {
+# link_rust_programs DIRECTORY: builds the guest's Rust programs and links them into DIRECTORY. If
+# PROGRAMS is set, they are only those that it names, and pmfs.
+link_rust_programs() {
 	local built program only=()
 	for program in ${PROGRAMS:+guest-relay pmfs $PROGRAMS}; do
 		only+=(--bin "$program")
@@ -66,10 +66,13 @@ link_programs() {
 	while read -r program; do
 		ln -f "$out/${program#/out/}" "$1"
 	done < <(sed -n 's/.*"executable":"\([^"]*\)".*/\1/p' <<<"$built")
+	ln -s pmfs "$1/mkfs.pmfs_rs"
+	ln -s pmfs "$1/fsck.pmfs_rs"
+}
+
+# link_programs DIRECTORY: the same, with the C programs.
+link_programs() {
+	link_rust_programs "$1"
 	in_root make -s -f vm/programs.mk -j "$jobs" >&2 </dev/null || die "the C programs did not build"
 	find "$out/programs" -type f -executable -exec ln -f -t "$1" {} +
-	if [[ -e $1/pmfs ]]; then
-		ln -s pmfs "$1/mkfs.pmfs_rs"
-		ln -s pmfs "$1/fsck.pmfs_rs"
-	fi
 }

@@ -6,7 +6,9 @@
 . "$(dirname "${BASH_SOURCE[0]}")/common.sh"
 
 readonly root=$cache/root
-readonly SUITE=trixie KERNEL_PACKAGE=linux-source-7.3
+readonly SUITE=trixie
+# The version that patches/ is written for.
+readonly KERNEL_PACKAGE=linux-source-7.3
 readonly CRATE_UNUSED_DAYS=3
 
 # Prints where a checkout's build products are. A new clone at an old path gets a new directory,
@@ -102,7 +104,8 @@ make_root() {
 		--include="$(package_list toolchain | xargs)" "$SUITE" "$root"
 	sed -n "1s/ $SUITE / $SUITE-backports /p" "$root/etc/apt/sources.list" \
 		>"$root/etc/apt/sources.list.d/backports.list"
-	apt_install "the Linux source" "$KERNEL_PACKAGE"
+	# A pattern may match nothing. Backports drops old versions, and only some kernels need this one.
+	apt_install "the Linux source" "?exact-name($KERNEL_PACKAGE)"
 	finish_root "$key"
 }
 
@@ -111,7 +114,7 @@ finish_root() {
 	printf '#!/bin/sh\nexit 101\n' | install /dev/stdin "$root/usr/sbin/policy-rc.d"
 	mkdir -p "$root/usr/lib/modules"
 	# The versions that a built kernel depends on.
-	in_root dpkg-query -W rustc bindgen clang "$KERNEL_PACKAGE" >"$root/.versions"
+	in_root dpkg-query -W | grep -E "^(rustc|bindgen|clang|$KERNEL_PACKAGE)\s" >"$root/.versions"
 	: >"$root/.packages"
 	echo "$1" >"$root/.key"
 }
