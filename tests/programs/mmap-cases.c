@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 /* Mappings of files. */
 #include <emmintrin.h>
+#include <sched.h>
 #include <sys/resource.h>
 #include <sys/uio.h>
 
@@ -163,6 +164,19 @@ CASE(huge)
 	check_huge_faults(create_filled("written", 'a', LARGE), "written");
 }
 
+/* The scheduler may do this at any time. It remains free to move the caller again. */
+static void move_to_another_cpu(void)
+{
+	cpu_set_t all, others;
+
+	ok(sched_getaffinity(0, sizeof(all), &all));
+	others = all;
+	CPU_CLR(ok(sched_getcpu()), &others);
+	if (CPU_COUNT(&others))
+		ok(sched_setaffinity(0, sizeof(others), &others));
+	ok(sched_setaffinity(0, sizeof(all), &all));
+}
+
 /* Writes, in small files, about twice what a file system of 128 MiB holds. A few files stay. */
 CASE(age)
 {
@@ -175,6 +189,8 @@ CASE(age)
 		close(create_filled(name, 'a', 1 + random() % MOST_BYTES));
 		if (step % SYNC_EVERY == 0)
 			sync();
+		if (step == STEPS / 2)
+			move_to_another_cpu();
 	}
 	for (int place = 0; place < PLACES; place++)
 		if (place % 4)

@@ -74,6 +74,10 @@ impl Default for RegionSet {
 }
 
 impl RegionSet {
+    pub(crate) fn empty() -> Self {
+        Self(AtomicU64::new(0))
+    }
+
     #[inline]
     pub(crate) fn contains(&self, region: usize) -> bool {
         self.0.load(Relaxed).wrapping_shr(region as u32) & 1 != 0

@@ -94,6 +94,18 @@ impl Fs {
         self.0.usage().free_pages
     }
 
+    /// Makes a file of `parts` times 2 MiB, and counts those that can be mapped as one page.
+    fn whole_chunks_of_a_new_file(&self, parts: u64) -> u64 {
+        self.make("large", parts * CHUNK_PAGES).unwrap();
+        self.with("large", |file| {
+            let extent = |part| self.0.extent(file, part * CHUNK_PAGES, CHUNK_PAGES);
+            let extents = (0..parts).map(extent).map(Result::unwrap);
+            let whole =
+                extents.filter(|it| it.pages == CHUNK_PAGES && it.at.unwrap() % (2 * MIB) == 0);
+            whole.count() as u64
+        })
+    }
+
     /// Makes files of up to 64 KiB until a fifth of the device is left.
     fn fill(&self, family: char) -> Vec<String> {
         let mut random = TestRng::deterministic_rng(RngAlgorithm::ChaCha);
@@ -184,15 +196,59 @@ fn an_aged_device_keeps_whole_chunks_when_the_work_moves_to_another_cpu() {
         fs.on(cpu, || fs.fill('b'));
 
         let parts = fs.free_pages() / 2 / CHUNK_PAGES;
-        fs.on(2, || fs.make("large", parts * CHUNK_PAGES)).unwrap();
-        let whole = fs.with("large", |file| {
-            let extents = (0..parts).map(|part| fs.0.extent(file, part * CHUNK_PAGES, CHUNK_PAGES));
-            let extents = extents.map(Result::unwrap);
-            let whole =
-                extents.filter(|it| it.pages == CHUNK_PAGES && it.at.unwrap() % (2 * MIB) == 0);
-            whole.count() as u64
-        });
+        let whole = fs.on(2, || fs.whole_chunks_of_a_new_file(parts));
         assert!(whole * 5 >= parts * 4, "CPU {cpu}: {whole} of {parts}");
+    }
+}
+
+/// Replaces small files at random, on each CPU of `route` in turn, and deletes most of them. Returns
+/// how many whole chunks a large file then gets.
+fn chunks_left_by_small_files(route: &[usize]) -> u64 {
+    const PLACES: usize = 1000;
+    const STEPS: usize = 8000;
+    const STEPS_PER_BATCH: usize = 200;
+    let fs = Fs::new(128 * MIB, 0);
+    let mut random = TestRng::deterministic_rng(RngAlgorithm::XorShift);
+    let place = |step| match step {
+        ..PLACES => step,
+        _ => random.random_range(0..PLACES),
+    };
+    let steps: Vec<_> = (0..STEPS).map(place).enumerate().collect();
+    for (&cpu, steps) in route.iter().zip(steps.chunks(STEPS.div_ceil(route.len()))) {
+        fs.on(cpu, || {
+            for &(step, place) in steps {
+                if step >= PLACES {
+                    fs.remove(&place.to_string());
+                }
+                fs.make(&place.to_string(), 1 + step as u64 % 16).unwrap();
+                if step % STEPS_PER_BATCH == 0 {
+                    fs.0.sync().unwrap();
+                }
+            }
+        });
+    }
+    let doomed = (0..PLACES).filter(|place| place % 4 != 0);
+    doomed.for_each(|place| fs.remove(&place.to_string()));
+    let parts = fs.free_pages() / CHUNK_PAGES - 1;
+    fs.on(0, || fs.whole_chunks_of_a_new_file(parts))
+}
+
+#[test]
+fn small_files_cost_few_more_chunks_if_their_writer_moves_between_cpus() {
+    let staying = chunks_left_by_small_files(&[0]);
+    assert!(staying >= 38, "{staying}");
+    for route in [
+        &[0, 1][..],
+        &[3, 0, 3],
+        &[0, 1, 2, 3],
+        &[3, 2, 1, 0].repeat(2),
+    ] {
+        let moving = chunks_left_by_small_files(route);
+        // Each CPU's cache keeps the holes of one chunk.
+        assert!(
+            moving + CPUS as u64 >= staying,
+            "{route:?}: {moving}, not {staying}"
+        );
     }
 }
 

@@ -208,12 +208,20 @@ impl<P: Platform> Stock<P> {
         self.partial.entries().len()
     }
 
+    /// Whether it has more free pages in partly used chunks than it keeps to itself.
+    pub(super) fn has_holes_to_spare(&self) -> bool {
+        self.holes >= self.holes_kept()
+    }
+
+    fn holes_kept(&self) -> u64 {
+        self.chunks.div_ceil(HOLES_KEPT) * CHUNK_PAGES
+    }
+
     /// Whether it has many holes, or may have once more is read. A partly used page of cells
     /// counts as half a hole.
     pub(super) fn may_have_holes(&self) -> bool {
         let of_cells: usize = self.cells.iter().map(|cells| cells.entries().len()).sum();
-        let many = self.chunks.div_ceil(HOLES_KEPT) * CHUNK_PAGES;
-        self.holes.saturating_add(of_cells as u64 / 2) >= many
+        self.holes.saturating_add(of_cells as u64 / 2) >= self.holes_kept()
             || !(self.found_whole || self.unread.is_empty())
     }
 

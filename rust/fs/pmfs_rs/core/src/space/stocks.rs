@@ -3,8 +3,10 @@
 //! The [`Stock`] of each region, and the count of their free pages.
 //!
 //! A CPU takes from its *home* region, and what is freed returns to the region that it lies in.
-//! It turns to another only when its home is used up, or to keep whole chunks for large files: once
-//! half of its own chunks are broken into, it first fills the holes of any region that has many.
+//! It turns to another only when its home is used up, or to keep whole chunks for large files:
+//! before it breaks one, it takes the pages that any region has to spare, such as those that a task
+//! left behind when it moved to another CPU. Once half of its own chunks are broken into, it takes
+//! other regions' cells too, and reads their marks in search of holes.
 
 #[cfg(not(test))]
 use core::sync::atomic::AtomicI64;
@@ -47,6 +49,8 @@ struct Hints {
     with_whole: RegionSet,
     /// See [`Stock::may_have_holes`].
     with_many_holes: RegionSet,
+    /// See [`Stock::has_holes_to_spare`].
+    with_holes_to_spare: RegionSet,
 }
 
 pub(super) struct Stocks<P: Platform> {
@@ -76,7 +80,10 @@ impl<P: Platform> Stocks<P> {
             each: P::slice(regions.count.get(), region)?,
             free_at_mount: free,
             reserved,
-            hints: Padded(Hints::default()),
+            hints: Padded(Hints {
+                with_holes_to_spare: RegionSet::empty(),
+                ..Hints::default()
+            }),
         };
         stocks.recount()?;
         Ok(stocks)
@@ -154,6 +161,8 @@ impl<P: Platform> Stocks<P> {
             .with_pages
             .set(number, whole || stock.partial_chunks() != 0);
         hints.with_many_holes.set(number, stock.may_have_holes());
+        let to_spare = stock.has_holes_to_spare();
+        hints.with_holes_to_spare.set(number, to_spare);
         drop(stock);
         if gained <= region.floor.load(Relaxed) || self.are_scarce() {
             self.recount()?;
@@ -235,7 +244,8 @@ impl<P: Platform> Stocks<P> {
         let near = self
             .within_reach(home)
             .filter(|&number| with_pages.contains(number));
-        if let Some(share) = self.first(near, holes)? {
+        let with_spare = self.among(&self.hints.0.with_holes_to_spare, home);
+        if let Some(share) = self.first(near.chain(with_spare), holes)? {
             return Ok(Some(share));
         }
         self.first(self.among(with_pages, home), |stock| match holes(stock)? {
