@@ -199,23 +199,37 @@ static long long clock_now(void)
 	return nanoseconds(time);
 }
 
-/* Prints the nanoseconds of a create and of a cold stat, with the work that they leave behind. */
+static int by_value(const void *one, const void *other)
+{
+	return *(const int *)one - *(const int *)other;
+}
+
+/*
+ * Prints the nanoseconds of a create and of a cold stat, with the work that they leave behind. Each
+ * is the median of some rounds, as a round is too short to bear what runs once a second.
+ */
 CASE(print_costs)
 {
-	enum { FILES = 5000 };
+	enum { ROUNDS = 5, FILES = 2000 };
 	static char names[FILES][16];
+	int creates[ROUNDS], stats[ROUNDS];
 	long long start;
 
-	for (int i = 0; i < FILES; i++)
-		strcpy(names[i], numbered("file", i));
-	start = clock_now();
-	for (int i = 0; i < FILES; i++)
-		close(create(names[i]));
-	free_pages();
-	printf("%lld ", (clock_now() - start) / FILES);
-	drop_caches();
-	start = clock_now();
-	for (int i = 0; i < FILES; i++)
-		status_of(names[i]);
-	printf("%lld\n", (clock_now() - start) / FILES);
+	for (int round = 0; round < ROUNDS; round++) {
+		for (int i = 0; i < FILES; i++)
+			strcpy(names[i], numbered("file", round * FILES + i));
+		start = clock_now();
+		for (int i = 0; i < FILES; i++)
+			close(create(names[i]));
+		free_pages();
+		creates[round] = (clock_now() - start) / FILES;
+		drop_caches();
+		start = clock_now();
+		for (int i = 0; i < FILES; i++)
+			status_of(names[i]);
+		stats[round] = (clock_now() - start) / FILES;
+	}
+	qsort(creates, ROUNDS, sizeof(int), by_value);
+	qsort(stats, ROUNDS, sizeof(int), by_value);
+	printf("%d %d\n", creates[ROUNDS / 2], stats[ROUNDS / 2]);
 }

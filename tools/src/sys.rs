@@ -7,8 +7,9 @@
 use std::ffi::CStr;
 use std::fs::File;
 use std::io;
+use std::os::fd::{AsRawFd as _, OwnedFd};
 
-use rustix::ioctl::{ioctl, opcode, Getter, Opcode, Setter};
+use rustix::ioctl::{ioctl, opcode, Getter, Opcode, Setter, Updater};
 
 /// `struct fsxattr`.
 #[derive(Clone, Copy)]
@@ -26,6 +27,9 @@ const FS_IOC_FSGETXATTR: Opcode = opcode::read::<FsXattr>(b'X', 31);
 const FS_IOC_FSSETXATTR: Opcode = opcode::write::<FsXattr>(b'X', 32);
 const FS_IOC_SETFSLABEL: Opcode = opcode::write::<LabelBuffer>(0x94, 50);
 const BLKROSET: Opcode = opcode::none(0x12, 93);
+/// The module's `control.rs` describes these.
+const ATTACH: Opcode = opcode::read_write::<u64>(b'p', 0xa0);
+const ATTACH_ALONE: Opcode = opcode::read_write::<u64>(b'p', 0xa1);
 
 fn fs_xattr(file: &File) -> io::Result<FsXattr> {
     // SAFETY: The kernel fills a whole `struct fsxattr`, for which any bytes are valid.
@@ -58,6 +62,19 @@ pub fn set_label(file: &File, label: &[u8]) -> io::Result<()> {
 pub fn make_read_only(device: &File) -> io::Result<()> {
     // SAFETY: The kernel only reads an `int`.
     Ok(unsafe { ioctl(device, Setter::<BLKROSET, libc::c_int>::new(1)) }?)
+}
+
+/// Attaches an open `/dev/pmfs_rs` to a character device, and returns the device's size.
+pub fn attach(control: &File, device: &OwnedFd, alone: bool) -> rustix::io::Result<u64> {
+    let mut word = device.as_raw_fd() as u64;
+    // SAFETY: The kernel reads and writes one `u64`.
+    unsafe {
+        match alone {
+            true => ioctl(control, Updater::<ATTACH_ALONE, _>::new(&mut word)),
+            false => ioctl(control, Updater::<ATTACH, _>::new(&mut word)),
+        }
+    }?;
+    Ok(word)
 }
 
 /// How a call is made.

@@ -18,6 +18,7 @@
 #include <linux/iomap.h>
 #include <linux/kobject.h>
 #include <linux/memremap.h>
+#include <linux/namei.h>
 #include <linux/posix_acl.h>
 #include <linux/posix_acl_xattr.h>
 #include <linux/statfs.h>
@@ -68,6 +69,8 @@ KEXT_CONST(u32, FS_IOC32_GETVERSION);
 KEXT_CONST(u32, FS_IOC_GETFSLABEL);
 KEXT_CONST(u32, FS_IOC_SETFSLABEL);
 KEXT_CONST(size_t, FSLABEL_MAX);
+KEXT_CONST(unsigned int, LOOKUP_FOLLOW);
+KEXT_CONST(int, MF_MEM_PRE_REMOVE);
 KEXT_CONST(u64, PMD_SIZE);
 KEXT_CONST(int, EX_TYPE_DEFAULT_MCE_SAFE);
 
@@ -124,6 +127,12 @@ bool kext_iter_is_ubuf(const struct iov_iter *iter);
 size_t kext_iov_iter_zero(size_t len, struct iov_iter *to);
 void kext_memcpy_flushcache(void *to, const void *from, size_t len);
 void kext_put_dev_pagemap(struct dev_pagemap *pgmap);
+/* Also NULL if that driver is not loaded. This module does not depend on it. */
+struct dax_device *kext_fsdev_dax_from_file(struct file *file);
+/* The device behind a file for which that has succeeded. The file holds it. */
+struct device *kext_fsdev_device(struct file *file);
+const char *kext_dev_name(const struct device *device);
+int kext_dev_to_node(struct device *device);
 u64 kext_bdev_nr_bytes(struct block_device *bdev);
 bool kext_bdev_fua(struct block_device *bdev);
 /* Drops the clean pages of the device's page cache and of its disk's. */
@@ -153,6 +162,7 @@ void kext_sb_end_intwrite(struct super_block *sb);
 void kext_sb_start_pagefault(struct super_block *sb);
 void kext_sb_end_pagefault(struct super_block *sb);
 void kext_super_set_ids(struct super_block *sb, const u8 *uuid);
+struct dentry *kext_dget(struct dentry *dentry);
 void kext_file_accessed(struct file *file);
 ssize_t kext_generic_write_sync(struct kiocb *iocb, ssize_t count);
 bool kext_dir_emit_dots(struct file *file, struct dir_context *ctx);

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! A block device's persistent memory, addressed by offset.
+//! The persistent memory of a block or character device, addressed by offset.
 //!
 //! No reference to the memory is ever formed: users may have it mapped. Three things can go
 //! wrong with an access, and each is a [`Fault`].
@@ -18,6 +18,8 @@
 mod access;
 mod addresses;
 mod arch;
+mod block;
+mod character;
 mod iter;
 mod layout;
 #[cfg(recording)]
@@ -26,7 +28,6 @@ mod upkeep;
 
 use core::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering};
 
-use kernel::error::to_result;
 use kernel::fs::File;
 use kernel::page::PAGE_SIZE;
 use kernel::prelude::*;
@@ -34,12 +35,15 @@ use kernel::sync::aref::ARef;
 use kernel::sync::{rcu, Arc};
 
 use self::addresses::Addresses;
+use self::block::Block;
+pub(crate) use self::character::name_of_character;
 pub use self::iter::{Destination, Source};
+pub(crate) use self::layout::Notify;
 use self::layout::{Driver, Layout, Run};
 use self::upkeep::{Upkeep, NEVER};
 use crate::published::Published;
 use crate::thread::Doorbell;
-use crate::{bindings, lock, task};
+use crate::{bindings, lock};
 
 const PAGE: u64 = PAGE_SIZE as u64;
 
@@ -65,7 +69,7 @@ enum OnPoison {
     Proceed,
 }
 
-/// The persistent memory of a mounted block device.
+/// The persistent memory of an open device.
 ///
 /// # Invariants
 ///
@@ -91,7 +95,9 @@ pub struct Dax {
     size: u64,
     layout: Published<Arc<Layout>>,
     driver: Driver,
-    block: *mut bindings::block_device,
+    /// `None` for a character device, which has no requests and no cache.
+    block: Option<Block>,
+    node: Option<u16>,
     upkeep: lock::Mutex<Upkeep>,
     /// A host reports a failure to one flush alone, so the next must not overtake it.
     flushing: lock::Mutex<()>,
@@ -99,7 +105,7 @@ pub struct Dax {
     pub(crate) watcher: Arc<Doorbell>,
     #[cfg(recording)]
     recording: recording::Recording,
-    /// Keeps `block` open.
+    /// Keeps the device open.
     _file: ARef<File>,
 }
 
@@ -120,51 +126,32 @@ fn briefly<R>(work: impl FnOnce() -> R) -> R {
 }
 
 impl Dax {
-    /// Fails with `EOPNOTSUPP` if the device has no DAX.
-    ///
-    /// # Safety
-    ///
-    /// `file` is an open block device.
-    pub(crate) unsafe fn open(file: *mut bindings::file) -> Result<Self> {
+    /// `driver`, `size` and `block` are those of `file`.
+    fn new(file: &File, driver: Driver, size: u64, block: Option<Block>) -> Result<Self> {
         static UPKEEP: lock::Class = lock::Class::new(c"dax_upkeep");
         static FLUSHING: lock::Class = lock::Class::new(c"dax_flushing");
-        // SAFETY: By the contract. Nobody uses the position of a file that a mount has opened.
-        let (block, file) = unsafe { (bindings::file_bdev(file), File::from_raw_file(file)) };
-        // SAFETY: `block` is open.
-        let (driver, bytes) = unsafe { (Driver::get(block), bindings::kext_bdev_nr_bytes(block)) };
-        let (driver, size) = (driver.ok_or(EOPNOTSUPP)?, bytes - bytes % PAGE);
+        /// The clock of a device that keeps no list of bad blocks, and never moves.
+        static STILL: AtomicU32 = AtomicU32::new(0);
         let (layout, pins) = driver.survey(size)?;
-        // Dirty pages of the block device must not land on top of our stores later.
-        // SAFETY: `block` is open.
-        to_result(unsafe { bindings::sync_blockdev(block) })?;
-        // SAFETY: `block` is open, and the driver's device is valid. The driver frees its list of
-        // bad blocks only after its pages are unpinned.
-        let (bad_blocks, ticks, synchronous, has_flush_hints) = unsafe {
-            (
-                bindings::kext_bad_block_sequence(block),
-                bindings::kext_ticks(),
-                bindings::dax_synchronous(driver.raw()),
-                // The driver offers FUA for just those NVDIMMs.
-                bindings::kext_bdev_fua(block),
-            )
-        };
-        let stacked = bad_blocks.is_null();
+        let stacked = block.is_some_and(Block::is_stacked);
         let dax = Self {
             addresses: Addresses::new(&layout).ok_or(EOPNOTSUPP)?,
-            clock: if stacked { ticks } else { bad_blocks }.cast(),
+            clock: block.map_or(&raw const STILL, Block::clock),
             loads_until: AtomicU64::new(NEVER),
             stores_until: AtomicU64::new(NEVER),
             moves: AtomicU32::new(0),
             gone: AtomicBool::new(false),
             flush_failed: AtomicBool::new(false),
             stacked,
-            synchronous,
-            has_flush_hints,
+            // SAFETY: The driver's device is valid.
+            synchronous: unsafe { bindings::dax_synchronous(driver.raw()) },
+            has_flush_hints: block.is_some_and(Block::has_flush_hints),
             allows_huge_pages: layout.runs().iter().any(Run::allows_huge_pages),
             size,
             layout: Published::new(KBox::new(layout.clone(), GFP_KERNEL)?),
             driver,
             block,
+            node: block.and_then(Block::node),
             upkeep: lock::Mutex::new(&UPKEEP, Upkeep::new(layout, pins)),
             flushing: lock::Mutex::new(&FLUSHING, ()),
             watcher: Doorbell::new()?,
@@ -221,8 +208,7 @@ impl Dax {
 
     /// The NUMA node of the memory, if it has one.
     pub fn node(&self) -> Option<u16> {
-        // SAFETY: `block` is open, and its disk's node never changes.
-        u16::try_from(unsafe { (*(*self.block).bd_disk).node_id }).ok()
+        self.node
     }
 
     /// Asks the device to make all fenced stores durable. Once that has failed it always does,
@@ -235,11 +221,9 @@ impl Dax {
 
     /// A request waits for as long as a stacked device is suspended, so it may then have moved.
     fn issue_flush(&self) {
-        {
+        if let Some(block) = self.block {
             let _alone = (!self.synchronous).then(|| self.flushing.lock());
-            // SAFETY: `block` is open.
-            let flush = || to_result(unsafe { bindings::blkdev_issue_flush(self.block) });
-            if task::with_enough_memory(flush).is_err() && !self.needs_no_flush_to_leave() {
+            if block.flush().is_err() && !self.needs_no_flush_to_leave() {
                 self.flush_failed.store(true, Ordering::Release);
             }
         }
@@ -248,34 +232,17 @@ impl Dax {
         }
     }
 
-    /// Reads a block in the page of `at` through the block layer, only to wait as a request does.
-    fn issue_read(&self, at: u64) {
-        let Ok(mut page) =
-            task::without_fs_reclaim(|| KVec::<u8>::with_capacity(PAGE_SIZE, GFP_KERNEL))
-        else {
-            return;
-        };
-        let sector = (at.min(self.size - 1) / PAGE * PAGE) >> bindings::SECTOR_SHIFT;
-        // SAFETY: `block` is open, so its queue is valid. The buffer comes from `kmalloc` and has room
-        // for a page.
-        unsafe {
-            let (into, read) = (page.as_mut_ptr().cast(), bindings::req_op_REQ_OP_READ);
-            let block_size = (&raw const (*(*self.block).bd_queue).limits.logical_block_size)
-                .read_volatile() as usize;
-            bindings::bdev_rw_virt(self.block, sector, into, block_size.min(PAGE_SIZE), read);
-        }
-    }
-
     /// Whether memory that a fence makes durable is being removed from under a stacked device. It
     /// takes no more requests, but is ours until it is unpinned.
     fn needs_no_flush_to_leave(&self) -> bool {
-        self.stacked && !self.holds_stores_back() && self.inspect() == Err(ENXIO)
+        self.stacked && !self.holds_stores_back() && self.is_being_removed()
     }
 
     /// Drops the block device's page cache, so that programs such as `dd` see our stores.
     pub fn drop_block_cache(&self) {
-        // SAFETY: `block` is open.
-        unsafe { bindings::kext_drop_block_cache(self.block) };
+        if let Some(block) = self.block {
+            block.drop_cache();
+        }
     }
 
     /// The address of `at` and how many of `len` bytes are contiguous from there, for an access

@@ -15,6 +15,7 @@
 
 mod acl;
 pub(crate) mod attr;
+mod character;
 mod claims;
 mod context;
 mod creation;

@@ -42,3 +42,19 @@ test_a_striped_or_damaged_disk_is_within_a_tenth_of_a_plain_one() {
 	echo "$((8192 + 3900)) 1" >"/sys/block/${DISK##*/}/badblocks"
 	assert_like_plain "a bad block inside" "${DISK}p1"
 }
+
+# The milliseconds that the thread which looks after a stacked device has run.
+watcher_time() {
+	awk '$1 == "se.sum_exec_runtime" { print int($3) }' "/proc/$(pgrep -x dax_watch)/sched"
+}
+
+test_watching_a_device_of_many_stripes_takes_under_a_hundredth_of_the_time() {
+	local before seconds=20
+	dmsetup create --noudevsync striped --table "0 $((2 * HALF)) striped 2 8 $DISK 0 $DISK $HALF"
+	DEV=/dev/dm-0 enter_new_fs
+	before=$(watcher_time)
+	sleep "$seconds"
+	assert_that "($(watcher_time) - $before) * 100 < $seconds * 1000" "milliseconds in $seconds s"
+	leave_fs
+	dmsetup remove --noudevsync striped
+}

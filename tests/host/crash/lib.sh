@@ -7,7 +7,7 @@ export PMEM_SIZE=256M MEM=1G
 # cut_power LOADS: cuts the guest's power under that many loads, then once with nothing synced.
 cut_power() {
 	local number round=/src/tests/host/crash/round claims
-	mkdir share
+	mkdir -p share
 	export PMEM=device SHARE=share
 	for ((number = 1; number <= $1 + 1; number++)); do
 		guest_until_reset "$round $number $1"

@@ -222,7 +222,7 @@ impl Cache {
         }
         // Even after a direct write, only this sends the device its flush.
         if std::mem::take(&mut self.unsynced) {
-            raw.file.sync_data()?;
+            raw.sync()?;
         }
         Ok(())
     }

@@ -69,7 +69,7 @@ impl<'a> Draft<'a> {
             for at in COPIES {
                 _ = self.raw.write(at, &[0; PAGE_BYTES]);
             }
-            _ = self.raw.file.sync_data();
+            _ = self.raw.sync();
         })?)
     }
 }

@@ -1,8 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! A block device or an image file as the core's [`Media`].
+//! A device or an image file as the core's [`Media`].
 
 mod cache;
+pub mod character;
 mod draft;
 pub mod mounts;
 mod raw;
@@ -23,7 +24,7 @@ use crate::output::shown;
 use cache::{Cache, PAGE_BYTES};
 pub use draft::Draft;
 use mounts::Mount;
-use raw::Raw;
+use raw::{Kind, Raw};
 
 /// What a command does to a device.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -109,7 +110,7 @@ impl Disk {
     }
 
     pub fn is_device(&self) -> bool {
-        self.raw.is_device
+        self.raw.kind != Kind::Image
     }
 
     fn metadata(&self) -> io::Result<std::fs::Metadata> {
@@ -130,7 +131,7 @@ impl Disk {
         // A partition has no queue of its own.
         let read = |queue| std::fs::read(format!("/sys/dev/block/{major}:{minor}/{queue}/dax"));
         let flag = read("queue").or_else(|_| read("../queue"));
-        self.is_device() && flag.is_ok_and(|flag| flag.starts_with(b"0"))
+        self.raw.kind == Kind::Block && flag.is_ok_and(|flag| flag.starts_with(b"0"))
     }
 
     /// Fails if this is a device, which cannot be lengthened, of less than `size` bytes.

@@ -46,7 +46,18 @@ fn number(path: &Path) -> Option<u64> {
     about.file_type().is_block_device().then(|| about.rdev())
 }
 
+/// The number of the character device `path`, if it is one.
+fn character_number(path: &Path) -> Option<u64> {
+    let about = fs::metadata(path).ok()?;
+    about.file_type().is_char_device().then(|| about.rdev())
+}
+
 impl Mount {
+    /// The character device that it is a mount of. Its own number is then an anonymous one.
+    fn character(&self) -> Option<u64> {
+        character_number(&self.source).filter(|_| self.is_ours)
+    }
+
     fn parse(line: &[u8]) -> Option<Self> {
         let fields: Vec<_> = line.split(|&byte| byte == b' ').collect();
         let [_, _, device, _, point, .., kind, source, options] = fields[..] else {
@@ -62,8 +73,11 @@ impl Mount {
         })
     }
 
-    /// A mount of the block device `path`, if it is one and has any.
+    /// A mount of the device `path`, if it is one and has any.
     pub fn of(path: &Path) -> Option<Self> {
+        if let device @ Some(_) = character_number(path) {
+            return all().into_iter().find(|mount| mount.character() == device);
+        }
         let device = number(path)?;
         all().into_iter().find(|mount| mount.device == device)
     }
@@ -89,6 +103,9 @@ impl Mount {
 
     /// The node of its device. The name that it was mounted by may be gone, as `/dev/root` is.
     fn node(&self) -> Option<PathBuf> {
+        if self.character().is_some() {
+            return Some(self.source.clone());
+        }
         let (major, minor) = (major(self.device), minor(self.device));
         let event = fs::read_to_string(format!("/sys/dev/block/{major}:{minor}/uevent"));
         let event = event.unwrap_or_default();

@@ -1,20 +1,20 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Opens a block device or an image file, and moves whole sectors.
+//! Opens a device or an image file, and moves whole sectors.
 
 use std::fs::{self, File};
 use std::io::{self, Seek as _, SeekFrom};
-use std::os::unix::fs::{FileExt as _, FileTypeExt as _};
+use std::os::unix::fs::{FileExt as _, FileTypeExt as _, MetadataExt as _};
 use std::path::Path;
 use std::time::Duration;
 
-use anyhow::{bail, Result};
+use anyhow::{anyhow, bail, Result};
 use pmfs_core::format::layout::PAGE;
 use rustix::fs::{FlockOperation, Mode, OFlags};
 use rustix::io::Errno;
 
 use super::mounts::Mount;
-use super::Access;
+use super::{character, Access};
 use crate::output::{shown, Escaped};
 
 /// udev, or another reader, holds a device for a moment. A mount holds it for good.
@@ -23,10 +23,17 @@ const BUSY_PAUSE: Duration = Duration::from_millis(20);
 
 pub const ZEROS: &str = "/dev/zero";
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Kind {
+    Image,
+    Block,
+    Character,
+}
+
 pub struct Raw {
     pub file: File,
     pub size: u64,
-    pub is_device: bool,
+    pub kind: Kind,
 }
 
 /// The loop device that shows the image `path`, if there is one.
@@ -43,7 +50,7 @@ fn loop_device(path: &Path) -> Option<String> {
         })
 }
 
-fn patiently<T>(busy: Errno, attempt: impl Fn() -> Result<T, Errno>) -> Result<T, Errno> {
+pub fn patiently<T>(busy: Errno, attempt: impl Fn() -> Result<T, Errno>) -> Result<T, Errno> {
     for _ in 1..BUSY_TRIES {
         match attempt() {
             Err(error) if error == busy => std::thread::sleep(BUSY_PAUSE),
@@ -51,6 +58,14 @@ fn patiently<T>(busy: Errno, attempt: impl Fn() -> Result<T, Errno>) -> Result<T
         }
     }
     attempt()
+}
+
+/// Why the device `path` cannot be claimed.
+pub fn busy(path: &Path) -> anyhow::Error {
+    match Mount::of(path) {
+        Some(mount) => anyhow!("it is mounted on {}; unmount it first", shown(&mount.point)),
+        None => anyhow!("it is busy: it or a partition of it is mounted, or otherwise in use"),
+    }
 }
 
 fn open_device(path: &Path, flags: OFlags, access: Access) -> Result<File> {
@@ -69,12 +84,7 @@ fn open_device(path: &Path, flags: OFlags, access: Access) -> Result<File> {
             Ok(claim) if access == Access::Write => return Ok(claim.into()),
             // A reader gives up its claim, so that there can be several.
             Ok(_) => {}
-            Err(Errno::BUSY) => match Mount::of(path) {
-                Some(mount) => bail!("it is mounted on {}; unmount it first", shown(&mount.point)),
-                None => {
-                    bail!("it is busy: it or a partition of it is mounted, or otherwise in use")
-                }
-            },
+            Err(Errno::BUSY) => return Err(busy(path)),
             Err(error) => return Err(io::Error::from(error).into()),
         }
     }
@@ -115,22 +125,28 @@ impl Raw {
                 Access::Write | Access::WriteMounted => OFlags::RDWR,
                 Access::Peek | Access::Read => OFlags::RDONLY,
             };
-        let is_device = about.file_type().is_block_device();
-        let mut file = if is_device {
-            open_device(path, flags, access)?
+        let (mut file, kind) = if about.file_type().is_block_device() {
+            (open_device(path, flags, access)?, Kind::Block)
         } else if about.is_file() {
-            open_image(path, flags, access)?
-        } else if path.as_os_str().as_encoded_bytes().starts_with(b"/dev/dax") {
-            bail!("it is a namespace in devdax mode, not fsdax; 'pmfs doctor' gives the remedy");
+            (open_image(path, flags, access)?, Kind::Image)
+        } else if about.file_type().is_char_device() {
+            let (file, size) = character::open(path, about.rdev(), flags, access)?;
+            let kind = Kind::Character;
+            return Ok(Self { file, size, kind });
         } else {
             bail!("it is neither a block device nor an image file");
         };
         let size = file.seek(SeekFrom::End(0))?;
-        Ok(Self {
-            file,
-            size,
-            is_device,
-        })
+        Ok(Self { file, size, kind })
+    }
+
+    /// Makes what has been written durable.
+    pub fn sync(&self) -> io::Result<()> {
+        match self.kind {
+            // Each write is already.
+            Kind::Character => Ok(()),
+            Kind::Image | Kind::Block => self.file.sync_data(),
+        }
     }
 
     /// `size` bytes that read as zeros.
@@ -138,7 +154,7 @@ impl Raw {
         Ok(Self {
             file: File::open(ZEROS)?,
             size,
-            is_device: false,
+            kind: Kind::Image,
         })
     }
 
@@ -150,7 +166,7 @@ impl Raw {
     /// Reads whole sectors. What lies past the end is left as it is.
     pub fn read(&self, at: u64, into: &mut [u8]) -> io::Result<()> {
         let len = self.clip(at, into.len());
-        if !self.is_device {
+        if self.kind != Kind::Block {
             return self.file.read_exact_at(&mut into[..len], at);
         }
         aligned(len, |buffer| {
@@ -163,7 +179,7 @@ impl Raw {
     /// Writes whole sectors, but nothing past the end.
     pub fn write(&self, at: u64, from: &[u8]) -> io::Result<()> {
         let from = &from[..self.clip(at, from.len())];
-        if !self.is_device {
+        if self.kind != Kind::Block {
             return self.file.write_all_at(from, at);
         }
         aligned(from.len(), |buffer| {

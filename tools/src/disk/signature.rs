@@ -5,7 +5,10 @@
 //! wipefs(8) finds them, since util-linux knows every one that the rest of the system does.
 
 use std::fmt;
-use std::process::{Command, Output, Stdio};
+use std::fs::File;
+use std::os::unix::fs::FileExt as _;
+use std::path::Path;
+use std::process::{Command, Output};
 
 use anyhow::{bail, ensure, Context as _, Result};
 use pmfs_core::device::{self, Device};
@@ -14,14 +17,17 @@ use pmfs_core::format::marks::Mark;
 use pmfs_core::format::superblock::{Superblock, MAGIC};
 use pmfs_core::host::Host;
 use pmfs_core::Media as _;
+use rustix::fs::{memfd_create, MemfdFlags};
 
-use super::Disk;
+use super::{Disk, Kind};
 use crate::output::Escaped;
 
 /// An ordinary user's PATH often lacks the last two.
 const PLACES: [&str; 3] = ["", "/usr/sbin/", "/sbin/"];
 /// One signature can hide another, as a superblock does its backup.
 const WIPE_ROUNDS: usize = 8;
+/// No signature lies further from an end of its device. The second header of LUKS2 can be at 4 MiB.
+const END: u64 = 5 << 20;
 
 pub struct Signature {
     at: u64,
@@ -47,12 +53,31 @@ impl Signature {
     }
 }
 
+/// A sparse file as long as `disk`, with those of its bytes that a signature can lie in.
+fn copy_of_ends(disk: &Disk) -> Result<File> {
+    let copy = File::from(memfd_create("ends", MemfdFlags::CLOEXEC)?);
+    let (size, mut page) = (disk.size(), [0; PAGE as usize]);
+    copy.set_len(size)?;
+    let ends = [0..END.min(size), size.saturating_sub(END)..size];
+    for at in ends.into_iter().flat_map(|end| end.step_by(PAGE as usize)) {
+        if disk.raw.read(at, &mut page).is_ok() {
+            copy.write_all_at(&page, at)?;
+        }
+    }
+    Ok(copy)
+}
+
 /// Runs a program of util-linux on `disk`.
 fn run(program: &str, options: &[&str], disk: &Disk) -> Result<Output> {
+    // It cannot read a character device.
+    let (path, input) = match disk.raw.kind {
+        Kind::Character => (Path::new("/proc/self/fd/0"), copy_of_ends(disk)?),
+        Kind::Block | Kind::Image => (&*disk.path, File::open("/dev/null")?),
+    };
     let output = PLACES.into_iter().find_map(|place| {
         let mut command = Command::new(format!("{place}{program}"));
-        command.args(options).arg("--").arg(&disk.path);
-        command.stdin(Stdio::null()).output().ok()
+        command.args(options).arg("--").arg(path);
+        command.stdin(input.try_clone().ok()?).output().ok()
     });
     output.with_context(|| format!("{program}, from util-linux, is not installed"))
 }

@@ -169,6 +169,6 @@ pub fn apply(disk: &Disk, path: &Path, force: bool) -> Result<u64> {
         }
         .write(&disk.raw, page.get())?;
     }
-    disk.raw.file.sync_data()?;
+    disk.raw.sync()?;
     Ok(count)
 }

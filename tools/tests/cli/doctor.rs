@@ -66,6 +66,28 @@ fn doctor_gives_the_command_that_fixes_each_problem() {
 }
 
 #[test]
+fn doctor_finds_character_devices_and_says_which_are_volatile() {
+    let shell = Shell::new();
+    shell.ok(&format!(
+        "{MACHINE}; rm -r sys/bus/nd; mkdir -p sys/bus/dax/devices
+        put sys/devices/region0/dax_region0/dax0.0/size 1073741824
+        put sys/devices/region0/dax_region0/dax0.1/size 0
+        ln -sr sys/devices/region0/dax_region0/* sys/bus/dax/devices
+        ln -s ../drivers/kmem sys/bus/dax/devices/dax0.0/driver"
+    ));
+    let from_ram = "problem daxctl reconfigure-device --mode=devdax --force dax0.0 && daxctl";
+    assert!(advice(&shell, 1, "dax0.0").starts_with(from_ram));
+    let said = shell.exits(1, "pmfs doctor --root .");
+    assert!(said.contains("dax0.0: the memory is volatile"), "{said}");
+    assert!(!said.contains("dax0.1") && !said.contains("no persistent"));
+
+    shell.ok("echo nd_pmem >sys/devices/region0/devtype
+        ln -sfn ../drivers/fsdev_dax sys/bus/dax/devices/dax0.0/driver");
+    assert_eq!(advice(&shell, 0, "dax0.0"), "ok ");
+    assert!(!shell.ok("pmfs doctor --root .").contains("volatile"));
+}
+
+#[test]
 fn stats_names_what_is_missing() {
     let shell = Shell::new();
     shell.refuses("pmfs stats --debugfs .", "mount -t debugfs");

@@ -1,7 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0
 #include <linux/badblocks.h>
+#include <linux/cdev.h>
 #include <linux/jiffies.h>
 #include <linux/mm.h>
+#include <linux/module.h>
 #include <linux/pagemap.h>
 #include <linux/string.h>
 #include <linux/uaccess.h>
@@ -45,6 +47,33 @@ void kext_memcpy_flushcache(void *to, const void *from, size_t len)
 void kext_put_dev_pagemap(struct dev_pagemap *pgmap)
 {
 	put_dev_pagemap(pgmap);
+}
+
+struct dax_device *kext_fsdev_dax_from_file(struct file *file)
+{
+	typeof(&fsdev_dax_from_file) from_file = symbol_get(fsdev_dax_from_file);
+	struct dax_device *dax;
+
+	if (!from_file)
+		return NULL;
+	dax = from_file(file);
+	symbol_put(fsdev_dax_from_file);
+	return dax;
+}
+
+struct device *kext_fsdev_device(struct file *file)
+{
+	return kobj_to_dev(file_inode(file)->i_cdev->kobj.parent);
+}
+
+const char *kext_dev_name(const struct device *device)
+{
+	return dev_name(device);
+}
+
+int kext_dev_to_node(struct device *device)
+{
+	return dev_to_node(device);
 }
 
 u64 kext_bdev_nr_bytes(struct block_device *bdev)

@@ -52,7 +52,13 @@ void kext_sb_end_pagefault(struct super_block *sb)
 void kext_super_set_ids(struct super_block *sb, const u8 *uuid)
 {
 	super_set_uuid(sb, uuid, UUID_SIZE);
-	super_set_sysfs_name_bdev(sb);
+	if (sb->s_bdev)
+		super_set_sysfs_name_bdev(sb);
+}
+
+struct dentry *kext_dget(struct dentry *dentry)
+{
+	return dget(dentry);
 }
 
 void kext_file_accessed(struct file *file)

@@ -4,6 +4,8 @@
 
 use core::ptr::{self, NonNull};
 
+use kernel::error::to_result;
+use kernel::fs::File;
 use kernel::page::{PAGE_SHIFT, PAGE_SIZE};
 use kernel::prelude::*;
 use kernel::sync::Arc;
@@ -11,6 +13,9 @@ use kernel::sync::Arc;
 use super::arch::{self, WORD};
 use super::{HUGE_PAGE, PAGE};
 use crate::{bindings, task};
+
+/// What the holder of a character device is told of failures through.
+pub(crate) type Notify = bindings::dax_holder_operations;
 
 /// The most pages that the driver is asked about at once. Its count of sectors wraps at 2 TiB.
 const PAGES_AT_ONCE: usize = 1 << (40 - PAGE_SHIFT);
@@ -121,9 +126,9 @@ impl Drop for Pin {
     }
 }
 
-/// The driver's side of a block device with DAX.
+/// The driver's side of a device with DAX.
 ///
-/// It does not register as the device's holder. A disk has only one of those, so a second
+/// It does not register as the holder of a block device. A disk has only one of those, so a second
 /// partition could not, and a stacked device passes no notice on.
 ///
 /// # Invariants
@@ -133,6 +138,8 @@ pub(super) struct Driver {
     raw: NonNull<bindings::dax_device>,
     /// The block device's offset on its disk.
     pub(super) start: u64,
+    /// What it has claimed a character device as, or null.
+    holder: *mut c_void,
 }
 
 impl Driver {
@@ -145,7 +152,44 @@ impl Driver {
         let raw = unsafe {
             bindings::fs_dax_get_by_bdev(block, &mut start, ptr::null_mut(), ptr::null())
         };
-        NonNull::new(raw).map(|raw| Self { raw, start })
+        Self::new(raw, start)
+    }
+
+    fn new(raw: *mut bindings::dax_device, start: u64) -> Option<Self> {
+        let holder = ptr::null_mut();
+        NonNull::new(raw).map(|raw| Self { raw, start, holder })
+    }
+
+    /// `None` unless `file` is a character device of `fsdev_dax`.
+    pub(super) fn of_character(file: &File) -> Option<Self> {
+        // SAFETY: The file is open. The call takes a count.
+        let raw = unsafe { bindings::kext_fsdev_dax_from_file(file.as_ptr()) };
+        Self::new(raw, 0)
+    }
+
+    /// Keeps other holders off the character device `file`, which must outlive this value.
+    pub(super) fn claim(&mut self, file: &File, notify: Option<&'static Notify>) -> Result {
+        let (holder, notify) = (file.as_ptr().cast(), notify.map(ptr::from_ref));
+        // SAFETY: The device is valid, the holder is only compared, and the table is static. The
+        // claim brings a second count, which is put.
+        unsafe {
+            let notify = notify.unwrap_or(ptr::null());
+            to_result(bindings::fs_dax_get(self.raw(), holder, notify))?;
+            bindings::fs_put_dax(self.raw(), ptr::null_mut());
+            // The driver leaves this off, and then nothing writes the CPU's caches back.
+            bindings::dax_write_cache(self.raw(), true);
+        }
+        self.holder = holder;
+        Ok(())
+    }
+
+    /// The bytes of a character device, for which there is no call.
+    pub(super) fn measure(&self) -> u64 {
+        let mut size = 0;
+        while let Ok(run) = Self::while_alive(|| self.access(size, u64::MAX, EVEN_IF_POISONED)) {
+            size += run.len;
+        }
+        size
     }
 
     #[inline]
@@ -170,12 +214,19 @@ impl Driver {
     /// The run that starts at the page of `at` and has at most `len` bytes. The caller is inside
     /// [`Self::while_alive`].
     fn access(&self, at: u64, len: u64, mode: bindings::dax_access_mode) -> Result<Run> {
-        let wanted = (len as usize).div_ceil(PAGE_SIZE).min(PAGES_AT_ONCE);
+        let mut wanted = (len as usize).div_ceil(PAGE_SIZE).min(PAGES_AT_ONCE);
         let (mut address, mut pfn) = (ptr::null_mut(), 0);
-        // SAFETY: By the invariant the device is valid. The call only computes addresses.
-        let pages = unsafe {
-            let (page, wanted) = (self.page_on_disk(at), wanted as isize);
-            bindings::dax_direct_access(self.raw(), page, wanted, mode, &mut address, &mut pfn)
+        let pages = loop {
+            // SAFETY: By the invariant the device is valid. The call only computes addresses.
+            let pages = unsafe {
+                let (page, wanted) = (self.page_on_disk(at), wanted as isize);
+                bindings::dax_direct_access(self.raw(), page, wanted, mode, &mut address, &mut pfn)
+            };
+            // `fsdev_dax` refuses a range that is not contiguous, where other drivers shorten it.
+            match wanted / 2 {
+                half @ 1.. if pages == EFAULT.to_errno() as isize => wanted = half,
+                _ => break pages,
+            }
         };
         let pages = u64::try_from(pages).map_err(|_| Error::from_errno(pages as c_int))?;
         Ok(Run {
@@ -186,7 +237,7 @@ impl Driver {
         })
     }
 
-    /// Finds and pins the first `size` bytes of the block device, which has that many.
+    /// Finds and pins the first `size` bytes of the device, which has that many.
     pub(super) fn survey(&self, size: u64) -> Result<(Arc<Layout>, Pins)> {
         let (mut runs, mut pins) = (KVVec::<Run>::new(), Pins::new());
         let mut at = 0;
@@ -259,9 +310,9 @@ impl Driver {
     ///
     /// # Safety
     ///
-    /// The page lies inside the block device.
+    /// The page lies inside the device.
     pub(super) unsafe fn zero_page(&self, at: u64) -> Result {
-        kernel::error::to_result(Self::while_alive(|| {
+        to_result(Self::while_alive(|| {
             // SAFETY: By the contract and the invariant; the call checks that the driver is alive.
             unsafe { bindings::dax_zero_page_range(self.raw(), self.page_on_disk(at), 1) }
         }))
@@ -270,8 +321,11 @@ impl Driver {
 
 impl Drop for Driver {
     fn drop(&mut self) {
-        // SAFETY: By the invariant.
-        unsafe { bindings::fs_put_dax(self.raw(), ptr::null_mut()) };
+        // SAFETY: By the invariant. An unbinding ends a claim, and there may be another by now.
+        unsafe {
+            let holder = Some(self.holder).filter(|&ours| ours == bindings::dax_holder(self.raw()));
+            bindings::fs_put_dax(self.raw(), holder.unwrap_or(ptr::null_mut()));
+        }
     }
 }
 

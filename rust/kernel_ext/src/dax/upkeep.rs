@@ -206,13 +206,21 @@ impl Dax {
         }
     }
 
+    /// Waits as the next store to a suspended device would, for a caller that has no lock yet.
+    #[inline]
+    pub fn wait_for_resume(&self) {
+        if self.stacked && self.stores_until.load(Ordering::Relaxed) != self.tick() {
+            self.block.inspect(|block| block.read_to_wait(0));
+        }
+    }
+
     /// Lets stores go ahead until the clock changes, unless the device is gone. The first is to `at`.
     #[cold]
     pub(super) fn admit_stores(&self, at: u64) {
-        if !self.stacked {
+        let Some(block) = self.block.filter(|_| self.stacked) else {
             return self.refresh_slowly();
-        }
-        self.issue_read(at);
+        };
+        block.read_to_wait(at.min(self.size - 1));
         self.refresh();
         let mut upkeep = self.upkeep.lock();
         if !self.is_gone() {
@@ -250,9 +258,16 @@ impl Dax {
         }
     }
 
+    /// Whether some memory below a stacked device is being removed.
+    pub(crate) fn is_being_removed(&self) -> bool {
+        let layout = self.layout.read((&rcu::read_lock()).into()).clone();
+        let mut ends = layout.landmarks().iter();
+        ends.any(|run| self.driver.confirm(run) == Err(ENXIO))
+    }
+
     /// Asks the driver about every run, and tells whether any has a bad page. Fails with `ENXIO`
     /// if some memory is being removed, and with `ESTALE` if some has moved.
-    pub(super) fn inspect(&self) -> Result<bool> {
+    fn inspect(&self) -> Result<bool> {
         let layout = self.layout.read((&rcu::read_lock()).into()).clone();
         layout.runs().iter().try_fold(false, |has_poison, run| {
             task::may_continue();

@@ -7,8 +7,9 @@ use kernel::fmt;
 use kernel::prelude::*;
 use kernel::types::Opaque;
 
-use super::{status, super_block, value_bytes, FileSystem, Operations, SuperBlock};
+use super::{character, status, super_block, value_bytes, FileSystem, Operations, SuperBlock};
 use crate::bindings;
+use crate::dax::Dax;
 
 /// Tells the user of a mount request what went wrong.
 ///
@@ -124,8 +125,24 @@ unsafe extern "C" fn parse_param<T: FileSystem>(
 ///
 /// Called as `get_tree`.
 unsafe extern "C" fn get_tree<T: Operations>(context: *mut bindings::fs_context) -> c_int {
-    // SAFETY: The context is one of `T`.
-    unsafe { bindings::get_tree_bdev(context, Some(super_block::fill::<T>)) }
+    // SAFETY: The context is one of `T`, and is ours to work on.
+    status(|| unsafe {
+        match character::open_source(context)? {
+            Some(file) => character::get_tree::<T>(context, &file),
+            None => to_result(bindings::get_tree_bdev(context, Some(fill_block::<T>))),
+        }
+    })
+}
+
+/// # Safety
+///
+/// Called by `get_tree_bdev`, for a context of `T`.
+unsafe extern "C" fn fill_block<T: Operations>(
+    raw: *mut bindings::super_block,
+    context: *mut bindings::fs_context,
+) -> c_int {
+    // SAFETY: By the contract the superblock is new, and has its device open.
+    status(|| unsafe { super_block::fill::<T>(raw, context, Dax::open_block((*raw).s_bdev_file)) })
 }
 
 /// # Safety

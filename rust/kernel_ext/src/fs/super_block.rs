@@ -210,64 +210,61 @@ fn operations<T: Operations>() -> &'static bindings::kext_super_operations {
 
 /// # Safety
 ///
-/// Called by `get_tree_bdev`, for a context of `T`.
-pub(super) unsafe extern "C" fn fill<T: Operations>(
+/// `raw` is a new superblock that has its `s_id`, for a context of `T` that is ours to work on.
+pub(super) unsafe fn fill<T: Operations>(
     raw: *mut bindings::super_block,
     context: *mut bindings::fs_context,
-) -> c_int {
+    dax: Result<Dax>,
+) -> Result {
     static WATCHER: lock::Class = lock::Class::new(c"dax_watcher");
-    status(|| {
-        let room = KBox::<Info<T>>::new_uninit(GFP_KERNEL)?;
-        // SAFETY: The superblock has its device open.
-        let dax = unsafe { Dax::open((*raw).s_bdev_file) };
-        let dax = dax.and_then(|dax| Ok(Arc::new(dax, GFP_KERNEL)?));
-        // SAFETY: By the contract. The superblock is ours alone, and `s_id` ends in a NUL.
-        let request = unsafe {
-            Mounting {
-                shared: &Type::<T>::resources((*raw).s_type).shared,
-                options: context::options::<T>(context),
-                read_only: (*raw).s_flags & bindings::KEXT_SB_RDONLY != 0,
-                name: CStr::from_char_ptr((&raw const (*raw).s_id).cast()),
-                dax: dax.clone(),
-                log: Log::from_raw(context),
-            }
-        };
-        let (removal, claims) = (Removal::new()?, Claims::new()?);
-        let (fs, description) = T::mount(request)?;
-        let info = Info {
-            fs,
-            dax: dax?,
-            removal,
-            claims,
-            watcher: lock::Mutex::new(&WATCHER, None),
-            transient: description.transient,
-        };
-        // SAFETY: The superblock is ours alone. This establishes the invariants of `SuperBlock`.
-        let sb = unsafe {
-            (*raw).s_fs_info = KBox::into_raw(KBox::write(room, info)).cast();
-            describe::<T>(raw, &description);
-            SuperBlock::<T>::from_raw(raw)
-        };
-        // The VFS calls `put_super` only once there is a root.
-        // SAFETY: It runs only on failure, when the superblock is ours alone and nothing borrows it.
-        let undo = ScopeGuard::new(|| unsafe {
-            unhash_inodes(raw);
-            put::<T>(raw);
-        });
-        // SAFETY: `put` drops it first.
-        *sb.info().watcher.lock() = unsafe { Watcher::start(sb) }?;
-        let root = T::root(sb)?;
-        if !root.is_directory() {
-            return Err(EUCLEAN);
+    let room = KBox::<Info<T>>::new_uninit(GFP_KERNEL)?;
+    let dax = dax.and_then(|dax| Ok(Arc::new(dax, GFP_KERNEL)?));
+    // SAFETY: By the contract. The superblock is ours alone, and `s_id` ends in a NUL.
+    let request = unsafe {
+        Mounting {
+            shared: &Type::<T>::resources((*raw).s_type).shared,
+            options: context::options::<T>(context),
+            read_only: (*raw).s_flags & bindings::KEXT_SB_RDONLY != 0,
+            name: CStr::from_char_ptr((&raw const (*raw).s_id).cast()),
+            dax: dax.clone(),
+            log: Log::from_raw(context),
         }
-        // SAFETY: `d_make_root` takes over the count, and the superblock is ours alone.
-        unsafe {
-            let root = ptr::NonNull::new(bindings::d_make_root(root.into_raw())).ok_or(ENOMEM)?;
-            (*raw).s_root = root.as_ptr();
-        }
-        undo.dismiss();
-        Ok(())
-    })
+    };
+    let (removal, claims) = (Removal::new()?, Claims::new()?);
+    let (fs, description) = T::mount(request)?;
+    let info = Info {
+        fs,
+        dax: dax?,
+        removal,
+        claims,
+        watcher: lock::Mutex::new(&WATCHER, None),
+        transient: description.transient,
+    };
+    // SAFETY: The superblock is ours alone. This establishes the invariants of `SuperBlock`.
+    let sb = unsafe {
+        (*raw).s_fs_info = KBox::into_raw(KBox::write(room, info)).cast();
+        describe::<T>(raw, &description);
+        SuperBlock::<T>::from_raw(raw)
+    };
+    // The VFS calls `put_super` only once there is a root.
+    // SAFETY: It runs only on failure, when the superblock is ours alone and nothing borrows it.
+    let undo = ScopeGuard::new(move || unsafe {
+        unhash_inodes(raw);
+        put::<T>(raw);
+    });
+    // SAFETY: `put` drops it first.
+    *sb.info().watcher.lock() = unsafe { Watcher::start(sb) }?;
+    let root = T::root(sb)?;
+    if !root.is_directory() {
+        return Err(EUCLEAN);
+    }
+    // SAFETY: `d_make_root` takes over the count, and the superblock is ours alone.
+    unsafe {
+        let root = ptr::NonNull::new(bindings::d_make_root(root.into_raw())).ok_or(ENOMEM)?;
+        (*raw).s_root = root.as_ptr();
+    }
+    undo.dismiss();
+    Ok(())
 }
 
 /// Keeps inodes whose counts were leaked from being found once their superblock is gone.
@@ -319,7 +316,11 @@ pub(super) unsafe extern "C" fn kill(raw: *mut bindings::super_block) {
     unsafe {
         // After a lazy unmount a walk may still be peeking.
         bindings::synchronize_rcu_expedited();
-        bindings::kill_block_super(raw);
+        // Only a superblock with no block device has major number 0.
+        match (*raw).s_dev >> bindings::MINORBITS {
+            0 => bindings::kill_anon_super(raw),
+            _ => bindings::kill_block_super(raw),
+        }
     }
 }
 

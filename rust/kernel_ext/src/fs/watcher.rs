@@ -11,10 +11,14 @@ use kernel::time::{Instant, Monotonic};
 use super::removal::{self, each_mapped_file};
 use super::{FileSystem, SuperBlock};
 use crate::bindings;
+use crate::dax::Dax;
 use crate::thread::{Thread, Work};
 
-/// How often the whole device is asked about.
+/// How often the device is asked about.
 const WATCH_MILLIS: u32 = 1000;
+/// A large striped device has millions of runs. After asking about each, the thread asks only about
+/// the ends of the legs for this many times as long.
+const REST_FACTOR: i64 = 200;
 /// How soon work that could not be done yet is tried again.
 const RETRY_MILLIS: u32 = 20;
 
@@ -24,6 +28,8 @@ const RETRY_MILLIS: u32 = 20;
 pub(super) struct Watcher<T> {
     sb: *mut bindings::super_block,
     last_look: Instant<Monotonic>,
+    /// When the last look at every run began, and its nanoseconds.
+    last_thorough_look: (Instant<Monotonic>, i64),
     is_being_removed: bool,
     has_shut_down: bool,
     /// The moves of the device that every file has followed.
@@ -46,6 +52,7 @@ impl<T: FileSystem> Watcher<T> {
         let watcher = Self {
             sb: sb.raw(),
             last_look: Instant::now(),
+            last_thorough_look: (Instant::now(), 0),
             is_being_removed: false,
             has_shut_down: false,
             moves: 0,
@@ -53,6 +60,18 @@ impl<T: FileSystem> Watcher<T> {
         };
         let spawn = || Thread::spawn(fmt!("dax_watch"), None, dax.watcher.clone(), watcher);
         dax.is_stacked().then(spawn).transpose()
+    }
+
+    fn look(&mut self, dax: &Dax) {
+        let (now, (then, took)) = (Instant::now(), self.last_thorough_look);
+        self.last_look = now;
+        if then.elapsed().as_nanos() >= took.saturating_mul(REST_FACTOR) {
+            self.is_being_removed = dax.look_below();
+            self.last_thorough_look = (now, now.elapsed().as_nanos());
+        } else {
+            dax.look_for_a_move(false);
+            self.is_being_removed = dax.is_being_removed();
+        }
     }
 
     /// Shuts down or unmaps files, if that is due and the mount is not busy with something else.
@@ -93,8 +112,7 @@ impl<T: FileSystem> Work for Watcher<T> {
         }
         let waited = u32::try_from(self.last_look.elapsed().as_millis()).unwrap_or(u32::MAX);
         if waited >= WATCH_MILLIS && !dax.is_gone() {
-            self.last_look = Instant::now();
-            self.is_being_removed = dax.look_below();
+            self.look(dax);
         }
         if self.is_being_removed || dax.is_gone() || self.moves != dax.moves() {
             self.act(sb);

@@ -2,6 +2,7 @@
 
 //! `pmfs doctor`
 
+mod characters;
 mod contents;
 mod kernel;
 mod namespaces;

@@ -47,7 +47,10 @@ impl Machine {
         let of_kind = |kind| names.iter().filter(move |name| name.starts_with(kind));
         let mut blocks = of_kind("namespace").filter_map(|name| self.block_device(name));
         // What is not in use matters only if there is nothing else.
-        let unusable = match blocks.any(|block| self.has_dax(&block)) {
+        let characters = self.characters();
+        let has_some = blocks.any(|block| self.has_dax(&block))
+            || characters.iter().any(|name| self.can_be_mounted(name));
+        let unusable = match has_some {
             true => Verdict::Warning,
             false => Verdict::Problem,
         };
@@ -63,6 +66,9 @@ impl Machine {
         }
         for namespace in of_kind("namespace") {
             self.check_namespace(namespace, unusable);
+        }
+        for name in &characters {
+            self.check_character(name, unusable);
         }
         match of_kind("region").next() {
             _ if self.found.len() > before => {}
@@ -93,6 +99,8 @@ impl Machine {
         };
         match self.block_device(namespace) {
             Some(block) if self.has_dax(&block) => self.check_device(namespace, &block),
+            // It is among the character devices.
+            None if mode == "devdax" && !self.characters().is_empty() => {}
             None if mode == "fsdax" => {
                 let fix = format!("ndctl enable-namespace {namespace}");
                 self.say(unusable, namespace, "disabled", Some(&fix));
@@ -129,29 +137,28 @@ impl Machine {
         if parts.is_empty() {
             parts.push(block.into());
         }
-        for device in parts.into_iter().map(|name| format!("/dev/{name}")) {
-            match Disk::with(&self.path(&device), Access::Peek, |disk| {
-                examine(disk, &device)
-            }) {
-                Ok((verdict, message, fix)) => self.say(verdict, &device, &message, fix.as_deref()),
-                Err(error) if error.is::<Error>() => {
-                    let fix = format!("fsck.pmfs_rs -n {device}");
-                    self.say(
-                        Verdict::Problem,
-                        &device,
-                        &error.root_cause().to_string(),
-                        Some(&fix),
-                    );
-                }
-                Err(error) => {
-                    let message = format!("not examined: {}", error.root_cause());
-                    self.say(
-                        Verdict::Warning,
-                        &device,
-                        &message,
-                        Some("sudo pmfs doctor"),
-                    );
-                }
+        for part in parts {
+            self.check_contents(&format!("/dev/{part}"));
+        }
+    }
+
+    pub(super) fn check_contents(&mut self, device: &str) {
+        match Disk::with(&self.path(device), Access::Peek, |disk| {
+            examine(disk, device)
+        }) {
+            Ok((verdict, message, fix)) => self.say(verdict, device, &message, fix.as_deref()),
+            Err(error) if error.is::<Error>() => {
+                let fix = format!("fsck.pmfs_rs -n {device}");
+                self.say(
+                    Verdict::Problem,
+                    device,
+                    &error.root_cause().to_string(),
+                    Some(&fix),
+                );
+            }
+            Err(error) => {
+                let message = format!("not examined: {}", error.root_cause());
+                self.say(Verdict::Warning, device, &message, Some("sudo pmfs doctor"));
             }
         }
     }

@@ -4,11 +4,12 @@
 //!
 //! [`platform`] and [`device`] give the core the kernel and the DAX device. [`mount`] holds what
 //! one mounted device needs, [`persister`] is its thread, and [`health`] deals with its errors.
-//! The other modules each answer one concern of the VFS.
+//! [`control`] serves the tools. The other modules each answer one concern of the VFS.
 
 #![forbid(unsafe_code)]
 
 mod attr;
+mod control;
 mod counters;
 mod device;
 mod dir;
@@ -23,11 +24,13 @@ mod platform;
 mod tests;
 mod xattr;
 
+use kernel::miscdevice::{MiscDeviceOptions, MiscDeviceRegistration};
 use kernel::prelude::*;
 use kernel::sync::Arc;
 use kernel_ext::fs::{self, FileSystem as _};
 use kernel_ext::{debugfs, sysfs};
 
+use crate::control::Control;
 use crate::mount::Pmfs;
 
 module! {
@@ -53,6 +56,7 @@ struct Directories {
 
 struct PmfsModule {
     _registration: fs::Registration<Pmfs>,
+    _control: Pin<KBox<MiscDeviceRegistration<Control>>>,
 }
 
 impl kernel::Module for PmfsModule {
@@ -62,7 +66,10 @@ impl kernel::Module for PmfsModule {
             debugfs: Arc::new(debugfs::Directory::new(Pmfs::NAME, None), GFP_KERNEL)?,
             sysfs: sysfs::Directory::for_file_system(Pmfs::NAME)?,
         };
-        let _registration = TYPE.register(directories)?;
-        Ok(Self { _registration })
+        let control = MiscDeviceRegistration::register(MiscDeviceOptions { name: Pmfs::NAME });
+        Ok(Self {
+            _control: KBox::pin_init(control, GFP_KERNEL)?,
+            _registration: TYPE.register(directories)?,
+        })
     }
 }
