@@ -16,10 +16,9 @@ stop_server() {
 	exportfs -f
 }
 
-test_a_client_works_on_across_a_crash_of_the_server() {
-	local client=$TMP/client
-	stop_the_timer
-	mkdir "$client" /run/rpcbind
+# Mounts a new file system, and starts what the server needs.
+prepare_server() {
+	mkdir -p "$client" /run/rpcbind
 	enter_new_fs
 	cd "$TMP" || return
 	mount -t nfsd nfsd /proc/fs/nfsd
@@ -27,6 +26,32 @@ test_a_client_works_on_across_a_crash_of_the_server() {
 	until rpcinfo -p 127.0.0.1 &>/dev/null; do sleep 0.2; done
 	rpc.mountd -F &
 	until rpcinfo -t 127.0.0.1 mountd &>/dev/null; do sleep 0.2; done
+}
+
+# The server then writes through a file with FMODE_NOCMTIME.
+test_the_times_stand_still_while_a_client_keeps_them() {
+	local client=$TMP/client before
+	prepare_server
+	exportfs -o rw,sync,no_root_squash,fsid=0 "127.0.0.1:$MNT"
+	rpc.nfsd -H 127.0.0.1 2
+	mount -t nfs -o vers=4.2,soft 127.0.0.1:/ "$client"
+	exec 3<>"$client/file"
+	assert_matches "$(cat /proc/fs/nfsd/clients/*/states)" 'type: deleg, access: r?w'
+	before=$(stat -c '%.9Y %.9Z' "$MNT/file")
+	sleep 0.1
+	xfs_io -c 'pwrite -q 0 9k' -c 'falloc 0 20k' -c fsync "$client/file"
+	assert_eq "$(stat -c '%s %.9Y %.9Z' "$MNT/file")" "20480 $before"
+	exec 3>&-
+	umount "$client"
+	assert_that "$(stat -c %.9Y "$MNT/file" | tr -d .) > $(tr -d . <<<"${before% *}")" "the mtime that came back"
+	stop_server
+	leave_sound_fs
+}
+
+test_a_client_works_on_across_a_crash_of_the_server() {
+	local client=$TMP/client
+	stop_the_timer
+	prepare_server
 	start_server
 	mount -t nfs -o vers=3,nolock,soft "127.0.0.1:$MNT" "$client"
 

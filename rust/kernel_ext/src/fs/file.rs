@@ -159,7 +159,7 @@ unsafe fn drop_privileges<T: FileOps>(inode: &Inode<T>, file: *mut bindings::fil
 ///
 /// `file` is open.
 #[inline]
-unsafe fn keeps_times(file: *mut bindings::file) -> bool {
+unsafe fn moves_times(file: *mut bindings::file) -> bool {
     // SAFETY: By the contract.
     unsafe { (*file).f_mode & bindings::KEXT_FMODE_NOCMTIME == 0 }
 }
@@ -193,7 +193,7 @@ unsafe extern "C" fn write<T: FileOps>(
             }
             drop_privileges(inode, file)?;
             let position = (*request).ki_pos as u64;
-            let now = keeps_times(file).then(|| inode.stamp_if_later()).flatten();
+            let now = moves_times(file).then(|| inode.stamp_if_later()).flatten();
             let mut from = Source::new(IovIterSource::from_raw(buffers));
             let written = T::write(inode, position, &mut from, Write { now, may_wait });
             inode.count_blocks();
@@ -276,7 +276,7 @@ unsafe extern "C" fn fallocate<T: Operations>(
                 .then(|| inode.unmap(range.clone()))
                 .transpose()?;
             // SAFETY: By the contract.
-            let now = unsafe { keeps_times(file) }.then(|| inode.stamp());
+            let now = unsafe { moves_times(file) }.then(|| inode.stamp());
             let result = T::allocate(inode, what, range, now);
             // Even a failure may have changed something.
             let status = T::status(inode);
