@@ -100,6 +100,22 @@ test_calls_wait_out_a_suspension_that_does_not_freeze() {
 	assert_moved 'text during'
 }
 
+test_a_new_name_that_waits_for_the_resume_holds_up_no_stat() {
+	local below
+	start_stacked
+	cd "$TMP" || return
+	dmsetup suspend --nolockfs stacked
+	mkdir "$MNT/new" &
+	sleep 1
+	kill -0 $!
+	stat "$MNT" >status &
+	for _ in {1..100}; do [[ -s status ]] || sleep 0.1; done
+	assert_contains "$(<status)" directory
+	dmsetup resume --noudevsync stacked
+	wait
+	[[ -d $MNT/new ]] || fail "the name was not made"
+}
+
 test_a_mount_follows_a_move_of_the_device_below_its_own() {
 	local below
 	start_stacked
@@ -193,6 +209,8 @@ test_a_busy_mount_moves_or_stops_and_keeps_what_was_synced() {
 		xfs_io -f -c 'pwrite -q 0 9k' -c fsync "$count" && echo "$count" >>"$TMP/synced" || exit 0
 	done) &
 	worker=$!
+	# The worker may be stopped with the directory locked, and a shell looks at its own.
+	cd "$TMP" || return
 	until [[ -s $TMP/synced ]]; do sleep 0.05; done
 	dmsetup suspend --nolockfs stacked
 	copy_volume 0 $SECTORS
@@ -200,7 +218,6 @@ test_a_busy_mount_moves_or_stops_and_keeps_what_was_synced() {
 	sleep 1
 	kill "$worker" 2>/dev/null || assert_eq "$(health state)" removed
 	wait
-	cd "$TMP" || return
 	until umount -q "$MNT"; do sleep 0.1; done
 	enter_fs
 	assert_eq "$(xargs stat -c %s <"$TMP/synced" | sort -u)" 9216

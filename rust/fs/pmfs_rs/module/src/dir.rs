@@ -23,7 +23,7 @@ pub(crate) fn inode_for(sb: &SuperBlock<Pmfs>, handle: Handle) -> Result<InodeRe
 #[inline]
 fn make(dir: &Inode, name: Option<&[u8]>, new: &NewFile<'_>) -> Result<Handle> {
     let fs = dir.fs();
-    fs.writable()?;
+    fs.ready_for_names()?;
     let number = fs.volume.number().checked(dir)?;
     let labels = new.label(number.ino().0, number.generation())?;
     let mut xattrs = KVec::new();
@@ -130,7 +130,7 @@ impl DirOps for Pmfs {
 
     fn link(dir: &Inode, name: &[u8], inode: &Inode, now: Timestamp) -> Result {
         let fs = dir.fs();
-        fs.writable()?;
+        fs.ready_for_names()?;
         fs.volume
             .link(dir.node(), name, inode.node(), time(now))
             .checked(dir)
@@ -139,7 +139,7 @@ impl DirOps for Pmfs {
     #[inline]
     fn unlink(dir: &Inode, name: &[u8], inode: &Inode, now: Timestamp) -> Result {
         let fs = dir.fs();
-        fs.writable()?;
+        fs.ready_for_names()?;
         fs.volume
             .unlink(dir.node(), name, inode.node(), time(now))
             .checked(dir)
@@ -147,7 +147,7 @@ impl DirOps for Pmfs {
 
     fn rename(rename: &Rename<'_, Self>) -> Result {
         let fs = rename.from_dir.fs();
-        fs.writable()?;
+        fs.ready_for_names()?;
         match rename.kind {
             RenameKind::Plain => move_name(rename, RenameMode::Plain),
             RenameKind::Exchange => move_name(rename, RenameMode::Exchange),

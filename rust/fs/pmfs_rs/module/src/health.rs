@@ -155,6 +155,14 @@ impl Mount {
         self.health.writable()
     }
 
+    /// [`Self::writable`], once a suspended device has resumed. To wait at the first store instead
+    /// would hold up every `stat` of the directory, such as that of the shell that is to resume it.
+    #[inline]
+    pub(crate) fn ready_for_names(&self) -> Result {
+        self.dax().wait_for_resume();
+        self.writable()
+    }
+
     #[cold]
     pub(crate) fn fail(&self, error: CoreError, ino: Option<u64>) -> Error {
         if self.health.readable().is_err() || self.dax().is_gone() {
