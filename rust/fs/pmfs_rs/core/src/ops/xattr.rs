@@ -40,8 +40,12 @@ fn check(name: &[u8], value: &[u8]) -> Result {
 /// The bytes that a set takes in a blob.
 #[inline]
 fn stored_len<'a>(xattrs: impl Iterator<Item = (&'a [u8], &'a [u8])>) -> usize {
-    let lens = xattrs.map(|(name, value)| XATTR_HEADER + name.len() + value.len());
-    lens.sum()
+    // With `sum`, the symbol's name would be too long for objtool.
+    let mut len = 0;
+    for (name, value) in xattrs {
+        len += XATTR_HEADER + name.len() + value.len();
+    }
+    len
 }
 
 /// Checks that a blob can hold a set and, if it has a new name, that one listing can.

@@ -173,11 +173,16 @@ impl<P: Platform> Stocks<P> {
     /// Asks the stocks of `numbers` in turn, until one gives something.
     fn first<T>(
         &self,
-        mut numbers: impl Iterator<Item = usize>,
+        numbers: impl Iterator<Item = usize>,
         mut take: impl FnMut(&mut Stock<P>) -> Result<Option<T>>,
     ) -> Result<Option<T>> {
-        let found = numbers.find_map(|number| self.with(number, &mut take).transpose());
-        found.transpose()
+        // With `find_map`, the symbol's name would be too long for objtool.
+        for number in numbers {
+            if let Some(found) = self.with(number, &mut take)? {
+                return Ok(Some(found));
+            }
+        }
+        Ok(None)
     }
 
     /// Calls `work` with each item, and the stock of the page that the item comes with.
