@@ -8,7 +8,13 @@
 
 ext := rust/kernel_ext
 
-rustflags-y += --cfg kernel $(addprefix --cfg ,$(MODULE_CFGS))
+# Inside a kernel tree, packaging/in-tree/Kconfig sets these.
+ifdef KBUILD_EXTMOD
+CONFIG_PMFS_RS := m
+CONFIG_VFS_BYPASS := $(if $(CONFIG_VFS_LOOKUP_HOOK),m)
+endif
+
+rustflags-y += --cfg kernel --cfg linux_$(VERSION)_$(PATCHLEVEL) $(addprefix --cfg ,$(MODULE_CFGS))
 ccflags-y += -I$(src)/$(ext) $(addprefix -DCFG_,$(MODULE_CFGS))
 
 # $(call crate,MODULE,NAME,SOURCE FOLDER,DEPENDENCIES) compiles one crate into MODULE.
@@ -42,9 +48,9 @@ $(obj)/$(ext)/%_generated.rs: $(src)/$(ext)/bindings/%.h $(src)/$(ext)/bindings/
 
 export KERNEL_EXT_GENERATED := $(abspath $(obj))/$(ext)
 
-# $(call module,NAME,FEATURE OF kernel_ext,CORE CRATE)
+# $(call module,NAME,FEATURE OF kernel_ext,CORE CRATE,y OR m)
 define module
-obj-m += $(1).o
+obj-$(4) += $(1).o
 targets += $(ext)/$(2)_generated.rs
 $(1)-y += $(patsubst $(src)/%.c,%.o,$(sort $(wildcard $(src)/$(ext)/helpers/$(2)/*.c)))
 RUSTFLAGS_rust/fs/$(1)/kernel_ext.o += --cfg 'feature="$(2)"' -Cmetadata=$(2)
@@ -54,7 +60,7 @@ $(call crate,$(1),$(3),rust/fs/$(1)/core,)
 $(call crate,$(1),$(1),rust/fs/$(1)/module,kernel_ext $(3))
 endef
 
-$(eval $(call module,pmfs_rs,fs,pmfs_core))
-ifdef CONFIG_VFS_LOOKUP_HOOK
-$(eval $(call module,vfs_bypass,lookup_hook,vfs_bypass_core))
+$(eval $(call module,pmfs_rs,fs,pmfs_core,$(CONFIG_PMFS_RS)))
+ifdef CONFIG_VFS_BYPASS
+$(eval $(call module,vfs_bypass,lookup_hook,vfs_bypass_core,$(CONFIG_VFS_BYPASS)))
 endif

@@ -48,7 +48,7 @@ test_missing_metadata_and_another_compiler_are_explained() {
 test_another_version_of_linux_is_refused() {
 	kernel_without NOTHING
 	sed -i -E 's|^(# Linux/\S+) \S+|\1 6.12.9|' kernel/.config
-	assert_fails 'is Linux 6.12.9, and the modules need 7.3' build
+	assert_fails 'is Linux 6.12.9, and the modules need 7.3 or 7.2' build
 }
 
 # Headers with no metadata, from a kernel that GCC built, as Debian's are.

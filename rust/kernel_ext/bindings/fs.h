@@ -42,6 +42,7 @@ KEXT_CONST(unsigned long, SB_RDONLY);
 KEXT_CONST(unsigned long, SB_SYNCHRONOUS);
 KEXT_CONST(unsigned long, SB_DIRSYNC);
 KEXT_CONST(unsigned long, SB_POSIXACL);
+KEXT_CONST(unsigned long, SB_NOSEC);
 KEXT_CONST(unsigned long, SB_ACTIVE);
 KEXT_CONST(unsigned long, SB_BORN);
 KEXT_CONST(int, I_DIRTY_PAGES);
@@ -111,6 +112,8 @@ void kext_set_freezable(void);
 /* Sleeps until *rung is set, the thread is to stop, or the time is up. */
 void kext_wait_event(struct wait_queue_head *queue, const bool *rung, unsigned int millis);
 struct module *kext_this_module(void);
+void kext_module_put(struct module *module);
+/* False for code that is built into the kernel. */
 bool kext_module_is_going(void);
 
 /* lock.c. These locks may have moved since they were initialised. */
@@ -127,6 +130,8 @@ bool kext_iter_is_ubuf(const struct iov_iter *iter);
 size_t kext_iov_iter_zero(size_t len, struct iov_iter *to);
 void kext_memcpy_flushcache(void *to, const void *from, size_t len);
 void kext_put_dev_pagemap(struct dev_pagemap *pgmap);
+/* Linux 7.2 lacks this, which is only ever looked up by name. */
+struct dax_device *fsdev_dax_from_file(struct file *file);
 /* Also NULL if that driver is not loaded. This module does not depend on it. */
 struct dax_device *kext_fsdev_dax_from_file(struct file *file);
 /* The device behind a file for which that has succeeded. The file holds it. */

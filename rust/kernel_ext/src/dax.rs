@@ -30,17 +30,18 @@ use core::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering};
 
 use kernel::fs::File;
 use kernel::page::PAGE_SIZE;
-use kernel::prelude::*;
 use kernel::sync::aref::ARef;
 use kernel::sync::{rcu, Arc};
 
 use self::addresses::Addresses;
 use self::block::Block;
 pub(crate) use self::character::name_of_character;
+pub use self::character::Character;
 pub use self::iter::{Destination, Source};
 pub(crate) use self::layout::Notify;
 use self::layout::{Driver, Layout, Run};
 use self::upkeep::{Upkeep, NEVER};
+use crate::prelude::*;
 use crate::published::Published;
 use crate::thread::Doorbell;
 use crate::{bindings, lock};
@@ -105,8 +106,9 @@ pub struct Dax {
     pub(crate) watcher: Arc<Doorbell>,
     #[cfg(recording)]
     recording: recording::Recording,
-    /// Keeps the device open.
-    _file: ARef<File>,
+    /// Keeps a block device open. A character device must not stay so: binding its driver again
+    /// resets the count that the file has on it.
+    _file: Option<ARef<File>>,
 }
 
 // SAFETY: The pointers are to memory and kernel objects that belong to no task.
@@ -157,7 +159,7 @@ impl Dax {
             watcher: Doorbell::new()?,
             #[cfg(recording)]
             recording: recording::Recording::new()?,
-            _file: file.into(),
+            _file: block.map(|_| file.into()),
         };
         if stacked {
             dax.chart(&mut dax.upkeep.lock());

@@ -18,7 +18,7 @@ pub(crate) mod attr;
 mod character;
 mod claims;
 mod context;
-mod creation;
+pub(crate) mod creation;
 mod dir;
 mod export;
 mod fault;

@@ -29,3 +29,6 @@ pub mod task;
 mod tests;
 #[cfg(feature = "fs")]
 pub mod thread;
+mod versions;
+
+pub use versions::prelude;

@@ -62,7 +62,7 @@ impl<T: Send + Sync> Published<T> {
     /// Like all that sleeps, this must not be called in a read section.
     pub fn replace(&self, value: KBox<T>) {
         let old = self.0.swap(KBox::into_raw(value), Ordering::AcqRel);
-        rcu::synchronize_rcu();
+        crate::versions::synchronize_rcu();
         // SAFETY: By the invariant `old` is a box. The swap gave it to us alone, and all who read
         // it have left their read sections. As the kernel crate does, we rely on the rule
         // against sleeping in one.

@@ -47,10 +47,11 @@ test_mkfs_keeps_off_another_file_system_unless_forced() {
 test_files_and_mappings_work_up_to_its_last_page() {
 	bind_device
 	enter_new_fs
-	assert_eq "$(pmfs info --json "$MNT" | grep -cE "\"size\": ?$(<"/sys/bus/dax/devices/$NAME/size")\b")" 1 "the size"
+	assert_eq "$(pmfs info --json "$MNT" | grep -c "\"size_bytes\":$(<"/sys/bus/dax/devices/$NAME/size")\b")" 1 "the size"
 	run_case mmap map_sync_is_durable
 	mmap-cases huge
 	run_fsx 200 1
+	run_case transfer no_wait
 	assert_fails 'No space left' fio --name=fill --size=1g --bs=1m --rw=write --fallocate=none
 	rm fill*
 	leave_sound_fs
@@ -107,4 +108,22 @@ test_an_unbinding_commits_and_then_stops_the_mount() {
 	reenter_sound_fs
 	assert_eq "$(<file) $(stat -c %F queued)" "Text directory"
 	leave_fs
+}
+
+test_an_unbinding_does_not_wait_for_a_tool_and_stops_its_writes() {
+	bind_device
+	# shellcheck disable=SC2016 # Perl expands these.
+	timeout 60 perl -e 'use Errno;
+		my ($path, $name, $driver) = @ARGV;
+		open my $device, "+<", $path or die $!;
+		open my $control, "+<", "/dev/pmfs_rs" or die $!;
+		my $argument = pack "Q", fileno $device;
+		ioctl $control, 0xc00870a1, $argument or die $!;
+		close $device;
+		sysread $control, my $page, 4096 or die $!;
+		for my $step ("unbind", "bind") {
+			system("echo $name >$driver/$step") == 0 or die $step;
+			die "it wrote after the $step" if defined syswrite($control, $page) || !$!{ENXIO};
+		}' "$DEV" "$NAME" "$DRIVER"
+	fsck.pmfs_rs -nf "$DEV"
 }

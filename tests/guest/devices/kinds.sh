@@ -114,6 +114,7 @@ test_each_kind_of_sync_flushes_an_nvdimm_once() {
 # A host, too, reports a failure once and then flushes what is left with success.
 fail_the_next_flush() {
 	local knobs=/sys/kernel/debug/fail_make_request
+	[[ $KERNEL != stock ]] || skip "Debian's kernel cannot make a request fail"
 	echo 0 >"$knobs/verbose"
 	echo 100 >"$knobs/probability"
 	echo 1 >"/sys/block/${DEV##*/}/make-it-fail"

@@ -66,6 +66,13 @@ fn doctor_gives_the_command_that_fixes_each_problem() {
 }
 
 #[test]
+fn doctor_offers_debians_kernel_for_another_version_of_linux() {
+    let shell = Shell::new();
+    shell.ok(&format!("{MACHINE}; put proc/sys/kernel/osrelease 6.12.9"));
+    assert!(advice(&shell, 1, "kernel").starts_with("problem apt install -t trixie-backports"));
+}
+
+#[test]
 fn doctor_finds_character_devices_and_says_which_are_volatile() {
     let shell = Shell::new();
     shell.ok(&format!(

@@ -96,7 +96,16 @@ struct module *kext_this_module(void)
 	return THIS_MODULE;
 }
 
+void kext_module_put(struct module *module)
+{
+	module_put(module);
+}
+
 bool kext_module_is_going(void)
 {
+#ifdef MODULE
 	return !module_is_live(THIS_MODULE);
+#else
+	return false;
+#endif
 }

@@ -59,7 +59,7 @@ pub(super) unsafe fn mapped_prefix(address: *const u8, len: usize) -> usize {
 /// # Safety
 ///
 /// `to` starts a piece of the device that is as long as `from`.
-unsafe fn stream_to(to: *mut u8, from: &[u8]) -> usize {
+pub(super) unsafe fn stream_to(to: *mut u8, from: &[u8]) -> usize {
     // SAFETY: By the contract, and only what is mapped is written.
     unsafe {
         let len = mapped_prefix(to, from.len());
@@ -68,6 +68,27 @@ unsafe fn stream_to(to: *mut u8, from: &[u8]) -> usize {
         }
         len
     }
+}
+
+/// Fills `into` from a piece, and returns how many bytes came before a trap.
+///
+/// # Safety
+///
+/// `from` starts a piece of the device that is as long as `into`.
+pub(super) unsafe fn load_bytes(from: *const u8, into: &mut [u8]) -> usize {
+    let mut copied = 0;
+    while copied < into.len() {
+        let from = from.wrapping_add(copied);
+        let skipped = from.addr() % WORD;
+        // SAFETY: The word is aligned, and in the same page as a byte of the piece.
+        let Some(word) = (unsafe { arch::load(from.wrapping_sub(skipped)) }) else {
+            break;
+        };
+        let bytes = word.to_ne_bytes().into_iter().skip(skipped);
+        let room = into.iter_mut().skip(copied);
+        copied += room.zip(bytes).map(|(to, byte)| *to = byte).count();
+    }
+    copied
 }
 
 impl Dax {
@@ -220,19 +241,8 @@ impl Dax {
     fn read_slowly(&self, at: u64, into: &mut [u8]) -> Result<(), Fault> {
         let len = into.len();
         let read = self.access(at, len, |from, done, len| {
-            let mut copied = 0;
-            while copied < len {
-                let from = from.wrapping_add(copied);
-                let skipped = from.addr() % WORD;
-                // SAFETY: The word is aligned, and in the same page as a byte of the piece.
-                let Some(word) = (unsafe { arch::load(from.wrapping_sub(skipped)) }) else {
-                    break;
-                };
-                let bytes = word.to_ne_bytes().into_iter().skip(skipped);
-                let room = into.iter_mut().skip(done + copied).take(len - copied);
-                copied += room.zip(bytes).map(|(to, byte)| *to = byte).count();
-            }
-            copied
+            // SAFETY: That part of `into` is no longer than the piece.
+            unsafe { load_bytes(from, into.get_mut(done..done + len).unwrap_or_default()) }
         })?;
         match read == len {
             true => Ok(()),

@@ -7,10 +7,10 @@ use core::sync::atomic::AtomicU32;
 use kernel::error::to_result;
 use kernel::fs::File;
 use kernel::page::PAGE_SIZE;
-use kernel::prelude::*;
 
 use super::layout::Driver;
 use super::{Dax, PAGE};
+use crate::prelude::*;
 use crate::{bindings, task};
 
 /// # Invariants

@@ -6,8 +6,9 @@
 use kernel::fs::{File, LocalFile};
 use kernel::prelude::*;
 
+use super::access::{load_bytes, stream_to};
 use super::layout::Driver;
-use super::{Dax, Notify};
+use super::{arch, Dax, Notify, PAGE};
 use crate::bindings;
 
 /// The name of the device, such as `dax0.0`. `None` if `file` is no such device.
@@ -20,25 +21,65 @@ pub(crate) fn name_of_character(file: &File) -> Option<&CStr> {
     })
 }
 
-impl Dax {
-    /// Opens the character device of a descriptor. Only one that is `exclusive` writes the caches
-    /// back. Fails with `ENODEV` for any other file, and with `EBUSY` if it is held already.
-    pub fn open_character(file: &LocalFile, exclusive: bool) -> Result<Self> {
-        // SAFETY: The file is open. Its position is never used here, and it is kept only if it is
-        // a character device, whose position the kernel does not lock.
+/// A device that a tool has open. It pins nothing, so it holds up no unbinding.
+pub struct Character {
+    driver: Driver,
+    size: u64,
+}
+
+// SAFETY: The driver's device belongs to no task.
+unsafe impl Send for Character {}
+// SAFETY: The memory is touched only by atomic and volatile accesses, and by C.
+unsafe impl Sync for Character {}
+
+impl Character {
+    /// Fails with `ENODEV` for any other file. If `exclusive`, it keeps other holders off, and
+    /// fails with `EBUSY` if there is one.
+    pub fn open(file: &LocalFile, exclusive: bool) -> Result<Self> {
+        // SAFETY: The file is open. Its position is never used here, and it is not kept.
         let file = unsafe { File::from_raw_file(file.as_ptr()) };
-        Self::hold_character(file, exclusive.then_some(None))
+        let mut driver = Driver::of_character(file).ok_or(ENODEV)?;
+        if exclusive {
+            driver.claim(None)?;
+        }
+        let size = driver.measure();
+        Ok(Self { driver, size })
     }
 
-    /// With a `claim`, keeps other holders off, and has failures reported if it names a table.
-    pub(crate) fn hold_character(
-        file: &File,
-        claim: Option<Option<&'static Notify>>,
-    ) -> Result<Self> {
-        let mut driver = Driver::of_character(file).ok_or(ENODEV)?;
-        if let Some(notify) = claim {
-            driver.claim(file, notify)?;
+    /// The size in bytes.
+    pub fn size(&self) -> u64 {
+        self.size
+    }
+
+    /// Has `copy` move the `len` bytes at `at`, which must lie in one page, and count them.
+    fn transfer(&self, at: u64, len: usize, copy: impl FnOnce(*mut u8) -> usize) -> Result {
+        if at >= self.size || len as u64 > PAGE - at % PAGE {
+            return Err(EINVAL);
         }
+        let is_whole = self.driver.with_page(at, copy)? == len;
+        is_whole.then_some(()).ok_or(EIO)
+    }
+
+    /// Copies out of one page.
+    pub fn read(&self, at: u64, into: &mut [u8]) -> Result {
+        // SAFETY: The range is in one page of the device.
+        self.transfer(at, into.len(), |from| unsafe { load_bytes(from, into) })
+    }
+
+    /// Copies into one page, durably.
+    pub fn write(&self, at: u64, from: &[u8]) -> Result {
+        // SAFETY: The range is in one page of the device.
+        self.transfer(at, from.len(), |to| unsafe { stream_to(to, from) })?;
+        arch::fence();
+        Ok(())
+    }
+}
+
+impl Dax {
+    /// Keeps other holders off the device, and has its failures reported to `notify`.
+    pub(crate) fn hold_character(file: &File, notify: &'static Notify) -> Result<Self> {
+        let mut driver = Driver::of_character(file).ok_or(ENODEV)?;
+        driver.claim(Some(notify))?;
         let size = driver.measure();
         let mut dax = Self::new(file, driver, size, None)?;
         // SAFETY: The file is of `fsdev_dax`, and holds its device.

@@ -79,7 +79,7 @@ impl<'a> Source<'a> {
         write: impl FnOnce(&mut Source<'_>) -> Result<usize>,
     ) -> Result<usize> {
         let (mut stage, before) = (
-            KVec::zeroed(len, GFP_KERNEL)?,
+            KVec::from_elem(0, len, GFP_KERNEL)?,
             self.total - self.remaining(),
         );
         let copied = self.iter.copy_from_iter(&mut stage);
@@ -122,7 +122,7 @@ impl Destination<'_> {
         len: usize,
         read: impl FnOnce(&mut Destination<'_>) -> Result<usize>,
     ) -> Result<usize> {
-        let mut stage = KVec::zeroed(len, GFP_KERNEL)?;
+        let mut stage = KVec::from_elem(0, len, GFP_KERNEL)?;
         let filled = iterate(&mut stage, bindings::ITER_DEST, |iter| {
             // SAFETY: The iterator is a destination, and is ours alone during the call.
             read(&mut Destination(unsafe { IovIterDest::from_raw(iter) }))

@@ -3,16 +3,17 @@
 //! Where a device's pages lie in the kernel's address space, and the pins that keep them there.
 
 use core::ptr::{self, NonNull};
+use core::sync::atomic::{AtomicUsize, Ordering};
 
 use kernel::error::to_result;
 use kernel::fs::File;
 use kernel::page::{PAGE_SHIFT, PAGE_SIZE};
-use kernel::prelude::*;
 use kernel::sync::Arc;
 
 use super::arch::{self, WORD};
 use super::{HUGE_PAGE, PAGE};
-use crate::{bindings, task};
+use crate::prelude::*;
+use crate::{bindings, task, versions};
 
 /// What the holder of a character device is told of failures through.
 pub(crate) type Notify = bindings::dax_holder_operations;
@@ -163,13 +164,16 @@ impl Driver {
     /// `None` unless `file` is a character device of `fsdev_dax`.
     pub(super) fn of_character(file: &File) -> Option<Self> {
         // SAFETY: The file is open. The call takes a count.
-        let raw = unsafe { bindings::kext_fsdev_dax_from_file(file.as_ptr()) };
+        let raw = unsafe { versions::dax_of_character(file.as_ptr()) };
         Self::new(raw, 0)
     }
 
-    /// Keeps other holders off the character device `file`, which must outlive this value.
-    pub(super) fn claim(&mut self, file: &File, notify: Option<&'static Notify>) -> Result {
-        let (holder, notify) = (file.as_ptr().cast(), notify.map(ptr::from_ref));
+    /// Keeps other holders off a character device, until it is unbound.
+    pub(super) fn claim(&mut self, notify: Option<&'static Notify>) -> Result {
+        /// Other holders go by their addresses, which this never reaches.
+        static CLAIMS: AtomicUsize = AtomicUsize::new(1);
+        let holder = ptr::without_provenance_mut(CLAIMS.fetch_add(1, Ordering::Relaxed));
+        let notify = notify.map(ptr::from_ref);
         // SAFETY: The device is valid, the holder is only compared, and the table is static. The
         // claim brings a second count, which is put.
         unsafe {
@@ -181,6 +185,23 @@ impl Driver {
         }
         self.holder = holder;
         Ok(())
+    }
+
+    /// Whether it has made a claim that an unbinding has ended. There may be another by now.
+    fn has_lost_its_claim(&self) -> bool {
+        // SAFETY: By the invariant.
+        !self.holder.is_null() && self.holder != unsafe { bindings::dax_holder(self.raw()) }
+    }
+
+    /// Gives `work` the address of `at`, from which the rest of that page is valid meanwhile.
+    /// Fails with `ENXIO` once the device has been unbound.
+    pub(super) fn with_page<R>(&self, at: u64, work: impl FnOnce(*mut u8) -> R) -> Result<R> {
+        Self::while_alive(|| {
+            let page = self.access(at, PAGE, EVEN_IF_POISONED)?.address;
+            let address = page.wrapping_add((at % PAGE) as usize);
+            let is_ours = !self.has_lost_its_claim();
+            is_ours.then(|| work(address)).ok_or(ENXIO)
+        })
     }
 
     /// The bytes of a character device, for which there is no call.
@@ -321,11 +342,9 @@ impl Driver {
 
 impl Drop for Driver {
     fn drop(&mut self) {
-        // SAFETY: By the invariant. An unbinding ends a claim, and there may be another by now.
-        unsafe {
-            let holder = Some(self.holder).filter(|&ours| ours == bindings::dax_holder(self.raw()));
-            bindings::fs_put_dax(self.raw(), holder.unwrap_or(ptr::null_mut()));
-        }
+        let holder = Some(self.holder).filter(|_| !self.has_lost_its_claim());
+        // SAFETY: By the invariant, and any holder is the device's.
+        unsafe { bindings::fs_put_dax(self.raw(), holder.unwrap_or(ptr::null_mut())) };
     }
 }
 

@@ -11,12 +11,13 @@
 
 use core::sync::atomic::Ordering;
 
-use kernel::prelude::*;
 use kernel::sync::{rcu, Arc};
 
 use super::layout::{Layout, Pins, Run};
 use super::{Dax, PAGE};
+use crate::prelude::*;
 use crate::task;
+use crate::versions::synchronize_rcu;
 
 /// A value that the clock never has.
 pub(super) const NEVER: u64 = u64::MAX;
@@ -168,7 +169,7 @@ impl Dax {
         let (published, layout, pins) =
             task::without_fs_reclaim(|| task::with_enough_memory(survey))?;
         if upkeep.admitted != copied {
-            rcu::synchronize_rcu();
+            synchronize_rcu();
             // SAFETY: Both are pinned.
             if !unsafe { layout.holds_the_same_as(&upkeep.layout) } {
                 return Err(EIO);
@@ -209,7 +210,7 @@ impl Dax {
     /// Waits as the next store to a suspended device would, for a caller that has no lock yet.
     #[inline]
     pub fn wait_for_resume(&self) {
-        if self.stacked && self.stores_until.load(Ordering::Relaxed) != self.tick() {
+        if self.stores_until.load(Ordering::Relaxed) != self.tick() && !self.is_gone() {
             self.block.inspect(|block| block.read_to_wait(0));
         }
     }
@@ -249,7 +250,7 @@ impl Dax {
             self.stores_until.store(NEVER, Ordering::Relaxed);
             upkeep.admitted
         };
-        rcu::synchronize_rcu();
+        synchronize_rcu();
         self.issue_flush();
         let mut upkeep = self.upkeep.lock();
         upkeep.confirmed = upkeep.confirmed.max(admitted);
@@ -304,7 +305,7 @@ impl Dax {
     /// Makes every later access fail, and waits for those in progress.
     pub(crate) fn revoke(&self) {
         self.close(&mut self.upkeep.lock());
-        rcu::synchronize_rcu();
+        synchronize_rcu();
     }
 
     /// Lets the driver finish removing the memory.

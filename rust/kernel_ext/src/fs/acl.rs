@@ -5,10 +5,10 @@
 use core::ptr::{self, NonNull};
 
 use kernel::error::{from_err_ptr, to_result};
-use kernel::prelude::*;
 
 use super::{pointer, status, FileSystem, Inode, XattrChange, XattrOps, XattrRule};
 use crate::bindings::{self, KEXT_ACL_TYPE_ACCESS, KEXT_ACL_TYPE_DEFAULT};
+use crate::prelude::*;
 
 /// The name of the attribute that holds a type of ACL.
 pub(super) fn attribute_name(kind: c_int) -> &'static [u8] {

@@ -7,12 +7,12 @@ use core::sync::atomic::{AtomicPtr, Ordering};
 
 use kernel::error::to_result;
 use kernel::page::PAGE_SIZE;
-use kernel::prelude::*;
 
 use super::inode::PERMISSIONS;
 use super::{acl, pointer, status, xattr};
 use super::{AccessAcl, Attributes, FileSystem, Inode, Operations, Timestamp};
 use crate::bindings;
+use crate::prelude::*;
 
 /// The alignment that direct I/O is said to need.
 const SECTOR: u32 = 512;
@@ -457,7 +457,7 @@ unsafe extern "C" fn get_link<T: AttrOps>(
         // SAFETY: By the contract.
         let inode = unsafe { Inode::<T>::from_raw(raw) };
         let room = inode.size().min(bindings::PATH_MAX.into()) as usize;
-        let mut target = KVec::<u8>::zeroed(room + 1, GFP_KERNEL_ACCOUNT)?;
+        let mut target = KVec::from_elem(0u8, room + 1, GFP_KERNEL_ACCOUNT)?;
         T::read_link(inode, target.get_mut(..room).ok_or(EINVAL)?)?;
         // SAFETY: The inode is a symlink, so this member of the union is in use. The VFS reads
         // it with `READ_ONCE`.

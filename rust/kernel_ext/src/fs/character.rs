@@ -10,12 +10,12 @@ use core::ptr::{self, NonNull};
 use kernel::error::{from_err_ptr, to_result};
 use kernel::fs::file::flags::{O_LARGEFILE, O_NOCTTY, O_NONBLOCK, O_RDONLY, O_RDWR};
 use kernel::fs::File;
-use kernel::prelude::*;
 use kernel::sync::aref::ARef;
 
 use super::{removal, super_block, FileSystem, Log, Operations, SuperBlock};
 use crate::bindings;
 use crate::dax::{self, Dax, Notify};
+use crate::prelude::*;
 
 /// Opens the source of a mount, if that is a character device.
 ///
@@ -133,11 +133,13 @@ unsafe fn fill<T: Operations>(
             notify_failure: Some(notify_failure::<T>),
         }
     };
-    let dax = Dax::hold_character(file, Some(Some(notify)))?;
+    let dax = Dax::hold_character(file, notify)?;
     // SAFETY: By the contract.
     unsafe {
         let (id, name) = (&mut (*raw).s_id, (&raw const (*raw).s_sysfs_name).cast());
         bindings::sized_strscpy(id.as_mut_ptr(), name, id.len());
+        // As for a block device: an inode may remember that a write has no privilege to drop.
+        (*raw).s_flags |= bindings::KEXT_SB_NOSEC;
         // Without one, nothing would write back the stores through a mapping.
         to_result(bindings::super_setup_bdi(raw))?;
         super_block::fill::<T>(raw, context, Ok(dax))?;
@@ -176,7 +178,7 @@ unsafe extern "C" fn notify_failure<T: FileSystem>(
             bindings::iterate_supers_type(kind.as_ptr(), Some(let_go::<T>), leaving);
             bindings::msleep(1);
         }
-        bindings::module_put((*kind.as_ptr()).owner);
+        bindings::kext_module_put((*kind.as_ptr()).owner);
     }
     0
 }

@@ -10,7 +10,6 @@ use core::mem::ManuallyDrop;
 use core::ptr::{self, NonNull};
 
 use kernel::error::to_result;
-use kernel::prelude::*;
 
 use super::acl::{self, Acl};
 use super::inode::PERMISSIONS;
@@ -18,6 +17,7 @@ use super::life::make_ready;
 use super::{attr, flags, name_bytes, pointer, status, value_bytes};
 use super::{Attributes, Inode, Operations, Status};
 use crate::bindings;
+use crate::prelude::*;
 
 /// Names and values of extended attributes.
 type Xattrs = KVec<(KVec<u8>, KVec<u8>)>;
@@ -274,7 +274,7 @@ unsafe fn make<T: Operations>(
 /// # Safety
 ///
 /// Called as `create`.
-pub(super) unsafe extern "C" fn create<T: Operations>(
+pub(crate) unsafe extern "C" fn create<T: Operations>(
     idmap: *mut bindings::mnt_idmap,
     dir: *mut bindings::inode,
     dentry: *mut bindings::dentry,

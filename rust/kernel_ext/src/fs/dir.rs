@@ -122,7 +122,7 @@ pub(super) fn operations<T: Operations>() -> &'static bindings::inode_operations
     &const {
         bindings::inode_operations {
             lookup: Some(lookup::<T>),
-            create: Some(creation::create::<T>),
+            create: Some(crate::versions::create::<T>),
             mkdir: Some(creation::mkdir::<T>),
             mknod: Some(creation::mknod::<T>),
             symlink: Some(creation::symlink::<T>),

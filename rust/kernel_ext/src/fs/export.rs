@@ -4,10 +4,9 @@
 
 use core::ptr;
 
-use kernel::prelude::*;
-
 use super::{pointer, status, FileSystem, Inode, InodeRef, Operations, SuperBlock};
 use crate::bindings::{self, KEXT_FILEID_INO64_GEN, KEXT_FILEID_INO64_GEN_PARENT};
+use crate::prelude::*;
 
 /// An inode in a handle: its number, low half first, and its generation.
 type Identity = [u32; 3];

@@ -6,12 +6,12 @@ use core::sync::atomic::Ordering;
 
 use kernel::iov::IovIterDest;
 use kernel::page::{Page, PAGE_SIZE};
-use kernel::prelude::*;
 
 use super::mapping::{iomap_operations, PAGE};
 use super::{status, FileOps, Inode, MappingOps, Purpose};
 use crate::bindings;
 use crate::dax::Destination;
+use crate::prelude::*;
 
 const SIGBUS: bindings::vm_fault_t = bindings::vm_fault_reason_VM_FAULT_SIGBUS;
 

@@ -6,11 +6,11 @@ use core::ops::Range;
 
 use kernel::error::to_result;
 use kernel::iov::{IovIterDest, IovIterSource};
-use kernel::prelude::*;
 
 use super::{attr, count, fault, ioctl, mapping, status, FileSystem, Inode, Operations, Timestamp};
 use crate::bindings;
 use crate::dax::{Destination, Source};
+use crate::prelude::*;
 
 /// What `fallocate` is to do with a range.
 #[derive(Clone, Copy, PartialEq, Eq)]

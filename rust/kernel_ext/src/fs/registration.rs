@@ -7,7 +7,6 @@ use core::sync::atomic::{AtomicBool, Ordering};
 
 use kernel::error::to_result;
 use kernel::prelude::*;
-use kernel::sync::rcu;
 use kernel::types::Opaque;
 
 use super::life::InodeCache;
@@ -97,7 +96,7 @@ impl<T: FileSystem> Drop for Registration<T> {
             bindings::unregister_filesystem(self.0.raw.get());
             if bindings::kext_module_is_going() {
                 // Inodes are freed after a grace period.
-                rcu::rcu_barrier();
+                crate::versions::rcu_barrier();
                 *self.0.resources.get() = None;
             }
         }

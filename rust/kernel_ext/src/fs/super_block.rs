@@ -7,7 +7,6 @@ use core::ptr;
 
 use kernel::error::to_result;
 use kernel::page::{PAGE_SHIFT, PAGE_SIZE};
-use kernel::prelude::*;
 use kernel::seq_file::SeqFile;
 use kernel::sync::Arc;
 use kernel::types::{Opaque, ScopeGuard};
@@ -18,6 +17,7 @@ use super::removal::{self, Removal};
 use super::watcher::{self, Watcher};
 use super::{dir, export, life, status, xattr, InodeRef, Operations, Type};
 use crate::dax::Dax;
+use crate::prelude::*;
 use crate::thread::Thread;
 use crate::{bindings, lock};
 

@@ -4,9 +4,8 @@
 
 use core::ptr;
 
-use kernel::prelude::*;
-
 use super::{count, status, value_bytes, FileSystem, Inode, Timestamp};
+use crate::prelude::*;
 use crate::{bindings, task};
 
 const TRUSTED: &CStr = c"trusted.";

@@ -9,8 +9,10 @@ use super::{Machine, Verdict};
 /// Lines of an option and the reason for it. The build checks a kernel against the same list.
 const REQUIRED: &str = include_str!("../../../../packaging/required-options");
 const HOOK: &str = "CONFIG_VFS_LOOKUP_HOOK";
-/// The kernel whose internal interfaces the modules are written for.
-const SERIES: &str = "7.3";
+/// The versions whose internal interfaces the modules are written for, one a line.
+const VERSIONS: &str = include_str!("../../../../packaging/linux-versions");
+const BACKPORTS: &str = "apt install -t trixie-backports linux-image-amd64 linux-headers-amd64 \
+    linux-source  # on Debian 13; then boot it";
 
 fn is_set(config: &str, option: &str) -> bool {
     let mut values = config.lines().filter_map(|line| line.strip_prefix(option));
@@ -61,10 +63,11 @@ impl Machine {
 
         let mut faults = Vec::new();
         let series: Vec<_> = release.split(['.', '-', '+']).take(2).collect();
-        if series.join(".") != SERIES {
-            faults.push(format!(
-                "this is Linux {release}, and the modules are written for {SERIES}"
-            ));
+        let supported: Vec<_> = VERSIONS.lines().filter(|it| !it.starts_with('#')).collect();
+        if !supported.contains(&series.join(".").as_str()) {
+            let supported = supported.join(" or ");
+            let fault = format!("this is Linux {release}, and the modules need {supported}");
+            faults.push((fault, BACKPORTS));
         }
         let required = REQUIRED.lines().filter_map(|line| line.split_once(' '));
         for (option, reason) in required.filter(|(option, _)| option.starts_with("CONFIG_")) {
@@ -72,14 +75,14 @@ impl Machine {
                 .as_ref()
                 .is_some_and(|config| !is_set(config, option))
             {
-                faults.push(format!("it lacks {option}: {reason}"));
+                faults.push((format!("it lacks {option}: {reason}"), &rebuild));
             }
         }
         // A module that has been loaded says more than any file about the kernel.
         let is_fit = faults.is_empty() || self.is_loaded("pmfs_rs");
         if !is_fit {
-            for fault in faults {
-                self.say(Verdict::Problem, "kernel", &fault, Some(&rebuild));
+            for (fault, fix) in faults {
+                self.say(Verdict::Problem, "kernel", &fault, Some(fix));
             }
         } else if config.is_some() || self.is_loaded("pmfs_rs") {
             self.ok("kernel", &format!("Linux {release} has what pmfs_rs needs"));

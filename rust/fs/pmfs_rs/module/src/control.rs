@@ -15,7 +15,7 @@ use kernel::page::PAGE_SIZE;
 use kernel::prelude::*;
 use kernel::sync::SetOnce;
 use kernel::uaccess::UserSlice;
-use kernel_ext::dax::{Dax, Fault};
+use kernel_ext::dax::Character;
 use kernel_ext::task;
 
 /// Takes the descriptor of the device, and gives back its size. The device may be mounted, and
@@ -25,7 +25,7 @@ const ATTACH: u32 = _IOWR::<u64>(b'p' as u32, 0xa0);
 const ATTACH_ALONE: u32 = _IOWR::<u64>(b'p' as u32, 0xa1);
 
 struct Attachment {
-    dax: Dax,
+    dax: Character,
     is_writable: bool,
 }
 
@@ -40,14 +40,14 @@ impl Control {
 
 /// Has `step` move up to `len` bytes from `position` on, through a buffer and a page at a time.
 fn transfer(
-    dax: &Dax,
+    dax: &Character,
     position: i64,
     len: usize,
     mut step: impl FnMut(u64, &mut [u8]) -> Result,
 ) -> Result<usize> {
     let start = u64::try_from(position).map_err(|_| EINVAL)?;
     let len = len.min(dax.size().saturating_sub(start) as usize);
-    let (mut buffer, mut done) = (KVec::<u8>::zeroed(PAGE_SIZE, GFP_KERNEL)?, 0);
+    let (mut buffer, mut done) = (KVec::from_elem(0u8, PAGE_SIZE, GFP_KERNEL)?, 0);
     while done < len {
         let at = start + done as u64;
         let count = (len - done).min(PAGE_SIZE - at as usize % PAGE_SIZE);
@@ -62,10 +62,6 @@ fn transfer(
         }
     }
     Ok(done)
-}
-
-fn errno(_: Fault) -> Error {
-    EIO
 }
 
 fn whole(copied: usize, len: usize) -> Result {
@@ -92,7 +88,7 @@ impl MiscDevice for Control {
             O_RDWR => command == ATTACH_ALONE,
             _ => return Err(EBADF),
         };
-        let dax = Dax::open_character(&device, command == ATTACH_ALONE)?;
+        let dax = Character::open(&device, command == ATTACH_ALONE)?;
         to.write(&dax.size())?;
         let is_first = control.0.populate(Attachment { dax, is_writable });
         is_first.then_some(0).ok_or(EEXIST)
@@ -101,7 +97,7 @@ impl MiscDevice for Control {
     fn read_iter(mut call: Kiocb<'_, KBox<Self>>, to: &mut IovIterDest<'_>) -> Result<usize> {
         let dax = &call.file().attachment()?.dax;
         let done = transfer(dax, call.ki_pos(), to.len(), |at, buffer| {
-            dax.read(at, buffer).map_err(errno)?;
+            dax.read(at, buffer)?;
             whole(to.copy_to_iter(buffer), buffer.len())
         })?;
         *call.ki_pos_mut() += done as i64;
@@ -114,9 +110,8 @@ impl MiscDevice for Control {
         let len = from.len();
         let done = transfer(dax, call.ki_pos(), len, |at, buffer| {
             whole(from.copy_from_iter(buffer), buffer.len())?;
-            dax.stream(at, buffer).map_err(errno)
+            dax.write(at, buffer)
         })?;
-        dax.fence();
         *call.ki_pos_mut() += done as i64;
         (done != 0 || len == 0).then_some(done).ok_or(ENOSPC)
     }

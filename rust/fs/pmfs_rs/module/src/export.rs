@@ -2,8 +2,8 @@
 
 //! File handles.
 
-use kernel::prelude::*;
 use kernel_ext::fs::{ExportOps, InodeRef, SuperBlock};
+use kernel_ext::prelude::*;
 use pmfs_core::Ino;
 
 use crate::health::Checked;

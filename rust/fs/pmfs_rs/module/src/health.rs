@@ -5,8 +5,8 @@
 use core::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
 use kernel::fmt;
-use kernel::prelude::*;
 use kernel_ext::dax::Fault;
+use kernel_ext::prelude::*;
 use kernel_ext::{lock, sysfs, task};
 use pmfs_core::format::superblock::{ErrorEvent, ErrorLog};
 use pmfs_core::{Damage, Error as CoreError, Time};
@@ -159,7 +159,9 @@ impl Mount {
     /// would hold up every `stat` of the directory, such as that of the shell that is to resume it.
     #[inline]
     pub(crate) fn ready_for_names(&self) -> Result {
-        self.dax().wait_for_resume();
+        if self.dax().is_stacked() && self.health.writable().is_ok() {
+            self.dax().wait_for_resume();
+        }
         self.writable()
     }
 

@@ -5,7 +5,6 @@
 use core::ops::Deref;
 use core::sync::atomic::Ordering;
 
-use kernel::prelude::*;
 use kernel::seq_file::{seq_print, SeqFile};
 use kernel::str::CString;
 use kernel::sync::Arc;
@@ -13,6 +12,7 @@ use kernel_ext::dax::Dax;
 use kernel_ext::fs::{
     Description, FileSystem, InodeRef, IoctlOps, Log, Mounting, Space, SuperBlock,
 };
+use kernel_ext::prelude::*;
 use kernel_ext::thread::{Doorbell, Thread};
 use kernel_ext::{debugfs, sysfs, task};
 use pmfs_core::format::layout::{INODE_SIZE, LINE, PAGE};

@@ -2,7 +2,7 @@
 
 //! Tests that need the kernel but no device. The mount tests cover the rest.
 
-use kernel::prelude::*;
+use kernel_ext::prelude::*;
 
 #[kunit_tests(pmfs_rs)]
 mod suite {

@@ -2,8 +2,8 @@
 
 //! Extended attributes, ACLs among them.
 
-use kernel::prelude::*;
 use kernel_ext::fs::{XattrChange, XattrOps, XattrRule};
+use kernel_ext::prelude::*;
 use pmfs_core::format::blob::Xattrs;
 use pmfs_core::{Attrs, XattrMode};
 
