@@ -10,7 +10,7 @@ export PMFS_GOALS := $(MAKECMDGOALS)
 
 .DEFAULT_GOAL := $(if $(KDIR),modules,help)
 .NOTPARALLEL:
-.PHONY: install package kernel-package test-package
+.PHONY: install package kernel-package kernel-patch test-package test-microvm
 .PHONY: help demo test lint run shell modules kernel clean
 .PHONY: crash crash-guest
 
@@ -26,12 +26,15 @@ test: ## Run the lints and the tests; TESTS='<names>' picks some
 lint: ## Run the lints alone
 	@TESTS=host/lint tests/run
 
-.PHONY: bench bench-virtio bench-scale profile
+.PHONY: bench bench-boot bench-virtio bench-scale profile
 bench: ## Measure pmfs_rs and its peers; ROWS, FS and FILES pick a part
 	@bench/fs/run measure
 
 bench-virtio: ## Count the device flushes of each fsync on virtio-pmem
 	@bench/fs/run virtio
+
+bench-boot: ## Measure a microVM's image, boot and DRAM beside ext4 and EROFS
+	@bench/boot/run
 
 bench-scale: ## Measure two million files, an aged device and threads; FILES and PARTS pick less
 	@bench/scale/run
@@ -81,6 +84,9 @@ package: ## Build Debian packages of the tools and, for DKMS, of the modules' so
 kernel-package: ## Build Debian packages of a patched kernel and its headers from CONFIG=<file>
 	@packaging/kernel-package
 
+kernel-patch: ## Print a patch that adds the modules to a Linux tree; use it with make -s
+	@packaging/kernel-patch
+
 .PHONY: fuzz fuzz-module
 fuzz: ## Run FUZZ_CASES damaged images, by default a million, through the core and fsck (slow)
 	@vm/enter cargo run -q -p pmfs_fuzz -- $(or $(FUZZ_SEED),0) $(or $(FUZZ_CASES),1000000)
@@ -90,6 +96,9 @@ fuzz-module: ## Mount 300 damaged images with the debug kernel (slow)
 
 test-package: ## Install those packages in a clean root and use them in the guest (slow)
 	@SLOW=1 TESTS=host/packaging tests/run
+
+test-microvm: ## Boot from pmfs_rs on virtio-pmem, by the manual's recipes (slow)
+	@SLOW=1 TESTS=host/microvm tests/run
 
 clean: ## Remove what was built from this checkout
 	@vm/build clean

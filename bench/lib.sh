@@ -10,7 +10,7 @@
 prepare_bench() {
 	ensure_root
 	make_scratch
-	in_root cargo build --quiet -p "$1" </dev/null || die "$1 did not build"
+	in_root cargo build --quiet --workspace --bin "$1" </dev/null || die "$1 did not build"
 	in_root strip -o "/out/${scratch#"$out"/}/$1" "/out/cargo/debug/$1"
 }
 

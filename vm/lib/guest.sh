@@ -10,10 +10,10 @@
 # stage_kernel KERNEL DIRECTORY: builds the kernel and the modules, and gathers them in DIRECTORY.
 stage_kernel() {
 	local stage=$2 installed
-	ensure_modules "$1"
+	if [[ $1 == builtin ]]; then ensure_kernel "$1"; else ensure_modules "$1"; fi
 	installed=$stage/modules/$(<"$cache/$kernel/build/include/config/kernel.release")
 	mkdir -p "$installed/extra"
-	flock "$modules.lock" cp "$modules"/*.ko "$installed/extra"
+	[[ $1 == builtin ]] || flock "$modules.lock" cp "$modules"/*.ko "$installed/extra"
 	if [[ $1 == stock ]]; then
 		cp -al "$cache/$kernel/modules/." "$installed"
 		ln -s "$cache/$kernel/initrd" "$stage/initrd"

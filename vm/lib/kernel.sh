@@ -31,7 +31,8 @@ select_kernel() {
 		;;
 	fast | unpatched) ;;
 	debug) tree=debug fragments+=("$config/debug.config") ;;
-	*) die "KERNEL=$1 is unknown: choose fast, debug, unpatched or stock" ;;
+	builtin) fragments+=("$config/builtin.config") ;;
+	*) die "KERNEL=$1 is unknown: choose fast, debug, unpatched, builtin or stock" ;;
 	esac
 	[[ $1 == unpatched ]] || mapfile -t patches < <(compgen -G "$checkout/patches/*.patch" | LC_ALL=C sort)
 	# A test may add a patch of its own.
@@ -168,6 +169,11 @@ with_kernel_tree() {
 ensure_kernel() {
 	local key
 	select_kernel "$1"
+	if [[ $1 == builtin ]]; then
+		patches+=("$out/pmfs_rs.patch")
+		"$checkout/packaging/kernel-patch" >"$out/pmfs_rs.patch.$BASHPID"
+		mv "$out/pmfs_rs.patch.$BASHPID" "$out/pmfs_rs.patch"
+	fi
 	if [[ $1 == stock ]]; then
 		ensure_stock
 	else

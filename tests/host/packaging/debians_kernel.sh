@@ -5,9 +5,8 @@
 # timeout: 3600
 # shellcheck source=lib.sh
 . "${BASH_SOURCE[0]%/*}/lib.sh"
-
-# The guest has an initramfs of its own.
-export INITRD=No
+# shellcheck source=../../lib/microvm.sh
+. "$CHECKOUT/tests/lib/microvm.sh"
 
 # Prints the releases of the supported kernels on offer, oldest first.
 releases_on_offer() {
@@ -25,6 +24,18 @@ boot_debians_kernel() {
 	boot_the_clean_root "$1" "[ \$(uname -r) = $1 ] && modinfo -n pmfs_rs | grep updates/dkms"
 }
 
+# boot_from_pmfs_rs RELEASE: with the initramfs that the packages left.
+boot_from_pmfs_rs() (
+	start_with_an_image
+	cp "$TMP/root/boot/vmlinuz-$1" vmlinuz
+	cp "$TMP/root/boot/initrd.img-$1" initrd.img
+	type_into "With Debian's kernel" screen <<-'EOF'
+		grep '^/dev/pmem0 / pmfs_rs rw' /proc/mounts; [ -e /run/initramfs/fsck-root ]
+		echo kept >/root/file; mount -o remount,ro /
+	EOF
+	pmfs check root.img
+)
+
 test_the_module_is_built_when_its_source_arrives_and_again_after_an_upgrade() {
 	local old new advice
 	make -C "$CHECKOUT" package "BUILD=$TMP/build"
@@ -34,7 +45,8 @@ test_the_module_is_built_when_its_source_arrives_and_again_after_an_upgrade() {
 	read -r old new <<<"$(releases_on_offer | tail -n 2 | xargs)"
 	[[ -n $new ]] || skip "Debian offers fewer than two supported kernels"
 
-	in_clean_root "apt-get install -q -t trixie-backports initramfs-tools linux-{image,headers}-$old"
+	# Only the newer kernel's initramfs is booted.
+	INITRD=No in_clean_root "apt-get install -q -t trixie-backports initramfs-tools linux-{image,headers}-$old"
 	in_clean_root 'apt-get install -q /tmp/packages/*.deb' | tee said
 	advice=$(grep -m 1 -o "apt install 'linux-source-[^']*'" said)
 	in_clean_root "$advice"
@@ -42,6 +54,7 @@ test_the_module_is_built_when_its_source_arrives_and_again_after_an_upgrade() {
 
 	in_clean_root "apt-get install -q -t trixie-backports linux-{image,headers}-$new linux-source-$(cut -d . -f 1-2 <<<"$new")"
 	boot_debians_kernel "$new"
+	boot_from_pmfs_rs "$new"
 
 	# The old kernel's source is gone now, and its metadata is not.
 	in_clean_root "dkms remove pmfs_rs/\$(dpkg-query -W -f '\${Version}' pmfs-rs-dkms) -k $old
