@@ -38,6 +38,7 @@ await() {
 # ends the guest with no unmount. Every command must succeed.
 type_into() {
 	rm -f "$2"
+	# shellcheck disable=SC2094 # The typist watches the screen.
 	{
 		if await "$2" 'job control turned off'; then
 			echo 'set -e; PATH=/usr/sbin:/usr/bin'

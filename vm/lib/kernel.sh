@@ -7,8 +7,6 @@
 # only what it touches. A finished kernel is copied to kernels/<key of its inputs> and never
 # changes again.
 
-# shellcheck source=source.sh
-. "$(dirname "${BASH_SOURCE[0]}")/source.sh"
 # shellcheck source=stock.sh
 . "$(dirname "${BASH_SOURCE[0]}")/stock.sh"
 

@@ -1,9 +1,12 @@
 # SPDX-License-Identifier: GPL-2.0
 # shellcheck shell=bash
-# Debian's own kernel, for KERNEL=stock. kernel.sh sources this.
+# Debian's own kernel, for KERNEL=stock.
 #
 # Its packages are unpacked, not installed, into kernels/<key>, which then looks like a kernel that
 # was compiled here, with an initramfs and modules besides.
+
+# shellcheck source=source.sh
+. "$(dirname "${BASH_SOURCE[0]}")/source.sh"
 
 # Raise this when build_stock leaves something else.
 readonly STOCK_LAYOUT=1

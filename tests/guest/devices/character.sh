@@ -48,10 +48,11 @@ test_files_and_mappings_work_up_to_its_last_page() {
 	bind_device
 	enter_new_fs
 	assert_eq "$(pmfs info --json "$MNT" | grep -c "\"size_bytes\":$(<"/sys/bus/dax/devices/$NAME/size")\b")" 1 "the size"
+	run_case transfer no_wait
+	rm -r "${MNT:?}"/*
 	run_case mmap map_sync_is_durable
 	mmap-cases huge
 	run_fsx 200 1
-	run_case transfer no_wait
 	assert_fails 'No space left' fio --name=fill --size=1g --bs=1m --rw=write --fallocate=none
 	rm fill*
 	leave_sound_fs
