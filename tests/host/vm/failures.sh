@@ -21,6 +21,24 @@ test_a_timeout_ends_the_run() {
 	TIMEOUT=1 assert_fails 'timed out (TIMEOUT=1)' guest 'sleep 1000'
 }
 
+# abort_qemu_after FILE
+abort_qemu_after() {
+	until [[ -s pid && -s $1 ]]; do sleep 0.05; done
+	kill -ABRT "$(<pid)"
+}
+
+test_qemu_is_started_again_only_if_it_aborts_before_the_guest_is_up() {
+	export QEMU_ARGS="-pidfile '$TMP/pid'" SHARE=.
+	ulimit -c 0
+	abort_qemu_after pid &
+	assert_eq "$(guest 'echo ran')" ran
+	wait $!
+	rm -f pid
+	abort_qemu_after runs &
+	assert_fails 'QEMU ended with status 134' guest 'echo ran >>/share/runs; sleep 1000'
+	assert_eq "$(wc -l <runs)" 1 "runs of the command"
+}
+
 test_the_kernels_reports_are_told_from_ordinary_lines() {
 	local line regex=$CHECKOUT/vm/guest/trouble.regex
 	for line in '------------[ cut here ]------------' 'BUG: KASAN: slab-use-after-free in f+0x1/0x2' \
