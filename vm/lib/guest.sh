@@ -56,8 +56,13 @@ add_nvdimm() {
 # Starts `qemu`. The root's QEMU runs outside the root, so that paths in QEMU_ARGS are the host's.
 start_qemu_command() {
 	local libraries=$root/usr/lib/x86_64-linux-gnu
-	qemu=(env -u LD_PRELOAD "QEMU_MODULE_DIR=$libraries/qemu"
-		"$libraries/ld-linux-x86-64.so.2" --library-path "$libraries"
-		"$root/usr/bin/qemu-system-x86_64" -L "$root/usr/share/qemu" -L "$root/usr/share/seabios"
-		-nodefaults -no-user-config -display none -no-reboot -machine "q35,nvdimm=on,sata=off,smbus=off")
+	qemu=(env -u LD_PRELOAD "QEMU_MODULE_DIR=$libraries/qemu" "$libraries/ld-linux-x86-64.so.2" --library-path "$libraries")
+	if [[ $arch == arm64 ]]; then
+		# The NVDIMMs are in ACPI tables, which Linux finds only through EFI.
+		qemu+=("$root/usr/bin/qemu-system-aarch64" -machine "virt,nvdimm=on,gic-version=3"
+			-bios "$root/usr/share/qemu-efi-aarch64/QEMU_EFI.fd")
+	else
+		qemu+=("$root/usr/bin/qemu-system-x86_64" -machine "q35,nvdimm=on,sata=off,smbus=off" -L "$root/usr/share/seabios")
+	fi
+	qemu+=(-L "$root/usr/share/qemu" -nodefaults -no-user-config -display none -no-reboot)
 }

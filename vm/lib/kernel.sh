@@ -24,7 +24,7 @@ select_kernel() {
 	stock)
 		# The root has no pahole, so the module gets no BTF.
 		# shellcheck disable=SC2016,SC2034 # Make expands this, in products.sh.
-		module_arguments=(CONFIG_DEBUG_INFO_BTF_MODULES= 'PAHOLE_VERSION=$(CONFIG_PAHOLE_VERSION)')
+		module_arguments=(CONFIG_DEBUG_INFO_BTF_MODULES= 'PAHOLE_VERSION=$(CONFIG_PAHOLE_VERSION)' "${cross_arguments[@]}")
 		return
 		;;
 	fast | unpatched) ;;
@@ -32,6 +32,7 @@ select_kernel() {
 	builtin) fragments+=("$config/builtin.config") ;;
 	*) die "KERNEL=$1 is unknown: choose fast, debug, unpatched, builtin or stock" ;;
 	esac
+	[[ -z $foreign ]] || die "ARCH=$arch boots only Debian's kernel, so it excludes KERNEL=$1"
 	[[ $1 == unpatched ]] || mapfile -t patches < <(compgen -G "$checkout/patches/*.patch" | LC_ALL=C sort)
 	# A test may add a patch of its own.
 	[[ -z ${PMFS_TEST_PATCH:-} ]] || patches+=("$PMFS_TEST_PATCH")

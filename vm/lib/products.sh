@@ -32,7 +32,7 @@ make_modules() {
 ensure_modules() {
 	local cfgs=${MODULE_CFGS:-} directory
 	[[ $cfgs =~ ^[a-z0-9_\ ]*$ ]] || die "MODULE_CFGS takes lower-case names with spaces between"
-	directory=modules/$1${cfgs:+-${cfgs// /-}}
+	directory=modules/$1$foreign${cfgs:+-${cfgs// /-}}
 	ensure_kernel "$1"
 	modules=$out/$directory
 	locked "$modules.lock" "these modules" make_modules "$directory" "MODULE_CFGS=$cfgs"
@@ -42,14 +42,14 @@ install_suites() {
 	[[ ! -d $cache/$1 ]] || return 0
 	logged "$cache/logs/suites.log" "building ${SUITES[*]}, about 3 minutes" last_line \
 		in_root env CARGO_TARGET_DIR=/cache/suites/target \
-		cargo install --locked --root "/cache/$1.partial" "${SUITES[@]}"
+		cargo install "${cargo_target[@]}" --locked --root "/cache/$1.partial" "${SUITES[@]}"
 	mv "$cache/$1.partial" "$cache/$1"
 	rm -rf "$cache/suites/target"
 }
 
 link_suites() {
 	local suites
-	suites=suites/$(digest <<<"${SUITES[*]} $(<"$root/.key")")
+	suites=suites/$(digest <<<"${SUITES[*]}$foreign $(<"$root/.key")")
 	[[ -d $cache/$suites ]] || locked "$cache/suites/lock" "the test suites" install_suites "$suites"
 	ln -t "$1" "$cache/$suites"/bin/*
 }
@@ -61,7 +61,7 @@ link_rust_programs() {
 	for program in ${PROGRAMS:+guest-relay pmfs $PROGRAMS}; do
 		only+=(--bin "$program")
 	done
-	built=$(in_root cargo build "${only[@]}" --message-format=json-render-diagnostics </dev/null) ||
+	built=$(in_root cargo build "${cargo_target[@]}" "${only[@]}" --message-format=json-render-diagnostics </dev/null) ||
 		die "the programs did not build"
 	while read -r program; do
 		ln -f "$out/${program#/out/}" "$1"
@@ -73,6 +73,7 @@ link_rust_programs() {
 # link_programs DIRECTORY: the same, with the C programs.
 link_programs() {
 	link_rust_programs "$1"
-	in_root make -s -f vm/programs.mk -j "$jobs" >&2 </dev/null || die "the C programs did not build"
-	find "$out/programs" -type f -executable -exec ln -f -t "$1" {} +
+	in_root make -s -f vm/programs.mk "CC=$guest_cc" "OUT=/out/programs$foreign" -j "$jobs" >&2 </dev/null ||
+		die "the C programs did not build"
+	find "$out/programs$foreign" -type f -executable -exec ln -f -t "$1" {} +
 }

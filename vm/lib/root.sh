@@ -76,9 +76,10 @@ make_scratch() {
 	trap 'rm -rf "$scratch"' EXIT
 }
 
-# Prints the packages of the list vm/config/NAME.packages, one a line.
+# package_list NAME...: prints the packages of each list vm/config/NAME.packages, one a line.
 package_list() {
-	settings "$checkout/vm/config/$1.packages" | xargs -n 1 | LC_ALL=C sort -u
+	local name
+	for name; do settings "$checkout/vm/config/$name.packages"; done | xargs -n 1 | LC_ALL=C sort -u
 }
 
 install_host_packages() {
@@ -133,21 +134,24 @@ apt_install() {
 }
 
 missing_packages() {
-	package_list "$1" | grep -vxFf "$root/.packages" || true
+	package_list "$@" | grep -vxFf "$root/.packages" || true
 }
 
 add_packages() {
 	local missing
-	mapfile -t missing < <(missing_packages "$1")
+	mapfile -t missing < <(missing_packages "$@")
 	((${#missing[@]})) || return 0
-	apt_install "${#missing[@]} packages of $1.packages" "${missing[@]}"
+	apt_install "${#missing[@]} packages" "${missing[@]}"
 	printf '%s\n' "${missing[@]}" >>"$root/.packages"
 }
 
-# ensure_packages NAME: adds what vm/config/NAME.packages lists and the root lacks.
+# ensure_packages NAME...: adds what those lists have and the root lacks.
 ensure_packages() {
-	[[ -f $checkout/vm/config/$1.packages ]] || die "there is no vm/config/$1.packages"
-	[[ -z $(missing_packages "$1") ]] || locked "$cache/root.lock" "the build root" add_packages "$1"
+	local name
+	for name; do
+		[[ -f $checkout/vm/config/$name.packages ]] || die "there is no vm/config/$name.packages"
+	done
+	[[ -z $(missing_packages "$@") ]] || locked "$cache/root.lock" "the build root" add_packages "$@"
 }
 
 root_key() {
@@ -177,5 +181,5 @@ ensure_root() {
 	fi
 	key=$(root_key)
 	stamped "$root/.key" "$key" || locked "$cache/root.lock" "the build root" make_root "$key"
-	ensure_packages guest
+	ensure_packages guest harness
 }

@@ -2,8 +2,8 @@
 # shellcheck shell=bash
 # The source of the kernels that are compiled here: Debian's package in the root, or LINUX_SOURCE.
 
-# shellcheck source=root.sh
-. "$(dirname "${BASH_SOURCE[0]}")/root.sh"
+# shellcheck source=arch.sh
+. "$(dirname "${BASH_SOURCE[0]}")/arch.sh"
 
 readonly linux=$cache/linux
 readonly SERIES=${KERNEL_PACKAGE##*-}

@@ -25,9 +25,10 @@ stock_versions() {
 # newest_stock VERSIONS: reads the output of `apt-cache madison`, and prints the release and the
 # package version of the newest kernel of those VERSIONS whose source is on offer too.
 newest_stock() {
-	awk -v "wanted=^(${1// /|})[.-]" '
+	awk -v "wanted=^(${1// /|})[.-]" -v "image=^linux-image-[0-9.]+[+]deb[0-9+]+-$arch\$" '
+		{ sub(/:.*/, "", $1) }
 		$1 ~ /^linux-source-/ { sources[$3] }
-		$1 ~ /^linux-image-[0-9.]+\+deb[0-9+]+-amd64$/ && $3 ~ wanted { images[$3] = substr($1, 13) }
+		$1 ~ image && $3 ~ wanted { images[$3] = substr($1, 13) }
 		END { for (version in images) if (version in sources) print images[version], version }' |
 		sort -V -k 2 | tail -n 1 | grep . ||
 		die "Debian offers no kernel of Linux ${1// / or }: use KERNEL=fast $SOURCE_ADVICE"
@@ -50,8 +51,8 @@ unpack_packages() {
 }
 
 fetch_stock() {
-	local directory=$cache/$kernel source packages=("linux-"{base,binary,modules,headers}"-$release")
-	packages+=("linux-headers-${release%-amd64}-common" "linux-kbuild-${release%-amd64}")
+	local directory=$cache/$kernel source packages=("linux-"{base,binary,modules,headers}"-$release:$arch")
+	packages+=("linux-headers-${release%-"$arch"}-common" "linux-kbuild-${release%-"$arch"}")
 	source=linux-source-$(grep -oE '^[0-9]+\.[0-9]+' <<<"$version")
 	# The root may have the source already.
 	if grep -qxF "$source"$'\t'"$version" "$root/.versions"; then
@@ -84,9 +85,11 @@ build_stock() {
 	fetch_stock
 	installed=$kernel/debian/usr/lib/modules/$release
 	check_stock_compiler "$cache/$installed/config"
-	in_root vm/pack-modules "/cache/$installed" "/cache/$kernel" || die "cannot make the initramfs"
+	in_root vm/pack-modules "$arch" "/cache${guest_root#"$cache"}" "/cache/$installed" "/cache/$kernel" ||
+		die "cannot make the initramfs"
 	logged "$cache/logs/stock.log" "making the Rust metadata for it, about 2 minutes" last_line in_root \
-		packaging/rust-metadata "/cache/$installed/build" "/cache/$kernel/source.tar.xz" "/cache/$kernel/build" -j "$jobs"
+		packaging/rust-metadata "/cache/$installed/build" "/cache/$kernel/source.tar.xz" "/cache/$kernel/build" \
+		-j "$jobs" "${cross_arguments[@]}"
 	rm -r "${cache:?}/$installed/kernel"
 	mv "$cache/$installed/System.map" "$directory"
 	# The image comes last, and shows that the directory is whole.
@@ -99,7 +102,7 @@ ensure_stock() {
 	local versions
 	versions=$(stock_versions) || exit
 	kernel=kernels/$({
-		echo "stock $STOCK_LAYOUT $versions"
+		echo "stock $STOCK_LAYOUT $arch $versions"
 		cat "$root/.versions" "$checkout/vm/guest/initramfs-init"
 		settings "$checkout/vm/config/stock.modules"
 	} | digest)
