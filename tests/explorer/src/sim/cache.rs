@@ -2,12 +2,13 @@
 
 //! What a power cut can leave, at each point of a trace.
 //!
-//! A line holds its durable bytes, or those after any one of the stores that it has had since:
-//! lines are written back at any time and in any order, but stores to one line keep their order.
-//! A single copy has no order, so any of its aligned words may be missing.
+//! An aligned word holds its durable bytes, or those after any one of the stores that it has had
+//! since. Lines are written back at any time and in any order. x86-64 keeps the order of the stores
+//! to one line, but arm64 does not promise that, so the words of a line are independent too.
 
 use std::collections::{BTreeMap, HashMap};
 use std::hash::{DefaultHasher, Hash, Hasher};
+use std::ops::Range;
 
 use fastrand::Rng;
 use pmfs_core::format::layout::LINE;
@@ -27,6 +28,15 @@ fn share(number: u64, line: &[u8]) -> u64 {
     let mut hasher = DefaultHasher::new();
     (number, line).hash(&mut hasher);
     hasher.finish()
+}
+
+/// A line that takes each word from the line that `source` gives for it.
+fn by_words<'a>(mut source: impl FnMut(Range<usize>) -> &'a Line) -> Line {
+    let mut line = [0; LINE_LEN];
+    for word in (0..LINE_LEN).step_by(8).map(|at| at..at + 8) {
+        line[word.clone()].copy_from_slice(&source(word.clone())[word]);
+    }
+    line
 }
 
 /// An image, with a digest of its contents that does not depend on how they came about.
@@ -87,6 +97,10 @@ enum Recipe {
     Everything,
     Only(usize, usize),
     AllBut(usize, usize),
+    /// One store to a line, without those before it.
+    Overtaking(usize, usize),
+    /// Everything but one store to a line, and those that replace it.
+    Overtaken(usize, usize),
     Random,
 }
 
@@ -201,7 +215,8 @@ impl Cache {
     /// Up to `budget` outcomes of a cut now, some of which may be equal.
     ///
     /// The full set has nothing written back, everything, each version of a line alone, each line
-    /// held back alone, and random subsets with torn copies. A smaller budget takes a sample.
+    /// held back alone, each store to a line alone and held back alone, and random subsets with torn
+    /// lines. A smaller budget takes a sample.
     pub fn outcomes(&self, budget: usize, rng: &mut Rng) -> Vec<Outcome> {
         let lines: Vec<_> = self.dirty.iter().collect();
         let mut recipes = vec![Recipe::Nothing, Recipe::Everything];
@@ -215,6 +230,10 @@ impl Cache {
             for version in 1..versions.len() {
                 recipes.push(Recipe::Only(index, version));
                 recipes.push(Recipe::AllBut(index, version - 1));
+            }
+            for version in 2..versions.len() {
+                recipes.push(Recipe::Overtaking(index, version));
+                recipes.push(Recipe::Overtaken(index, version - 1));
             }
         }
         recipes.extend(vec![Recipe::Random; recipes.len() / 2]);
@@ -234,28 +253,34 @@ impl Cache {
         };
         let likelihood = rng.f32();
         for (index, &(&number, versions)) in lines.iter().enumerate() {
-            let chosen = match recipe {
-                Recipe::Only(line, version) | Recipe::AllBut(line, version) if line == index => {
-                    version
-                }
-                Recipe::Nothing | Recipe::Only(..) => 0,
-                Recipe::Random if rng.f32() > likelihood => rng.usize(..versions.len() - 1),
-                _ => versions.len() - 1,
+            let (durable, last) = (&versions[0], &versions[versions.len() - 1]);
+            // `base`, with the words that a store changed taken from `from`.
+            let mix = |base: &Version, store: usize, from: usize| {
+                let [before, after] = [store - 1, store].map(|at| &versions[at].bytes);
+                by_words(|word| match before[word.clone()] == after[word] {
+                    true => &base.bytes,
+                    false => &versions[from].bytes,
+                })
             };
-            if chosen == 0 {
-                continue;
-            }
-            let Version {
-                mut bytes,
-                mut delta,
-                ..
-            } = versions[chosen];
-            if matches!(recipe, Recipe::Random) && rng.u8(..8) == 0 {
-                let before = versions[chosen - 1].bytes.chunks(8);
-                let words = bytes.chunks_mut(8).zip(before).filter(|_| rng.bool());
-                words.for_each(|(word, before)| word.copy_from_slice(before));
-                delta = share(number, &versions[0].bytes) ^ share(number, &bytes);
-            }
+            let bytes = match recipe {
+                Recipe::Only(line, version) | Recipe::AllBut(line, version) if line == index => {
+                    versions[version].bytes
+                }
+                Recipe::Overtaking(line, store) if line == index => mix(durable, store, store),
+                Recipe::Overtaken(line, store) if line == index => mix(last, store, store - 1),
+                Recipe::Nothing | Recipe::Only(..) | Recipe::Overtaking(..) => continue,
+                Recipe::Random if rng.u8(..8) == 0 => {
+                    by_words(|_| &versions[rng.usize(..versions.len())].bytes)
+                }
+                Recipe::Random if rng.f32() > likelihood => {
+                    versions[rng.usize(..versions.len() - 1)].bytes
+                }
+                _ => last.bytes,
+            };
+            let delta = match versions.iter().rfind(|version| version.bytes == bytes) {
+                Some(version) => version.delta,
+                None => share(number, &durable.bytes) ^ share(number, &bytes),
+            };
             outcome.digest ^= delta;
             outcome.lines.push((number, bytes));
         }

@@ -44,9 +44,9 @@ fn word(at: u64, byte: u8) -> Access {
 }
 
 #[test]
-fn lines_are_written_back_in_any_order_and_stores_to_one_line_in_theirs() {
+fn lines_and_the_words_of_a_line_are_written_back_in_any_order() {
     let seen = outcomes([(0, word(0, 1)), (0, word(8, 2)), (0, word(64, 3))]);
-    let first_line = [[1, 2], [1, OLD], [OLD, OLD]];
+    let first_line = [[1, 2], [1, OLD], [OLD, 2], [OLD, OLD]];
     let expected = first_line.map(|[a, b]| [[a, b, 3], [a, b, OLD]]).concat();
     assert_eq!(seen, expected);
 }
