@@ -32,6 +32,7 @@ test_rustfmt() {
 
 test_clippy_on_the_host_crates() {
 	enter cargo clippy --locked --workspace --all-targets --quiet -- -D warnings
+	enter cargo clippy --locked -p pmfs_core --features loom --test weak --quiet -- -D warnings
 }
 
 test_clippy_on_the_kernel_crates() {

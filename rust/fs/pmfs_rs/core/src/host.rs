@@ -4,8 +4,13 @@
 
 use core::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering};
 use std::boxed::Box;
-use std::sync::{self, Arc, PoisonError};
+#[cfg(not(feature = "loom"))]
+use std::sync;
+use std::sync::{Arc, PoisonError};
 use std::vec::Vec;
+
+#[cfg(feature = "loom")]
+use loom::sync;
 
 use crate::platform::{LockClass, Mutex, RwLock};
 use crate::{Damage, Error, Media, Platform, Result};

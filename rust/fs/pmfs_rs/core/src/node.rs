@@ -3,7 +3,12 @@
 //! An inode in memory: the latest view of it, and what the next batch must know about it.
 
 use core::mem::take;
-use core::sync::atomic::{fence, AtomicBool, AtomicU32, AtomicU64, AtomicUsize, Ordering};
+#[cfg(not(feature = "loom"))]
+use core::sync::atomic;
+
+use atomic::{fence, AtomicBool, AtomicU32, AtomicU64, AtomicUsize, Ordering};
+#[cfg(feature = "loom")]
+use loom::sync::atomic;
 
 use crate::device::Stored;
 use crate::file_map::recent::Recent;
