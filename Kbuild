@@ -27,9 +27,10 @@ $(obj)/rust/fs/$(1)/$(2).o: $(src)/$(3)/src/lib.rs $(patsubst %,$(obj)/rust/fs/$
 endef
 
 # bindgen parses with Clang, which rejects many of GCC's options. Of those that steer the compiler,
-# it gets the ones that shape types.
+# it gets the ones that shape types, and the target that GCC implies.
 ifdef CONFIG_CC_IS_GCC
 ext_c_flags = $(filter-out -f% -m% -g% --param%,$(c_flags)) -w \
+	--target=$(if $(CONFIG_ARM64),aarch64,x86_64)-linux-gnu \
 	$(filter -fms-extensions -fshort-wchar -funsigned-char,$(c_flags))
 else
 ext_c_flags = $(filter-out $(CC_FLAGS_LTO),$(c_flags))

@@ -7,7 +7,7 @@
 //!
 //! The file starts with the count of the bytes of text that follow.
 
-use std::arch::x86_64::{_mm_clflush, _mm_sfence};
+use std::arch::asm;
 use std::fs::File;
 use std::io::{self, BufRead, Write};
 use std::os::fd::AsRawFd;
@@ -32,11 +32,26 @@ fn persist<T: ?Sized>(value: &T) {
     let start = ptr::from_ref(value).cast::<u8>();
     let skew = start.addr() % CACHE_LINE;
     for offset in (0..skew + size_of_val(value)).step_by(CACHE_LINE) {
+        let line = start.wrapping_sub(skew).wrapping_add(offset);
         // SAFETY: The line holds a byte of `value`, so it is mapped.
-        unsafe { _mm_clflush(start.wrapping_sub(skew).wrapping_add(offset)) };
+        unsafe {
+            #[cfg(target_arch = "x86_64")]
+            asm!("clflush [{}]", in(reg) line);
+            // Before Armv8.2 there is only the clean to the point of coherency.
+            #[cfg(target_arch = "aarch64")]
+            match std::arch::is_aarch64_feature_detected!("dpb") {
+                true => asm!("sys #3, c7, c12, #1, {}", in(reg) line), // dc cvap
+                false => asm!("dc cvac, {}", in(reg) line),
+            }
+        }
     }
-    // SAFETY: Every x86-64 CPU has the instruction.
-    unsafe { _mm_sfence() };
+    // SAFETY: The instruction only waits for the write-backs.
+    unsafe {
+        #[cfg(target_arch = "x86_64")]
+        asm!("sfence");
+        #[cfg(target_arch = "aarch64")]
+        asm!("dsb sy");
+    }
 }
 
 impl Log {

@@ -21,7 +21,7 @@ build() {
 
 test_each_missing_option_is_named() {
 	local option
-	for option in RUST FS_DAX MODULES FS_POSIX_ACL BLK_DEV_PMEM; do
+	for option in RUST FS_DAX MODULES FS_POSIX_ACL BLK_DEV_PMEM PAGE_SIZE_4KB; do
 		kernel_without "$option"
 		assert_fails "lacks CONFIG_$option:" build
 	done

@@ -1,6 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0
 /* Mappings of files. */
-#include <emmintrin.h>
 #include <sched.h>
 #include <sys/resource.h>
 #include <sys/uio.h>
@@ -73,8 +72,11 @@ static void persist_by_msync(char *page)
 
 static void persist_by_flush(char *line)
 {
-	_mm_clflush(line);
-	_mm_sfence();
+#ifdef __x86_64__
+	asm volatile("clflush (%0); sfence" : : "r"(line) : "memory");
+#else
+	asm volatile("dc cvac, %0; dsb sy" : : "r"(line) : "memory");
+#endif
 }
 
 CASE(msync_is_durable)

@@ -166,6 +166,8 @@ CASE(listing)
 	}
 }
 
+/* Only on x86-64 can one process make both kinds of system call. */
+#ifdef __x86_64__
 /* getdents64 as a 32-bit process calls it. The buffer must lie in the first 4 GiB. */
 static int getdents_32(int fd, void *buffer, int len)
 {
@@ -209,6 +211,7 @@ CASE(long_narrow_listing)
 {
 	list_with_32_bits(300000);
 }
+#endif
 
 static struct file_handle *handle_of(const char *name)
 {

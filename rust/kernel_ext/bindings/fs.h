@@ -17,6 +17,7 @@
 #include <linux/fs_context.h>
 #include <linux/iomap.h>
 #include <linux/kobject.h>
+#include <linux/libnvdimm.h>
 #include <linux/memremap.h>
 #include <linux/namei.h>
 #include <linux/posix_acl.h>
@@ -25,7 +26,11 @@
 #include <linux/uio.h>
 #include <linux/xattr.h>
 #include <uapi/linux/falloc.h>
+#ifdef CONFIG_ARM64
+#include <asm/asm-extable.h>
+#else
 #include <asm/extable_fixup_types.h>
+#endif
 
 /* Constants that bindgen cannot evaluate, or gives the wrong type. */
 #define KEXT_CONST(type, name) static const type KEXT_##name = name
@@ -73,7 +78,11 @@ KEXT_CONST(size_t, FSLABEL_MAX);
 KEXT_CONST(unsigned int, LOOKUP_FOLLOW);
 KEXT_CONST(int, MF_MEM_PRE_REMOVE);
 KEXT_CONST(u64, PMD_SIZE);
+#ifdef CONFIG_ARM64
+KEXT_CONST(int, EX_TYPE_KACCESS_ERR_ZERO);
+#else
 KEXT_CONST(int, EX_TYPE_DEFAULT_MCE_SAFE);
+#endif
 
 /*
  * The lookup hook's view of a file system. This copy lets one module serve

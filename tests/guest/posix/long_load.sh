@@ -20,5 +20,6 @@ test_link_counts_pass_sixteen_bits() {
 }
 
 test_a_32_bit_process_lists_names_that_share_an_offset_once_each() {
+	[[ $HOSTTYPE == x86_64 ]] || skip "the test makes the 32-bit calls of x86"
 	run_cases name long_narrow_listing
 }

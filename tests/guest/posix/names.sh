@@ -21,6 +21,7 @@ test_a_listing_resumes_while_names_come_and_go() {
 }
 
 test_a_32_bit_process_can_list() {
+	[[ $HOSTTYPE == x86_64 ]] || skip "the test makes the 32-bit calls of x86"
 	run_cases name narrow_listing
 }
 

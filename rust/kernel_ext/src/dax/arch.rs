@@ -2,155 +2,23 @@
 
 //! The instructions that touch persistent memory.
 //!
-//! A load from poisoned memory raises a machine check. The kernel then unmaps that page, so any
-//! later access takes a page fault, as does one to memory that has been removed. The loads and
-//! stores here have entries in the exception table, so both only make them fail.
+//! An access to a page that poison has unmapped, or to memory that has been removed, takes a page
+//! fault. The loads and stores here have entries in the exception table, so they only fail.
 
-use core::arch::asm;
+#[cfg_attr(target_arch = "aarch64", path = "arch/arm64.rs")]
+#[cfg_attr(target_arch = "x86_64", path = "arch/x86_64.rs")]
+mod instructions;
 
-use crate::bindings::KEXT_EX_TYPE_DEFAULT_MCE_SAFE;
+pub(super) use instructions::{fence, load, load_words, store, stream_zeros};
 
-#[cfg(not(target_arch = "x86_64"))]
-compile_error!("persistent memory is supported on x86-64 only");
+#[cfg(not(any(target_arch = "aarch64", target_arch = "x86_64")))]
+compile_error!("pmfs_rs runs on x86-64 and arm64 only");
+
+#[cfg(not(CONFIG_PAGE_SIZE_4KB))]
+compile_error!("pmfs_rs needs a kernel with pages of 4 KiB");
 
 /// The bytes that are loaded and stored as one.
 pub(super) const WORD: usize = size_of::<u64>();
-
-/// Resumes at the next label 3 if the instruction at the last label 2 traps.
-macro_rules! recoverable {
-    () => {
-        r#".pushsection __ex_table, "aM", @progbits, 12
-        .balign 4
-        .long 2b - ., 3f - ., {kind}
-        .popsection"#
-    };
-}
-
-/// Loads a word with acquire ordering.
-///
-/// # Safety
-///
-/// `from` is aligned, and is or was the address of persistent memory.
-#[inline(always)]
-pub(super) unsafe fn load(from: *const u8) -> Option<u64> {
-    let (word, loaded): (u64, u32);
-    // SAFETY: The load has no side effect, and a trap skips the store to `loaded`.
-    unsafe {
-        asm!(
-            "2: movq ({from}), {word}",
-            recoverable!(),
-            "movl $1, {loaded:e}",
-            "3:",
-            from = in(reg) from,
-            word = lateout(reg) word,
-            loaded = inout(reg) 0u32 => loaded,
-            kind = const KEXT_EX_TYPE_DEFAULT_MCE_SAFE,
-            options(att_syntax, nostack, preserves_flags),
-        );
-    }
-    (loaded != 0).then_some(word)
-}
-
-/// Loads `len` bytes by words, and returns how many came before the first trap.
-///
-/// For the sizes of metadata this beats `rep movsb`, which is slow to start.
-///
-/// # Safety
-///
-/// As for [`load`], for the whole range. `len` is a multiple of [`WORD`] and not zero, and `to`
-/// is valid for writes of that many bytes.
-#[inline(always)]
-pub(super) unsafe fn load_words(from: *const u8, to: *mut u8, len: usize) -> usize {
-    let minus_left: usize;
-    // SAFETY: The index runs from `-len` up to zero, from the ends of both ranges.
-    unsafe {
-        asm!(
-            "2: movq ({from}, {index}), {word}",
-            recoverable!(),
-            "movq {word}, ({to}, {index})",
-            "addq $8, {index}",
-            "jnz 2b",
-            "3:",
-            from = in(reg) from.wrapping_add(len),
-            to = in(reg) to.wrapping_add(len),
-            index = inout(reg) len.wrapping_neg() => minus_left,
-            word = out(reg) _,
-            kind = const KEXT_EX_TYPE_DEFAULT_MCE_SAFE,
-            options(att_syntax, nostack),
-        );
-    }
-    len.wrapping_add(minus_left)
-}
-
-/// Stores a word through the cache with release ordering, and tells whether that worked.
-///
-/// # Safety
-///
-/// `to` is aligned, and is persistent memory of ours or is not mapped.
-#[inline(always)]
-pub(super) unsafe fn store(to: *mut u8, word: u64) -> bool {
-    let stored: u32;
-    // SAFETY: By the contract. A trap skips the store to `stored`.
-    unsafe {
-        asm!(
-            "2: movq {word}, ({to})",
-            recoverable!(),
-            "movl $1, {stored:e}",
-            "3:",
-            to = in(reg) to,
-            word = in(reg) word,
-            stored = inout(reg) 0u32 => stored,
-            kind = const KEXT_EX_TYPE_DEFAULT_MCE_SAFE,
-            options(att_syntax, nostack, preserves_flags),
-        );
-    }
-    stored != 0
-}
-
-/// Stores zeros past the cache, and returns how many bytes came before the first trap.
-///
-/// # Safety
-///
-/// As for [`store`], for the whole range. `len` is a multiple of [`WORD`].
-#[inline]
-pub(super) unsafe fn stream_zeros(to: *mut u8, len: usize) -> usize {
-    let minus_left: usize;
-    // SAFETY: The index runs from `-len` up to zero, from the end of the range: by words until
-    // what is left is a multiple of 64 bytes, and then by 64 bytes.
-    unsafe {
-        asm!(
-            "jmp 4f",
-            "2: movnti {zero}, ({to}, {index})",
-            recoverable!(),
-            "addq $8, {index}",
-            "4: testb $63, {index:l}",
-            "jnz 2b",
-            "testq {index}, {index}",
-            "jz 3f",
-            "5:",
-            ".irp offset, 0, 8, 16, 24, 32, 40, 48, 56",
-            r"2: movnti {zero}, \offset({to}, {index})",
-            recoverable!(),
-            ".endr",
-            "addq $64, {index}",
-            "jnz 5b",
-            "3:",
-            to = in(reg) to.wrapping_add(len),
-            zero = in(reg) 0u64,
-            index = inout(reg) len.wrapping_neg() => minus_left,
-            kind = const KEXT_EX_TYPE_DEFAULT_MCE_SAFE,
-            options(att_syntax, nostack),
-        );
-    }
-    len.wrapping_add(minus_left)
-}
-
-/// Waits for this CPU's write-backs and non-temporal stores.
-#[inline(always)]
-pub(super) fn fence() {
-    // SAFETY: The instruction only orders stores.
-    unsafe { asm!("sfence", options(nostack, preserves_flags)) };
-}
 
 #[kernel::macros::kunit_tests(kernel_ext_arch)]
 mod tests {
@@ -183,6 +51,22 @@ mod tests {
         assert_eq!(zeroed, [9 * WORD, 0, 128, 0]);
         assert_eq!(page.iter().position(|&word| word == 0), Some(2));
         assert_eq!(page.iter().filter(|&&word| word == 0).count(), 9 + 16);
+        Ok(())
+    }
+
+    #[test]
+    fn a_copy_by_words_stops_at_an_unmapped_page() -> Result {
+        let page = VVec::from_elem(7u64, PAGE_SIZE / WORD, GFP_KERNEL)?;
+        let last_two = page
+            .as_ptr()
+            .cast::<u8>()
+            .wrapping_add(PAGE_SIZE - 2 * WORD);
+        for (words, wanted) in [(1, [7, 0, 0]), (2, [7, 7, 0]), (3, [7, 7, 0])] {
+            let mut copy = [0u64; 3];
+            // SAFETY: Each word is aligned, and is in `page` or is not mapped. `copy` has room.
+            let len = unsafe { load_words(last_two, copy.as_mut_ptr().cast(), words * WORD) };
+            assert_eq!((len, copy), (words.min(2) * WORD, wanted));
+        }
         Ok(())
     }
 }

@@ -14,13 +14,21 @@ use crate::call::PAGE;
 
 static COPYING: AtomicBool = AtomicBool::new(false);
 
-/// Ends the `rep movsb` of `copy` by clearing its count.
+/// Ends the loop of `copy`: on x86-64 by clearing its count, on arm64 by going to the address in `x9`.
 extern "C" fn end_copy(_: i32, _: *mut libc::siginfo_t, context: *mut c_void) {
     if !COPYING.load(Ordering::SeqCst) {
         std::process::abort();
     }
     // SAFETY: A handler with `SA_SIGINFO` is given the context that it interrupted.
-    unsafe { (*context.cast::<libc::ucontext_t>()).uc_mcontext.gregs[libc::REG_RCX as usize] = 0 };
+    let registers = unsafe { &mut (*context.cast::<libc::ucontext_t>()).uc_mcontext };
+    #[cfg(target_arch = "x86_64")]
+    {
+        registers.gregs[libc::REG_RCX as usize] = 0;
+    }
+    #[cfg(target_arch = "aarch64")]
+    {
+        registers.pc = registers.regs[9];
+    }
 }
 
 /// Makes the signals that a file system can cause into results.
@@ -45,7 +53,23 @@ unsafe fn copy(from: *const u8, to: *mut u8, len: usize) -> usize {
     COPYING.store(true, Ordering::SeqCst);
     // SAFETY: The caller vouches for the ranges.
     unsafe {
+        #[cfg(target_arch = "x86_64")]
         std::arch::asm!("rep movsb", inout("rsi") from => _, inout("rdi") to => end, inout("rcx") len => _);
+        #[cfg(target_arch = "aarch64")]
+        std::arch::asm!(
+            "adr x9, 3f",
+            "2: cbz {len}, 3f",
+            "ldrb {byte:w}, [{from}], #1",
+            "strb {byte:w}, [{to}], #1",
+            "sub {len}, {len}, #1",
+            "b 2b",
+            "3:",
+            from = inout(reg) from => _,
+            to = inout(reg) to => end,
+            len = inout(reg) len => _,
+            byte = out(reg) _,
+            out("x9") _,
+        );
     }
     COPYING.store(false, Ordering::SeqCst);
     end as usize - to as usize

@@ -11,8 +11,8 @@ const REQUIRED: &str = include_str!("../../../../packaging/required-options");
 const HOOK: &str = "CONFIG_VFS_LOOKUP_HOOK";
 /// The versions whose internal interfaces the modules are written for, one a line.
 const VERSIONS: &str = include_str!("../../../../packaging/linux-versions");
-const BACKPORTS: &str = "apt install -t trixie-backports linux-image-amd64 linux-headers-amd64 \
-    linux-source  # on Debian 13; then boot it";
+const BACKPORTS: &str = "apt install -t trixie-backports linux-source \
+    linux-{image,headers}-$(dpkg --print-architecture)  # on Debian 13; then boot it";
 
 fn is_set(config: &str, option: &str) -> bool {
     let mut values = config.lines().filter_map(|line| line.strip_prefix(option));
