@@ -20,6 +20,10 @@ device_on() {
 	fail "no device on $1"
 }
 
+needs_a_region_of_dram() {
+	[[ $HOSTTYPE == x86_64 ]] || skip "only x86 has memmap="
+}
+
 # exercise MAP_SYNC_CASE: uses DEV in every way, and then fills it to its last page.
 exercise() {
 	enter_new_fs
@@ -44,6 +48,7 @@ test_a_partition() {
 
 test_two_devices_joined_by_dm_linear() {
 	local sectors=$((48 << 11))
+	needs_a_region_of_dram
 	dmsetup create --noudevsync joined <<-EOF
 		0 $sectors linear $(device_on ACPI0012) 0
 		$sectors $sectors linear $(device_on e820) 0
@@ -53,6 +58,7 @@ test_two_devices_joined_by_dm_linear() {
 }
 
 test_a_region_of_dram() {
+	needs_a_region_of_dram
 	DEV=$(device_on e820)
 	exercise map_sync_is_durable
 }
