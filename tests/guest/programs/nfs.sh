@@ -33,15 +33,19 @@ test_the_times_stand_still_while_a_client_keeps_them() {
 	local client=$TMP/client before
 	prepare_server
 	exportfs -o rw,sync,no_root_squash,fsid=0 "127.0.0.1:$MNT"
-	rpc.nfsd -H 127.0.0.1 2
+	rpc.nfsd -H 127.0.0.1 -N 3 --grace-time 10 2
 	mount -t nfs -o vers=4.2,soft 127.0.0.1:/ "$client"
+	# A delegation that comes with the first open replaces it, and the server then writes through
+	# another file. A local writer holds the delegation back until the second open.
+	exec 4>"$MNT/file" 5<"$client/file"
+	exec 4>&-
 	exec 3<>"$client/file"
 	assert_matches "$(cat /proc/fs/nfsd/clients/*/states)" 'type: deleg, access: r?w'
 	before=$(stat -c '%.9Y %.9Z' "$MNT/file")
 	sleep 0.1
 	xfs_io -c 'pwrite -q 0 9k' -c 'falloc 0 20k' -c fsync "$client/file"
 	assert_eq "$(stat -c '%s %.9Y %.9Z' "$MNT/file")" "20480 $before"
-	exec 3>&-
+	exec 3>&- 5<&-
 	umount "$client"
 	assert_that "$(stat -c %.9Y "$MNT/file" | tr -d .) > $(tr -d . <<<"${before% *}")" "the mtime that came back"
 	stop_server
