@@ -99,13 +99,22 @@ static void set_flags(int fd, int flags)
 CASE(protected)
 {
 	int fd = create_filled("immutable", 'a', PAGE), none = 0;
+	char *memory = map(fd, PAGE, MAP_SHARED);
+	struct stat before;
 
+	*memory = 'a';
 	ok(fchown(fd, 1, 1));
 	set_flags(fd, FS_IMMUTABLE_FL);
+	before = status(fd);
 	/* As on ext4, the flag also binds those who have the file open. */
 	check_errno(write(fd, "b", 1), EPERM);
 	check_errno(ftruncate(fd, 0), EPERM);
 	check_errno(fallocate(fd, PUNCH_HOLE, 0, 1), EPERM);
+	check_errno(read(ok(open("/dev/zero", O_RDONLY)), memory, 1), EFAULT);
+	check_memory(memory, 'a', PAGE);
+	check_eq(nanoseconds(status(fd).st_mtim), nanoseconds(before.st_mtim));
+	check_eq(nanoseconds(status(fd).st_ctim), nanoseconds(before.st_ctim));
+	ok(munmap(memory, PAGE));
 	set_flags(create("log"), FS_APPEND_FL);
 
 	cycle_mount();

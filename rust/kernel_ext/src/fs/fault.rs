@@ -93,6 +93,10 @@ unsafe extern "C" fn huge_fault<T: MappingOps + FileOps>(
         }
         let writes = bindings::kext_is_shared_write(fault);
         if writes {
+            // Before the times move. The check under the lock is for a flag that is being set.
+            if inode.is_immutable() {
+                return SIGBUS;
+            }
             bindings::kext_sb_start_pagefault(sb);
             bindings::file_update_time(file);
             if inode.state().shows_copy.load(Ordering::SeqCst) {
