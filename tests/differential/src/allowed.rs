@@ -2,12 +2,12 @@
 
 //! Every way in which pmfs_rs may differ from ext4 on DAX. A wrong answer does not belong here.
 
-use rustix::fs::{FallocateFlags, FileType, StatxAttributes, StatxFlags};
+use rustix::fs::{FallocateFlags, FileType, RenameFlags, StatxAttributes, StatxFlags};
 use rustix::io::Errno;
 
 use crate::call::{Buffer, Call, Query, Shape, Target, Transfer, Whence, Xattr, PAGE};
 use crate::compare::Difference;
-use crate::report::{Ranges, Value, View};
+use crate::report::{Ranges, Report, Value, View};
 
 /// The nodes of a radix tree that has data around every offset that scripts choose: the root, 3 and
 /// 6 on the levels below it, and 15 leaves. ext4 has a page of extents at most.
@@ -197,6 +197,20 @@ pub const ALLOWED: &[Allowance] = &[
         },
     },
     Allowance {
+        name: "a store to an immutable file",
+        reason:
+            "pmfs_rs gives SIGBUS, as ext4 does without DAX. On DAX, ext4 lets the file change, \
+                 so it is spared the store.",
+        covers: |d| d.fact == "met an immutable file",
+    },
+    Allowance {
+        name: "a whiteout that fails",
+        reason:
+            "When the target is not empty, ext4 rewrites the old name and stamps its directory. \
+                 pmfs_rs changes nothing, so ext4 gets the call without the flag.",
+        covers: |d| d.fact == "left no whiteout",
+    },
+    Allowance {
         name: "unwritten extents",
         reason: "pmfs_rs has none inside a file: it zeroes those pages, and they count as data.",
         covers: |d| match *d.call {
@@ -228,6 +242,29 @@ pub const ALLOWED: &[Allowance] = &[
 /// Whether our side has refused a feature that it lacks. The reference is then spared the call.
 pub fn is_unsupported(call: &Call, result: &Value) -> bool {
     result.is(Errno::OPNOTSUPP) && (shifts(call) || asks_for_real_time(call))
+}
+
+/// Takes out of the reference's call what ext4 would get wrong, and gives the fact to note.
+pub fn disarm(call: &mut Call, ours: &Report) -> Option<&'static str> {
+    let immutable = |view: &View| {
+        let flag = StatxAttributes::IMMUTABLE.bits();
+        matches!(*view.get("attributes"), Value::Bits(bits) if bits & flag != 0)
+    };
+    match call {
+        Call::Store { len, .. }
+            if ours.result().number() == Some(0) && ours.0.iter().any(immutable) =>
+        {
+            *len = 0;
+            Some("met an immutable file")
+        }
+        Call::Rename(_, _, flags)
+            if flags.contains(RenameFlags::WHITEOUT) && ours.result().is(Errno::NOTEMPTY) =>
+        {
+            flags.remove(RenameFlags::WHITEOUT);
+            Some("left no whiteout")
+        }
+        _ => None,
+    }
 }
 
 fn shifts(call: &Call) -> bool {

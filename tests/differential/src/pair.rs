@@ -5,7 +5,7 @@
 use anyhow::{bail, Result};
 use rustix::io::Errno;
 
-use crate::allowed::{is_unsupported, ALLOWED};
+use crate::allowed::{disarm, is_unsupported, ALLOWED};
 use crate::call::{Call, Race, Request, Target, User, PAGE};
 use crate::clock::Timeline;
 use crate::compare::{differences, Difference};
@@ -112,6 +112,9 @@ impl<'a> Pair<'a> {
             if short {
                 *len = done as usize;
             }
+        }
+        if let Some(fact) = disarm(&mut request.call, &ours) {
+            ours.0[0].add(fact, true);
         }
         let unsupported = is_unsupported(&call, ours.result());
         if refused || unsupported {
