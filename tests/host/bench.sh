@@ -1,6 +1,7 @@
 # SPDX-License-Identifier: GPL-2.0
 # shellcheck shell=bash
-# The benchmark at its least size.
+# The benchmark at its least size. It is defined on our own kernels.
+# kernels: fast debug unpatched
 
 # shellcheck disable=SC2016 # The guest expands these.
 test_rows_are_measured_counted_and_profiled() {

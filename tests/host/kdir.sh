@@ -1,6 +1,7 @@
 # SPDX-License-Identifier: GPL-2.0
 # shellcheck shell=bash
-# `make KDIR=`: building for the user's own kernel.
+# `make KDIR=`: building for the user's own kernel. packaging/ tests it for Debian's.
+# kernels: fast debug unpatched
 # timeout: 600
 
 # Makes `kernel`, which has the guest's configuration less the given options, and nothing else.

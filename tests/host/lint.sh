@@ -48,8 +48,8 @@ test_shellcheck() {
 # A new header needs no MAINTAINERS entry of its own while the patch is out of tree.
 test_checkpatch_on_the_patch() {
 	local files
+	[[ $KERNEL != stock ]] || skip "Debian's kernel needs neither the patch nor a source tree"
 	mapfile -t files < <(files_named '^patches/.*\.patch$')
-	((${#files[@]})) || skip "there is no patch"
 	checkpatch --strict --ignore FILE_PATH_CHANGES "${files[@]}"
 }
 

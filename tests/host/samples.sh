@@ -29,7 +29,7 @@ test_the_log_the_replaced_file_and_the_mirror_survive_a_power_cut() {
 }
 
 test_the_two_views_differ_until_the_persister_has_run() {
-	diff - <(enter "/out/${STAGE#"$("$CHECKOUT/vm/build" products)"/}/bin/two-views") <<-EOF
+	diff - <(guest two-views) <<-EOF
 		after rm b; touch c
 		  latest  consistent
 		  a       a

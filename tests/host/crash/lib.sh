@@ -22,6 +22,7 @@ cut_power() {
 # explore_recorded SCRIPTS PER_CUT: records the fixed workloads and that many random ones.
 explore_recorded() {
 	local traces
+	[[ $GUEST_ARCH == amd64 ]] || skip "the explorer is built for the host"
 	# The build root sees only the checkout and its products.
 	traces=$(enter mktemp -d /out/traces.XXXXXX)
 	# shellcheck disable=SC2064 # The variable is gone by then.

@@ -49,7 +49,7 @@ test_output_arrives_as_it_is_written() {
 
 test_two_runs_can_build_at_once() {
 	local first
-	enter flock /out/programs.lock rm -r /out/programs
+	enter flock /out/programs.lock sh -c 'rm -r /out/programs*/'
 	STAGE='' PMEM_SIZE=256M guest 'command -v awkward-buffers' &
 	first=$!
 	STAGE='' PMEM_SIZE=256M guest 'command -v awkward-buffers'
