@@ -166,12 +166,13 @@ with_kernel_tree() {
 
 # ensure_kernel KERNEL: sets `kernel` to its directory, relative to the cache.
 ensure_kernel() {
-	local key
+	local key partial
 	select_kernel "$1"
 	if [[ $1 == builtin ]]; then
 		patches+=("$out/pmfs_rs.patch")
-		"$checkout/packaging/kernel-patch" >"$out/pmfs_rs.patch.$BASHPID"
-		mv "$out/pmfs_rs.patch.$BASHPID" "$out/pmfs_rs.patch"
+		partial=$(mktemp -p "$out")
+		"$checkout/packaging/kernel-patch" >"$partial"
+		mv "$partial" "$out/pmfs_rs.patch"
 	fi
 	if [[ $1 == stock ]]; then
 		ensure_stock
