@@ -6,6 +6,8 @@ readonly MIB=$((1 << 20))
 readonly LABEL_BYTES=$((2 * MIB))
 # The kernel aligns namespaces to this.
 readonly PMEM_STEP=$((16 * MIB))
+# On arm64, it cannot set up a namespace of one or more sections and a part of another.
+readonly ARM64_SECTION=$((128 * MIB))
 readonly PMEM_MIN=$((2 * PMEM_STEP))
 readonly PMEM_MAX=$((256 << 30))
 
@@ -19,10 +21,12 @@ size_in_bytes() {
 
 # Prints the size of a new device's file.
 new_pmem_bytes() {
-	local size=${PMEM_SIZE:-4G} bytes
+	local size=${PMEM_SIZE:-4G} bytes step=$PMEM_STEP
 	bytes=$(size_in_bytes PMEM_SIZE "$size") || exit
 	((bytes >= PMEM_MIN && bytes <= PMEM_MAX)) || die "PMEM_SIZE=$size is not between 32M and 256G"
-	echo $(((bytes + PMEM_STEP - 1) / PMEM_STEP * PMEM_STEP + LABEL_BYTES))
+	# shellcheck disable=SC2154 # From arch.sh.
+	[[ $arch != arm64 ]] || ((bytes < ARM64_SECTION)) || step=$ARM64_SECTION
+	echo $(((bytes + step - 1) / step * step + LABEL_BYTES))
 }
 
 # Is FILE an NVDIMM's, or still blank? Making a namespace on anything else would destroy it.

@@ -1,9 +1,10 @@
 # SPDX-License-Identifier: GPL-2.0
 # shellcheck shell=bash
-# Each kind of persistent memory. The guest has an NVDIMM, a region of DRAM and a virtio-pmem device.
+# The kinds of persistent memory that only x86 guests can have: a region of DRAM, and virtio-pmem.
 # boot: MEM=1G PMEM_SIZE=128M APPEND=memmap=128M!512M QEMU_ARGS='-object memory-backend-memfd,id=virtio,size=128M,share=on -device virtio-pmem-pci,memdev=virtio'
-# shellcheck source=../posix/lib.sh
-. "${BASH_SOURCE[0]%/*}/../posix/lib.sh"
+# architectures: amd64
+# shellcheck source=flushes.sh
+. "${BASH_SOURCE[0]%/*}/flushes.sh"
 
 # device_on BUS: prints the device that BUS provides, and puts it in fsdax mode if it has no DAX.
 device_on() {
@@ -20,35 +21,8 @@ device_on() {
 	fail "no device on $1"
 }
 
-needs_a_region_of_dram() {
-	[[ $HOSTTYPE == x86_64 ]] || skip "only x86 has memmap="
-}
-
-# exercise MAP_SYNC_CASE: uses DEV in every way, and then fills it to its last page.
-exercise() {
-	enter_new_fs
-	run_case mmap "$1"
-	mmap-cases huge
-	run_fsx 200 1
-	assert_fails 'No space left' fio --name=fill --size=1g --bs=1m --rw=write --fallocate=none
-	rm fill*
-	leave_sound_fs
-}
-
-test_a_partition() {
-	local disk
-	disk=$(device_on ACPI0012)
-	xfs_io -d -c 'pwrite -q -S 0xee -b 1m 0 120m' "$disk"
-	sfdisk -q "$disk" <<<'start=2MiB, size=100MiB'
-	DEV=${disk}p1 exercise map_sync_is_durable
-	assert_eq "$(dd if="$disk" bs=1M skip=102 count=18 iflag=direct status=none | tr -d '\356' | wc -c)" 0 \
-		"the bytes changed behind the partition"
-	wipefs -qa "$disk"
-}
-
 test_two_devices_joined_by_dm_linear() {
 	local sectors=$((48 << 11))
-	needs_a_region_of_dram
 	dmsetup create --noudevsync joined <<-EOF
 		0 $sectors linear $(device_on ACPI0012) 0
 		$sectors $sectors linear $(device_on e820) 0
@@ -58,22 +32,8 @@ test_two_devices_joined_by_dm_linear() {
 }
 
 test_a_region_of_dram() {
-	needs_a_region_of_dram
 	DEV=$(device_on e820)
 	exercise map_sync_is_durable
-}
-
-host_flushes() {
-	awk '/_device_flushes / { sum += $2 } END { print sum }' "/sys/kernel/debug/pmfs_rs/${DEV##*/}/counters"
-}
-
-# assert_flushes COUNT COMMAND...
-assert_flushes() {
-	local before
-	sync
-	before=$(host_flushes)
-	"${@:2}"
-	assert_eq "$(($(host_flushes) - before))" "$1" "host flushes by ${*:2}"
 }
 
 # There a fence makes nothing durable: only the host can, when it is asked.
@@ -100,20 +60,6 @@ test_the_timer_flushes_virtio_pmem() {
 	xfs_io -c 'pwrite -q 0 4k' file
 	sleep 0.5
 	assert_that "$(host_flushes) > $before" "host flushes after an overwrite"
-	leave_sound_fs
-}
-
-# An NVDIMM declares a write cache.
-test_each_kind_of_sync_flushes_an_nvdimm_once() {
-	stop_the_timer
-	DEV=$(device_on ACPI0012)
-	enter_new_fs
-	assert_flushes 0 xfs_io -f -c 'pwrite -q 0 8k' new
-	assert_flushes 1 xfs_io -c 'pwrite -q 8k 1' -c fsync new
-	assert_flushes 1 xfs_io -c 'pwrite -q 0 4k' -c fdatasync new
-	assert_flushes 1 xfs_io -c 'mmap 0 8k' -c 'mwrite 0 1' -c 'msync -s 0 8k' new
-	assert_flushes 1 xfs_io -c 'pwrite -q -V 1 -D 0 1' new
-	assert_flushes 1 sync -f new
 	leave_sound_fs
 }
 

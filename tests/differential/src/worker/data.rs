@@ -70,6 +70,8 @@ impl Worker {
         // A copy may give up at the word that faults, so a buffer goes bad where a word begins.
         let skew = position.rem_euclid(WORD) as usize;
         let good = match call.buffer {
+            // arm64 counts its words from the start of the copy, which ext4 does not repeat.
+            Buffer::BadAfter(_) if cfg!(target_arch = "aarch64") && skew != 0 => 0,
             Buffer::BadAfter(good) => (good - good % WORD as usize).saturating_sub(skew).min(len),
             _ => len,
         };
