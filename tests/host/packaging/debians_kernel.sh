@@ -20,7 +20,7 @@ boot_debians_kernel() {
 	"$CHECKOUT/vm/build" packages stock
 	# shellcheck disable=SC2016 # The inner shell expands these.
 	tar -c -C "root/usr/lib/modules/$1" . | enter sh -ec 'work=$(mktemp -d) && trap "rm -r $work" EXIT
-		tar -x -C "$work" && vm/pack-modules "$work" "$work/packed" && cat "$work/packed/initrd"' >stage/initrd
+		tar -x -C "$work" && vm/pack-modules amd64 / "$work" "$work/packed" && cat "$work/packed/initrd"' >stage/initrd
 	boot_the_clean_root "$1" "[ \$(uname -r) = $1 ] && modinfo -n pmfs_rs | grep updates/dkms"
 }
 
