@@ -8,7 +8,10 @@
 use std::collections::BTreeSet;
 
 use pmfs_core::device::Device;
-use pmfs_core::format::{entry::Entry, layout::PAGE};
+use pmfs_core::format::{
+    entry::Entry,
+    layout::{PAGE, SUPERBLOCK},
+};
 use pmfs_core::host::{Host, Memory};
 use pmfs_core::{mkfs, Config, Handle, Ino, MkfsOptions, NewInode, Result, Time, Volume};
 
@@ -26,11 +29,11 @@ fn latest(fs: &Volume<Memory, Host>, dir: &Handle<Host>) -> Result<Names> {
 }
 
 fn consistent(memory: &Memory, dir: Ino) -> Result<Names> {
-    let superblock = pmfs_core::device::read(memory, 0)?;
+    let superblock = pmfs_core::device::read(memory, SUPERBLOCK)?;
     let device = Device::<_, Host>::as_is(memory, superblock);
     let (mut names, mut entry) = (Names::new(), Entry::blank());
     let mut at = device.consistent_next(dir.offset())?;
-    while at != 0 {
+    while !at.is_none() {
         device.entry(at, dir, &mut entry)?;
         names.insert(entry.name().escape_ascii().to_string());
         at = device.consistent_next(at)?;

@@ -6,7 +6,7 @@ use std::ops::Deref;
 use std::time::SystemTime;
 
 use anyhow::{bail, ensure, Context as _, Result};
-use pmfs_core::format::layout::PAGE;
+use pmfs_core::format::layout::{PAGE, SUPERBLOCK};
 use pmfs_core::host::Host;
 use pmfs_core::{Config, Error, Handle, Kind, Stat, Time, MAX_TARGET};
 
@@ -70,7 +70,7 @@ impl Reading {
             }
             let volume = mount(disk, true).map_err(|error| match error {
                 Error::Refused(_) if pmfs_check::find_superblock(disk).is_ok() => {
-                    pmfs_core::Damage::Superblock.at(0)
+                    pmfs_core::Damage::Superblock.at(SUPERBLOCK)
                 }
                 error => error,
             })?;

@@ -104,7 +104,8 @@ struct kext_super_operations {
 };
 
 /* task.c */
-u32 kext_nr_cpu_ids(void);
+void kext_down_write_nested(struct rw_semaphore *lock, int subclass);
+void kext_ratelimit_default_init(struct ratelimit_state *state);
 unsigned int kext_memalloc_nofs_save(void);
 void kext_memalloc_nofs_restore(unsigned int flags);
 void kext_memalloc_retry_wait(void);
@@ -124,13 +125,6 @@ struct module *kext_this_module(void);
 void kext_module_put(struct module *module);
 /* False for code that is built into the kernel. */
 bool kext_module_is_going(void);
-
-/* lock.c. These locks may have moved since they were initialised. */
-void kext_mutex_lock(struct mutex *lock);
-bool kext_mutex_trylock(struct mutex *lock);
-void kext_down_read(struct rw_semaphore *lock);
-bool kext_down_read_trylock(struct rw_semaphore *lock);
-void kext_down_write(struct rw_semaphore *lock, int subclass);
 
 /* dax.c. The three copies run with page faults disabled. */
 size_t kext_copy_from_iter_flushcache(void *to, size_t len, struct iov_iter *from);

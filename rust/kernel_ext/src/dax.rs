@@ -31,7 +31,7 @@ use core::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering};
 use kernel::fs::File;
 use kernel::page::PAGE_SIZE;
 use kernel::sync::aref::ARef;
-use kernel::sync::{rcu, Arc};
+use kernel::sync::{new_mutex, rcu, Arc, Mutex};
 
 use self::addresses::Addresses;
 use self::block::Block;
@@ -41,10 +41,10 @@ pub use self::iter::{Destination, Source};
 pub(crate) use self::layout::Notify;
 use self::layout::{Driver, Layout, Run};
 use self::upkeep::{Upkeep, NEVER};
+use crate::bindings;
 use crate::prelude::*;
 use crate::published::Published;
 use crate::thread::Doorbell;
-use crate::{bindings, lock};
 
 const PAGE: u64 = PAGE_SIZE as u64;
 
@@ -99,9 +99,9 @@ pub struct Dax {
     /// `None` for a character device, which has no requests and no cache.
     block: Option<Block>,
     node: Option<u16>,
-    upkeep: lock::Mutex<Upkeep>,
+    upkeep: Pin<KBox<Mutex<Upkeep>>>,
     /// A host reports a failure to one flush alone, so the next must not overtake it.
-    flushing: lock::Mutex<()>,
+    flushing: Pin<KBox<Mutex<()>>>,
     /// Wakes the thread that looks after a stacked device.
     pub(crate) watcher: Arc<Doorbell>,
     #[cfg(recording)]
@@ -130,8 +130,6 @@ fn briefly<R>(work: impl FnOnce() -> R) -> R {
 impl Dax {
     /// `driver`, `size` and `block` are those of `file`.
     fn new(file: &File, driver: Driver, size: u64, block: Option<Block>) -> Result<Self> {
-        static UPKEEP: lock::Class = lock::Class::new(c"dax_upkeep");
-        static FLUSHING: lock::Class = lock::Class::new(c"dax_flushing");
         /// The clock of a device that keeps no list of bad blocks, and never moves.
         static STILL: AtomicU32 = AtomicU32::new(0);
         let (layout, pins) = driver.survey(size)?;
@@ -154,8 +152,11 @@ impl Dax {
             driver,
             block,
             node: block.and_then(Block::node),
-            upkeep: lock::Mutex::new(&UPKEEP, Upkeep::new(layout, pins)),
-            flushing: lock::Mutex::new(&FLUSHING, ()),
+            upkeep: KBox::pin_init(
+                new_mutex!(Upkeep::new(layout, pins), "dax_upkeep"),
+                GFP_KERNEL,
+            )?,
+            flushing: KBox::pin_init(new_mutex!((), "dax_flushing"), GFP_KERNEL)?,
             watcher: Doorbell::new()?,
             #[cfg(recording)]
             recording: recording::Recording::new()?,

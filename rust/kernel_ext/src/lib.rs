@@ -5,6 +5,8 @@
 //! All kernel-side `unsafe` code is here. Kbuild compiles this crate once for each module: with
 //! the feature `fs` for `pmfs_rs.ko`, and with `lookup_hook` for `vfs_bypass.ko`.
 
+#![warn(clippy::arithmetic_side_effects)]
+
 mod bindings;
 #[cfg(feature = "fs")]
 pub mod dax;
@@ -21,6 +23,8 @@ pub mod lookup_hook;
 #[cfg(feature = "fs")]
 pub mod percpu;
 pub mod published;
+#[cfg(feature = "fs")]
+pub mod ratelimit;
 #[cfg(feature = "fs")]
 pub mod sysfs;
 #[cfg(feature = "fs")]

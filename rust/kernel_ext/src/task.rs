@@ -1,17 +1,10 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The current task and its CPU.
+//! The current task.
 
 use kernel::prelude::*;
 
 use crate::bindings;
-
-/// Returns how many CPU numbers there can be.
-#[inline]
-pub fn possible_cpus() -> usize {
-    // SAFETY: The helper has no preconditions.
-    unsafe { bindings::kext_nr_cpu_ids() as usize }
-}
 
 /// Runs `allocate` so that its allocations cannot call into a file system to reclaim memory.
 #[inline]

@@ -13,7 +13,8 @@ mod suite {
 
     use super::*;
     use crate::fs::attr::{decode_device, encode_device};
-    use crate::lock::{Class, Mutex, RwLock};
+    use crate::lock::RwLock;
+    use crate::ratelimit::RateLimit;
     use crate::thread::{Doorbell, Thread, Work};
     use crate::{hash, percpu, sysfs};
 
@@ -26,23 +27,17 @@ mod suite {
     }
 
     #[test]
-    fn a_mutex_excludes_and_can_move_between_uses() -> Result {
-        static CLASS: Class = Class::new(c"test_mutex");
-        let mutex = Mutex::new(&CLASS, 1);
-        *mutex.lock() += 1;
-        let moved = KBox::new(mutex, GFP_KERNEL)?;
-        let held = moved.lock();
-        assert!(moved.try_lock().is_none());
-        drop(held);
-        assert_eq!(moved.try_lock().as_deref(), Some(&2));
+    fn the_log_takes_a_burst_and_no_more() -> Result {
+        let limit = RateLimit::new()?;
+        assert_eq!((0..100).filter(|_| limit.allows(c"test")).count(), 10);
         Ok(())
     }
 
     #[test]
     fn readers_share_and_writers_nest() -> Result {
-        static CLASS: Class = Class::new(c"test_rw_lock");
-        let locks = KBox::new([RwLock::new(&CLASS, 1), RwLock::new(&CLASS, 2)], GFP_KERNEL)?;
-        let [first, second] = &*locks;
+        let class = kernel::static_lock_class!();
+        let lock = |value| KBox::pin_init(RwLock::new(move || value, c"test", class), GFP_KERNEL);
+        let (first, second) = (lock(1)?, lock(2)?);
         {
             let (mut first_held, mut second_held) = (first.write(0), second.write(1));
             core::mem::swap(&mut *first_held, &mut *second_held);

@@ -168,7 +168,7 @@ fn catch(sabotage: &Sabotage, workloads: &[Workload], effort: Effort) -> Result<
 pub fn test_the_tester() -> Result<()> {
     let workloads = families::for_sabotage();
     let mut survivors = Vec::new();
-    for sabotage in Sabotage::all()? {
+    for sabotage in Sabotage::all() {
         let effort = Effort {
             per_cut: 24,
             recut_every: if sabotage.is_in_recovery() {

@@ -7,14 +7,17 @@ use std::ops::Deref;
 use std::sync::Arc;
 
 use pmfs_core::format::layout::PAGE;
-use pmfs_core::mkfs::{clear_maps, mkfs, MkfsOptions};
+use pmfs_core::{
+    clear_maps, mkfs, Drain, Extent, Fence, MkfsOptions, Offset, OnError, Page, PageIndex,
+};
 use pmfs_core::{Attrs, Config, Damage, Error, Handle, Kind, Media, NewInode, Result};
 use pmfs_core::{Rename, RenameMode, Volume, XattrMode};
 
 use crate::model::touched;
 use crate::script::{is_descriptor, split, Action, Control, Edit, Move};
+use crate::sim::cpu::elsewhere;
 use crate::sim::platform::Machine;
-use crate::sim::{cpu, Device};
+use crate::sim::Device;
 use crate::tag::Tag;
 
 /// The real core, on simulated hardware.
@@ -49,15 +52,6 @@ pub struct Driver {
     pub open: BTreeMap<String, Arc<Held>>,
     /// The volume.
     pub core: Arc<Core>,
-}
-
-/// Runs `work` on a CPU that has flushed nothing, so that its fences hide none that is missing.
-fn elsewhere<T>(work: impl FnOnce() -> T) -> T {
-    let home = cpu::current();
-    cpu::move_to(!home);
-    let result = work();
-    cpu::move_to(home);
-    result
 }
 
 /// Makes a file system of `pages` pages. Its tree is [`Model::empty`](crate::model::Model::empty).
@@ -148,11 +142,7 @@ impl Driver {
                 let stamp = |attrs: &mut Attrs| attrs.ctime = now;
                 core.set_xattr(&inode, name.as_bytes(), value.as_deref(), mode, stamp)?;
             }
-            Action::Fsync(path, data_only) => {
-                if !core.fsync(&*self.resolve(path)?, *data_only)? {
-                    elsewhere(|| core.media().fence())?;
-                }
-            }
+            Action::Fsync(path, data_only) => core.fsync(&*self.resolve(path)?, *data_only)?,
             Action::Control(control) => self.control(*control, tag)?,
         }
         Ok(None)
@@ -216,7 +206,7 @@ impl Driver {
             }
             Edit::Fault => {
                 let pages = touched(&(pos..pos + len));
-                let (extent, _) = core.map(file, pages.start, pages.end - pages.start, true)?;
+                let extent = self.fault(file, pages.start, pages.end - pages.start)?;
                 return Ok(((pages.start + extent.pages) * PAGE - pos).min(len));
             }
             Edit::Store => {
@@ -238,21 +228,22 @@ impl Driver {
 
     /// Stores up to `len` bytes into one page of a `MAP_SYNC` mapping, and returns how many.
     fn store(&self, file: &Held, pos: u64, len: u64, tag: Tag) -> Result<u64> {
-        let (extent, _) = self.core.map(file, pos / PAGE, 1, true)?;
+        let extent = self.fault(file, pos / PAGE, 1)?;
         if self.core.needs_sync(file) {
             self.core.fsync(file, true)?;
         }
-        let at = extent.at.ok_or(Damage::FileMap.at(0))? + pos % PAGE;
+        let at = extent.at.ok_or(Damage::FileMap.at(Offset::NONE))? + pos % PAGE;
         let len = len.min(PAGE - pos % PAGE);
         let media = self.core.media();
         media.stream(at, &tag.bytes(pos, len as usize))?;
-        media.drain();
-        elsewhere(|| media.fence()).map(|()| len)
+        media.drain(Drain::Outside);
+        elsewhere(|| media.fence(Fence::Outside)).map(|()| len)
     }
 
-    fn sync(&self) -> Result {
-        self.core.sync()?;
-        elsewhere(|| self.core.media().fence())
+    /// A fault that writes.
+    fn fault(&self, file: &Held, first: u64, pages: u64) -> Result<Extent> {
+        let mapping = self.core.map(file, PageIndex(first), pages, true)?;
+        mapping.extent().ok_or(Error::ReadOnly)
     }
 
     fn remount(&mut self, cpus: usize, offline: impl FnOnce(&Device) -> Result) -> Result {
@@ -266,12 +257,12 @@ impl Driver {
     fn control(&mut self, control: Control, tag: Tag) -> Result {
         let core = self.core.clone();
         match control {
-            Control::Sync => self.sync(),
+            Control::Sync => core.sync(),
             Control::Seal => {
-                core.seal();
+                core.close_batch();
                 Ok(())
             }
-            Control::Persist => core.persist_sealed().and_then(|()| core.reap()),
+            Control::Persist => core.commit_closed().and_then(|()| core.reap()),
             Control::Freeze => core
                 .set_read_only(true)
                 .and_then(|()| core.set_read_only(false)),
@@ -281,22 +272,24 @@ impl Driver {
                 self.remount(1, |device| format(device, pages, tag))
             }
             Control::Grow => {
-                let pages = core.superblock().pages.get()..core.media().size() / PAGE;
+                let pages = Page(core.superblock().pages.get())..Offset(core.media().size()).page();
                 elsewhere(|| clear_maps(core.media(), pages.clone()))?;
                 core.update_superblock(|superblock| {
-                    superblock.pages = pages.end.into();
+                    superblock.pages = pages.end.0.into();
                     Ok(())
                 })?;
                 self.remount(1, |_| Ok(()))
             }
             // These two are not ordered with the queue, so the queue goes first.
             Control::Relabel => {
-                self.sync()?;
+                core.sync()?;
                 core.update_superblock(|superblock| superblock.set_label(&tag.label()))
             }
             Control::Complain => {
-                self.sync()?;
-                core.record_error(Error::Io { at: 0 }, tag.now())
+                core.sync()?;
+                core.set_on_error(OnError::Continue);
+                core.report(Error::Io { at: Offset::NONE }, tag.now());
+                Ok(())
             }
         }
     }

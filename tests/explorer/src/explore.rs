@@ -246,7 +246,7 @@ fn check_clean(device: &Device) -> Result<()> {
 }
 
 fn recover_offline(device: &Device) -> pmfs_core::Result {
-    pmfs_core::device::Device::<_, Machine>::open(device.clone(), false)?;
+    pmfs_core::recovery::open::<_, Machine>(device.clone(), false)?;
     pmfs_core::recovery::retire_log(device)
 }
 
@@ -282,8 +282,8 @@ fn judge(histories: &mut Vec<History>, position: usize, found: &Found) -> Result
 }
 
 fn describe(trace: &[Event], position: usize, digest: u64) -> String {
-    let place = match trace.get(position).map(|event| event.site) {
-        Some(Some(site)) => format!("before the fence at {site}"),
+    let place = match trace.get(position).map(|event| event.name) {
+        Some(Some(name)) => format!("before {name}"),
         Some(None) => "before a fence".to_owned(),
         None => "at the end".to_owned(),
     };

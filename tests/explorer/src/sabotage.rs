@@ -3,33 +3,19 @@
 //! Tests the tester: faults that are put into a trace, as if the core had them.
 
 use std::fmt;
-use std::fs;
-use std::path::{Path, PathBuf};
 
-use anyhow::{Context as _, Result};
+use pmfs_core::{Drain, Fence, Flush};
 
-use crate::sim::{Access, Event};
+use crate::sim::{Access, Barrier, Event};
 
-/// The core's sources, from the top of the checkout.
-const CORE: &str = "rust/fs/pmfs_rs/core/src";
-/// The files that implement a device, and do not use one.
-const DEVICES: [&str; 2] = ["host.rs", "media.rs"];
-/// The file with the steps of a batch, and the function that ends each with a fence.
-const STEPS: (&str, [&str; 5]) = ("steps.rs", ["log", "claim", "link", "unlink", "release"]);
-
-/// The functions that run only after a power cut.
-const RECOVERY: [&str; 2] = ["perform", "replay"];
-
-/// A flush, a drain or a fence in the core's source.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Barrier {
-    file: PathBuf,
-    line: u32,
-    /// The function that it is in.
-    pub function: String,
-    /// The method that it calls.
-    pub method: &'static str,
-}
+/// The fences that end the steps of a batch.
+const STEPS: [Fence; 5] = [
+    Fence::Prepare,
+    Fence::Claim,
+    Fence::Link,
+    Fence::Unlink,
+    Fence::Release,
+];
 
 /// A fault.
 #[derive(Clone, Debug)]
@@ -40,85 +26,31 @@ pub enum Sabotage {
     Swap(Barrier, Barrier),
 }
 
-fn scan(top: &Path, file: PathBuf, found: &mut Vec<Barrier>) -> Result<()> {
-    let path = top.join(&file);
-    if path.is_dir() {
-        let names = fs::read_dir(&path)?.map(|entry| Ok(entry?.file_name()));
-        let mut names = names.collect::<Result<Vec<_>>>()?;
-        names.sort();
-        let mut names = names
-            .iter()
-            .filter(|name| !DEVICES.iter().any(|device| name == device));
-        return names.try_for_each(|name| scan(top, file.join(name), found));
-    }
-    let source = fs::read_to_string(&path).with_context(|| path.display().to_string())?;
-    let mut function = "";
-    let lines = source.lines().take_while(|text| *text != "#[cfg(test)]");
-    for (text, line) in lines.zip(1..) {
-        let code = text.split("//").next().unwrap_or_default();
-        if let Some((_, rest)) = code.split_once("fn ") {
-            function = rest.split(['(', '<']).next().unwrap_or_default();
-        }
-        let calls = [
-            ("flush", ".flush("),
-            ("drain", ".drain()"),
-            ("fence", ".fence()"),
-        ];
-        let calls = calls.iter().filter(|(_, call)| code.contains(call));
-        found.extend(calls.map(|&(method, _)| Barrier {
-            file: file.clone(),
-            line,
-            function: function.to_owned(),
-            method,
-        }));
-    }
-    Ok(())
-}
-
 impl Barrier {
-    /// All that the core's source has.
-    pub fn all() -> Result<Vec<Self>> {
-        let mut found = Vec::new();
-        let top = Path::new(env!("CARGO_MANIFEST_DIR")).join("../..");
-        scan(&top, CORE.into(), &mut found)?;
-        Ok(found)
-    }
-
-    /// Whether this made `event`.
-    pub fn made(&self, event: &Event) -> bool {
-        let method = match event.access {
-            Access::Flush(..) => "flush",
-            Access::Drain => "drain",
-            Access::Fence => "fence",
-            _ => return false,
-        };
-        let here = |site: crate::sim::Site| {
-            site.line() == self.line && Path::new(site.file()).ends_with(&self.file)
-        };
-        method == self.method && event.site.is_some_and(here)
+    fn made(self, event: &Event) -> bool {
+        event.name == Some(self)
     }
 }
 
 impl Sabotage {
     /// Each barrier dropped, and each step of a batch swapped with the next.
-    pub fn all() -> Result<Vec<Self>> {
-        let barriers = Barrier::all()?;
-        let (file, functions) = STEPS;
-        let fences = functions.iter().map(|function| {
-            let mut fences = barriers.iter().filter(|each| each.method == "fence");
-            let fence = fences.find(|each| each.file.ends_with(file) && each.function == *function);
-            fence.with_context(|| format!("no fence in {function} in {file}"))
-        });
-        let fences = fences.collect::<Result<Vec<_>>>()?;
-        let swaps = fences.windows(2);
-        let swaps = swaps.map(|pair| Self::Swap(pair[0].clone(), pair[1].clone()));
-        let drops = barriers.iter().cloned().map(Self::Drop);
-        Ok(drops.chain(swaps).collect())
+    pub fn all() -> impl Iterator<Item = Self> {
+        let flushes = Flush::ALL.iter().copied().map(Barrier::Flush);
+        let drains = Drain::ALL.iter().copied().map(Barrier::Drain);
+        let fences = Fence::ALL.iter().copied().map(Barrier::Fence);
+        let swaps = STEPS
+            .windows(2)
+            .map(|pair| Self::Swap(Barrier::Fence(pair[0]), Barrier::Fence(pair[1])));
+        flushes
+            .chain(drains)
+            .chain(fences)
+            .map(Self::Drop)
+            .chain(swaps)
     }
 
-    fn barrier(&self) -> &Barrier {
+    fn barrier(&self) -> Barrier {
         let (Self::Drop(barrier) | Self::Swap(barrier, _)) = self;
-        barrier
+        *barrier
     }
 
     /// Whether it would change `event`.
@@ -128,7 +60,10 @@ impl Sabotage {
 
     /// Whether only a second cut can show it.
     pub fn is_in_recovery(&self) -> bool {
-        RECOVERY.contains(&self.barrier().function.as_str())
+        matches!(
+            self.barrier(),
+            Barrier::Flush(Flush::Undo) | Barrier::Fence(Fence::Undo | Fence::Reclaim)
+        )
     }
 
     /// Changes `trace`, but not its length.
@@ -157,28 +92,11 @@ impl Sabotage {
     }
 }
 
-impl fmt::Display for Barrier {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let file = self.file.strip_prefix(CORE).unwrap_or(&self.file).display();
-        write!(
-            f,
-            "the {} in {} ({file}:{})",
-            self.method, self.function, self.line
-        )
-    }
-}
-
 impl fmt::Display for Sabotage {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Drop(barrier) => write!(f, "drop {barrier}"),
-            Self::Swap(first, second) => {
-                write!(
-                    f,
-                    "swap the steps {} and {}",
-                    first.function, second.function
-                )
-            }
+            Self::Swap(first, second) => write!(f, "swap the steps of {first} and {second}"),
         }
     }
 }

@@ -49,8 +49,8 @@ pub struct Session {
 impl Session {
     /// Mounts a new file system with `pool` pages to allocate, and room to grow.
     pub fn fresh(pool: u64, cpus: usize) -> Result<Self> {
-        let device = Device::new(Image::blank(FIRST_POOL_PAGE + pool + CHUNK_PAGES));
-        format(&device, FIRST_POOL_PAGE + pool, Tag::default())?;
+        let device = Device::new(Image::blank(FIRST_POOL_PAGE.0 + pool + CHUNK_PAGES));
+        format(&device, FIRST_POOL_PAGE.0 + pool, Tag::default())?;
         Self::mount(device, cpus, Model::empty(Tag::default()), Tag(1))
     }
 

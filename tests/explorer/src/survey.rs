@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use anyhow::{ensure, Context as _, Result};
 use pmfs_core::format::layout::PAGE;
-use pmfs_core::{Ino, Kind, Peek, Stat, MAX_FILE_SIZE, MAX_TARGET};
+use pmfs_core::{Ino, Kind, PageIndex, Peek, Stat, MAX_FILE_SIZE, MAX_TARGET};
 
 use crate::driver::{Driver, Held};
 use crate::model::{Data, Id, Model, Node, Page, ZEROS};
@@ -163,7 +163,10 @@ impl Survey<'_> {
         };
         let mut index = 0;
         while index < end {
-            let extent = self.driver.core.extent(file, index, end - index)?;
+            let extent = self
+                .driver
+                .core
+                .extent(file, PageIndex(index), end - index)?;
             if extent.at.is_none() {
                 ensure!(self.page(file, stat, index)? == *ZEROS, "a hole has data");
             } else {

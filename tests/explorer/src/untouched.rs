@@ -11,9 +11,9 @@ use anyhow::{Context as _, Result};
 use pmfs_core::device::read;
 use pmfs_core::format::entry::{EntryHeader, BODY, CONSISTENT};
 use pmfs_core::format::inode::{header, Identity};
-use pmfs_core::format::layout::{LINE, SUPERBLOCK};
+use pmfs_core::format::layout::SUPERBLOCK;
 use pmfs_core::format::superblock::Superblock;
-use pmfs_core::{Ino, Kind, Media as _, Time};
+use pmfs_core::{Ino, Kind, Media as _, Offset, Time};
 
 use crate::sim::Device;
 
@@ -22,15 +22,15 @@ pub fn named_inodes(device: &Device) -> Result<BTreeSet<Time>> {
     // A new label may have torn its checksum, but not these two fields.
     let superblock: Superblock = read(device, SUPERBLOCK)?;
     let (salt, mut directories) = (superblock.salt(), vec![superblock.root()]);
-    let next = |member: u64| -> Result<u64> {
+    let next = |member: Offset| -> Result<Offset> {
         let link = salt.unseal(member + CONSISTENT, device.load(member + CONSISTENT)?);
-        Ok(link.context("a damaged link")? * LINE)
+        Ok(Offset::of_line(link.context("a damaged link")?))
     };
     // A real kernel can give two inodes the same birth time.
     let mut births = BTreeMap::new();
     while let Some(directory) = directories.pop() {
         let mut member = next(directory.offset())?;
-        while member != 0 {
+        while !member.is_none() {
             let entry: EntryHeader = read(device, member + BODY)?;
             if let Some(kind) = Kind::from_code(entry.kind) {
                 let ino = Ino(entry.ino.get());

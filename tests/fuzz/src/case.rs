@@ -4,7 +4,7 @@
 
 use fastrand::Rng;
 use pmfs_check::{Mode, Problem};
-use pmfs_core::{Error, Media as _};
+use pmfs_core::{Error, Media as _, Offset};
 
 use crate::census::Census;
 use crate::image::Image;
@@ -116,7 +116,7 @@ impl Case {
         assert!(second.is_clean(), "a second run of fsck finds:\n{second}");
 
         let image = image.clone();
-        _ = image.heal(0, image.size());
+        _ = image.heal(Offset(0), image.size());
         reports.push(report.clone());
         let verdict = Verdict {
             damaged: &damaged,

@@ -4,11 +4,10 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use pmfs_core::device::Device;
 use pmfs_core::format::layout::{state, PAGE};
 use pmfs_core::format::word::MAX_EPOCH;
 use pmfs_core::host::Host;
-use pmfs_core::{Ino, Kind};
+use pmfs_core::{recovery, Ino, Kind, Page, PageIndex};
 
 use crate::image::Image;
 use crate::session::{Contents, Fd, Session, MOST_EXTENTS, ROOT};
@@ -23,7 +22,7 @@ pub struct File {
     /// Its names, each with its directory. The root has none.
     pub names: BTreeSet<(Ino, Vec<u8>)>,
     /// For each index of a page of its data, the page of the device.
-    pub pages: BTreeMap<u64, u64>,
+    pub pages: BTreeMap<u64, Page>,
 }
 
 /// Every inode that has a name, and the root.
@@ -35,19 +34,20 @@ pub struct Census {
     pub paths: BTreeMap<Ino, Vec<Vec<u8>>>,
 }
 
-fn pages(fs: &Session, fd: Fd) -> BTreeMap<u64, u64> {
+fn pages(fs: &Session, fd: Fd) -> BTreeMap<u64, Page> {
     let (handle, mut pages, mut index) = (fs.handle(fd), BTreeMap::new(), 0);
     let end = match handle.kind() {
         Kind::File => fs.fs.stat(handle).size.div_ceil(PAGE),
         _ => 0,
     };
     for _ in 0..MOST_EXTENTS {
-        let Some(Ok(extent)) = (index < end).then(|| fs.fs.extent(handle, index, end - index))
+        let Some(Ok(extent)) =
+            (index < end).then(|| fs.fs.extent(handle, PageIndex(index), end - index))
         else {
             break;
         };
         if let Some(at) = extent.at {
-            pages.extend((index..index + extent.pages).zip(at / PAGE..));
+            pages.extend((index..index + extent.pages).zip((at.page().0..).map(Page)));
         }
         index += extent.pages;
     }
@@ -59,7 +59,7 @@ impl Census {
     pub fn of(image: &Image) -> Self {
         let (image, mut census) = (image.clone(), Self::default());
         // A stray word of an epoch that has not begun has never been written through.
-        if let Ok(device) = Device::<_, Host>::open(&image, false) {
+        if let Ok(device) = recovery::open::<_, Host>(&image, false) {
             _ = device.store_sealed(state::EPOCH, (device.epoch() + 8) % (MAX_EPOCH - 1));
         }
         let Ok(mut fs) = Session::mount(&image, true) else {

@@ -10,10 +10,10 @@ use pmfs_core::format::inode::{header, twin_offset, Identity, Twin};
 use pmfs_core::format::intent::{self, Change, LogHeader, RawIntent, Step};
 use pmfs_core::format::layout::{self, INODE_SIZE, LINE, PAGE, REPLICA, SUPERBLOCK};
 use pmfs_core::format::marks::{Class, Mark};
-use pmfs_core::format::word::{self, Pointer, Salt, MAX_EPOCH};
+use pmfs_core::format::word::{self, Pointer, Salt, FANOUT, MAX_EPOCH};
 use pmfs_core::format::U40;
 use pmfs_core::host::Host;
-use pmfs_core::{Ino, Kind, Media as _, Platform as _};
+use pmfs_core::{Ino, Kind, Media as _, Offset, Page, Platform as _};
 use zerocopy::IntoBytes as _;
 
 use crate::image::Image;
@@ -46,7 +46,7 @@ impl Forger<'_> {
         self.parts.superblock.salt()
     }
 
-    fn pick(&mut self, from: &[u64]) -> Option<u64> {
+    fn pick<T: Copy>(&mut self, from: &[T]) -> Option<T> {
         self.rng.choice(from).copied()
     }
 
@@ -61,21 +61,21 @@ impl Forger<'_> {
     }
 
     /// An offset in units of `unit`: mostly one of `likely`, else another structure's, or none's.
-    fn address(&mut self, likely: &[u64], unit: u64) -> u64 {
+    fn address(&mut self, likely: &[Offset], unit: u64) -> u64 {
         let parts = self.parts;
         let found = match self.rng.u8(..8) {
             0..=3 => self.pick(likely),
             4 => self.rng.choice(&parts.ranges).map(|range| range.start),
-            5 => Some(self.rng.u64(layout::REPLICA..self.image.size() + PAGE)),
-            6 => self.pick(&parts.pages).map(|page| page * PAGE),
+            5 => Some(Offset(self.rng.u64(REPLICA.0..self.image.size() + PAGE))),
+            6 => self.pick(&parts.pages).map(Page::start),
             _ => None,
         };
-        found.map_or_else(|| self.number(0), |at| at / unit)
+        found.map_or_else(|| self.number(0), |at| at.0 / unit)
     }
 
-    fn page(&mut self) -> u64 {
-        let page = self.pick(&self.parts.pages).unwrap_or(0);
-        self.address(&[page * PAGE], PAGE) & ((1 << 36) - 1)
+    fn page(&mut self) -> Page {
+        let page = self.pick(&self.parts.pages).unwrap_or_default();
+        Page(self.address(&[page.start()], PAGE) & ((1 << 36) - 1))
     }
 
     fn ino(&mut self) -> u64 {
@@ -90,11 +90,11 @@ impl Forger<'_> {
         self.pick(&[0, 1, 2, 2, 3, MAX_EPOCH]).unwrap_or(0)
     }
 
-    fn sealed_word(&mut self) -> Option<u64> {
+    fn sealed_word(&mut self) -> Option<Offset> {
         let at = self.pick(&self.parts.sealed)?;
-        let value = match (at % LINE, self.rng.u8(..4)) {
+        let value = match (at.0 % LINE, self.rng.u8(..4)) {
             (_, 0) => self.number(self.image.load(at).ok()?),
-            (0, _) if at > PAGE => self.address(&self.parts.entries, LINE),
+            (0, _) if at.0 > PAGE => self.address(&self.parts.entries, LINE),
             (header::ORPHAN_NEXT | header::ORPHAN_PREV, _) => self.ino(),
             _ if at == layout::state::ORPHANS => self.ino(),
             _ => self.number(1),
@@ -105,7 +105,7 @@ impl Forger<'_> {
             .map(|()| at)
     }
 
-    fn inode(&mut self) -> Option<u64> {
+    fn inode(&mut self) -> Option<Offset> {
         let at = self.pick(&self.parts.inodes)?;
         let (ino, salt) = (Ino::from_offset(at), self.salt());
         let place = twin_offset(ino, self.image.load(at + header::LIVE).ok()?);
@@ -121,7 +121,7 @@ impl Forger<'_> {
                 5 => inode.root.height = self.rng.u8(..8),
                 6 => inode.pages = self.number(inode.pages),
                 7 => inode.special = self.address(&self.parts.blobs, 1),
-                8 => inode.xattrs = self.address(&self.parts.blobs, 1),
+                8 => inode.xattrs = Offset(self.address(&self.parts.blobs, 1)),
                 9 => inode.parent = Ino(self.ino()),
                 10 => inode.subdirs = self.number(inode.subdirs.into()) as u32,
                 11 => inode.sentinels = self.number(inode.sentinels.into()) as u32,
@@ -132,7 +132,7 @@ impl Forger<'_> {
         self.image.write(place, twin.as_bytes()).ok().map(|()| at)
     }
 
-    fn entry(&mut self) -> Option<u64> {
+    fn entry(&mut self) -> Option<Offset> {
         let at = self.pick(&self.parts.entries)?;
         let other = self.pick(&self.parts.entries)?;
         let mut entry: Entry = read(self.image, at + BODY).ok()?;
@@ -173,27 +173,26 @@ impl Forger<'_> {
             .map(|()| at)
     }
 
-    fn slot(&mut self) -> Option<u64> {
+    fn slot(&mut self) -> Option<Offset> {
         let slot = self.pick(&self.parts.slots)?;
-        let (node, epoch) = (slot - slot % PAGE, self.epoch());
+        let (node, epoch) = (slot.page().start(), self.epoch());
         // A node that holds itself in every slot makes the largest tree there can be.
-        let (slots, page) = match self.rng.u8(..8) {
-            0 => (node..node + PAGE, node / PAGE),
-            1 => (node..node + PAGE, self.page()),
-            2 => (slot + 8..slot + 16, self.page()),
-            _ => (slot..slot + 8, self.page()),
+        let (mut slots, page) = match self.rng.u8(..8) {
+            0 => (node.words(FANOUT), node.page()),
+            1 => (node.words(FANOUT), self.page()),
+            2 => ((slot + 8).words(1), self.page()),
+            _ => (slot.words(1), self.page()),
         };
         let pointer = match self.rng.u8(..4) {
             0 => Pointer::Tentative { page, epoch },
             1 => Pointer::Doomed { page, epoch },
             _ => Pointer::Final(page),
         };
-        let mut slots = slots.step_by(8);
         let stored = slots.try_for_each(|at| self.image.store(at, pointer.encode(self.salt(), at)));
         stored.ok().map(|()| slot)
     }
 
-    fn blob(&mut self) -> Option<u64> {
+    fn blob(&mut self) -> Option<Offset> {
         let at = self.pick(&self.parts.blobs)?;
         let (mut piece, start): (Piece, _) = (read(self.image, at).ok()?, at + Piece::SIZE as u64);
         match self.rng.u8(..3) {
@@ -210,7 +209,7 @@ impl Forger<'_> {
         self.image.write(at, piece.as_bytes()).ok().map(|()| at)
     }
 
-    fn latest_link(&mut self) -> Option<u64> {
+    fn latest_link(&mut self) -> Option<Offset> {
         let members = [&self.parts.entries, &self.parts.inodes][self.rng.usize(..2)];
         let at = self.pick(members)? + LATEST;
         let link = word::in_epoch(self.epoch(), self.address(&self.parts.entries, LINE));
@@ -226,12 +225,12 @@ impl Forger<'_> {
             .encode()
     }
 
-    fn mark(&mut self) -> Option<u64> {
+    fn mark(&mut self) -> Option<Offset> {
         let at = layout::mark_offset(self.pick(&self.parts.pages)? + self.rng.u64(..2));
         self.image.write(at, &[self.mark_byte()]).ok().map(|()| at)
     }
 
-    fn superblock(&mut self) -> Option<u64> {
+    fn superblock(&mut self) -> Option<Offset> {
         let mut superblock = self.parts.superblock;
         match self.rng.u8(..8) {
             0..=2 => superblock.pages = (superblock.pages.get() + 4 - self.rng.u64(..100)).into(),
@@ -260,7 +259,7 @@ impl Forger<'_> {
         let count = (self.number(1) as u16) & 0x1fff;
         Some(match self.rng.u8(..3) {
             0 => {
-                let at = self.address(&self.parts.sealed, 1) & ((1 << 46) - 1);
+                let at = Offset(self.address(&self.parts.sealed, 1) & ((1 << 46) - 1));
                 let [old, new] = [self.number(1), self.ino()].map(|it| self.salt().seal(at, it));
                 Change::Word { at, old, new }
             }
@@ -280,7 +279,7 @@ impl Forger<'_> {
         })
     }
 
-    fn log(&mut self) -> Option<u64> {
+    fn log(&mut self) -> Option<Offset> {
         let count = self.rng.u32(1..4);
         let intents =
             (0..count).map(|_| Some(RawIntent::new(self.rng.choice(Step::ALL)?, self.change()?)));

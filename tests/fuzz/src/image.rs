@@ -7,27 +7,27 @@ use std::sync::{Arc, Mutex, MutexGuard};
 
 use pmfs_check::{Mode, Report, SECTOR};
 use pmfs_core::format::layout::PAGE;
-use pmfs_core::{Damage, Error, Media, Result};
+use pmfs_core::{Damage, Drain, Error, Fence, Flush, Media, Offset, Result};
 
 const PAGE_BYTES: usize = PAGE as usize;
 /// More accesses than this, on a device of a few hundred pages, is a walk that never ends.
 const MOST_ACCESSES: u64 = 5_000_000;
 
-type Page = Box<[u8; PAGE_BYTES]>;
+type PageBytes = Box<[u8; PAGE_BYTES]>;
 
 #[derive(Clone, Default)]
 struct State {
     /// The pages that differ from the base.
-    changed: Vec<(u64, Page)>,
+    changed: Vec<(u64, PageBytes)>,
     /// For each page, one more than its index in `changed`, or 0.
     index: Vec<u16>,
-    poisoned: BTreeSet<u64>,
+    poisoned: BTreeSet<Offset>,
     accesses: u64,
     writes: u64,
     /// The number of the first write that finds the power off.
     cut_at: Option<u64>,
     /// While a cut is due, the words that have been replaced since the last fence.
-    unfenced: Vec<(u64, [u8; 8])>,
+    unfenced: Vec<(Offset, [u8; 8])>,
 }
 
 /// A copy-on-write device.
@@ -70,8 +70,8 @@ impl Image {
     }
 
     /// Makes the sector that holds `at` unreadable until it is written.
-    pub fn poison(&self, at: u64) {
-        let sector = at - at % SECTOR;
+    pub fn poison(&self, at: Offset) {
+        let sector = at.minus(at.0 % SECTOR);
         _ = self.clear(sector, SECTOR);
         self.state().poisoned.insert(sector);
     }
@@ -117,11 +117,11 @@ impl Image {
         self.state.lock().unwrap_or_else(|held| held.into_inner())
     }
 
-    fn access(&self, at: u64, len: usize) -> Result<MutexGuard<'_, State>> {
+    fn access(&self, at: Offset, len: usize) -> Result<MutexGuard<'_, State>> {
         let mut state = self.state();
         state.accesses += 1;
         assert!(state.accesses != MOST_ACCESSES, "a walk does not end");
-        match at.checked_add(len as u64) {
+        match at.0.checked_add(len as u64) {
             Some(end) if end <= self.size() => Ok(state),
             _ => Err(Damage::Address.at(at)),
         }
@@ -134,7 +134,7 @@ impl Image {
         }
     }
 
-    fn page_mut<'a>(&self, state: &'a mut State, number: u64) -> &'a mut Page {
+    fn page_mut<'a>(&self, state: &'a mut State, number: u64) -> &'a mut PageBytes {
         if state.index[number as usize] == 0 {
             let copy = Box::<[u8]>::from(self.page(state, number)).try_into();
             state.changed.push((number, copy.expect("a whole page")));
@@ -149,9 +149,9 @@ impl Media for Image {
         self.base.len() as u64
     }
 
-    fn load(&self, at: u64) -> Result<u64> {
+    fn load(&self, at: Offset) -> Result<u64> {
         let mut bytes = [0; 8];
-        match at % 8 {
+        match at.in_word() {
             0 => self
                 .read(at, &mut bytes)
                 .map(|()| u64::from_le_bytes(bytes)),
@@ -159,23 +159,23 @@ impl Media for Image {
         }
     }
 
-    fn store(&self, at: u64, value: u64) -> Result {
-        match at % 8 {
+    fn store(&self, at: Offset, value: u64) -> Result {
+        match at.in_word() {
             0 => self.write(at, &value.to_le_bytes()),
             _ => Err(Damage::Address.at(at)),
         }
     }
 
-    fn read(&self, mut at: u64, mut into: &mut [u8]) -> Result {
+    fn read(&self, mut at: Offset, mut into: &mut [u8]) -> Result {
         let state = self.access(at, into.len())?;
         if !state.poisoned.is_empty() {
             let mut bad = state
                 .poisoned
-                .range(at - at % SECTOR..at + into.len() as u64);
+                .range(at.minus(at.0 % SECTOR)..at + into.len() as u64);
             bad.next().map_or(Ok(()), |&at| Err(Error::Io { at }))?;
         }
         while !into.is_empty() {
-            let rest = &self.page(&state, at / PAGE)[(at % PAGE) as usize..];
+            let rest = &self.page(&state, at.page().0)[at.in_page() as usize..];
             let (now, later) = into.split_at_mut(into.len().min(rest.len()));
             now.copy_from_slice(&rest[..now.len()]);
             (at, into) = (at + now.len() as u64, later);
@@ -183,15 +183,15 @@ impl Media for Image {
         Ok(())
     }
 
-    fn write(&self, mut at: u64, mut from: &[u8]) -> Result {
+    fn write(&self, mut at: Offset, mut from: &[u8]) -> Result {
         let mut state = self.access(at, from.len())?;
         let end = at + from.len() as u64;
         if let Some(cut_at) = state.cut_at {
             if state.writes >= cut_at {
                 return Err(Error::Io { at });
             }
-            for word in (at & !7..end).step_by(8) {
-                let old = self.page(&state, word / PAGE)[(word % PAGE) as usize..].first_chunk();
+            for word in at.word().up_to(end).step_by(8) {
+                let old = self.page(&state, word.page().0)[word.in_page() as usize..].first_chunk();
                 let old = *old.expect("a word lies in one page");
                 state.unfenced.push((word, old));
             }
@@ -203,7 +203,7 @@ impl Media for Image {
                 .retain(|&bad| bad + SECTOR <= at || bad >= end);
         }
         while !from.is_empty() {
-            let rest = &mut self.page_mut(&mut state, at / PAGE)[(at % PAGE) as usize..];
+            let rest = &mut self.page_mut(&mut state, at.page().0)[at.in_page() as usize..];
             let (now, later) = from.split_at(from.len().min(rest.len()));
             rest[..now.len()].copy_from_slice(now);
             (at, from) = (at + now.len() as u64, later);
@@ -211,36 +211,37 @@ impl Media for Image {
         Ok(())
     }
 
-    fn clear(&self, at: u64, len: u64) -> Result {
-        let end = at.saturating_add(len);
-        let mut starts = (at..end).step_by(PAGE_BYTES);
-        starts.try_for_each(|at| self.write(at, &[0; PAGE_BYTES][..PAGE.min(end - at) as usize]))
+    fn clear(&self, at: Offset, len: u64) -> Result {
+        let end = at + len;
+        let mut starts = at.up_to(end).step_by(PAGE_BYTES);
+        starts
+            .try_for_each(|at| self.write(at, &[0; PAGE_BYTES][..PAGE.min(end.since(at)) as usize]))
     }
 
-    fn stream(&self, at: u64, from: &[u8]) -> Result {
+    fn stream(&self, at: Offset, from: &[u8]) -> Result {
         self.write(at, from)
     }
 
-    fn stream_zeros(&self, at: u64, len: u64) -> Result {
+    fn stream_zeros(&self, at: Offset, len: u64) -> Result {
         self.clear(at, len)
     }
 
-    fn flush(&self, at: u64, len: u64) -> Result {
+    fn flush(&self, _name: Flush, at: Offset, len: u64) -> Result {
         self.access(at, len as usize).map(drop)
     }
 
-    fn heal(&self, at: u64, len: u64) -> Result {
+    fn heal(&self, at: Offset, len: u64) -> Result {
         let mut state = self.access(at, len as usize)?;
         state.poisoned.retain(|bad| !(at..at + len).contains(bad));
         Ok(())
     }
 
-    fn drain(&self) {}
+    fn drain(&self, _name: Drain) {}
 
-    fn fence(&self) -> Result {
+    fn fence(&self, _name: Fence) -> Result {
         let mut state = self.state();
         if state.cut_at.is_some_and(|cut_at| state.writes >= cut_at) {
-            return Err(Error::Io { at: 0 });
+            return Err(Error::Io { at: Offset::NONE });
         }
         state.unfenced.clear();
         Ok(())

@@ -5,23 +5,23 @@
 use fastrand::Rng;
 use pmfs_check::SECTOR;
 use pmfs_core::format::layout::{LINE, PAGE};
-use pmfs_core::{Media as _, Result};
+use pmfs_core::{Media as _, Offset, Result};
 
 use crate::forge::Forger;
 use crate::image::Image;
 use crate::parts::Parts;
 
 /// A word of the metadata.
-fn any_word(parts: &Parts, rng: &mut Rng) -> u64 {
+fn any_word(parts: &Parts, rng: &mut Rng) -> Offset {
     let range = parts.ranges[rng.usize(..parts.ranges.len())].clone();
-    rng.u64(range) & !7
+    Offset(rng.u64(range.start.0..range.end.0)).word()
 }
 
 /// Does one piece of blind damage to `image`, and says what.
 fn scramble(image: &Image, parts: &Parts, rng: &mut Rng) -> Result<String> {
     let at = any_word(parts, rng);
     let len = [8, 8, 8, LINE, LINE, SECTOR, PAGE][rng.usize(..7)];
-    let start = at - at % len;
+    let start = at.minus(at.0 % len);
     let mut bytes = vec![0; len as usize];
     let how = match rng.u8(..8) {
         0..=2 => {
@@ -44,7 +44,7 @@ fn scramble(image: &Image, parts: &Parts, rng: &mut Rng) -> Result<String> {
         }
         _ => {
             let from = any_word(parts, rng);
-            image.read(from - from % len, &mut bytes)?;
+            image.read(from.minus(from.0 % len), &mut bytes)?;
             "other metadata"
         }
     };

@@ -13,6 +13,7 @@ use pmfs_core::format::marks::{Class, Mark};
 use pmfs_core::format::superblock::Superblock;
 use pmfs_core::format::word::Pointer;
 use pmfs_core::host::Host;
+use pmfs_core::{Offset, Page};
 
 use crate::image::Image;
 
@@ -21,19 +22,19 @@ pub struct Parts {
     /// Its superblock.
     pub superblock: Superblock,
     /// The inodes.
-    pub inodes: Vec<u64>,
+    pub inodes: Vec<Offset>,
     /// The names and sentinels.
-    pub entries: Vec<u64>,
+    pub entries: Vec<Offset>,
     /// The cells of blobs.
-    pub blobs: Vec<u64>,
+    pub blobs: Vec<Offset>,
     /// The slots of file maps that are not holes.
-    pub slots: Vec<u64>,
-    /// The numbers of the pages that are marked used.
-    pub pages: Vec<u64>,
+    pub slots: Vec<Offset>,
+    /// The pages that are marked used.
+    pub pages: Vec<Page>,
     /// The sealed words.
-    pub sealed: Vec<u64>,
+    pub sealed: Vec<Offset>,
     /// All the metadata.
-    pub ranges: Vec<Range<u64>>,
+    pub ranges: Vec<Range<Offset>>,
 }
 
 impl Parts {
@@ -49,18 +50,18 @@ impl Parts {
             blobs: Vec::new(),
             slots: Vec::new(),
             pages: Vec::new(),
-            sealed: (state::START..=state::IN_USE).step_by(8).collect(),
+            sealed: state::START.up_to(state::IN_USE + 8).step_by(8).collect(),
             ranges: vec![
-                SUPERBLOCK..size,
+                SUPERBLOCK..SUPERBLOCK + size,
                 REPLICA..REPLICA + size,
                 state::START..state::IN_USE + 8,
                 intent::HEADER..intent::INTENTS + LINE,
             ],
         };
-        for page in FIRST_POOL_PAGE..device.pages() {
+        for page in FIRST_POOL_PAGE.up_to(Page(device.pages())) {
             match device.mark(page).expect("a mark") {
                 Mark::Free => continue,
-                Mark::Whole => parts.add_page(&device, page * PAGE),
+                Mark::Whole => parts.add_page(&device, page.start()),
                 Mark::Cells { class, .. } => parts.add_cells(&device, class, page),
             }
             parts.pages.push(page);
@@ -68,27 +69,27 @@ impl Parts {
         let end = parts
             .pages
             .last()
-            .map_or(0, |last| (last + 1).next_multiple_of(8));
+            .map_or(0, |last| (last.0 + 1).next_multiple_of(8));
         parts
             .ranges
-            .push(layout::mark_offset(FIRST_POOL_PAGE)..layout::mark_offset(end));
+            .push(layout::mark_offset(FIRST_POOL_PAGE)..layout::mark_offset(Page(end)));
         parts
     }
 
-    fn add_entry(&mut self, at: u64, size: u64) {
+    fn add_entry(&mut self, at: Offset, size: u64) {
         self.entries.push(at);
         self.sealed.push(at);
         self.ranges.push(at..at + size);
     }
 
     /// A whole page is known by what passes its checks.
-    fn add_page(&mut self, device: &Device<&Image, Host>, start: u64) {
+    fn add_page(&mut self, device: &Device<&Image, Host>, start: Offset) {
         let (image, salt) = (device.media(), device.salt());
         let is_plausible = |pointer: &Pointer| match *pointer {
             Pointer::Tentative { epoch, .. } | Pointer::Doomed { epoch, .. } => epoch == 1,
             _ => true,
         };
-        let words = (start..start + PAGE).step_by(8);
+        let words = start.up_to(start + PAGE).step_by(8);
         let pointers = words.map(|at| Some((at, device.pointer(at).ok().filter(is_plausible)?)));
         let pointers: Option<Vec<_>> = pointers.collect();
         for (at, _) in pointers
@@ -99,7 +100,7 @@ impl Parts {
             self.slots.push(at);
             self.ranges.push(at..at + 8);
         }
-        for at in (start..start + PAGE).step_by(LINE as usize) {
+        for at in start.up_to(start + PAGE).step_by(LINE as usize) {
             let entry = device::read::<Entry>(image, at + BODY);
             if entry.is_ok_and(|it| it.header.checksum.get() == it.sum::<Host>(salt, at)) {
                 self.add_entry(at, BODY + 24);
@@ -107,8 +108,8 @@ impl Parts {
         }
     }
 
-    fn add_cells(&mut self, device: &Device<&Image, Host>, class: Class, page: u64) {
-        self.ranges.push(page * PAGE..page * PAGE + 8);
+    fn add_cells(&mut self, device: &Device<&Image, Host>, class: Class, page: Page) {
+        self.ranges.push(page.start()..page.start() + 8);
         let cells = (0..class.cells()).map(|index| class.cell(page, index));
         for at in cells.filter(|&at| device.holds(class, at) == Ok(true)) {
             if class.holds_entries() {

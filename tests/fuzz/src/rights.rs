@@ -4,14 +4,10 @@
 
 use std::collections::BTreeSet;
 
-use pmfs_core::{Ino, Kind};
+use pmfs_core::{Attrs, Ino, Kind};
 
 use crate::census::{Census, File};
 
-/// `FS_IMMUTABLE_FL`.
-pub const IMMUTABLE: u16 = 0x10;
-/// `FS_APPEND_FL`.
-pub const APPEND: u16 = 0x20;
 /// The name of the attribute that holds an ACL.
 pub const ACL: &[u8] = b"system.posix_acl_access";
 /// The name of one that holds a security label.
@@ -111,7 +107,8 @@ pub fn rights(census: &Census, ino: Ino) -> BTreeSet<Right> {
     rights.extend((attrs.permissions & 0o4000 != 0).then_some(Right::RunAsUser(attrs.uid)));
     rights.extend((attrs.permissions & 0o2000 != 0).then_some(Right::RunAsGroup(attrs.gid)));
     rights.extend(file.xattrs.get(CAPABILITY).cloned().map(Right::RunWith));
-    rights.extend((attrs.flags & IMMUTABLE == 0).then_some(Right::Append));
-    rights.extend((attrs.flags & (IMMUTABLE | APPEND) == 0).then_some(Right::Replace));
+    rights.extend((attrs.flags & Attrs::IMMUTABLE == 0).then_some(Right::Append));
+    rights
+        .extend((attrs.flags & (Attrs::IMMUTABLE | Attrs::APPEND) == 0).then_some(Right::Replace));
     rights
 }

@@ -11,7 +11,7 @@ use pmfs_core::{mkfs, Attrs, Kind, MkfsOptions};
 use crate::census::Census;
 use crate::image::Image;
 use crate::parts::Parts;
-use crate::rights::{acl, ACL, APPEND, CAPABILITY, COLLEAGUE, IMMUTABLE, LABEL, OWNER, STRANGER};
+use crate::rights::{acl, ACL, CAPABILITY, COLLEAGUE, LABEL, OWNER, STRANGER};
 use crate::session::{Fd, Session, NOW, ROOT};
 
 /// What a device holds before it is formatted.
@@ -45,7 +45,7 @@ impl Sample {
 
 /// An empty file system with `pool` pages to use.
 pub fn formatted(pool: u64) -> Image {
-    let pages = FIRST_POOL_PAGE + pool;
+    let pages = FIRST_POOL_PAGE.0 + pool;
     let image = Image::new(vec![MARKER; (pages * PAGE) as usize]);
     let options = MkfsOptions {
         pages,
@@ -113,8 +113,8 @@ fn guarded(fs: &mut Session) {
         ("/owner", Kind::File, |it| it.uid = COLLEAGUE.0),
         ("/group", Kind::File, |it| it.gid = 7),
         ("/set-id", Kind::File, |it| it.permissions = 0o755),
-        ("/immutable", Kind::File, |it| it.flags = IMMUTABLE),
-        ("/append", Kind::Directory, |it| it.flags = APPEND),
+        ("/immutable", Kind::File, |it| it.flags = Attrs::IMMUTABLE),
+        ("/append", Kind::Directory, |it| it.flags = Attrs::APPEND),
         ("/pipe", Kind::Fifo, |it| it.permissions = 0o400),
     ];
     // The ACLs give the group less than the mask, and one user less than everybody.

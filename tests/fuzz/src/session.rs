@@ -8,8 +8,8 @@ use fastrand::Rng;
 use pmfs_core::format::layout::PAGE;
 use pmfs_core::host::Host;
 use pmfs_core::{
-    Attrs, Config, Error, Handle, Kind, NewInode, Platform as _, Rename, RenameMode, Result, Time,
-    Volume, XattrMode, MAX_TARGET,
+    Attrs, Config, Error, Handle, Kind, NewInode, PageIndex, Platform as _, Rename, RenameMode,
+    Result, Time, Volume, XattrMode, MAX_TARGET,
 };
 
 use crate::image::Image;
@@ -229,8 +229,10 @@ impl<'a> Session<'a> {
             add(&stat.size.to_le_bytes());
             let (mut page, end) = (0, stat.size.div_ceil(PAGE));
             for _ in 0..MOST_EXTENTS {
-                let extent =
-                    (page < end).then(|| self.fs.extent(&self.handles[inode], page, end - page));
+                let extent = (page < end).then(|| {
+                    self.fs
+                        .extent(&self.handles[inode], PageIndex(page), end - page)
+                });
                 let Some(extent) = extent.and_then(|extent| self.note(extent)) else {
                     break;
                 };
@@ -310,7 +312,7 @@ impl<'a> Session<'a> {
                 (Kind::File, 7) => {
                     _ = self.note(self.fs.allocate(handle, pos, len, rng.bool(), NOW))
                 }
-                (Kind::File, 8) => _ = self.note(self.fs.map(handle, pos % 4, 1, true)),
+                (Kind::File, 8) => _ = self.note(self.fs.map(handle, PageIndex(pos % 4), 1, true)),
                 _ => _ = self.link(name.dir, &fresh, inode),
             }
         }

@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use pmfs_check::Report;
 use pmfs_core::device::read;
 use pmfs_core::format::layout::PAGE;
-use pmfs_core::Ino;
+use pmfs_core::{Ino, Page};
 
 use crate::census::{Census, File};
 use crate::image::Image;
@@ -87,8 +87,8 @@ impl Verdict<'_> {
 
     /// Of two files that showed one page, each is listed, and has a hole or zeros there.
     pub fn assert_shared_pages_go_to_neither(&self, image: &Image) {
-        let is_zeros = |page| read(image, page * PAGE) == Ok([0u8; PAGE as usize]);
-        let mut users = BTreeMap::<u64, Vec<(Ino, u64)>>::new();
+        let is_zeros = |page: Page| read(image, page.start()) == Ok([0u8; PAGE as usize]);
+        let mut users = BTreeMap::<Page, Vec<(Ino, u64)>>::new();
         for (&ino, file) in &self.damaged.files {
             // A file that is gone, name and all, holds nothing that a repair could weigh.
             if self.repaired.files.contains_key(&ino) {

@@ -10,7 +10,7 @@ use anyhow::{Context as _, Result};
 use pmfs_check::{Finding, Problem, Report, Severity, Survey};
 use pmfs_core::format::layout::{state, PAGE};
 use pmfs_core::format::superblock::ErrorLog;
-use pmfs_core::{Error, Media as _};
+use pmfs_core::{Error, Fence, Media as _};
 use serde_json::{json, Value};
 
 use super::info::Description;
@@ -107,7 +107,7 @@ fn finding_json(finding: &Finding) -> Value {
     object["problem"] = finding.problem.code().into();
     object["message"] = finding.describe().into();
     object["remedy"] = finding.problem.remedy().into();
-    object["offset"] = finding.at.into();
+    object["offset"] = finding.at.0.into();
     object
 }
 
@@ -234,7 +234,7 @@ impl Check {
             if has_errors {
                 self.open(device, Access::WriteMounted, |disk| {
                     disk.clear(state::ERRORS, size_of::<ErrorLog>() as u64)?;
-                    Ok(disk.fence()?)
+                    Ok(disk.fence(Fence::Outside)?)
                 })?;
             }
             return Ok((Status::Clean, report));
@@ -290,7 +290,7 @@ impl Check {
         let report = survey.report();
         drop(bar);
         // After a failure of the machine's, the findings would be of our own making.
-        disk.fence()?;
+        disk.fence(Fence::Outside)?;
         if !self.json {
             _ = list_findings(&report);
         }

@@ -5,10 +5,9 @@
 use std::path::PathBuf;
 
 use anyhow::{ensure, Result};
-use pmfs_core::device::Device;
 use pmfs_core::format::layout::{pool_pages, PAGE};
 use pmfs_core::host::Host;
-use pmfs_core::Media as _;
+use pmfs_core::{clear_maps, recovery, Media as _, Page};
 
 use super::info::Description;
 use super::mkfs::pages_in;
@@ -44,7 +43,7 @@ impl Grow {
     }
 
     fn grow(&self, disk: &mut Disk) -> Result<()> {
-        let old = Device::<_, Host>::open(&*disk, true)?.pages();
+        let old = recovery::open::<_, Host>(&*disk, true)?.pages();
         let new = pages_in(self.size.unwrap_or(disk.size()))?;
         let now = output::size(old * PAGE);
         ensure!(new >= old, "the file system has {now}, and cannot shrink");
@@ -58,7 +57,7 @@ impl Grow {
         disk.extend_to(new * PAGE)?;
         offline::change(disk, |volume| {
             // The new marks mean nothing until the superblock counts their pages.
-            pmfs_core::mkfs::clear_maps(volume.media(), old..new)?;
+            clear_maps(volume.media(), Page(old)..Page(new))?;
             Ok(volume.update_superblock(|superblock| {
                 let scaled =
                     u128::from(superblock.reserved_pages.get()) * u128::from(pool_pages(new));

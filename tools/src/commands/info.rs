@@ -11,7 +11,7 @@ use pmfs_core::device::{self, Device};
 use pmfs_core::format::layout::{self, state, PAGE, SUPERBLOCK};
 use pmfs_core::format::superblock::{ErrorEvent, ErrorLog, Superblock};
 use pmfs_core::host::Host;
-use pmfs_core::{Damage, Media as _};
+use pmfs_core::{recovery, Damage, Media as _};
 use serde_json::{json, Value};
 use uuid::Uuid;
 
@@ -114,7 +114,7 @@ impl Description {
             crate::disk::signature::ensure_ours(disk)?;
         }
         // The totals may lag until the last batch is recovered, here in memory.
-        let device = Device::<_, Host>::open(disk, true);
+        let device = recovery::open::<_, Host>(disk, true);
         let recovers = device.is_ok();
         let device = device.unwrap_or_else(|_| Device::as_is(disk, superblock));
         let word = |at| device.sealed(at, Damage::State).ok();
@@ -169,9 +169,9 @@ impl Description {
     fn features(&self) -> [(&'static str, u64); 3] {
         let superblock = &self.superblock;
         [
-            ("compatible", superblock.compatible.get()),
-            ("read_only", superblock.read_only.get()),
-            ("incompatible", superblock.incompatible.get()),
+            ("compatible", superblock.compatible.bits()),
+            ("read_only", superblock.read_only.bits()),
+            ("incompatible", superblock.incompatible.bits()),
         ]
     }
 

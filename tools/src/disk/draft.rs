@@ -7,14 +7,14 @@ use std::ops::Deref;
 use anyhow::Result;
 use pmfs_core::format::layout::{PAGE, REPLICA, SUPERBLOCK};
 use pmfs_core::format::superblock::MAGIC;
-use pmfs_core::Media as _;
+use pmfs_core::{Fence, Media as _, Offset};
 use rustix::fs::{fallocate, FallocateFlags};
 
 use super::cache::PAGE_BYTES;
 use super::{signature, Disk};
 
 /// The replica comes first: a mount needs the other copy, and fsck takes either.
-const COPIES: [u64; 2] = [REPLICA, SUPERBLOCK];
+const COPIES: [Offset; 2] = [REPLICA, SUPERBLOCK];
 
 /// A disk on which both copies of the superblock stay in memory. Whatever stops the work, neither
 /// a mount nor fsck finds a file system there, so nothing needs to be written in order.
@@ -38,9 +38,9 @@ impl<'a> Draft<'a> {
         for at in COPIES {
             disk.clear(at, PAGE)?;
         }
-        disk.fence()?;
+        disk.fence(Fence::Outside)?;
         signature::wipe(disk)?;
-        disk.cache().withheld = COPIES.map(|at| at / PAGE).into();
+        disk.cache().withheld = COPIES.map(|at| at.page().0).into();
         Ok(Self(disk))
     }
 
@@ -58,16 +58,16 @@ impl<'a> Draft<'a> {
                 self.clear(at, MAGIC.len() as u64)?;
             }
             self.cache().withheld.clear();
-            self.fence()?;
+            self.fence(Fence::Outside)?;
             COPIES.into_iter().try_for_each(|at| {
                 self.write(at, &MAGIC)?;
-                self.fence()
+                self.fence(Fence::Outside)
             })
         };
         // A write may have arrived although it, or the flush after it, was reported to have failed.
         Ok(publish().inspect_err(|_| {
             for at in COPIES {
-                _ = self.raw.write(at, &[0; PAGE_BYTES]);
+                _ = self.raw.write(at.0, &[0; PAGE_BYTES]);
             }
             _ = self.raw.sync();
         })?)

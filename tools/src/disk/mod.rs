@@ -18,7 +18,7 @@ use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
 
 use anyhow::{anyhow, Context as _};
 use pmfs_core::format::layout::PAGE;
-use pmfs_core::{Damage, Error, Media, Result};
+use pmfs_core::{Damage, Drain, Error, Fence, Flush, Media, Offset, Result};
 
 use crate::output::shown;
 use cache::{Cache, PAGE_BYTES};
@@ -176,14 +176,14 @@ impl Disk {
         work: impl FnOnce(&mut Cache) -> io::Result<T>,
     ) -> Result<T> {
         if at.checked_add(len).is_none_or(|end| end > self.raw.size) {
-            return Err(Damage::Address.at(at));
+            return Err(Damage::Address.at(Offset(at)));
         }
         if self.failure.get().is_some() {
-            return Err(Error::Io { at });
+            return Err(Error::Io { at: Offset(at) });
         }
         work(&mut self.cache()).map_err(|cause| {
             _ = self.failure.set(cause);
-            Error::Io { at }
+            Error::Io { at: Offset(at) }
         })
     }
 
@@ -202,17 +202,17 @@ impl Media for Disk {
         self.raw.size
     }
 
-    fn load(&self, at: u64) -> Result<u64> {
+    fn load(&self, at: Offset) -> Result<u64> {
         let mut bytes = [0; 8];
         self.read(at, &mut bytes)?;
         Ok(u64::from_le_bytes(bytes))
     }
 
-    fn store(&self, at: u64, value: u64) -> Result {
+    fn store(&self, at: Offset, value: u64) -> Result {
         self.write(at, &value.to_le_bytes())
     }
 
-    fn read(&self, at: u64, into: &mut [u8]) -> Result {
+    fn read(&self, Offset(at): Offset, into: &mut [u8]) -> Result {
         self.access(at, into.len() as u64, |cache| {
             if self.read_around(cache, at, into) {
                 return Ok(Ok(()));
@@ -221,7 +221,7 @@ impl Media for Disk {
                 let page = cache.page(&self.raw, number)?;
                 if page.bad & cache::sectors(start, part.len()) != 0 {
                     return Ok(Err(Error::Io {
-                        at: at + part.start as u64,
+                        at: Offset(at + part.start as u64),
                     }));
                 }
                 into[part.clone()].copy_from_slice(&page.bytes[start..][..part.len()]);
@@ -230,7 +230,7 @@ impl Media for Disk {
         })?
     }
 
-    fn write(&self, at: u64, from: &[u8]) -> Result {
+    fn write(&self, Offset(at): Offset, from: &[u8]) -> Result {
         self.access(at, from.len() as u64, |cache| {
             pieces(at, from.len()).try_for_each(|(number, start, part)| {
                 cache.change(&self.raw, number, start, &from[part])
@@ -238,7 +238,7 @@ impl Media for Disk {
         })
     }
 
-    fn clear(&self, at: u64, len: u64) -> Result {
+    fn clear(&self, Offset(at): Offset, len: u64) -> Result {
         self.access(at, len, |cache| {
             pieces(at, len as usize).try_for_each(|(number, start, part)| {
                 match self.is_scratch && !cache.holds(number) {
@@ -249,7 +249,7 @@ impl Media for Disk {
         })
     }
 
-    fn stream(&self, at: u64, from: &[u8]) -> Result {
+    fn stream(&self, Offset(at): Offset, from: &[u8]) -> Result {
         self.access(at, from.len() as u64, |cache| {
             pieces(at, from.len()).try_for_each(|(number, start, part)| match part.len() {
                 _ if self.is_scratch => Ok(()),
@@ -259,18 +259,18 @@ impl Media for Disk {
         })
     }
 
-    fn stream_zeros(&self, at: u64, len: u64) -> Result {
+    fn stream_zeros(&self, at: Offset, len: u64) -> Result {
         self.clear(at, len)
     }
 
     /// The next fence writes back everything, so there is nothing to start.
-    fn flush(&self, at: u64, len: u64) -> Result {
+    fn flush(&self, _name: Flush, Offset(at): Offset, len: u64) -> Result {
         self.access(at, len, |_| Ok(()))
     }
 
-    fn drain(&self) {}
+    fn drain(&self, _name: Drain) {}
 
-    fn fence(&self) -> Result {
+    fn fence(&self, _name: Fence) -> Result {
         self.access(0, 0, |cache| cache.sync(&self.raw))
     }
 }
@@ -287,12 +287,12 @@ mod tests {
         let file = tempfile::NamedTempFile::new().unwrap();
         std::fs::write(&file, [7; SIZE]).unwrap();
         Disk::with(file.path(), access, |disk| {
-            disk.stream(PAGE - 2, &[1; 5])?;
-            disk.stream(SIZE as u64 - 1, &[2])?;
-            assert_eq!(disk.load(PAGE)?, 0x0707_0707_0701_0101);
-            assert!(disk.stream(SIZE as u64 - 1, &[2, 2]).is_err());
+            disk.stream(Offset(PAGE - 2), &[1; 5])?;
+            disk.stream(Offset(SIZE as u64 - 1), &[2])?;
+            assert_eq!(disk.load(Offset(PAGE))?, 0x0707_0707_0701_0101);
+            assert!(disk.stream(Offset(SIZE as u64 - 1), &[2, 2]).is_err());
             let before = std::fs::read(&file)?;
-            disk.fence()?;
+            disk.fence(Fence::Outside)?;
             Ok([before, std::fs::read(&file)?])
         })
         .unwrap()

@@ -16,7 +16,7 @@ use pmfs_core::format::layout::{PAGE, SUPERBLOCK};
 use pmfs_core::format::marks::Mark;
 use pmfs_core::format::superblock::{Superblock, MAGIC};
 use pmfs_core::host::Host;
-use pmfs_core::Media as _;
+use pmfs_core::{Fence, Media as _, Offset};
 use rustix::fs::{memfd_create, MemfdFlags};
 
 use super::{Disk, Kind};
@@ -115,7 +115,7 @@ pub fn foreign(disk: &Disk) -> Result<Vec<Signature>> {
 pub fn all(disk: &Disk) -> Result<Vec<Signature>> {
     let is_ours = disk.load(SUPERBLOCK).map(u64::to_le_bytes) == Ok(MAGIC);
     let ours = is_ours.then(|| Signature {
-        at: SUPERBLOCK,
+        at: SUPERBLOCK.0,
         len: MAGIC.len() as u64,
         kind: "pmfs_rs".into(),
     });
@@ -130,9 +130,9 @@ pub fn wipe(disk: &Disk) -> Result<()> {
             return Ok(());
         }
         for Signature { at, len, .. } in signatures {
-            disk.stream_zeros(at, len)?;
+            disk.stream_zeros(Offset(at), len)?;
         }
-        disk.fence()?;
+        disk.fence(Fence::Outside)?;
     }
     bail!("signatures remain after {WIPE_ROUNDS} rounds of erasing them")
 }
@@ -148,11 +148,14 @@ pub fn ensure_ours(disk: &Disk) -> Result<()> {
         found => found.context("cannot tell whether it now holds another file system")?,
     };
     // A user's file may hold anything, a disk image too.
-    let in_a_file = |at: u64| {
-        let used = |ours: &Device<_, _>| ours.in_pool(at) && ours.mark(at / PAGE) != Ok(Mark::Free);
+    let in_a_file = |at: Offset| {
+        let used = |ours: &Device<_, _>| ours.in_pool(at) && ours.mark(at.page()) != Ok(Mark::Free);
         ours.as_ref().is_some_and(used)
     };
-    match signatures.iter().find(|signature| !in_a_file(signature.at)) {
+    match signatures
+        .iter()
+        .find(|signature| !in_a_file(Offset(signature.at)))
+    {
         Some(signature @ Signature { at, .. }) if ours.is_some() => bail!(
             "it holds {signature} as well as ours, so it is left alone; \
              if that one is stale, 'wipefs --offset {at:#x}' erases it"

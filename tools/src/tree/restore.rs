@@ -8,7 +8,7 @@ use std::os::unix::fs::FileExt as _;
 use anyhow::{ensure, Context as _, Result};
 use indicatif::ProgressBar;
 use pmfs_core::format::layout::PAGE;
-use pmfs_core::{Attrs, Damage, Error, Kind, Time};
+use pmfs_core::{Attrs, Damage, Error, Kind, PageIndex, Time};
 use rustix::fs::{self, AtFlags, Gid, IFlags, Mode, OFlags, Timespec, Timestamps, Uid, XattrFlags};
 use rustix::io::Errno;
 
@@ -31,7 +31,7 @@ pub(super) fn data(inode: &Inode, file: &File, progress: &ProgressBar) -> Result
     let mut careful_until = 0;
     while page < end && allowance > 0 {
         let most = if page < careful_until { 1 } else { end - page };
-        let (pages, read) = match inode.volume.extent(inode, page, most) {
+        let (pages, read) = match inode.volume.extent(inode, PageIndex(page), most) {
             Ok(extent) if extent.at.is_none() => {
                 page += extent.pages;
                 continue;

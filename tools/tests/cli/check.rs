@@ -3,6 +3,7 @@
 //! check and undo.
 
 use pmfs_core::format::layout::{mark_offset, state};
+use pmfs_core::Page;
 use pmfs_fuzz::sample;
 
 use crate::Shell;
@@ -74,12 +75,12 @@ fn a_power_cut_is_no_damage() {
 #[test]
 fn preening_looks_only_when_an_error_is_recorded() {
     let shell = Shell::with_sample("tree");
-    shell.overwrite(mark_offset(513), &[0; 64]);
+    shell.overwrite(mark_offset(Page(513)).0, &[0; 64]);
     assert_eq!(
         shell.json(0, "fsck.pmfs_rs -p --json img")["checked"],
         false
     );
-    shell.overwrite(state::ERRORS, &[1]);
+    shell.overwrite(state::ERRORS.0, &[1]);
     shell.refuses("pmfs tune -L x img", "recorded errors");
     shell.exits(1, "fsck.pmfs_rs -p img");
     assert_eq!(shell.json(0, "pmfs info --json img")["errors"]["count"], 0);

@@ -83,7 +83,7 @@ fn extract_overwrites_nothing_and_can_take_a_part() {
 #[test]
 fn extract_goes_on_past_damage_and_salvage_finds_the_rest() {
     let shell = Shell::with_sample("indexed");
-    shell.overwrite(sample::named("indexed").parts.entries[20], &[0; 64]);
+    shell.overwrite(sample::named("indexed").parts.entries[20].0, &[0; 64]);
     shell.refuses("pmfs extract img some", "--salvage");
     let damaged = shell.image();
     assert_eq!(

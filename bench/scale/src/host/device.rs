@@ -4,7 +4,7 @@
 
 use super::lines::is_traced;
 use super::locks::{Users, WORKER};
-use pmfs_core::{host::Memory, Media, Result};
+use pmfs_core::{host::Memory, Drain, Fence, Flush, Media, Offset, Result};
 use std::cell::Cell;
 
 const LINE: u64 = 64;
@@ -29,7 +29,7 @@ impl Device {
         }
     }
 
-    fn touch(&self, at: u64, len: u64, writes: bool) -> &Memory {
+    fn touch(&self, Offset(at): Offset, len: u64, writes: bool) -> &Memory {
         let lines = (at / LINE) as usize..at.saturating_add(len).div_ceil(LINE) as usize;
         ACCESSES.set(ACCESSES.get() + lines.len() as u64);
         if WORKER.get() != 0 && !is_traced() {
@@ -51,41 +51,41 @@ impl Media for Device {
         self.memory.size()
     }
 
-    fn load(&self, at: u64) -> Result<u64> {
+    fn load(&self, at: Offset) -> Result<u64> {
         self.touch(at, 8, false).load(at)
     }
 
-    fn store(&self, at: u64, value: u64) -> Result {
+    fn store(&self, at: Offset, value: u64) -> Result {
         self.touch(at, 8, true).store(at, value)
     }
 
-    fn read(&self, at: u64, into: &mut [u8]) -> Result {
+    fn read(&self, at: Offset, into: &mut [u8]) -> Result {
         self.touch(at, into.len() as u64, false).read(at, into)
     }
 
-    fn write(&self, at: u64, from: &[u8]) -> Result {
+    fn write(&self, at: Offset, from: &[u8]) -> Result {
         self.touch(at, from.len() as u64, true).write(at, from)
     }
 
-    fn clear(&self, at: u64, len: u64) -> Result {
+    fn clear(&self, at: Offset, len: u64) -> Result {
         self.stream_zeros(at, len)
     }
 
-    fn stream(&self, at: u64, from: &[u8]) -> Result {
+    fn stream(&self, at: Offset, from: &[u8]) -> Result {
         self.write(at, from)
     }
 
-    fn stream_zeros(&self, at: u64, len: u64) -> Result {
+    fn stream_zeros(&self, at: Offset, len: u64) -> Result {
         self.touch(at, len, true).stream_zeros(at, len)
     }
 
-    fn flush(&self, _at: u64, _len: u64) -> Result {
+    fn flush(&self, _name: Flush, _at: Offset, _len: u64) -> Result {
         Ok(())
     }
 
-    fn drain(&self) {}
+    fn drain(&self, _name: Drain) {}
 
-    fn fence(&self) -> Result {
+    fn fence(&self, _name: Fence) -> Result {
         Ok(())
     }
 }

@@ -6,14 +6,11 @@
 //! the result does not depend on how the threads were scheduled.
 
 use super::lines::{is_traced, InQueue};
-use pmfs_core::host::Host;
-use pmfs_core::platform::{LockClass, Mutex, RwLock};
-use pmfs_core::{Platform, Result};
+use pmfs_core::host::{Process, Watch};
+use pmfs_core::platform::LockClass;
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
-use std::ops::{Deref, DerefMut};
 use std::sync::atomic::{AtomicU16, Ordering::Relaxed};
-use std::sync::{self, Arc};
 
 /// For each class of lock: how often one was taken, and how often that one was shared.
 pub type Takings = BTreeMap<String, [u64; 2]>;
@@ -59,20 +56,31 @@ impl Users {
     }
 }
 
-pub struct Watched<L> {
+pub struct Watched {
     /// None for an inode's lock.
     class: Option<LockClass>,
     users: Users,
-    lock: L,
 }
 
-impl<L> Watched<L> {
-    fn new(class: Option<LockClass>, lock: L) -> Self {
+impl Watch for Watched {
+    type Held = Option<InQueue>;
+
+    fn new(class: Option<LockClass>) -> Self {
         let users = Users::default();
-        Self { class, users, lock }
+        Self { class, users }
     }
 
-    fn noted(&self) -> &L {
+    fn take<G>(
+        &self,
+        _attempt: impl Fn() -> Option<G>,
+        wait: impl FnOnce() -> G,
+    ) -> (G, Self::Held) {
+        let mark = InQueue::when(|| self.class == Some(LockClass::Queue));
+        self.before_attempt();
+        (wait(), mark)
+    }
+
+    fn before_attempt(&self) {
         if WORKER.get() != 0 && !is_traced() {
             let class = self
                 .class
@@ -83,121 +91,22 @@ impl<L> Watched<L> {
                 *shared += u64::from(self.users.join());
             });
         }
-        &self.lock
     }
 }
 
-/// A lock's guard, and for the queue's lock the mark that outlasts it.
-pub struct Held<G>(G, #[expect(dead_code)] Option<InQueue>);
-
-impl<G: Deref> Deref for Held<G> {
-    type Target = G::Target;
-
-    fn deref(&self) -> &G::Target {
-        &self.0
-    }
-}
-
-impl<G: DerefMut> DerefMut for Held<G> {
-    fn deref_mut(&mut self) -> &mut G::Target {
-        &mut self.0
-    }
-}
-
-impl<T, L: Mutex<T>> Mutex<T> for Watched<L> {
-    type Guard<'a>
-        = Held<L::Guard<'a>>
-    where
-        Self: 'a;
-
-    fn lock(&self) -> Self::Guard<'_> {
-        let mark = InQueue::when(|| self.class == Some(LockClass::Queue));
-        Held(self.noted().lock(), mark)
-    }
-
-    fn try_lock(&self) -> Option<Self::Guard<'_>> {
-        Some(Held(self.noted().try_lock()?, None))
-    }
-}
-
-impl<T, L: RwLock<T>> RwLock<T> for Watched<L> {
-    type Read<'a>
-        = L::Read<'a>
-    where
-        Self: 'a;
-    type Write<'a>
-        = L::Write<'a>
-    where
-        Self: 'a;
-
-    fn read(&self) -> Self::Read<'_> {
-        self.noted().read()
-    }
-
-    fn try_read(&self) -> Option<Self::Read<'_>> {
-        self.noted().try_read()
-    }
-
-    fn write(&self, depth: usize) -> Self::Write<'_> {
-        self.noted().write(depth)
-    }
-}
-
-/// A machine with a CPU for each worker.
+/// A machine with a CPU for each worker. It stands for the kernel, whose callers hold their own locks.
 pub struct Watcher;
 
-impl Platform for Watcher {
-    type Arc<T: Send + Sync + 'static> = Arc<T>;
-    type Slice<T: Send + Sync + 'static> = Vec<T>;
-    type Mutex<T: Send + 'static> = Watched<sync::Mutex<T>>;
-    type RwLock<T: Send + Sync + 'static> = Watched<sync::RwLock<T>>;
+impl Process for Watcher {
+    const KEEPS_WRITERS_APART: bool = true;
 
-    fn arc<T: Send + Sync + 'static>(value: T) -> Result<Arc<T>> {
-        Host::arc(value)
-    }
+    type Watch = Watched;
 
-    fn slice<T: Send + Sync + 'static>(
-        len: usize,
-        make: impl FnMut() -> Result<T>,
-    ) -> Result<Vec<T>> {
-        Host::slice(len, make)
-    }
-
-    fn mutex<T: Send + 'static>(class: LockClass, value: T) -> Result<Self::Mutex<T>> {
-        Ok(Watched::new(Some(class), value.into()))
-    }
-
-    fn rw_lock<T: Send + Sync + 'static>(value: T) -> Self::RwLock<T> {
-        Watched::new(None, value.into())
-    }
-
-    fn wait_for_memory() {
-        Host::wait_for_memory();
-    }
-
-    fn may_continue() -> bool {
-        true
-    }
-
-    fn crc32c(seed: u32, bytes: &[u8]) -> u32 {
-        Host::crc32c(seed, bytes)
-    }
-
-    fn siphash(key: [u64; 2], bytes: &[u8]) -> u64 {
-        Host::siphash(key, bytes)
-    }
-
-    fn cpus(&self) -> usize {
+    fn cpu_count(&self) -> usize {
         u8::BITS as usize + 1
     }
 
-    fn cpu(&self) -> usize {
+    fn current_cpu(&self) -> usize {
         WORKER.get().trailing_zeros() as usize
     }
-
-    fn privileged(&self) -> bool {
-        true
-    }
-
-    fn wake_persister(&self) {}
 }

@@ -4,14 +4,20 @@
 #include <linux/kthread.h>
 #include <linux/module.h>
 #include <linux/percpu.h>
+#include <linux/ratelimit.h>
 #include <linux/sched/mm.h>
 #include <linux/sched/signal.h>
 
 #include "bindings/fs.h"
 
-u32 kext_nr_cpu_ids(void)
+void kext_down_write_nested(struct rw_semaphore *lock, int subclass)
 {
-	return nr_cpu_ids;
+	down_write_nested(lock, subclass);
+}
+
+void kext_ratelimit_default_init(struct ratelimit_state *state)
+{
+	ratelimit_default_init(state);
 }
 
 unsigned int kext_memalloc_nofs_save(void)

@@ -36,17 +36,6 @@ pub mod flags {
     /// All of them.
     pub const ALL: u32 = SYNC | IMMUTABLE | APPEND | NODUMP | NOATIME | DIRSYNC;
 
-    /// What a new inode of the `S_IF*` type `kind` takes over from its directory, as on ext4.
-    #[inline]
-    pub(in crate::fs) fn inherited(flags: u32, kind: u32) -> u32 {
-        flags
-            & match kind {
-                bindings::S_IFDIR => NODUMP | NOATIME | SYNC | DIRSYNC,
-                bindings::S_IFREG => NODUMP | NOATIME | SYNC,
-                _ => NODUMP | NOATIME,
-            }
-    }
-
     /// The matching bits of `i_flags`.
     pub(in crate::fs) fn for_vfs(flags: u32) -> u32 {
         let pairs = [

@@ -6,32 +6,33 @@
 //! lock that covers the time from our look at the owner until then.
 
 use kernel::prelude::*;
+use kernel::sync::{new_mutex, Mutex};
 
 use super::mapping::PAGE;
 use super::{Inode, MappingOps};
+use crate::bindings;
 use crate::dax::HUGE_PAGE;
-use crate::{bindings, lock};
 
 const PAGES: usize = (HUGE_PAGE / PAGE) as usize;
 
 /// Each has a cache line to itself.
+#[pin_data]
 #[repr(align(64))]
-pub(super) struct Claim(pub(super) lock::Mutex<()>);
+pub(super) struct Claim {
+    #[pin]
+    pub(super) lock: Mutex<()>,
+}
 
 /// A mount's claims. The huge pages of memory share them in turn.
-pub(super) struct Claims(KVVec<Claim>);
+pub(super) struct Claims(Pin<KVBox<[Claim]>>);
 
 impl Claims {
     /// A prime, so that CPUs whose pages lie at equal distances do not meet.
     const COUNT: usize = 251;
 
     pub(super) fn new() -> Result<Self> {
-        static CLAIM: lock::Class = lock::Class::new(c"dax_claim");
-        let mut claims = KVVec::with_capacity(Self::COUNT, GFP_KERNEL)?;
-        for _ in 0..Self::COUNT {
-            claims.push(Claim(lock::Mutex::new(&CLAIM, ())), GFP_KERNEL)?;
-        }
-        Ok(Self(claims))
+        let claim = |_| try_pin_init!(Claim { lock <- new_mutex!((), "dax_claim") });
+        KVBox::pin_slice(claim, Self::COUNT, GFP_KERNEL).map(Self)
     }
 }
 
@@ -70,7 +71,7 @@ impl<T: MappingOps> Inode<T> {
     ) -> Result<&Claim> {
         let claims = &self.sb().info().claims.0;
         let claim = claims.get(frame / PAGES % Claims::COUNT).ok_or(EIO)?;
-        let locked = claim.0.lock();
+        let locked = claim.lock.lock();
         let is_shared = |&step: &u64| {
             let mut index = 0;
             // SAFETY: By the contract.

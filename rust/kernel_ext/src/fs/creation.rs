@@ -14,7 +14,7 @@ use kernel::error::to_result;
 use super::acl::{self, Acl};
 use super::inode::PERMISSIONS;
 use super::life::make_ready;
-use super::{attr, flags, name_bytes, pointer, status, value_bytes};
+use super::{attr, name_bytes, pointer, status, value_bytes};
 use super::{Attributes, Inode, Operations, Status};
 use crate::bindings;
 use crate::prelude::*;
@@ -26,7 +26,7 @@ type Xattrs = KVec<(KVec<u8>, KVec<u8>)>;
 pub struct NewFile<'a> {
     /// The type bits of its mode.
     pub kind: u16,
-    /// Its attributes. All three times are now.
+    /// Its attributes. All three times are now, and it has no flags yet.
     pub attributes: Attributes,
     /// A device node's number, in the form that `mknod(2)` takes.
     pub rdev: u32,
@@ -83,6 +83,8 @@ pub struct Created<N> {
     pub ino: u64,
     /// The inode's generation.
     pub generation: u32,
+    /// The [`flags`](super::flags) that it starts with.
+    pub flags: u32,
 }
 
 fn joined(parts: &[&[u8]]) -> Result<KVec<u8>> {
@@ -165,7 +167,7 @@ impl<T: Operations> Blank<T> {
             kind: mode & !PERMISSIONS,
             attributes: Attributes {
                 permissions: mode & PERMISSIONS,
-                flags: flags::inherited(dir.flags(), u32::from(mode) & bindings::S_IFMT),
+                flags: 0,
                 uid,
                 gid,
                 atime: now,
@@ -192,7 +194,10 @@ impl<T: Operations> Blank<T> {
             ino: created.ino,
             generation: created.generation,
             kind: new.kind,
-            attributes: new.attributes,
+            attributes: Attributes {
+                flags: created.flags,
+                ..new.attributes
+            },
             btime: new.attributes.ctime,
             links,
             size: new.target.len() as u64,

@@ -300,13 +300,6 @@ impl<T: Operations> Rename<'_, T> {
             ..
         } = *self;
         let exchange = matches!(self.kind, RenameKind::Exchange);
-        if let Some(replaced) = self.replaced {
-            // After a power cut the name must not hold less than was stored through a mapping.
-            inode.write_back(0, i64::MAX)?;
-            if exchange {
-                replaced.write_back(0, i64::MAX)?;
-            }
-        }
         T::rename(self)?;
         from_dir.set_modified(now);
         to_dir.set_modified(now);

@@ -6,8 +6,9 @@ use core::sync::atomic::Ordering;
 
 use kernel::iov::IovIterDest;
 use kernel::page::{Page, PAGE_SIZE};
+use kernel::time::{delay::fsleep, Delta};
 
-use super::mapping::{iomap_operations, PAGE};
+use super::mapping::{iomap_operations, NEEDS_COPY, PAGE};
 use super::{status, FileOps, Inode, MappingOps, Purpose};
 use crate::bindings;
 use crate::dax::Destination;
@@ -27,8 +28,7 @@ impl<T: MappingOps + FileOps> Inode<T> {
         (0..MOVE_MILLIS).any(|_| {
             let has_followed = !self.lags_behind_a_move() || self.follow_move().is_ok();
             if !has_followed {
-                // SAFETY: No preconditions.
-                unsafe { bindings::msleep(1) };
+                fsleep(Delta::from_millis(1));
             }
             has_followed
         })
@@ -46,7 +46,7 @@ impl<T: MappingOps + FileOps> Inode<T> {
         // SAFETY: By the contract.
         let index = unsafe { (*fault).__bindgen_anon_1.pgoff } as u64;
         // After a thaw, a store may have just missed the flag, and would not unmap the copy.
-        if T::extent(self, index, 1, Purpose::Read).err() != Some(EROFS) {
+        if !matches!(T::extent(self, index, 1, Purpose::Read), Ok(None)) {
             return Ok(bindings::vm_fault_reason_VM_FAULT_NOPAGE);
         }
         let page = Page::alloc_page(GFP_KERNEL_ACCOUNT | __GFP_ZERO)?;
@@ -119,7 +119,7 @@ unsafe extern "C" fn huge_fault<T: MappingOps + FileOps>(
                 result = bindings::vm_fault_reason_VM_FAULT_NOPAGE;
             }
         }
-        if error == EROFS.to_errno() && !writes {
+        if error == NEEDS_COPY.to_errno() && !writes {
             result = inode.map_copy(fault).unwrap_or_else(|error| match error {
                 ENOMEM => bindings::vm_fault_reason_VM_FAULT_OOM,
                 _ => SIGBUS,

@@ -181,7 +181,7 @@ impl<T: FileSystem> Inode<T> {
 
     /// Its [`flags`].
     #[inline]
-    pub(super) fn flags(&self) -> u32 {
+    pub fn flags(&self) -> u32 {
         self.chattr_flags().load(Ordering::Relaxed)
     }
 

@@ -12,6 +12,7 @@ use core::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize, Ordering};
 use kernel::error::to_result;
 use kernel::page::{PAGE_SHIFT, PAGE_SIZE};
 use kernel::prelude::*;
+use kernel::sync::MutexGuard;
 
 use super::claims::Claim;
 use super::inode::Locked;
@@ -21,6 +22,9 @@ use crate::bindings;
 use crate::dax::HUGE_PAGE;
 
 pub(super) const PAGE: u64 = PAGE_SIZE as u64;
+
+/// Carries the wish for a copy through `fs/dax.c`, which passes on only errors.
+pub(super) const NEEDS_COPY: Error = ENOTBLK;
 
 /// Why a file's pages are asked for.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -49,9 +53,14 @@ pub struct Extent {
 pub trait MappingOps: FileSystem {
     /// The extent that starts at the file's page `page`. Up to `pages` are of interest.
     ///
-    /// `EROFS` for [`Purpose::Read`] says that the last page cannot be shown as it is. A copy from
+    /// `None`, for [`Purpose::Read`] alone, says that the last page cannot be shown as it is. A copy from
     /// [`read`](super::FileOps::read) is then mapped in its place, until the file changes.
-    fn extent(inode: &Inode<Self>, page: u64, pages: u64, purpose: Purpose) -> Result<Extent>;
+    fn extent(
+        inode: &Inode<Self>,
+        page: u64,
+        pages: u64,
+        purpose: Purpose,
+    ) -> Result<Option<Extent>>;
 
     /// Learns that it gave out the device's page at `at` while another place has it mapped.
     /// Returns the error for the fault.
@@ -161,6 +170,12 @@ impl<T: FileSystem> Inode<T> {
         to_result(unsafe { bindings::filemap_write_and_wait_range(self.mapping(), first, last) })
     }
 
+    /// Flushes all that was stored through mappings.
+    #[inline]
+    pub fn write_back_all(&self) -> Result {
+        self.write_back(0, i64::MAX)
+    }
+
     /// Stops faults, flushes and unmaps `range`, and waits until no I/O holds one of its pages.
     /// They can then leave the file. The caller holds `i_rwsem`.
     pub fn unmap(&self, range: Range<u64>) -> Result<Unmapped<'_, T>> {
@@ -228,7 +243,7 @@ impl<T: FileSystem> Inode<T> {
         let moves = dax.moves();
         if self.lags_behind_a_move() && !dax.is_gone() {
             // If anything is dirty this fails, and leaves the error for `fsync` to report.
-            let _ = self.write_back(0, i64::MAX);
+            let _ = self.write_back_all();
             // SAFETY: We hold `invalidate_lock` exclusively, which a removal waits for.
             to_result(unsafe { bindings::dax_break_layout(self.raw(), 0, i64::MAX, None) })?;
         }
@@ -276,7 +291,7 @@ impl<T: MappingOps> Inode<T> {
         let shows_holes = &self.state().shows_holes;
         let mut extent = loop {
             let writers_know = shows_holes.load(Ordering::SeqCst);
-            let extent = T::extent(self, page, pages, purpose)?;
+            let extent = T::extent(self, page, pages, purpose)?.ok_or(NEEDS_COPY)?;
             if extent.at.is_some() || writers_know {
                 break extent;
             }
@@ -330,9 +345,10 @@ unsafe extern "C" fn begin<T: MappingOps, const FAULT: bool>(
     };
     status(|| {
         let (extent, claim) = match (FAULT, flags & bindings::KEXT_IOMAP_WRITE) {
-            (false, _) => {
-                T::extent(inode, page, pages, Purpose::Report).map(|extent| (extent, None))
-            }
+            (false, _) => Ok((
+                T::extent(inode, page, pages, Purpose::Report)?.ok_or(EIO)?,
+                None,
+            )),
             (true, 0) => inode.extent_to_map(page, pages, Purpose::Read),
             (true, _) => inode.extent_to_map(page, pages, Purpose::Write),
         }?;
@@ -368,7 +384,7 @@ unsafe extern "C" fn end(
     // SAFETY: By the contract this is null, or a claim that this task has locked.
     unsafe {
         let claim = (*answer).private.cast::<Claim>().as_ref();
-        drop(claim.map(|claim| claim.0.assume_locked()));
+        drop(claim.map(|claim| MutexGuard::new(&claim.lock, ())));
     }
     0
 }

@@ -8,7 +8,7 @@ use core::ptr;
 use kernel::error::to_result;
 use kernel::page::{PAGE_SHIFT, PAGE_SIZE};
 use kernel::seq_file::SeqFile;
-use kernel::sync::Arc;
+use kernel::sync::{new_mutex, Arc, Mutex};
 use kernel::types::{Opaque, ScopeGuard};
 
 use super::claims::Claims;
@@ -16,10 +16,10 @@ use super::context::{self, Log};
 use super::removal::{self, Removal};
 use super::watcher::{self, Watcher};
 use super::{dir, export, life, status, xattr, InodeRef, Operations, Type};
+use crate::bindings;
 use crate::dax::Dax;
 use crate::prelude::*;
 use crate::thread::Thread;
-use crate::{bindings, lock};
 
 /// A mounted file system's own state, and what concerns it as a whole.
 pub trait FileSystem: Sized + Send + Sync + 'static {
@@ -128,7 +128,7 @@ pub(super) struct Info<T: FileSystem> {
     pub(super) dax: Arc<Dax>,
     pub(super) removal: Removal,
     pub(super) claims: Claims,
-    watcher: lock::Mutex<Option<Thread<Watcher<T>>>>,
+    watcher: Pin<KBox<Mutex<Option<Thread<Watcher<T>>>>>>,
     pub(super) transient: bool,
 }
 
@@ -216,7 +216,6 @@ pub(super) unsafe fn fill<T: Operations>(
     context: *mut bindings::fs_context,
     dax: Result<Dax>,
 ) -> Result {
-    static WATCHER: lock::Class = lock::Class::new(c"dax_watcher");
     let room = KBox::<Info<T>>::new_uninit(GFP_KERNEL)?;
     let dax = dax.and_then(|dax| Ok(Arc::new(dax, GFP_KERNEL)?));
     // SAFETY: By the contract. The superblock is ours alone, and `s_id` ends in a NUL.
@@ -231,13 +230,14 @@ pub(super) unsafe fn fill<T: Operations>(
         }
     };
     let (removal, claims) = (Removal::new()?, Claims::new()?);
+    let watcher = KBox::pin_init(new_mutex!(None, "dax_watcher"), GFP_KERNEL)?;
     let (fs, description) = T::mount(request)?;
     let info = Info {
         fs,
         dax: dax?,
         removal,
         claims,
-        watcher: lock::Mutex::new(&WATCHER, None),
+        watcher,
         transient: description.transient,
     };
     // SAFETY: The superblock is ours alone. This establishes the invariants of `SuperBlock`.

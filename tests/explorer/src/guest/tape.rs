@@ -45,7 +45,7 @@ pub(super) fn parse(tape: &[u8]) -> Result<(Vec<Event>, Vec<usize>)> {
         };
         events.push(Event {
             cpu: task as u32,
-            site: None,
+            name: None,
             access,
         });
     }

@@ -60,3 +60,12 @@ pub fn give_way() -> bool {
     }
     scheduled
 }
+
+/// Runs `work` on a CPU that has flushed nothing, so that its fences hide none that is missing.
+pub fn elsewhere<T>(work: impl FnOnce() -> T) -> T {
+    let home = current();
+    move_to(!home);
+    let result = work();
+    move_to(home);
+    result
+}

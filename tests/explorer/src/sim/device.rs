@@ -2,12 +2,11 @@
 
 //! A device that holds the latest view of an [`Image`], and can record how it came about.
 
-use std::panic::Location;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use pmfs_core::{Damage, Media, Result};
+use pmfs_core::{Damage, Drain, Fence, Flush, Media, Offset, Result};
 
-use super::{cpu, Access, Event, Image};
+use super::{cpu, Access, Barrier, Event, Image};
 
 struct State {
     image: Image,
@@ -75,27 +74,25 @@ impl Device {
         if inside && (at | len) % align == 0 {
             Ok(state)
         } else {
-            Err(Damage::Address.at(at))
+            Err(Damage::Address.at(Offset(at)))
         }
     }
 
-    #[track_caller]
     fn put(&self, at: u64, from: &[u8], align: u64, how: fn(u64, Vec<u8>) -> Access) -> Result {
         let mut state = self.access(at, from.len() as u64, align)?;
         state.image.write(at, from);
-        state.record(|| how(at, from.to_vec()));
+        state.record(None, || how(at, from.to_vec()));
         Ok(())
     }
 }
 
 impl State {
-    #[track_caller]
-    fn record(&mut self, access: impl FnOnce() -> Access) {
+    fn record(&mut self, name: Option<Barrier>, access: impl FnOnce() -> Access) {
         self.events += 1;
         if let Some(trace) = &mut self.trace {
             trace.push(Event {
                 cpu: cpu::current(),
-                site: Some(Location::caller()),
+                name,
                 access: access(),
             });
         }
@@ -107,55 +104,54 @@ impl Media for Device {
         self.state().image.size()
     }
 
-    fn load(&self, at: u64) -> Result<u64> {
+    fn load(&self, Offset(at): Offset) -> Result<u64> {
         Ok(self.access(at, 8, 8)?.image.word(at))
     }
 
-    #[track_caller]
-    fn store(&self, at: u64, value: u64) -> Result {
+    fn store(&self, at: Offset, value: u64) -> Result {
         self.write(at, &value.to_le_bytes())
     }
 
-    fn read(&self, at: u64, into: &mut [u8]) -> Result {
+    fn read(&self, Offset(at): Offset, into: &mut [u8]) -> Result {
         self.access(at, into.len() as u64, 1)?.image.read(at, into);
         Ok(())
     }
 
-    #[track_caller]
-    fn write(&self, at: u64, from: &[u8]) -> Result {
+    fn write(&self, Offset(at): Offset, from: &[u8]) -> Result {
         self.put(at, from, 8, Access::Store)
     }
 
-    #[track_caller]
-    fn clear(&self, at: u64, len: u64) -> Result {
+    fn clear(&self, at: Offset, len: u64) -> Result {
         self.write(at, &vec![0; len as usize])
     }
 
-    #[track_caller]
-    fn stream(&self, at: u64, from: &[u8]) -> Result {
+    fn stream(&self, Offset(at): Offset, from: &[u8]) -> Result {
         self.put(at, from, 1, Access::Stream)
     }
 
-    #[track_caller]
-    fn stream_zeros(&self, at: u64, len: u64) -> Result {
+    fn stream_zeros(&self, at: Offset, len: u64) -> Result {
         self.stream(at, &vec![0; len as usize])
     }
 
-    #[track_caller]
-    fn flush(&self, at: u64, len: u64) -> Result {
-        self.access(at, len, 1)?.record(|| Access::Flush(at, len));
+    fn flush(&self, name: Flush, Offset(at): Offset, len: u64) -> Result {
+        self.access(at, len, 1)?
+            .record(Some(Barrier::Flush(name)), || Access::Flush(at, len));
         Ok(())
     }
 
-    #[track_caller]
-    fn drain(&self) {
+    fn drain(&self, name: Drain) {
         cpu::preempt();
-        self.state().record(|| Access::Drain);
+        self.state()
+            .record(Some(Barrier::Drain(name)), || Access::Drain);
     }
 
-    #[track_caller]
-    fn fence(&self) -> Result {
-        self.access(0, 0, 1)?.record(|| Access::Fence);
+    fn fence(&self, name: Fence) -> Result {
+        self.access(0, 0, 1)?
+            .record(Some(Barrier::Fence(name)), || Access::Fence);
         Ok(())
+    }
+
+    fn settle(&self) -> Result {
+        cpu::elsewhere(|| self.fence(Fence::Settle))
     }
 }

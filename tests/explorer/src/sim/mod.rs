@@ -13,4 +13,4 @@ mod trace;
 pub use device::Device;
 pub(crate) use image::pieces;
 pub use image::{Image, MARKER};
-pub use trace::{Access, Event, Site};
+pub use trace::{Access, Barrier, Event};

@@ -2,10 +2,28 @@
 
 //! What a device records.
 
-use std::panic::Location;
+use std::fmt;
 
-/// The call in the source that made an access.
-pub type Site = &'static Location<'static>;
+use pmfs_core::{Drain, Fence, Flush};
+
+/// A flush, a drain or a fence, by the name that the core gives it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[allow(missing_docs)]
+pub enum Barrier {
+    Flush(Flush),
+    Drain(Drain),
+    Fence(Fence),
+}
+
+impl fmt::Display for Barrier {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Flush(name) => write!(f, "Flush::{name:?}"),
+            Self::Drain(name) => write!(f, "Drain::{name:?}"),
+            Self::Fence(name) => write!(f, "Fence::{name:?}"),
+        }
+    }
+}
 
 /// Something that bears on what a power cut leaves. See [`pmfs_core::Media`].
 #[derive(Clone, Debug)]
@@ -27,8 +45,8 @@ pub enum Access {
 pub struct Event {
     /// The CPU that made the access.
     pub cpu: u32,
-    /// Where, unless the trace is the kernel's.
-    pub site: Option<Site>,
+    /// Which barrier it is, unless it is a store or the trace is the kernel's.
+    pub name: Option<Barrier>,
     /// What it did.
     pub access: Access,
 }

@@ -23,7 +23,7 @@ fn outcomes<const N: usize>(events: [(u32, Access); N]) -> Vec<[u8; 3]> {
             index,
             &Event {
                 cpu,
-                site: None,
+                name: None,
                 access,
             },
         );

@@ -15,7 +15,7 @@ use crate::session;
 
 #[test]
 fn a_blank_foreign_or_short_device_is_refused_and_not_written() -> Result<()> {
-    const PAGES: u64 = FIRST_POOL_PAGE + 32;
+    const PAGES: u64 = FIRST_POOL_PAGE.0 + 32;
     let len = (PAGES * PAGE) as usize;
     let (mut random, mut longer) = (vec![0; len], vec![0; len]);
     fastrand::Rng::with_seed(1).fill(&mut random);

@@ -8,8 +8,7 @@ use pmfs_core::format::entry::{Entry, BODY};
 use pmfs_core::format::inode::{header, twin_offset};
 use pmfs_core::format::layout::INODE_SIZE;
 use pmfs_core::host::Host;
-use pmfs_core::{Kind, Media as _};
-use pmfs_fuzz::rights::IMMUTABLE;
+use pmfs_core::{Attrs, Kind, Media as _};
 use pmfs_fuzz::sample::{self, Sample};
 
 use crate::{at_every_cut, entry_of, ino_of, judged, listed, live_inode, problems, repaired};
@@ -48,7 +47,7 @@ fn a_file_that_is_closed_keeps_its_data_and_its_last_known_mode_is_told() {
     let attrs = now.contents.attrs;
     assert_eq!(
         (attrs.permissions, attrs.uid, attrs.gid, attrs.flags),
-        (0, 0, 0, IMMUTABLE)
+        (0, 0, 0, Attrs::IMMUTABLE)
     );
     assert_eq!(now.contents.digest, was.contents.digest);
     let told = report.to_string();

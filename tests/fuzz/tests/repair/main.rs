@@ -15,7 +15,7 @@ use pmfs_core::format::inode::{header, twin_offset, Inode};
 use pmfs_core::format::layout::{self, state, FIRST_POOL_PAGE, INODE_SIZE, PAGE, SUPERBLOCK};
 use pmfs_core::format::superblock::Superblock;
 use pmfs_core::host::Host;
-use pmfs_core::{Error, Ino, Kind, Media as _, Refusal};
+use pmfs_core::{Error, Features, Ino, Kind, Media as _, Offset, Page, Refusal};
 use pmfs_fuzz::case::{Case, Outcome};
 use pmfs_fuzz::census::Census;
 use pmfs_fuzz::image::Image;
@@ -43,13 +43,13 @@ fn ino_of(image: &Image, path: &str) -> Ino {
     fs.handle(fd).ino()
 }
 
-fn entry_of(sample: &Sample, name: &str) -> u64 {
+fn entry_of(sample: &Sample, name: &str) -> Offset {
     let named =
-        |at: &u64| read::<Entry>(&sample.image, at + BODY).unwrap().name() == name.as_bytes();
+        |at: &Offset| read::<Entry>(&sample.image, *at + BODY).unwrap().name() == name.as_bytes();
     sample.parts.entries.iter().copied().find(named).unwrap()
 }
 
-fn seal(sample: &Sample, image: &Image, at: u64, value: u64) {
+fn seal(sample: &Sample, image: &Image, at: Offset, value: u64) {
     image
         .store(at, sample.parts.superblock.salt().seal(at, value))
         .unwrap();
@@ -176,7 +176,7 @@ fn what_no_power_cut_leaves_is_damage_even_before_recovery() {
     let links = |count| damaged(&|image| seal(sample, image, deep.offset() + header::LINKS, count));
     assert_eq!((links(1), links(3)), (vec![Problem::LinksTooLow], vec![]));
     let clear = |at, len| damaged(&|image| image.clear(at, len).unwrap());
-    assert_eq!(clear(FIRST_POOL_PAGE * PAGE, 8), [Problem::Unmarked]);
+    assert_eq!(clear(FIRST_POOL_PAGE.start(), 8), [Problem::Unmarked]);
     assert_eq!(clear(deep.offset(), INODE_SIZE), [Problem::Inode; 2]);
     assert_eq!(clear(entry_of(sample, "data") + BODY, 8), [Problem::Chain]);
     assert_eq!(clear(sample.parts.slots[0], 4), [Problem::FileMap]);
@@ -202,7 +202,7 @@ fn whichever_word_is_damaged_every_loss_is_told() {
             .parts
             .ranges
             .iter()
-            .flat_map(|range| range.clone().step_by(8))
+            .flat_map(|range| range.start.up_to(range.end).step_by(8))
         {
             let image = sample.image.clone();
             image
@@ -217,11 +217,11 @@ fn whichever_word_is_damaged_every_loss_is_told() {
 fn whichever_sector_is_unreadable_the_repair_steps_over_it() {
     for sample in ["tree", "indexed"].map(sample::named) {
         let before = tree_of(&sample.image);
-        let sectors: BTreeSet<u64> = sample
+        let sectors: BTreeSet<Offset> = sample
             .parts
             .ranges
             .iter()
-            .map(|it| it.start / SECTOR * SECTOR)
+            .map(|it| Offset(it.start.0 / SECTOR * SECTOR))
             .collect();
         for at in sectors {
             let image = sample.image.clone();
@@ -236,17 +236,17 @@ fn whichever_sector_is_unreadable_the_repair_steps_over_it() {
 #[test]
 fn a_bad_sector_that_holds_nothing_still_counts_against_its_page() {
     let sample = sample::named("tree");
-    let inodes = ino_of(&sample.image, "/a/data").offset() / PAGE * PAGE;
+    let inodes = ino_of(&sample.image, "/a/data").offset().page().start();
     let pages = [
         SUPERBLOCK,
         layout::REPLICA,
         layout::LOG.start,
-        layout::mark_offset(0),
+        layout::mark_offset(Page(0)),
         inodes,
     ];
     for page in pages {
         let image = sample.image.clone();
-        image.poison(page + PAGE - SECTOR);
+        image.poison(page + (PAGE - SECTOR));
         let (report, tree) = repaired(&image);
         assert!(
             problems(&report).contains(&Problem::Unreadable),
@@ -260,8 +260,8 @@ fn a_bad_sector_that_holds_nothing_still_counts_against_its_page() {
 #[test]
 fn what_can_be_worked_out_again_costs_nothing() {
     let sample = sample::named("mapped-index");
-    let is_sentinel = |at: &u64| {
-        read::<Entry>(&sample.image, at + BODY)
+    let is_sentinel = |at: &Offset| {
+        read::<Entry>(&sample.image, *at + BODY)
             .unwrap()
             .name()
             .is_empty()
@@ -273,15 +273,19 @@ fn what_can_be_worked_out_again_costs_nothing() {
         .copied()
         .find(is_sentinel)
         .unwrap()
-        / PAGE
-        * PAGE;
+        .page()
+        .start();
     let big = ino_of(&sample.image, "/big").offset();
     for (at, len, problem) in [
         (SUPERBLOCK, PAGE, Problem::Superblock),
         (layout::REPLICA, PAGE, Problem::Replica),
-        (layout::mark_offset(0), PAGE, Problem::Unmarked),
+        (layout::mark_offset(Page(0)), PAGE, Problem::Unmarked),
         (table, PAGE, Problem::Chain),
-        (sample.parts.slots[0] / PAGE * PAGE, PAGE, Problem::IndexLag),
+        (
+            sample.parts.slots[0].page().start(),
+            PAGE,
+            Problem::IndexLag,
+        ),
         (big, 8, Problem::Chain),
         (big + header::LINKS, 8, Problem::Header),
         (state::EPOCH, 8, Problem::State),
@@ -366,7 +370,7 @@ fn a_file_in_the_way_of_lost_and_found_is_kept() {
 fn wrong_marks_bring_no_deleted_file_back() {
     let sample = sample::named("tree");
     let image = sample.image.clone();
-    for page in [sample.parts.inodes[0], entry_of(sample, "data")].map(|at| at / PAGE * PAGE) {
+    for page in [sample.parts.inodes[0], entry_of(sample, "data")].map(|at| at.page().start()) {
         image.store(page, u64::MAX).unwrap();
     }
     assert_eq!(repaired(&image).1, tree_of(&sample.image));
@@ -401,7 +405,7 @@ fn a_repair_cut_at_any_write_ends_as_one_that_was_not() {
         (
             tree,
             vec![
-                (layout::mark_offset(0), PAGE),
+                (layout::mark_offset(Page(0)), PAGE),
                 (entry_of(tree, "data") + 8, 8),
             ],
         ),
@@ -430,7 +434,7 @@ fn a_repair_cut_at_any_write_ends_as_one_that_was_not() {
             assert!(image.repair().is_err());
             image.restore_power(|| rng.u8(..100) < percent_lost);
             let is_flagged = image.load(state::ERRORS) != Ok(0);
-            let pool = |image: &Image| image.bytes().split_off((FIRST_POOL_PAGE * PAGE) as usize);
+            let pool = |image: &Image| image.bytes().split_off(FIRST_POOL_PAGE.start().0 as usize);
             assert!(
                 is_flagged
                     || image.check(Mode::Recovered).is_clean()
@@ -461,12 +465,12 @@ fn a_newer_format_is_refused_and_not_replaced_by_its_replica() {
     };
     assert_eq!(refusal(|it| it.version = 2.into()), Refusal::Version(2));
     assert_eq!(
-        refusal(|it| it.incompatible = 4.into()),
-        Refusal::Incompatible(4)
+        refusal(|it| it.incompatible = Features::from_bits(4)),
+        Refusal::Incompatible(Features::from_bits(4))
     );
     assert_eq!(
-        refusal(|it| it.read_only = 8.into()),
-        Refusal::ReadOnlyFeatures(8)
+        refusal(|it| it.read_only = Features::from_bits(8)),
+        Refusal::ReadOnlyFeatures(Features::from_bits(8))
     );
 }
 

@@ -6,7 +6,7 @@ use pmfs_core::format::inode::{header, twin_offset, Inode, Twin};
 use pmfs_core::format::layout::{mark_offset, PAGE};
 use pmfs_core::format::word::Pointer;
 use pmfs_core::host::Host;
-use pmfs_core::{device, Kind, Media as _};
+use pmfs_core::{device, Kind, Media as _, Page};
 use pmfs_fuzz::census::Census;
 use pmfs_fuzz::image::Image;
 use pmfs_fuzz::sample::{self, Sample};
@@ -42,10 +42,10 @@ fn with_inode(sample: &Sample, path: &str, edit: impl FnOnce(&mut Inode)) -> Ima
 }
 
 /// A copy in which the first page of `path` is `page`.
-fn with_first_page(sample: &Sample, path: &str, page: u64) -> Image {
+fn with_first_page(sample: &Sample, path: &str, page: Page) -> Image {
     let (image, slot) = (
         sample.image.clone(),
-        live_inode(sample, path).root.page * PAGE,
+        live_inode(sample, path).root.page.start(),
     );
     let pointer = Pointer::Final(page).encode(sample.parts.superblock.salt(), slot);
     image.store(slot, pointer).unwrap();
@@ -99,7 +99,7 @@ fn a_file_that_points_at_metadata_loses_that_page_and_the_metadata_stays() {
     let sample = two_files();
     for (taker, owner) in [("/a", "/b"), ("/b", "/a")] {
         let (inode, ino) = (live_inode(&sample, owner), ino_of(&sample.image, owner));
-        for page in [inode.root.page, inode.xattrs / PAGE, ino.offset() / PAGE] {
+        for page in [inode.root.page, inode.xattrs.page(), ino.offset().page()] {
             let image = with_first_page(&sample, taker, page);
             let (report, after) = judged(&sample, &image);
             assert_eq!(initials(&image, taker), [0, taker.as_bytes()[1]]);

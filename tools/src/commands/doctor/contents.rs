@@ -4,7 +4,7 @@
 
 use anyhow::Result;
 use pmfs_core::format::layout::PAGE;
-use pmfs_core::{Error, Media as _, Refusal};
+use pmfs_core::{Error, Media as _, Offset, Refusal};
 
 use super::Verdict;
 use crate::commands::info::Description;
@@ -30,7 +30,7 @@ fn without_signature(disk: &Disk, device: &str) -> Judgement {
         .chain((0..size).step_by(stride as usize));
     let used = starts.find(|&at| {
         let piece = &mut buffer[..SAMPLE.min(size - at) as usize];
-        disk.read(at, piece).is_err() || piece.iter().any(|&byte| byte != 0)
+        disk.read(Offset(at), piece).is_err() || piece.iter().any(|&byte| byte != 0)
     });
     let mkfs = Some(format!("pmfs mkfs {device}"));
     match used {

@@ -5,7 +5,7 @@
 use anyhow::{Context as _, Result};
 use pmfs_core::format::layout::{pool_pages, CHUNK_PAGES, MAX_PAGES, PAGE};
 use pmfs_core::host::Host;
-use pmfs_core::{Attrs, Error, MkfsOptions, Platform as _};
+use pmfs_core::{Attrs, Error, MkfsOptions, Offset, Platform as _};
 use uuid::Uuid;
 
 use super::customary::Extras;
@@ -50,7 +50,7 @@ impl Plan {
         if !self.extras.keeps_old_data && !draft.discard(pages * PAGE) {
             // An image that is to be the same each time must not show what the file held before.
             if self.clock.is_fixed() && !draft.is_device() {
-                pmfs_core::Media::clear(&*draft, 0, pages * PAGE)?;
+                pmfs_core::Media::clear(&*draft, Offset(0), pages * PAGE)?;
             }
         }
         let description = self.write(&draft, pages, self.reserve.pages(pages)?)?;

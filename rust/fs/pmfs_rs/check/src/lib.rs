@@ -15,7 +15,7 @@ mod report;
 mod space;
 mod survey;
 
-use pmfs_core::Media;
+use pmfs_core::{Media, Offset};
 
 pub use problem::{Problem, Severity};
 pub use reader::{find_superblock, SECTOR};
@@ -37,7 +37,7 @@ pub fn check<M: Media>(media: &M, mode: Mode) -> Report {
     match Survey::new(media, mode, &mut |_, _| {}) {
         Ok(survey) => survey.report(),
         Err(_) => Report {
-            findings: vec![Finding::new(Problem::Unusable, 0)],
+            findings: vec![Finding::new(Problem::Unusable, Offset::NONE)],
             totals: Totals::default(),
         },
     }

@@ -13,7 +13,7 @@ use pmfs_core::format::marks::{Class, Mark};
 use pmfs_core::format::superblock::Superblock;
 use pmfs_core::format::word::Salt;
 use pmfs_core::host::Host;
-use pmfs_core::{Damage, Error, Ino, Kind, Media, Refusal, Result};
+use pmfs_core::{Damage, Error, Ino, Kind, Media, Offset, Page, Refusal, Result};
 use zerocopy::{FromBytes, FromZeros, IntoBytes};
 
 /// The unit in which a device fails to read, and in which a write cures that.
@@ -22,9 +22,9 @@ pub const SECTOR: u64 = 512;
 /// A word that is within this many bits of a sealed one is taken for it.
 const NEAR_MISS: u32 = 3;
 
-fn superblock_at<M: Media>(media: &M, at: u64) -> Result<Superblock> {
+fn superblock_at<M: Media>(media: &M, at: Offset) -> Result<Superblock> {
     let mut superblock = Superblock::new_zeroed();
-    if media.size() < at + PAGE {
+    if Offset(media.size()) < at + PAGE {
         return Err(Error::Refused(Refusal::NotPmfs));
     }
     media.read(at, superblock.as_mut_bytes())?;
@@ -38,7 +38,7 @@ fn superblock_at<M: Media>(media: &M, at: u64) -> Result<Superblock> {
 /// The superblock and its offset: the replica's, if the first is damaged.
 ///
 /// A superblock that is whole but from a newer format is never passed over for its replica.
-pub fn find_superblock<M: Media>(media: &M) -> Result<(Superblock, u64)> {
+pub fn find_superblock<M: Media>(media: &M) -> Result<(Superblock, Offset)> {
     let error = match superblock_at(media, SUPERBLOCK) {
         Ok(superblock) => return Ok((superblock, SUPERBLOCK)),
         Err(error) => error,
@@ -87,7 +87,7 @@ pub(crate) struct Chosen {
 /// A blob's bytes, and the cells that hold them.
 pub(crate) struct Blob {
     pub(crate) bytes: Vec<u8>,
-    pub(crate) cells: Vec<(Class, u64)>,
+    pub(crate) cells: Vec<(Class, Offset)>,
 }
 
 pub(crate) struct Reader<'a, M> {
@@ -96,7 +96,7 @@ pub(crate) struct Reader<'a, M> {
     pub(crate) salt: Salt,
     pub(crate) pages: u64,
     /// The offsets of the sectors that have failed so far.
-    pub(crate) unreadable: RefCell<BTreeSet<u64>>,
+    pub(crate) unreadable: RefCell<BTreeSet<Offset>>,
 }
 
 impl<'a, M: Media> Reader<'a, M> {
@@ -111,17 +111,17 @@ impl<'a, M: Media> Reader<'a, M> {
     }
 
     /// Fills `into`, with zeros for what cannot be read. Returns whether all could be.
-    pub(crate) fn read(&self, mut at: u64, mut into: &mut [u8]) -> bool {
+    pub(crate) fn read(&self, mut at: Offset, mut into: &mut [u8]) -> bool {
         if self.media.read(at, into).is_ok() {
             return true;
         }
         let mut whole = true;
         while !into.is_empty() {
-            let len = into.len().min((SECTOR - at % SECTOR) as usize);
+            let len = into.len().min((SECTOR - at.0 % SECTOR) as usize);
             let (part, rest) = into.split_at_mut(len);
             if self.media.read(at, part).is_err() {
                 part.fill(0);
-                self.unreadable.borrow_mut().insert(at - at % SECTOR);
+                self.unreadable.borrow_mut().insert(at.minus(at.0 % SECTOR));
                 whole = false;
             }
             (at, into) = (at + len as u64, rest);
@@ -129,63 +129,70 @@ impl<'a, M: Media> Reader<'a, M> {
         whole
     }
 
-    pub(crate) fn get<T: FromBytes + IntoBytes>(&self, at: u64) -> T {
+    pub(crate) fn get<T: FromBytes + IntoBytes>(&self, at: Offset) -> T {
         let mut value = T::new_zeroed();
         self.read(at, value.as_mut_bytes());
         value
     }
 
-    pub(crate) fn word(&self, at: u64) -> u64 {
+    pub(crate) fn word(&self, at: Offset) -> u64 {
         u64::from_le_bytes(self.get(at))
     }
 
-    pub(crate) fn sealed(&self, at: u64) -> Option<u64> {
+    pub(crate) fn sealed(&self, at: Offset) -> Option<u64> {
         self.salt.unseal(at, self.word(at))
     }
 
-    pub(crate) fn in_pool(&self, at: u64) -> bool {
-        layout::in_pool(at / PAGE, self.pages)
+    pub(crate) fn in_pool(&self, at: Offset) -> bool {
+        layout::in_pool(at.page(), self.pages)
     }
 
-    fn is_cell(&self, class: Class, at: u64) -> bool {
+    fn is_cell(&self, class: Class, at: Offset) -> bool {
         self.in_pool(at) && class.bit(at).is_some()
     }
 
-    pub(crate) fn mark(&self, page: u64) -> Option<Mark> {
+    pub(crate) fn mark(&self, page: Page) -> Option<Mark> {
         let at = layout::mark_offset(page);
-        Mark::decode(self.get::<[u8; 8]>(at & !7)[at as usize % 8])
+        Mark::decode(self.get::<[u8; 8]>(at.word())[at.in_word() as usize])
     }
 
     /// Whether a cell of `class` at `at` is marked used.
-    pub(crate) fn is_marked(&self, class: Class, at: u64) -> bool {
+    pub(crate) fn is_marked(&self, class: Class, at: Offset) -> bool {
         self.is_cell(class, at)
-            && matches!(self.mark(at / PAGE), Some(Mark::Cells { class: c, .. }) if c == class)
+            && matches!(self.mark(at.page()), Some(Mark::Cells { class: c, .. }) if c == class)
             && class
                 .bit(at)
-                .is_some_and(|bit| self.word(at - at % PAGE) & bit != 0)
+                .is_some_and(|bit| self.word(at.page().start()) & bit != 0)
     }
 
     /// Calls `visit` with each page of the pool and its mark's byte.
-    pub(crate) fn each_mark(&self, mut visit: impl FnMut(u64, u8)) {
+    pub(crate) fn each_mark(&self, mut visit: impl FnMut(Page, u8)) {
         let mut buffer = [0; PAGE as usize];
         for group in 0..self.pages.div_ceil(GROUP_PAGES) {
             let pool = layout::group_pool(group, self.pages);
-            for first in (pool.start & !7..pool.end).step_by(buffer.len()) {
+            for first in Page(pool.start.0 & !7)
+                .up_to(pool.end)
+                .step_by(buffer.len())
+            {
                 let end = pool.end.min(first + PAGE);
-                let marks = &mut buffer[..(end - first).next_multiple_of(8) as usize];
+                let marks = &mut buffer[..end.since(first).next_multiple_of(8) as usize];
                 self.read(layout::mark_offset(first), marks);
-                for page in first.max(pool.start)..end {
-                    visit(page, marks[(page - first) as usize]);
+                for page in first.max(pool.start).up_to(end) {
+                    visit(page, marks[page.since(first) as usize]);
                 }
             }
         }
     }
 
     /// Calls `visit` with each cell that is marked used, in the classes that `wanted` picks.
-    pub(crate) fn each_marked_cell(&self, wanted: fn(Class) -> bool, mut visit: impl FnMut(u64)) {
+    pub(crate) fn each_marked_cell(
+        &self,
+        wanted: fn(Class) -> bool,
+        mut visit: impl FnMut(Offset),
+    ) {
         self.each_mark(|page, byte| match Mark::decode(byte) {
             Some(Mark::Cells { class, .. }) if wanted(class) => {
-                let used = self.word(page * PAGE);
+                let used = self.word(page.start());
                 (0..class.cells())
                     .filter(|index| (used >> index) & 1 != 0)
                     .for_each(|index| visit(class.cell(page, index)));
@@ -245,7 +252,7 @@ impl<'a, M: Media> Reader<'a, M> {
     }
 
     /// The name or sentinel at `at`, if it is whole.
-    pub(crate) fn entry(&self, at: u64) -> Option<Entry> {
+    pub(crate) fn entry(&self, at: Offset) -> Option<Entry> {
         if !self.in_pool(at) {
             return None;
         }
@@ -265,11 +272,11 @@ impl<'a, M: Media> Reader<'a, M> {
     }
 
     /// The blob that starts at `at`, if it is whole.
-    pub(crate) fn blob(&self, mut at: u64) -> Option<Blob> {
+    pub(crate) fn blob(&self, mut at: Offset) -> Option<Blob> {
         let (mut bytes, mut cells) = (Vec::new(), Vec::new());
         let mut expected = 1..=MAX_BLOB;
         loop {
-            let piece: Piece = (self.in_pool(at) && at % LINE == 0).then(|| self.get(at))?;
+            let piece: Piece = (self.in_pool(at) && at.0 % LINE == 0).then(|| self.get(at))?;
             let remaining = piece.remaining.get() as usize;
             let (class, len) = Piece::shape(remaining);
             if !expected.contains(&remaining) || !self.is_cell(class, at) {
@@ -283,9 +290,9 @@ impl<'a, M: Media> Reader<'a, M> {
                 return None;
             }
             cells.push((class, at));
-            at = piece.next.get();
+            at = piece.next();
             if len == remaining {
-                return (at == 0).then_some(Blob { bytes, cells });
+                return at.is_none().then_some(Blob { bytes, cells });
             }
             expected = remaining - len..=remaining - len;
         }

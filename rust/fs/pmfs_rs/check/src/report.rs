@@ -5,7 +5,7 @@
 use std::collections::BTreeSet;
 use std::fmt;
 
-use pmfs_core::{Attrs, Ino};
+use pmfs_core::{Attrs, Ino, Offset};
 
 use crate::{Problem, Severity};
 
@@ -28,7 +28,7 @@ pub struct Finding {
     /// It is a leftover of a power cut, on a device that has not been recovered.
     pub benign: bool,
     /// Its offset on the device.
-    pub at: u64,
+    pub at: Offset,
     /// How many pages or slots in a row have it.
     pub count: u64,
     /// The numbers that disagree.
@@ -43,7 +43,7 @@ pub struct Finding {
 
 impl Finding {
     /// Damage at the offset `at` that touches no file.
-    pub fn new(problem: Problem, at: u64) -> Self {
+    pub fn new(problem: Problem, at: Offset) -> Self {
         Self {
             problem,
             benign: false,

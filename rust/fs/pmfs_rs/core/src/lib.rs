@@ -2,59 +2,56 @@
 
 //! The pmfs_rs file system, with no knowledge of the kernel.
 //!
-//! A [`Volume`] keeps two views of one device. Calls (`ops`, `dir`, `file_map`, `space`) change
-//! the *latest* view with ordinary stores and leave records in the `queue`. Batches (`persist`)
-//! bring the *consistent* view up to date with flushes and fences, and [`recovery`] settles the
-//! one that a power cut interrupted. [`format`] says how it all lies on the [`device`].
+//! A [`Volume`] keeps two views of one device. Each module below is a layer, and uses only those
+//! that follow it in this table. `tests/layers.rs` holds them to that.
 //!
-//! The same files are built by Kbuild into the module and by Cargo into the tools and tests; a
-//! [`Media`] and a [`Platform`] make the difference. [`platform::LockClass`] has the lock order.
+//! | layer | owns |
+//! |---|---|
+//! | `volume` | formatting, mounting, freezing, the superblock, and the answer to errors |
+//! | `calls` | create, rename, write, fsync and the rest, with their policy |
+//! | `commit` | batches, the five steps and recovery: all writes to the consistent view |
+//! | `latest` | inodes in memory, the queue and transactions: all writes to the latest view |
+//! | `structures` | reading directories, file maps and blobs |
+//! | `space` | the allocator |
+//! | [`device`] | checked access |
+//! | [`format`] | the bytes and their checks, with no I/O |
+//! | `base` | numbers, errors, containers, and the traits [`Media`] and [`Platform`] |
+//!
+//! The same files are built by Kbuild into the module and by Cargo into the tools and tests.
+//! [`platform::LockClass`] has the lock order.
 
 #![cfg_attr(not(any(kernel, test)), no_std)]
 #![forbid(unsafe_code)]
+// Kbuild's clippy reads the kernel's settings, which do not know that our numbers saturate.
+#![cfg_attr(not(any(kernel, test)), deny(clippy::arithmetic_side_effects))]
 
 #[cfg(not(any(kernel, test)))]
 #[cfg(feature = "host")]
 extern crate std;
 
-mod blob;
-mod change;
-mod collections;
+mod base;
+mod calls;
+mod commit;
 pub mod device;
-mod dir;
-mod error;
-mod file_map;
 pub mod format;
-mod health;
 #[cfg(not(kernel))]
 #[cfg(feature = "host")]
 pub mod host;
-mod lease;
-mod media;
-pub mod mkfs;
-mod node;
-mod ops;
-mod persist;
-pub mod platform;
-mod queue;
+mod latest;
 #[cfg(test)]
 mod races;
-pub mod recovery;
-mod regions;
 mod space;
-mod table;
-mod types;
+mod structures;
 mod volume;
 
-pub use dir::read::Peek;
-pub use dir::table::sentinels_for;
-pub use error::{Damage, Error, Refusal, Result};
-pub use media::{Media, Sink, Source};
-pub use mkfs::{mkfs, MkfsOptions};
-pub use node::Handle;
-pub use ops::create::Number;
-pub use ops::rename::{Rename, RenameMode};
-pub use ops::xattr::XattrMode;
-pub use platform::Platform;
-pub use types::*;
-pub use volume::{Config, Counters, Volume};
+pub use base::barriers::{Drain, Fence, Flush};
+pub use base::error::{Damage, Error, Refusal, Result};
+pub use base::media::{Media, Sink, Source};
+pub use base::numbers::{Features, Ino, Offset, Page, PageIndex};
+pub use base::platform::{self, Platform};
+pub use base::types::*;
+pub use calls::{acl, Calls, Mapping, Peek, Rename, RenameMode, XattrMode};
+pub use commit::recovery;
+pub use latest::{sentinels_for, Condition, Handle, Number};
+pub use volume::{clear_maps, mkfs, MkfsOptions};
+pub use volume::{Config, Counters, Incident, OnError, Options, Response, Volume};

@@ -5,14 +5,14 @@
 //! They are inside the crate because one such point is each access to the stocks' counts.
 
 use core::cell::{Cell, RefCell};
-use core::sync::atomic::{self, Ordering};
-use std::sync::{self, mpsc, Arc};
+use std::sync::mpsc;
 use std::thread;
 
 use crate::format::layout::{CHUNK_PAGES, PAGE};
-use crate::host::{Host, Memory};
-use crate::platform::{LockClass, Mutex, RwLock};
-use crate::{mkfs, Config, Handle, MkfsOptions, NewInode, Platform, Result, Time, Volume};
+use crate::host::{Host, Memory, Process, Watch};
+use crate::platform::LockClass;
+use crate::space::{Need, ON_COUNT};
+use crate::{mkfs, Config, Handle, MkfsOptions, NewInode, Time, Volume};
 
 /// Where the first thread lets the second run. Either does so whenever it waits for a lock.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -52,6 +52,7 @@ fn race(switch: Switch, first: impl FnOnce() + Send, second: impl FnOnce() + Sen
         });
         let first = scope.spawn(move || {
             SWITCH.set(switch);
+            ON_COUNT.set(at_a_count);
             OTHER.set(Some((wake_second, first_woken)));
             first();
             SWITCH.get() == Switch::Never
@@ -60,138 +61,62 @@ fn race(switch: Switch, first: impl FnOnce() + Send, second: impl FnOnce() + Sen
     })
 }
 
-/// Stands in for the atomic of that name.
-pub(crate) struct AtomicI64(atomic::AtomicI64);
+fn at_a_count() {
+    match SWITCH.get() {
+        Switch::AtCount(0) => {
+            SWITCH.set(Switch::Never);
+            give_way();
+        }
+        Switch::AtCount(left) => SWITCH.set(Switch::AtCount(left - 1)),
+        Switch::Never | Switch::AtEachPause => {}
+    }
+}
 
-impl AtomicI64 {
-    pub(crate) fn new(value: i64) -> Self {
-        Self(value.into())
+/// Waits for a lock by giving way.
+struct Polite;
+
+impl Watch for Polite {
+    type Held = ();
+
+    fn new(_class: Option<LockClass>) -> Self {
+        Self
     }
 
-    fn access(&self) -> &atomic::AtomicI64 {
-        match SWITCH.get() {
-            Switch::AtCount(0) => {
-                SWITCH.set(Switch::Never);
-                give_way();
+    fn take<G>(&self, attempt: impl Fn() -> Option<G>, _wait: impl FnOnce() -> G) -> (G, ()) {
+        let mut other_runs = true;
+        loop {
+            if let Some(guard) = attempt() {
+                return (guard, ());
             }
-            Switch::AtCount(left) => SWITCH.set(Switch::AtCount(left - 1)),
-            Switch::Never | Switch::AtEachPause => {}
+            assert!(other_runs, "nobody is left to release the lock");
+            other_runs = give_way();
         }
-        &self.0
-    }
-
-    pub(crate) fn load(&self, order: Ordering) -> i64 {
-        self.access().load(order)
-    }
-
-    pub(crate) fn store(&self, value: i64, order: Ordering) {
-        self.access().store(value, order);
-    }
-}
-
-struct Polite<L>(L);
-
-fn in_turn<G>(take: impl Fn() -> Option<G>) -> G {
-    let mut other_runs = true;
-    loop {
-        if let Some(guard) = take() {
-            return guard;
-        }
-        assert!(other_runs, "nobody is left to release the lock");
-        other_runs = give_way();
-    }
-}
-
-impl<T, L: Mutex<T>> Mutex<T> for Polite<L> {
-    type Guard<'a>
-        = L::Guard<'a>
-    where
-        L: 'a;
-
-    fn lock(&self) -> L::Guard<'_> {
-        in_turn(|| self.try_lock())
-    }
-
-    fn try_lock(&self) -> Option<L::Guard<'_>> {
-        self.0.try_lock()
-    }
-}
-
-impl<T: Send + Sync + 'static> RwLock<T> for Polite<sync::RwLock<T>> {
-    type Read<'a> = sync::RwLockReadGuard<'a, T>;
-    type Write<'a> = sync::RwLockWriteGuard<'a, T>;
-
-    fn read(&self) -> Self::Read<'_> {
-        in_turn(|| self.try_read())
-    }
-
-    fn try_read(&self) -> Option<Self::Read<'_>> {
-        self.0.try_read().ok()
-    }
-
-    fn write(&self, _depth: usize) -> Self::Write<'_> {
-        in_turn(|| self.0.try_write().ok())
     }
 }
 
 /// Two CPUs, on which nobody is root.
 struct Duet;
 
-impl Platform for Duet {
-    type Mutex<T: Send + 'static> = Polite<sync::Mutex<T>>;
-    type RwLock<T: Send + Sync + 'static> = Polite<sync::RwLock<T>>;
-    type Arc<T: Send + Sync + 'static> = Arc<T>;
-    type Slice<T: Send + Sync + 'static> = Vec<T>;
+impl Process for Duet {
+    type Watch = Polite;
 
-    fn mutex<T: Send + 'static>(class: LockClass, value: T) -> Result<Self::Mutex<T>> {
-        Host::mutex(class, value).map(Polite)
-    }
-
-    fn rw_lock<T: Send + Sync + 'static>(value: T) -> Self::RwLock<T> {
-        Polite(Host::rw_lock(value))
-    }
-
-    fn may_continue() -> bool {
+    fn pause() {
         if SWITCH.get() == Switch::AtEachPause {
             give_way();
         }
-        true
     }
 
-    fn cpus(&self) -> usize {
+    fn cpu_count(&self) -> usize {
         2
     }
 
-    fn cpu(&self) -> usize {
+    fn current_cpu(&self) -> usize {
         CPU.get()
     }
 
-    fn privileged(&self) -> bool {
+    fn is_root(&self) -> bool {
         false
     }
-
-    fn arc<T: Send + Sync + 'static>(value: T) -> Result<Arc<T>> {
-        Host::arc(value)
-    }
-
-    fn slice<T: Send + Sync + 'static>(
-        len: usize,
-        make: impl FnMut() -> Result<T>,
-    ) -> Result<Vec<T>> {
-        Host::slice(len, make)
-    }
-
-    fn crc32c(seed: u32, bytes: &[u8]) -> u32 {
-        Host::crc32c(seed, bytes)
-    }
-
-    fn siphash(key: [u64; 2], bytes: &[u8]) -> u64 {
-        Host::siphash(key, bytes)
-    }
-
-    fn wait_for_memory() {}
-
-    fn wake_persister(&self) {}
 }
 
 const PAGES: u64 = 64 * CHUNK_PAGES;
@@ -225,7 +150,7 @@ impl Fs {
 }
 
 /// While `free` gets rid of a file of many pieces, another thread makes a file at each pause and
-/// seals the batch. Nobody but the thread that frees is there to commit it.
+/// closes the batch. Nobody but the thread that frees is there to commit it.
 fn check_commits_during(free: impl FnOnce(&Fs, &Handle<Duet>) + Send) {
     let fs = Fs::on(&Memory::new(PAGES * PAGE, 0), Config::MAX_QUEUE_LEN);
     let large = fs.create("large");
@@ -238,7 +163,7 @@ fn check_commits_during(free: impl FnOnce(&Fs, &Handle<Duet>) + Send) {
     let (mut files, mut most_waiting) = (vec![], 0);
     let call_at_each_pause = || loop {
         files.push(fs.create(&files.len().to_string()));
-        fs.0.seal();
+        fs.0.close_batch();
         if !give_way() {
             break;
         }
@@ -276,7 +201,7 @@ fn left_after_a_race(media: &Memory, switch: Switch, firsts: u64, seconds: u64) 
     let fs = Fs::on(media, Config::MIN_QUEUE_LEN);
     // As a write does, and unlike fallocate, it does not count the free pages beforehand.
     let take = |chunks| {
-        let (allocator, mut pages) = (fs.0.allocator(), chunks * CHUNK_PAGES);
+        let (allocator, mut pages) = (fs.0.latest.allocator(Need::Growth), chunks * CHUNK_PAGES);
         while let Some(Ok(run)) = (pages > 0).then(|| allocator.pages(pages)) {
             pages -= run.count;
         }

@@ -3,93 +3,21 @@
 //! What the two views promise to a caller, on a device in memory. The model and the power cuts
 //! are in the explorer's crate.
 
-use pmfs_core::device::Device;
+mod common;
+
+use common::*;
 use pmfs_core::format::layout::{mark_offset, CHUNK_PAGES, FIRST_POOL_PAGE, PAGE};
 use pmfs_core::format::word::Pointer;
-use pmfs_core::host::{Host, Memory};
+use pmfs_core::host::Host;
 use pmfs_core::{
-    mkfs, Attrs, Config, Damage, Error, Handle, Kind, Media, MkfsOptions, NewInode, Peek, Rename,
-    RenameMode, Time, Volume, MAX_LINKS,
+    recovery, Config, Volume, Damage, Error, Handle, Kind, Mapping, Media, NewInode, PageIndex, Peek, MAX_LINKS,
 };
 
-type Fs = Volume<Memory, Host>;
-
-const NOW: Time = Time { secs: 1, nanos: 2 };
-const MARKER: u8 = 0xa5;
-const MIB: u64 = 1 << 20;
-
-fn device(size: u64) -> Memory {
-    let media = Memory::new(size, MARKER);
-    let options = MkfsOptions {
-        pages: size / PAGE,
-        salt: 7,
-        hash_key: [1, 2],
-        ..Default::default()
-    };
-    mkfs::<_, Host>(&media, &options).unwrap();
-    media
-}
-
-fn mount(media: &Memory, read_only: bool) -> (Fs, Handle<Host>) {
-    let config = Config {
-        read_only,
-        ..Config::default()
-    };
-    let fs = Volume::mount(media.clone(), Host::default(), config).unwrap();
-    let root = fs.root().unwrap();
-    (fs, root)
-}
-
-fn create(fs: &Fs, dir: &Handle<Host>, name: &str, kind: Kind) -> Handle<Host> {
-    let new = NewInode {
-        kind,
-        attrs: Attrs::new(0o644, NOW),
-        ..Default::default()
-    };
-    fs.create(dir, name.as_bytes(), &new).unwrap()
-}
-
-fn remove(fs: &Fs, dir: &Handle<Host>, name: &str) {
-    let inode = fs.lookup(dir, name.as_bytes()).unwrap();
-    fs.unlink(dir, name.as_bytes(), &inode, NOW).unwrap();
-    fs.release(&inode);
-}
-
-fn rename(fs: &Fs, from_dir: &Handle<Host>, from: &str, to_dir: &Handle<Host>, to: &str) {
-    let inode = &fs.lookup(from_dir, from.as_bytes()).unwrap();
-    let (from_name, to_name, mode) = (from.as_bytes(), to.as_bytes(), RenameMode::Plain);
-    fs.rename(&Rename {
-        from_dir,
-        from_name,
-        inode,
-        to_dir,
-        to_name,
-        replaced: None,
-        mode,
-        now: NOW,
-    })
-    .unwrap();
-    fs.release(inode);
-}
-
-fn write(fs: &Fs, file: &Handle<Host>, pos: u64, mut bytes: &[u8]) {
-    let len = bytes.len();
-    assert_eq!(fs.write(file, pos, len, &mut bytes, Some(NOW)), Ok(len));
-}
-
-fn count(fs: &Fs, dir: &Handle<Host>) -> usize {
-    let mut names = 0;
-    fs.read_dir(dir, 0, |_| {
-        names += 1;
-        true
-    })
-    .unwrap();
-    names
-}
-
 fn is_one_chunk(fs: &Fs, file: &Handle<Host>, part: u64) -> bool {
-    let extent = fs.extent(file, part * CHUNK_PAGES, CHUNK_PAGES).unwrap();
-    (extent.at.unwrap() % (2 * MIB), extent.pages) == (0, CHUNK_PAGES)
+    let extent = fs
+        .extent(file, PageIndex(part * CHUNK_PAGES), CHUNK_PAGES)
+        .unwrap();
+    (extent.at.unwrap().0 % (2 * MIB), extent.pages) == (0, CHUNK_PAGES)
 }
 
 #[test]
@@ -231,7 +159,10 @@ fn pages_that_a_file_has_just_gained_and_lost_read_as_a_hole() {
         }
         .unwrap();
         fs.set_size(&file, len, |_| ()).unwrap();
-        assert_eq!(fs.extent(&file, len / PAGE - 1, 1).unwrap().at, None);
+        assert_eq!(
+            fs.extent(&file, PageIndex(len / PAGE - 1), 1).unwrap().at,
+            None
+        );
         let mut last = [9];
         assert_eq!(fs.read(&file, len - 1, 1, &mut &mut last[..]), Ok(1));
         assert_eq!(last, [0]);
@@ -245,12 +176,12 @@ fn a_read_only_mount_never_maps_the_junk_past_the_end() {
     let file = create(&fs, &root, "f", Kind::File);
     write(&fs, &file, 0, &[1; 4099]);
     fs.set_read_only(true).unwrap();
-    assert_eq!(fs.map(&file, 1, 1, false), Err(Error::ReadOnly));
+    assert_eq!(fs.map(&file, PageIndex(1), 1, false), Ok(Mapping::Copy));
 
     fs.set_read_only(false).unwrap();
-    let mapped = fs.map(&file, 1, 1, false).unwrap();
+    let mapped = fs.map(&file, PageIndex(1), 1, false).unwrap();
     fs.set_read_only(true).unwrap();
-    assert_eq!(fs.map(&file, 1, 1, false), Ok(mapped));
+    assert_eq!(fs.map(&file, PageIndex(1), 1, false), Ok(mapped));
 }
 
 #[test]
@@ -262,8 +193,15 @@ fn a_pointer_that_no_batch_will_settle_is_damage() {
         write(&fs, &file, 0, &[1; 8192]);
         fs.set_read_only(true).unwrap();
 
-        let device = Device::<_, Host>::open(&media, true).unwrap();
-        let slot = device.inode(file.ino()).unwrap().unwrap().inode.root.page * PAGE;
+        let device = recovery::open::<_, Host>(&media, true).unwrap();
+        let slot = device
+            .inode(file.ino())
+            .unwrap()
+            .unwrap()
+            .inode
+            .root
+            .page
+            .start();
         let (page, epoch) = (
             device.pointer(slot).unwrap().page(0).unwrap(),
             device.epoch(),
@@ -294,14 +232,19 @@ fn a_map_whose_nodes_are_reached_by_many_paths_is_damage() {
     let (fs, root) = mount(&media, false);
     let (file, last) = (create(&fs, &root, "f", Kind::File), 1 << 50);
     write(&fs, &file, last * PAGE, b"x");
-    assert_eq!(fs.longest_extent(&file, 0, 2 * last).unwrap().pages, last);
+    assert_eq!(
+        fs.longest_extent(&file, PageIndex(0), 2 * last)
+            .unwrap()
+            .pages,
+        last
+    );
     fs.set_read_only(true).unwrap();
 
-    let device = Device::<_, Host>::open(&media, true).unwrap();
+    let device = recovery::open::<_, Host>(&media, true).unwrap();
     let top = device.inode(file.ino()).unwrap().unwrap().inode.root;
     let mut node = top.page;
     for height in (1..=top.height).rev() {
-        let slots = (node * PAGE..(node + 1) * PAGE).step_by(8);
+        let slots = node.start().up_to((node + 1).start()).step_by(8);
         let mut children = slots.clone().map(|at| device.pointer(at).unwrap().page(0));
         node = children.find_map(|child| child).unwrap();
         let pointer = [Pointer::Hole, Pointer::Final(node)][usize::from(height > 1)];
@@ -311,12 +254,15 @@ fn a_map_whose_nodes_are_reached_by_many_paths_is_damage() {
     let (fs, root) = mount(&media, true);
     let file = fs.lookup(&root, b"f").unwrap();
     let damage = Damage::FileMap.at(file.ino().offset());
-    assert_eq!(fs.longest_extent(&file, 0, last).err(), Some(damage));
+    assert_eq!(
+        fs.longest_extent(&file, PageIndex(0), last).err(),
+        Some(damage)
+    );
 }
 
 #[test]
 fn a_flipped_bit_in_the_allocator_hands_out_nothing_that_is_in_use() {
-    let first_word = FIRST_POOL_PAGE * PAGE;
+    let first_word = FIRST_POOL_PAGE.start();
     let marks = (0..32).map(|bit| (mark_offset(FIRST_POOL_PAGE), bit));
     for (at, bit) in marks.chain((0..64).map(|bit| (first_word, bit))) {
         let media = device(4 * MIB);
@@ -360,7 +306,7 @@ fn a_file_and_a_directory_take_links_up_to_the_limit() {
     let dir = create(&fs, &root, "dir", Kind::Directory).ino();
     fs.sync().unwrap();
     let media = media.snapshot();
-    let forger = Device::<_, Host>::open(media.clone(), false).unwrap();
+    let forger = recovery::open::<_, Host>(media.clone(), false).unwrap();
     let [mut linked, mut parent] = [file, dir].map(|ino| forger.inode(ino).unwrap().unwrap());
     (linked.links, parent.inode.subdirs) = (MAX_LINKS - 1, MAX_LINKS - 3);
     forger.write_inode(file, &linked).unwrap();

@@ -11,6 +11,7 @@ use pmfs_core::{
     mkfs, sentinels_for, Config, Error, Handle, Kind, Media, MkfsOptions, NewInode, Rename,
     RenameMode, Result, Source, Time, Volume,
 };
+use pmfs_core::{Calls, Offset};
 
 const PAGES: u64 = 4096;
 
@@ -173,7 +174,7 @@ fn what_is_deleted_counts_as_free_before_any_batch() {
 
         assert_eq!(fs.append(&keeper, pages), Ok(pages));
         fs.0.set_size(&keeper, 0, |_| {}).unwrap();
-        for step in [Volume::persist_sealed, Volume::sync, Volume::reap] {
+        for step in [Calls::commit_closed, Calls::sync, Calls::reap] {
             step(&fs.0).unwrap();
             assert_eq!(fs.0.usage(), empty);
         }
@@ -183,7 +184,7 @@ fn what_is_deleted_counts_as_free_before_any_batch() {
 struct Impatient<'a>(&'a [u8]);
 
 impl<M: Media> Source<M> for Impatient<'_> {
-    fn copy_to(&mut self, media: &M, at: u64, len: usize) -> Result<usize> {
+    fn copy_to(&mut self, media: &M, at: Offset, len: usize) -> Result<usize> {
         self.0.copy_to(media, at, len)
     }
 

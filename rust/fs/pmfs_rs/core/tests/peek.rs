@@ -8,6 +8,7 @@ use std::thread;
 
 use pmfs_core::host::{Host, Memory};
 use pmfs_core::{mkfs, Config, Media, MkfsOptions, NewInode, Peek, Result, Time, Volume};
+use pmfs_core::{Drain, Fence, Flush, Offset};
 
 /// One word of the device, and the last that a search reads.
 const NAME: &[u8; 8] = b"the name";
@@ -20,7 +21,7 @@ struct Gated {
 }
 
 impl Media for Gated {
-    fn load(&self, at: u64) -> Result<u64> {
+    fn load(&self, at: Offset) -> Result<u64> {
         let word = self.memory.load(at)?;
         if word.to_le_bytes() == *NAME && self.armed.swap(false, Ordering::SeqCst) {
             self.gate.wait();
@@ -33,33 +34,33 @@ impl Media for Gated {
         self.memory.size()
     }
 
-    fn store(&self, at: u64, value: u64) -> Result {
+    fn store(&self, at: Offset, value: u64) -> Result {
         self.memory.store(at, value)
     }
 
-    fn read(&self, at: u64, into: &mut [u8]) -> Result {
+    fn read(&self, at: Offset, into: &mut [u8]) -> Result {
         self.memory.read(at, into)
     }
 
-    fn write(&self, at: u64, from: &[u8]) -> Result {
+    fn write(&self, at: Offset, from: &[u8]) -> Result {
         self.memory.write(at, from)
     }
 
-    fn stream(&self, at: u64, from: &[u8]) -> Result {
+    fn stream(&self, at: Offset, from: &[u8]) -> Result {
         self.memory.stream(at, from)
     }
 
-    fn stream_zeros(&self, at: u64, len: u64) -> Result {
+    fn stream_zeros(&self, at: Offset, len: u64) -> Result {
         self.memory.stream_zeros(at, len)
     }
 
-    fn flush(&self, _at: u64, _len: u64) -> Result {
+    fn flush(&self, _name: Flush, _at: Offset, _len: u64) -> Result {
         Ok(())
     }
 
-    fn drain(&self) {}
+    fn drain(&self, _name: Drain) {}
 
-    fn fence(&self) -> Result {
+    fn fence(&self, _name: Fence) -> Result {
         Ok(())
     }
 }

@@ -8,7 +8,7 @@ use std::thread;
 use pmfs_core::format::layout::{CHUNK_PAGES, PAGE};
 use pmfs_core::host::{Host, Memory};
 use pmfs_core::{
-    mkfs, Config, Error, Handle, MkfsOptions, NewInode, Platform, Result, Time, Volume,
+    mkfs, Config, Error, Handle, MkfsOptions, NewInode, PageIndex, Platform, Result, Time, Volume,
 };
 use proptest::prelude::Rng;
 use proptest::test_runner::{RngAlgorithm, TestRng};
@@ -98,10 +98,13 @@ impl Fs {
     fn whole_chunks_of_a_new_file(&self, parts: u64) -> u64 {
         self.make("large", parts * CHUNK_PAGES).unwrap();
         self.with("large", |file| {
-            let extent = |part| self.0.extent(file, part * CHUNK_PAGES, CHUNK_PAGES);
+            let extent = |part| {
+                self.0
+                    .extent(file, PageIndex(part * CHUNK_PAGES), CHUNK_PAGES)
+            };
             let extents = (0..parts).map(extent).map(Result::unwrap);
             let whole =
-                extents.filter(|it| it.pages == CHUNK_PAGES && it.at.unwrap() % (2 * MIB) == 0);
+                extents.filter(|it| it.pages == CHUNK_PAGES && it.at.unwrap().0 % (2 * MIB) == 0);
             whole.count() as u64
         })
     }
@@ -128,10 +131,14 @@ fn each_cpu_puts_its_inodes_and_pages_in_its_own_part_of_the_device() {
                 let name = format!("{round} {cpu} {pages}");
                 fs.on(cpu, || fs.make(&name, pages)).unwrap();
                 let places = fs.with(&name, |file| {
-                    let page = fs.0.extent(file, 0, 1).unwrap().at.unwrap();
+                    let page = fs.0.extent(file, PageIndex(0), 1).unwrap().at.unwrap();
                     [file.ino().offset(), page]
                 });
-                assert_eq!(places.map(|at| at / (64 * MIB)), [cpu as u64; 2], "{name}");
+                assert_eq!(
+                    places.map(|at| at.0 / (64 * MIB)),
+                    [cpu as u64; 2],
+                    "{name}"
+                );
             }
         }
         fs.0.sync().unwrap();

@@ -14,6 +14,7 @@ use pmfs_core::{
     mkfs, Config, Handle, Ino, Media, MkfsOptions, NewInode, Peek, Rename, RenameMode, Result,
     Time, Volume,
 };
+use pmfs_core::{Drain, Fence, Flush, Offset};
 
 const PAGES: u64 = 1024;
 const STACK: usize = 1 << 20;
@@ -21,20 +22,20 @@ const STACK: usize = 1 << 20;
 /// A device whose words in `raced` are loom's. No other word changes during the race.
 struct Weak {
     memory: Memory,
-    raced: OnceLock<BTreeMap<u64, AtomicU64>>,
+    raced: OnceLock<BTreeMap<Offset, AtomicU64>>,
     /// The other words that have changed.
-    changed: Mutex<BTreeSet<u64>>,
+    changed: Mutex<BTreeSet<Offset>>,
 }
 
 impl Media for Weak {
-    fn load(&self, at: u64) -> Result<u64> {
+    fn load(&self, at: Offset) -> Result<u64> {
         match self.raced.get().and_then(|raced| raced.get(&at)) {
             Some(word) => Ok(word.load(Relaxed)),
             None => self.memory.load(at),
         }
     }
 
-    fn store(&self, at: u64, value: u64) -> Result {
+    fn store(&self, at: Offset, value: u64) -> Result {
         if let Some(word) = self.raced.get().and_then(|raced| raced.get(&at)) {
             word.store(value, Relaxed);
         } else if self.memory.load(at)? != value {
@@ -44,25 +45,25 @@ impl Media for Weak {
         Ok(())
     }
 
-    fn read(&self, at: u64, into: &mut [u8]) -> Result {
-        for (word, at) in into.chunks_mut(8).zip((at..).step_by(8)) {
+    fn read(&self, at: Offset, into: &mut [u8]) -> Result {
+        for (word, at) in into.chunks_mut(8).zip(at.words(u64::MAX)) {
             word.copy_from_slice(&self.load(at)?.to_le_bytes());
         }
         Ok(())
     }
 
-    fn write(&self, at: u64, from: &[u8]) -> Result {
-        for (word, at) in from.chunks(8).zip((at..).step_by(8)) {
+    fn write(&self, at: Offset, from: &[u8]) -> Result {
+        for (word, at) in from.chunks(8).zip(at.words(u64::MAX)) {
             self.store(at, u64::from_le_bytes(word.try_into().unwrap()))?;
         }
         Ok(())
     }
 
-    fn stream(&self, at: u64, from: &[u8]) -> Result {
+    fn stream(&self, at: Offset, from: &[u8]) -> Result {
         self.write(at, from)
     }
 
-    fn stream_zeros(&self, at: u64, len: u64) -> Result {
+    fn stream_zeros(&self, at: Offset, len: u64) -> Result {
         self.write(at, &vec![0; len as usize])
     }
 
@@ -70,13 +71,13 @@ impl Media for Weak {
         self.memory.size()
     }
 
-    fn fence(&self) -> Result {
+    fn fence(&self, _name: Fence) -> Result {
         Ok(())
     }
 
-    fn drain(&self) {}
+    fn drain(&self, _name: Drain) {}
 
-    fn flush(&self, _at: u64, _len: u64) -> Result {
+    fn flush(&self, _name: Flush, _at: Offset, _len: u64) -> Result {
         Ok(())
     }
 }

@@ -4,8 +4,7 @@
 
 use kernel::prelude::*;
 use kernel_ext::fs::{flags, AttrOps, Attributes, Change, FileOps, Status, TimeUpdate, Timestamp};
-use pmfs_core::format::layout::PAGE;
-use pmfs_core::{Attrs, Kind, Stat, Time, XattrMode};
+use pmfs_core::{Attrs, Stat, Time, XattrMode};
 
 use crate::health::Checked;
 use crate::mount::Pmfs;
@@ -48,18 +47,6 @@ pub(crate) fn attrs(attributes: &Attributes) -> Attrs {
     }
 }
 
-/// The unit of `st_blocks`.
-const SECTOR: u32 = 512;
-
-/// `st_blocks`. Each directory counts one for its names, which lie among those of others.
-#[inline]
-pub(crate) fn sectors(kind: Kind, pages: u64, xattr_bytes: u32) -> u64 {
-    let small = u64::from(xattr_bytes.div_ceil(SECTOR)) + u64::from(kind == Kind::Directory);
-    pages
-        .wrapping_mul(PAGE / u64::from(SECTOR))
-        .wrapping_add(small)
-}
-
 /// What `stat` says, whether it comes by way of a dentry or not.
 #[inline(always)]
 pub(crate) fn status(stat: &Stat) -> Status {
@@ -79,12 +66,8 @@ pub(crate) fn status(stat: &Stat) -> Status {
         },
         btime: timestamp(stat.btime),
         links: stat.nlink,
-        size: match stat.kind {
-            // It grows with the index, and is never 0, which programs take for a failure.
-            Kind::Directory => stat.pages.wrapping_add(1).wrapping_mul(PAGE),
-            _ => stat.size,
-        },
-        sectors: sectors(stat.kind, stat.pages, stat.xattr_bytes),
+        size: stat.shown_size(),
+        sectors: stat.sectors(),
         rdev: stat.rdev,
         has_xattrs: stat.has_xattrs,
     }
@@ -102,7 +85,6 @@ fn apply(change: &Change, attrs: &mut Attrs) {
 /// Makes a change to an inode, durably if its flags or the mount's ask for that.
 #[inline]
 pub(crate) fn changing(inode: &Inode, change: impl FnOnce() -> Result) -> Result {
-    inode.fs().writable()?;
     change()?;
     match inode.is_sync() {
         true => Pmfs::commit(inode, false),
@@ -112,6 +94,8 @@ pub(crate) fn changing(inode: &Inode, change: impl FnOnce() -> Result) -> Result
 
 fn resize(inode: &Inode, size: u64, change: &Change) -> Result {
     let volume = &inode.fs().volume;
+    // A refusal must come before any mapping is torn down.
+    volume.check_changeable().checked(inode)?;
     // Even at the same size, pages that were allocated past the end go.
     let cut = if size < inode.size() {
         size..u64::MAX
@@ -152,7 +136,6 @@ impl AttrOps for Pmfs {
     }
 
     fn update_time(inode: &Inode, update: TimeUpdate, now: Timestamp) -> Result {
-        inode.fs().writable()?;
         let outcome = inode
             .fs()
             .volume
@@ -181,7 +164,6 @@ impl AttrOps for Pmfs {
     }
 
     fn read_link(inode: &Inode, into: &mut [u8]) -> Result<usize> {
-        inode.fs().readable()?;
         inode
             .fs()
             .volume

@@ -7,7 +7,7 @@ use core::sync::atomic::{fence, AtomicBool, Ordering};
 use kernel::sync::Arc;
 use kernel_ext::dax::{self, Dax, Fault};
 use pmfs_core::format::layout::{LINE, PAGE};
-use pmfs_core::{Damage, Error, Media, Result};
+use pmfs_core::{Damage, Drain, Error, Fence, Flush, Media, Offset, Result};
 
 use crate::counters::{Cost, Counters};
 
@@ -22,8 +22,8 @@ pub(crate) struct Device {
 #[inline(never)]
 pub(crate) fn to_error(fault: Fault) -> Error {
     match fault {
-        Fault::Range(at) => Damage::Address.at(at),
-        Fault::Poison(at) | Fault::Gone(at) => Error::Io { at },
+        Fault::Range(at) => Damage::Address.at(Offset(at)),
+        Fault::Poison(at) | Fault::Gone(at) => Error::Io { at: Offset(at) },
     }
 }
 
@@ -85,14 +85,8 @@ impl Device {
     /// Whether each ordering point needs a flush of the device. On a stacked one that keeps a copy
     /// that is made during a suspension from catching one step of a batch without the one before.
     #[inline]
-    pub(crate) fn flushes_at_each_fence(&self) -> bool {
+    fn flushes_at_each_fence(&self) -> bool {
         self.dax.holds_stores_back() || self.dax.is_stacked()
-    }
-
-    /// Has the device make all that has been fenced durable.
-    pub(crate) fn settle(&self) -> Result {
-        self.counters.charge(Cost::DeviceFlushes, 1);
-        self.dax.flush_device().map_err(|_| Error::NotDurable)
     }
 
     /// Stores only on a change, so that writers on different CPUs can share the flag's cache line.
@@ -104,14 +98,6 @@ impl Device {
             self.unflushed.store(true, Ordering::Release);
         }
     }
-
-    /// [`Self::settle`], unless nothing has been written since the last call.
-    pub(crate) fn settle_if_written(&self) -> Result {
-        match self.unflushed.swap(false, Ordering::AcqRel) {
-            true => self.settle(),
-            false => Ok(()),
-        }
-    }
 }
 
 impl Media for Device {
@@ -121,42 +107,42 @@ impl Media for Device {
     }
 
     #[inline(always)]
-    fn load(&self, at: u64) -> Result<u64> {
+    fn load(&self, Offset(at): Offset) -> Result<u64> {
         self.dax.load(at).map_err(to_error)
     }
 
-    fn store(&self, at: u64, value: u64) -> Result {
+    fn store(&self, Offset(at): Offset, value: u64) -> Result {
         self.put(size_of::<u64>() as u64, |dax| dax.store(at, value))
     }
 
     #[inline(always)]
-    fn read(&self, at: u64, into: &mut [u8]) -> Result {
+    fn read(&self, Offset(at): Offset, into: &mut [u8]) -> Result {
         self.dax.read(at, into).map_err(to_error)
     }
 
-    fn write(&self, at: u64, from: &[u8]) -> Result {
+    fn write(&self, Offset(at): Offset, from: &[u8]) -> Result {
         self.put(from.len() as u64, |dax| dax.write(at, from))
     }
 
-    fn clear(&self, at: u64, len: u64) -> Result {
+    fn clear(&self, Offset(at): Offset, len: u64) -> Result {
         self.put(len, |dax| dax.clear(at, len as usize))
     }
 
-    fn stream(&self, at: u64, from: &[u8]) -> Result {
+    fn stream(&self, Offset(at): Offset, from: &[u8]) -> Result {
         self.put(from.len() as u64, |dax| dax.stream(at, from))
     }
 
-    fn stream_zeros(&self, at: u64, len: u64) -> Result {
+    fn stream_zeros(&self, Offset(at): Offset, len: u64) -> Result {
         self.put(len, |dax| dax.stream_zeros(at, len as usize))
     }
 
-    fn flush(&self, at: u64, len: u64) -> Result {
+    fn flush(&self, _: Flush, Offset(at): Offset, len: u64) -> Result {
         self.counters.charge(Cost::Flushes, lines(at, len));
         self.dax.flush(at, len as usize).map_err(to_error)
     }
 
     #[inline]
-    fn drain(&self) {
+    fn drain(&self, _: Drain) {
         self.counters.charge(Cost::Fences, 1);
         self.dax.fence();
         if self.dax.holds_stores_back() {
@@ -164,7 +150,7 @@ impl Media for Device {
         }
     }
 
-    fn fence(&self) -> Result {
+    fn fence(&self, _: Fence) -> Result {
         self.counters.charge(Cost::Fences, 1);
         self.dax.fence();
         match self.flushes_at_each_fence() {
@@ -173,8 +159,30 @@ impl Media for Device {
         }
     }
 
+    fn settle(&self) -> Result {
+        self.counters.charge(Cost::DeviceFlushes, 1);
+        self.dax.flush_device().map_err(|_| Error::NotDurable)
+    }
+
+    fn settle_if_written(&self) -> Result {
+        match self.unflushed.swap(false, Ordering::AcqRel) {
+            true => self.settle(),
+            false => Ok(()),
+        }
+    }
+
     #[inline]
-    fn heal(&self, at: u64, len: u64) -> Result {
+    fn fence_settles(&self) -> bool {
+        self.flushes_at_each_fence()
+    }
+
+    #[inline(always)]
+    fn refresh(&self) {
+        self.dax.refresh();
+    }
+
+    #[inline]
+    fn heal(&self, Offset(at): Offset, len: u64) -> Result {
         self.dax.clear_poison(at, len).map_err(to_error)
     }
 }

@@ -5,7 +5,7 @@
 use kernel::prelude::*;
 use kernel_ext::fs::{Created, DirOps, InodeRef, Listing, NewFile, Peeked, Rename, RenameKind};
 use kernel_ext::fs::{Status, SuperBlock, Timestamp};
-use pmfs_core::{Damage, Kind, NewInode, Peek, RenameMode};
+use pmfs_core::{Attrs, Kind, NewInode, Peek, RenameMode};
 
 use crate::attr::{self, time};
 use crate::health::Checked;
@@ -21,27 +21,38 @@ pub(crate) fn inode_for(sb: &SuperBlock<Pmfs>, handle: Handle) -> Result<InodeRe
 
 /// Has the core make an inode in `dir`.
 #[inline]
-fn make(dir: &Inode, name: Option<&[u8]>, new: &NewFile<'_>) -> Result<Handle> {
+fn make(dir: &Inode, name: Option<&[u8]>, new: &NewFile<'_>) -> Result<Created<Handle>> {
     let fs = dir.fs();
-    fs.ready_for_names()?;
+    fs.wait_for_resume();
     let number = fs.volume.number().checked(dir)?;
     let labels = new.label(number.ino().0, number.generation())?;
     let mut xattrs = KVec::new();
     for xattr in new.xattrs(&labels) {
         xattrs.push(xattr, GFP_KERNEL)?;
     }
+    let kind = Kind::from_mode(new.kind).ok_or(EINVAL)?;
+    let flags = Attrs::inherited_flags(attr::pack_flags(dir.flags()), kind);
     let new = NewInode {
-        kind: Kind::from_mode(new.kind).ok_or(EINVAL)?,
-        attrs: attr::attrs(&new.attributes),
+        kind,
+        attrs: Attrs {
+            flags,
+            ..attr::attrs(&new.attributes)
+        },
         rdev: new.rdev,
         target: new.target,
         xattrs: &xattrs,
     };
-    match name {
+    let node = match name {
         Some(name) => fs.volume.create_as(number, dir.node(), name, &new),
         None => fs.volume.create_unnamed_as(number, &new),
     }
-    .checked(dir)
+    .checked(dir)?;
+    Ok(Created {
+        ino: node.ino().0,
+        generation: node.generation(),
+        flags: attr::unpack_flags(flags),
+        node,
+    })
 }
 
 #[inline]
@@ -63,7 +74,6 @@ impl DirOps for Pmfs {
     #[inline]
     fn lookup<'a>(dir: &'a Inode, name: &[u8]) -> Result<Option<InodeRef<'a, Self>>> {
         let fs = dir.fs();
-        fs.readable()?;
         let handle = match fs.volume.lookup(dir.node(), name) {
             Err(pmfs_core::Error::NotFound) => return Ok(None),
             Err(error) => {
@@ -72,20 +82,12 @@ impl DirOps for Pmfs {
             }
             Ok(handle) => handle,
         };
-        // The VFS would take a directory with two parents for one that has moved.
-        let (ino, parent) = (handle.ino(), dir.node().ino());
-        if handle.kind() == Kind::Directory
-            && (ino == parent || fs.volume.stat(&handle).parent != parent)
-        {
-            fs.volume.release(&handle);
-            return Err(Damage::Inode.at(ino.offset())).checked(dir);
-        }
         inode_for(dir.sb(), handle).map(Some)
     }
 
     #[inline]
     fn peek(&self, dir: &Handle, name: &[u8], report: Option<impl FnOnce(&Status)>) -> Peeked {
-        if self.health.readable().is_err() || !self.dax().is_fresh() {
+        if self.volume.check_readable().is_err() || !self.dax().is_fresh() {
             return Peeked::Unknown;
         }
         let Some(report) = report else {
@@ -107,7 +109,6 @@ impl DirOps for Pmfs {
 
     fn list(dir: &Inode, listing: &mut Listing<'_>) -> Result {
         let fs = dir.fs();
-        fs.readable()?;
         let outcome = fs.volume.read_dir(dir.node(), listing.start(), |entry| {
             listing.add(entry.name, entry.ino.0, entry.kind as u8, entry.cookie)
         });
@@ -115,22 +116,17 @@ impl DirOps for Pmfs {
     }
 
     fn place(dir: &Inode) -> u64 {
-        dir.node().ino().offset()
+        dir.node().ino().offset().0
     }
 
     #[inline]
     fn create(dir: &Inode, name: Option<&[u8]>, new: &NewFile<'_>) -> Result<Created<Handle>> {
-        let node = make(dir, name, new)?;
-        Ok(Created {
-            ino: node.ino().0,
-            generation: node.generation(),
-            node,
-        })
+        make(dir, name, new)
     }
 
     fn link(dir: &Inode, name: &[u8], inode: &Inode, now: Timestamp) -> Result {
         let fs = dir.fs();
-        fs.ready_for_names()?;
+        fs.wait_for_resume();
         fs.volume
             .link(dir.node(), name, inode.node(), time(now))
             .checked(dir)
@@ -139,7 +135,7 @@ impl DirOps for Pmfs {
     #[inline]
     fn unlink(dir: &Inode, name: &[u8], inode: &Inode, now: Timestamp) -> Result {
         let fs = dir.fs();
-        fs.ready_for_names()?;
+        fs.wait_for_resume();
         fs.volume
             .unlink(dir.node(), name, inode.node(), time(now))
             .checked(dir)
@@ -147,12 +143,19 @@ impl DirOps for Pmfs {
 
     fn rename(rename: &Rename<'_, Self>) -> Result {
         let fs = rename.from_dir.fs();
-        fs.ready_for_names()?;
+        if let Some(replaced) = rename.replaced {
+            // After a power cut the name must not hold less than was stored through a mapping.
+            rename.inode.write_back_all()?;
+            if matches!(rename.kind, RenameKind::Exchange) {
+                replaced.write_back_all()?;
+            }
+        }
+        fs.wait_for_resume();
         match rename.kind {
             RenameKind::Plain => move_name(rename, RenameMode::Plain),
             RenameKind::Exchange => move_name(rename, RenameMode::Exchange),
             RenameKind::Whiteout(new) => {
-                let whiteout = make(rename.from_dir, None, new)?;
+                let whiteout = make(rename.from_dir, None, new)?.node;
                 let outcome = move_name(rename, RenameMode::Whiteout(&whiteout));
                 fs.volume.release(&whiteout);
                 outcome

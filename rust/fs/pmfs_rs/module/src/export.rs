@@ -12,7 +12,6 @@ use crate::{dir, Inode};
 
 fn open(sb: &SuperBlock<Pmfs>, ino: Ino, generation: Option<u32>) -> Result<InodeRef<'_, Pmfs>> {
     let fs = sb.fs();
-    fs.readable()?;
     dir::inode_for(sb, fs.volume.open(ino, generation).checked_for(fs)?)
 }
 

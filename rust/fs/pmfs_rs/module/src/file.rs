@@ -13,6 +13,7 @@ use kernel_ext::dax::{Destination, Fault, Source, HUGE_PAGE};
 use kernel_ext::fs::{Allocation, FileOps, Timestamp, Write};
 use kernel_ext::task;
 use pmfs_core::format::layout::PAGE;
+use pmfs_core::Offset;
 
 use crate::attr::time;
 use crate::device::Device;
@@ -64,7 +65,12 @@ impl<B> Transfer<'_, B> {
 
 impl pmfs_core::Sink<Device> for Transfer<'_, Destination<'_>> {
     #[inline]
-    fn copy_from(&mut self, device: &Device, at: u64, len: usize) -> pmfs_core::Result<usize> {
+    fn copy_from(
+        &mut self,
+        device: &Device,
+        Offset(at): Offset,
+        len: usize,
+    ) -> pmfs_core::Result<usize> {
         let outcome = device.dax.copy_out(at, len, self.buffers);
         self.note(len, outcome)
     }
@@ -77,7 +83,12 @@ impl pmfs_core::Sink<Device> for Transfer<'_, Destination<'_>> {
 
 impl pmfs_core::Source<Device> for Transfer<'_, Source<'_>> {
     #[inline]
-    fn copy_to(&mut self, device: &Device, at: u64, len: usize) -> pmfs_core::Result<usize> {
+    fn copy_to(
+        &mut self,
+        device: &Device,
+        Offset(at): Offset,
+        len: usize,
+    ) -> pmfs_core::Result<usize> {
         let outcome = device.copy_in(at, len, self.buffers);
         self.note(len, outcome)
     }
@@ -219,12 +230,13 @@ fn write_directly(
 impl FileOps for Pmfs {
     #[inline]
     fn may_open(&self) -> Result {
-        self.health.readable()
+        self.volume.check_readable().checked_for(self)
     }
 
     #[inline]
     fn read(inode: &Inode, position: u64, to: &mut Destination<'_>) -> Result<usize> {
-        inode.fs().readable()?;
+        // A read at the end of the file never reaches the core.
+        inode.fs().may_open()?;
         let left = inode.size().saturating_sub(position) as usize;
         let range = (position, to.remaining().min(left));
         let moved = read_directly(inode, range, to)?;
@@ -240,7 +252,6 @@ impl FileOps for Pmfs {
 
     #[inline]
     fn write(inode: &Inode, position: u64, from: &mut Source<'_>, how: Write) -> Result<usize> {
-        inode.fs().writable()?;
         let range = (position, from.remaining());
         let moved = write_directly(inode, position, from, how)?;
         if !moved.needs_stage {
@@ -258,13 +269,11 @@ impl FileOps for Pmfs {
 
     #[inline]
     fn commit(inode: &Inode, data_only: bool) -> Result {
-        let fs = inode.fs();
-        fs.readable()?;
-        let (device, ran_a_batch) = (fs.volume.media(), fs.volume.fsync(inode.node(), data_only));
-        match ran_a_batch.checked(inode)? && device.flushes_at_each_fence() {
-            true => Ok(()),
-            false => device.settle().checked(inode),
-        }
+        inode
+            .fs()
+            .volume
+            .fsync(inode.node(), data_only)
+            .checked(inode)
     }
 
     fn allocate(
@@ -274,7 +283,6 @@ impl FileOps for Pmfs {
         now: Option<Timestamp>,
     ) -> Result {
         let (fs, file) = (inode.fs(), inode.node());
-        fs.writable()?;
         let (start, len, now) = (range.start, range.end - range.start, now.map(time));
         match what {
             Allocation::Fill { keep_size } => fs.volume.allocate(file, start, len, keep_size, now),

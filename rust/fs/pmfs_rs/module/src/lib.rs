@@ -7,6 +7,7 @@
 //! [`control`] serves the tools. The other modules each answer one concern of the VFS.
 
 #![forbid(unsafe_code)]
+#![warn(clippy::arithmetic_side_effects)]
 
 mod attr;
 mod control;
@@ -18,7 +19,6 @@ mod file;
 mod health;
 mod mapping;
 mod mount;
-mod options;
 mod persister;
 mod platform;
 mod tests;

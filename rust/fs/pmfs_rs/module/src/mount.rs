@@ -3,7 +3,7 @@
 //! A mounted device, from mount to unmount.
 
 use core::ops::Deref;
-use core::sync::atomic::Ordering;
+use core::sync::atomic::{AtomicU32, AtomicU64, Ordering};
 
 use kernel::seq_file::{seq_print, SeqFile};
 use kernel::str::CString;
@@ -13,18 +13,19 @@ use kernel_ext::fs::{
     Description, FileSystem, InodeRef, IoctlOps, Log, Mounting, Space, SuperBlock,
 };
 use kernel_ext::prelude::*;
+use kernel_ext::ratelimit::RateLimit;
 use kernel_ext::thread::{Doorbell, Thread};
 use kernel_ext::{debugfs, sysfs, task};
-use pmfs_core::format::layout::{INODE_SIZE, LINE, PAGE};
-use pmfs_core::{Config, MAX_FILE_SIZE, MAX_LINKS, MAX_NAME};
+use pmfs_core::{
+    Condition, Config, Error as CoreError, Options, MAX_FILE_SIZE, MAX_LINKS, MAX_NAME,
+};
 
 use crate::counters::{self, Counters};
 use crate::device::Device;
-use crate::health::{self, errno, Checked, Health};
-use crate::options::{Options, DEFAULT_PERSIST_MS};
-use crate::persister::{Controls, Persister};
+use crate::health::{self, errno, Checked};
+use crate::persister::Persister;
 use crate::platform::Kernel;
-use crate::{attr, dir, Directories, Handle, Volume};
+use crate::{dir, Directories, Handle, Volume};
 
 /// `f_type`.
 const MAGIC: u32 = u32::from_be_bytes(*b"PMRS");
@@ -32,8 +33,11 @@ const MAGIC: u32 = u32::from_be_bytes(*b"PMRS");
 /// What the VFS, the persister, sysfs and debugfs all see of a mount.
 pub(crate) struct Mount {
     pub(crate) volume: Volume,
-    pub(crate) health: Health,
-    pub(crate) controls: Controls,
+    pub(crate) interval_ms: AtomicU32,
+    /// Accesses to file data that poison has failed.
+    pub(crate) data_errors: AtomicU64,
+    /// Keeps a damaged device from flooding the log.
+    pub(crate) log_limit: Pin<KBox<RateLimit>>,
     /// The device's name.
     pub(crate) name: CString,
     transient_dentries: bool,
@@ -74,7 +78,7 @@ impl Mount {
             _ => log.error(fmt!("{name}: cannot map the device: {error:?}")),
         })?;
         let room = kernel::sync::UniqueArc::new_uninit(GFP_KERNEL)?;
-        let owned_name = CString::try_from(name)?;
+        let (owned_name, log_limit) = (CString::try_from(name)?, RateLimit::new()?);
         let device = Device::new(dax, Counters::new(persister.clone())?);
         let persister = persister.clone();
         let config = Config {
@@ -86,10 +90,15 @@ impl Mount {
             log.error(format_args!("{}: {error}", name.to_bytes().escape_ascii()));
             errno(error)
         })?;
+        volume.set_on_error(options.errors.unwrap_or_default());
         let mount = Self {
             volume,
-            health: Health::new(options.errors.unwrap_or_default()),
-            controls: Controls::new(options.persist_ms.unwrap_or(DEFAULT_PERSIST_MS), read_only),
+            interval_ms: options
+                .persist_ms
+                .unwrap_or(Options::DEFAULT_PERSIST_MS)
+                .into(),
+            data_errors: AtomicU64::new(0),
+            log_limit,
             name: owned_name,
             transient_dentries: options.transient_dentries,
         };
@@ -113,30 +122,21 @@ impl Mount {
 
     /// Finishes all work and marks the device clean. A failure is logged and goes no further.
     fn stop_writing(&self) {
-        let mut pause = self.controls.pause.lock();
-        pause.read_only = true;
-        self.dax().refresh();
-        if self.health.writable().is_err() {
-            self.volume.keep_orphans();
-        }
         let _ = self.volume.set_read_only(true).checked_for(self);
     }
 
     fn start_writing(&self, log: &Log) -> Result {
-        let mut pause = self.controls.pause.lock();
-        if pause.read_only {
-            let name = self.name.to_bytes().escape_ascii();
-            self.writable().inspect_err(|_| {
-                log.error(format_args!(
+        let name = self.name.to_bytes().escape_ascii();
+        let outcome = self
+            .volume
+            .set_read_only(false)
+            .inspect_err(|error| match error {
+                CoreError::ReadOnly | CoreError::ShutDown => log.error(format_args!(
                     "{name}: it has failed; unmount it and run fsck.pmfs_rs"
-                ));
-            })?;
-            let outcome = self.volume.set_read_only(false);
-            let outcome = outcome.inspect_err(|error| log.error(format_args!("{name}: {error}")));
-            outcome.checked_for(self)?;
-            pause.read_only = false;
-        }
-        Ok(())
+                )),
+                _ => log.error(format_args!("{name}: {error}")),
+            });
+        outcome.checked_for(self)
     }
 }
 
@@ -216,10 +216,10 @@ impl FileSystem for Pmfs {
             false => self.start_writing(log)?,
         }
         if let Some(on_error) = options.errors {
-            self.health.set_on_error(on_error);
+            self.volume.set_on_error(on_error);
         }
         if let Some(millis) = options.persist_ms {
-            self.controls.interval_ms.store(millis, Ordering::Relaxed);
+            self.interval_ms.store(millis, Ordering::Relaxed);
         }
         self.volume.platform().persister.ring();
         Ok(())
@@ -231,47 +231,37 @@ impl FileSystem for Pmfs {
     }
 
     fn show_options(&self, to: &SeqFile) {
-        let interval = self.controls.interval_ms.load(Ordering::Relaxed);
-        let on_error = self.health.on_error().name();
+        let interval = self.interval_ms.load(Ordering::Relaxed);
+        let on_error = self.volume.on_error().name();
         seq_print!(to, ",dax=always,persist_ms={interval},errors={on_error}");
         if self.transient_dentries {
             seq_print!(to, ",transient_dentries");
         }
-        match self.health.writable() {
-            Ok(()) => {}
-            Err(EROFS) => seq_print!(to, ",emergency_ro"),
-            Err(_) => seq_print!(to, ",shutdown"),
+        match self.volume.condition() {
+            Condition::Damaged | Condition::Failed => seq_print!(to, ",emergency_ro"),
+            Condition::Stopped => seq_print!(to, ",shutdown"),
+            Condition::Writable | Condition::Frozen | Condition::ReadOnly => {}
         }
     }
 
     fn space(&self) -> Space {
-        self.dax().refresh();
         let usage = self.volume.usage();
         Space {
             pages: usage.pages,
             free_pages: usage.free_pages,
-            available_pages: usage.free_pages.saturating_sub(usage.reserved_pages),
+            available_pages: usage.available_pages(),
             used_inodes: usage.inodes,
-            // An empty file takes an inode, and a line for its name.
-            free_inodes: usage.free_pages.saturating_mul(PAGE / (INODE_SIZE + LINE)),
+            free_inodes: usage.free_inodes(),
             max_name: MAX_NAME,
         }
     }
 
     fn sync(&self) -> Result {
-        self.sync_all()
+        self.volume.sync_and_reap().checked_for(self)
     }
 
     fn set_frozen(&self, frozen: bool) -> Result {
-        let mut pause = self.controls.pause.lock();
-        self.dax().refresh();
-        if frozen {
-            // Files may have been deleted since the VFS's own sync.
-            self.sync_unpaused()?;
-        }
-        pause.frozen = frozen;
-        self.controls.frozen.store(frozen, Ordering::Release);
-        Ok(())
+        self.volume.set_frozen(frozen).checked_for(self)
     }
 
     fn shut_down(&self) {
@@ -280,13 +270,12 @@ impl FileSystem for Pmfs {
 
     #[inline]
     fn release(&self, node: &Handle) {
-        self.dax().refresh();
         self.volume.release(node);
     }
 
     #[inline]
     fn sectors(node: &Handle) -> u64 {
-        attr::sectors(node.kind(), node.pages(), node.xattr_bytes())
+        node.sectors()
     }
 }
 
@@ -299,7 +288,6 @@ impl IoctlOps for Pmfs {
     }
 
     fn set_label(&self, label: &[u8]) -> Result {
-        self.writable()?;
         let outcome = self
             .volume
             .update_superblock(|superblock| superblock.set_label(label));

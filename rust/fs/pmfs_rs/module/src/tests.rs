@@ -7,11 +7,10 @@ use kernel_ext::prelude::*;
 #[kunit_tests(pmfs_rs)]
 mod suite {
     use kernel_ext::fs::flags;
-    use pmfs_core::{Damage, Platform};
+    use pmfs_core::{Damage, Error as CoreError, Offset, OnError, Options, Platform};
 
     use super::*;
-    use crate::health::{errno, RateLimit};
-    use crate::options::{OnError, Options};
+    use crate::health::errno;
     use crate::platform::Kernel;
     use crate::{attr, device, file, persister};
 
@@ -70,21 +69,33 @@ mod suite {
     }
 
     #[test]
-    fn damage_and_poison_have_their_own_errnos() {
-        assert_eq!(errno(Damage::Entry.at(64)), EUCLEAN);
-        assert_eq!(errno(pmfs_core::Error::Io { at: 64 }), EIO);
-    }
-
-    #[test]
-    fn the_log_takes_a_burst_and_then_waits() {
-        let mut limit = RateLimit::default();
-        let mut allowed = |now| (0..100).filter(|_| limit.allows(now)).count() as u32;
-        let later = 1000 + RateLimit::SECONDS as i64;
-        assert_eq!(allowed(1000), RateLimit::LINES);
-        assert_eq!(allowed(later - 1), 0);
-        assert_eq!(allowed(later), RateLimit::LINES);
-        // The clock has been set back.
-        assert_eq!(allowed(0), RateLimit::LINES);
+    fn the_cores_errnos_are_this_kernels() {
+        let pairs = [
+            (Damage::Entry.at(Offset(64)), EUCLEAN),
+            (CoreError::Io { at: Offset(64) }, EIO),
+            (CoreError::NotFound, ENOENT),
+            (CoreError::Exists, EEXIST),
+            (CoreError::NotDirectory, ENOTDIR),
+            (CoreError::IsDirectory, EISDIR),
+            (CoreError::NotEmpty, ENOTEMPTY),
+            (CoreError::NameTooLong, ENAMETOOLONG),
+            (CoreError::TooManyLinks, EMLINK),
+            (CoreError::FileTooLarge, EFBIG),
+            (CoreError::NoSpace, ENOSPC),
+            (CoreError::NoMemory, ENOMEM),
+            (CoreError::Invalid, EINVAL),
+            (CoreError::NoAttribute, ENODATA),
+            (CoreError::Range, ERANGE),
+            (CoreError::Stale, ESTALE),
+            (CoreError::ReadOnly, EROFS),
+            (CoreError::Interrupted, EINTR),
+            (CoreError::WouldBlock, EAGAIN),
+            (CoreError::ShutDown, EIO),
+            (CoreError::NotDurable, EIO),
+        ];
+        for (error, expected) in pairs {
+            assert_eq!(errno(error), expected);
+        }
     }
 
     #[test]

@@ -13,7 +13,6 @@ use crate::mount::Pmfs;
 use crate::Inode;
 
 fn with_xattrs<R>(inode: &Inode, read: impl FnOnce(Xattrs<'_>) -> Result<R>) -> Result<R> {
-    inode.fs().readable()?;
     inode
         .fs()
         .volume

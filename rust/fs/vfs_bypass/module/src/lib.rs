@@ -6,6 +6,7 @@
 //! kernel memory, and [`debugfs`] shows both.
 
 #![forbid(unsafe_code)]
+#![warn(clippy::arithmetic_side_effects)]
 
 mod debugfs;
 mod pivots;

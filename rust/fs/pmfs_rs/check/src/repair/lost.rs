@@ -7,7 +7,7 @@ use pmfs_core::format::inode::{header, Identity};
 use pmfs_core::format::layout::INODE_SIZE;
 use pmfs_core::format::marks::Class;
 use pmfs_core::host::Host;
-use pmfs_core::{Ino, Kind, Media, Result};
+use pmfs_core::{Ino, Kind, Media, Offset, Result};
 use zerocopy::IntoBytes as _;
 
 use super::Repair;
@@ -62,7 +62,7 @@ impl<M: Media> Repair<'_, M> {
         };
         self.out.bytes(at, &[0; INODE_SIZE as usize])?;
         self.out.bytes(at + header::IDENTITY, identity.as_bytes())?;
-        self.out.link(at, 0)?;
+        self.out.link(at, Offset::NONE)?;
         self.out.seal(at + header::LINKS, 1)?;
         for field in [header::LIVE, header::ORPHAN_NEXT, header::ORPHAN_PREV] {
             self.out.seal(at + field, 0)?;
@@ -90,7 +90,7 @@ impl<M: Media> Repair<'_, M> {
         name: &[u8],
         ino: Ino,
         kind: Kind,
-    ) -> Result<Option<u64>> {
+    ) -> Result<Option<Offset>> {
         let class = entry::class_for(name.len());
         let Some(at) = self.allocator.cell(&mut self.survey.space, class) else {
             return Ok(None);

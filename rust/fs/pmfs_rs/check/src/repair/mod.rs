@@ -24,7 +24,7 @@ use pmfs_core::format::layout::{self, state, LOG, PAGE, REPLICA, SUPERBLOCK};
 use pmfs_core::format::marks::{cells_word, Mark};
 use pmfs_core::format::superblock::ErrorLog;
 use pmfs_core::host::Host;
-use pmfs_core::{recovery, Error, Media, Refusal, Result};
+use pmfs_core::{recovery, Error, Media, Offset, Result};
 use zerocopy::IntoBytes as _;
 
 use crate::space::Allocator;
@@ -38,10 +38,7 @@ pub fn examine<'a, M: Media>(
     progress: &mut dyn FnMut(u64, u64),
 ) -> Result<Survey<'a, M>> {
     let (superblock, _) = find_superblock(media)?;
-    let features = superblock.read_only.get();
-    if features != 0 {
-        return Err(Error::Refused(Refusal::ReadOnlyFeatures(features)));
-    }
+    superblock.check_writable()?;
     let recovered = recovery::perform(&Device::<_, Host>::as_is(media, superblock));
     let mut survey = Survey::thorough(media, progress)?;
     if let Err(error) = recovered {
@@ -65,7 +62,7 @@ impl<M: Media> Survey<'_, M> {
         let out = Writer::new(self.reader.media, self.reader.salt);
         if !self.is_clean() {
             let unreadable = self.reader.unreadable.borrow().clone();
-            let bad_pages = unreadable.into_iter().map(|at| at / PAGE);
+            let bad_pages = unreadable.into_iter().map(|at| at.page());
             let allocator = Allocator::new(bad_pages.chain(self.disputes.pages()).collect());
             let repair = Repair {
                 survey: self,
@@ -86,7 +83,7 @@ struct Repair<'a, M> {
     out: Writer<'a, M>,
     allocator: Allocator,
     /// The members that can already be reached, each with the offset of its new successor.
-    links: Vec<(u64, u64)>,
+    links: Vec<(Offset, Offset)>,
 }
 
 impl<M: Media> Repair<'_, M> {
@@ -134,7 +131,7 @@ impl<M: Media> Repair<'_, M> {
         // Too high even with lost+found, so that the next survey looks for what is missing.
         out.seal(state::INODES, self.survey.nodes.len() as u64 + 2)?;
         if self.survey.log_is_unreadable {
-            out.wipe(LOG.start, LOG.end - LOG.start)?;
+            out.wipe(LOG.start, LOG.end.since(LOG.start))?;
         }
         recovery::retire_log(reader.media)?;
         // One copy is whole at every instant: writing the good one changes nothing.
@@ -148,7 +145,7 @@ impl<M: Media> Repair<'_, M> {
         let (disputes, space) = (&self.survey.disputes, &self.survey.space);
         for page in disputes.pages() {
             if space.mark(page).0 == Mark::Free {
-                self.out.wipe(page * PAGE, PAGE)?;
+                self.out.wipe(page.start(), PAGE)?;
             }
         }
         for at in disputes.blob_cells() {
@@ -189,7 +186,7 @@ impl<M: Media> Repair<'_, M> {
         reader.each_mark(|page, byte| {
             let (mut mark, mut used) = space.mark(page);
             if let Mark::Cells { class, .. } = mark {
-                let stored = reader.word(page * PAGE);
+                let stored = reader.word(page.start());
                 let same =
                     matches!(Mark::decode(byte), Some(Mark::Cells { class: c, .. }) if c == class);
                 if which == Marks::Add && same {
@@ -197,7 +194,7 @@ impl<M: Media> Repair<'_, M> {
                     mark = Mark::of_cells(class, used);
                 }
                 let word = cells_word(used);
-                words.extend((stored != word).then_some((page * PAGE, word)));
+                words.extend((stored != word).then_some((page.start(), word)));
             }
             if byte != mark.encode() && (which == Marks::Exact || mark != Mark::Free) {
                 marks.push((layout::mark_offset(page), mark.encode()));
@@ -208,9 +205,9 @@ impl<M: Media> Repair<'_, M> {
         }
         self.out.fence()?;
         for (at, byte) in marks {
-            let mut word: [u8; 8] = reader.get(at & !7);
-            word[at as usize % 8] = byte;
-            self.out.word(at & !7, u64::from_le_bytes(word))?;
+            let mut word: [u8; 8] = reader.get(at.word());
+            word[at.in_word() as usize] = byte;
+            self.out.word(at.word(), u64::from_le_bytes(word))?;
         }
         self.out.fence()
     }

@@ -4,10 +4,10 @@
 
 use pmfs_core::format::entry::{self, Entry, BODY, SENTINELS_PER_PAGE};
 use pmfs_core::format::inode::Root;
-use pmfs_core::format::layout::{LINE, PAGE};
+use pmfs_core::format::layout::PAGE;
 use pmfs_core::format::word::{Pointer, FANOUT};
 use pmfs_core::host::Host;
-use pmfs_core::{sentinels_for, Error, Media, Result};
+use pmfs_core::{sentinels_for, Error, Media, Offset, Page, Result};
 
 use super::Repair;
 use crate::survey::{Listing, Member, NodeId};
@@ -41,7 +41,7 @@ impl<M: Media> Repair<'_, M> {
                 fresh: false,
             });
             members.sort_unstable_by_key(|member| member.key);
-            let mut next = 0;
+            let mut next = Offset::NONE;
             for member in members.iter().rev() {
                 if member.fresh {
                     self.out.link(member.at, next)?;
@@ -54,10 +54,10 @@ impl<M: Media> Repair<'_, M> {
         Ok(())
     }
 
-    fn blank_page(&mut self) -> Result<u64> {
+    fn blank_page(&mut self) -> Result<Page> {
         let page = self.allocator.page(&mut self.survey.space);
         let page = page.ok_or(Error::NoSpace)?;
-        self.out.wipe(page * PAGE, PAGE).map(|()| page)
+        self.out.wipe(page.start(), PAGE).map(|()| page)
     }
 
     /// Adds sentinels to `members`: as many as suit them, or as there is room for.
@@ -69,11 +69,12 @@ impl<M: Media> Repair<'_, M> {
         let (salt, ino) = (self.survey.reader.salt, self.survey.nodes[dir].ino);
         let mut leaves = Vec::new();
         for number in 1..=sentinels {
-            let index = (number / SENTINELS_PER_PAGE) as usize;
+            let (index, skip) = entry::sentinel_place(number as u32);
+            let index = index.0 as usize;
             if index == leaves.len() {
                 leaves.push(self.blank_page()?);
             }
-            let at = leaves[index] * PAGE + number % SENTINELS_PER_PAGE * LINE;
+            let at = leaves[index].start() + skip;
             let (key, fresh) = (entry::sentinel_key(number as u32), true);
             let sentinel = Entry::new::<Host>(salt, at, ino, key, &[], None);
             self.out.bytes(at + BODY, sentinel.stored())?;
@@ -86,20 +87,20 @@ impl<M: Media> Repair<'_, M> {
         Ok(())
     }
 
-    fn build_map(&mut self, mut level: Vec<u64>) -> Result<Root> {
+    fn build_map(&mut self, mut level: Vec<Page>) -> Result<Root> {
         let (salt, mut height) = (self.survey.reader.salt, 0);
         while level.len() > 1 {
             let mut above = Vec::new();
             for children in level.chunks(FANOUT as usize) {
                 let node = self.blank_page()?;
-                for (at, &child) in (node * PAGE..).step_by(8).zip(children) {
+                for (at, &child) in node.start().words(FANOUT).zip(children) {
                     self.out.word(at, Pointer::Final(child).encode(salt, at))?;
                 }
                 above.push(node);
             }
             (level, height) = (above, height + 1);
         }
-        let page = level.first().copied().unwrap_or(0);
+        let page = level.first().copied().unwrap_or(Page::NONE);
         Ok(Root { page, height })
     }
 }

@@ -7,13 +7,10 @@
 //! it was.
 
 use pmfs_core::format::blob::Xattrs;
-use pmfs_core::{Attrs, Kind, Media};
+use pmfs_core::{Attrs, Kind, Media, Offset};
 
 use super::{Health, NodeId, Subject, Survey};
 use crate::Problem;
-
-/// `FS_IMMUTABLE_FL`, which forbids all that the append-only flag does too.
-const IMMUTABLE: u16 = 0x10;
 
 /// Whether an attribute of this name has no say in who may do what.
 fn is_inert(name: &[u8]) -> bool {
@@ -45,7 +42,8 @@ impl<M: Media> Survey<'_, M> {
         // chattr cannot reach any other type, to set a flag or to clear it.
         if node.health != Health::Sound && matches!(node.kind, Kind::File | Kind::Directory) {
             self.note(Problem::Flags, node.ino.offset(), subject);
-            inode.attrs.flags |= IMMUTABLE;
+            // It forbids all that the append-only flag does too.
+            inode.attrs.flags |= Attrs::IMMUTABLE;
         }
         let blob = self.reader.blob(inode.xattrs);
         if let Some(blob) = blob.filter(|it| !Xattrs(&it.bytes).all(|(name, _)| is_inert(name))) {
@@ -53,7 +51,7 @@ impl<M: Media> Survey<'_, M> {
             for (class, at) in blob.cells {
                 self.space.release_cell(class, at);
             }
-            inode.xattrs = 0;
+            inode.xattrs = Offset::NONE;
         }
         self.twins.insert(id, inode);
     }

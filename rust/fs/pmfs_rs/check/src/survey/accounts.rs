@@ -6,7 +6,7 @@ use pmfs_core::format::layout::{state, PAGE, REPLICA, SUPERBLOCK};
 use pmfs_core::format::marks::Mark;
 use pmfs_core::format::superblock::Superblock;
 use pmfs_core::format::word::MAX_EPOCH;
-use pmfs_core::Media;
+use pmfs_core::{Media, Offset};
 
 use super::{mismatch, Subject, Survey};
 use crate::Problem;
@@ -51,7 +51,7 @@ impl<M: Media> Survey<'_, M> {
 
     /// Whether the word at `at`, which is tagged with `epoch`, can stay. If not, it must be
     /// `instead`, or a later mount would take it for its own.
-    pub(super) fn check_epoch(&mut self, at: u64, epoch: u64, instead: u64, subject: Subject) {
+    pub(super) fn check_epoch(&mut self, at: Offset, epoch: u64, instead: u64, subject: Subject) {
         self.latest_epoch_seen = self.latest_epoch_seen.max(epoch);
         match self.epoch {
             Some(last) if epoch <= last => return,
@@ -66,13 +66,13 @@ impl<M: Media> Survey<'_, M> {
         self.reader.each_mark(|page, byte| {
             let right = self.space.mark(page);
             let word = match right.0 {
-                Mark::Cells { .. } => self.reader.word(page * PAGE),
+                Mark::Cells { .. } => self.reader.word(page.start()),
                 _ => 0,
             };
             wrong.extend(judge((Mark::decode(byte), word), right).map(|problem| (page, problem)));
         });
         for (page, problem) in wrong {
-            self.note_run(problem, page * PAGE, PAGE, Subject::Device);
+            self.note_run(problem, page.start(), PAGE, Subject::Device);
         }
 
         for (at, field, right) in [

@@ -6,7 +6,7 @@
 use std::collections::BTreeSet;
 
 use pmfs_core::format::layout::{self, GROUP_PAGES, LOG, PAGE, REPLICA, SUPERBLOCK};
-use pmfs_core::Media;
+use pmfs_core::{Media, Page};
 
 use super::{Place, Subject, Survey};
 use crate::{Problem, SECTOR};
@@ -15,16 +15,16 @@ impl<M: Media> Survey<'_, M> {
     /// Reads the pages that the walk has read only parts of.
     pub(super) fn probe_metadata(&self) {
         let mut buffer = [0; PAGE as usize];
-        let mut probe = |page: u64| _ = self.reader.read(page * PAGE, &mut buffer);
+        let mut probe = |page: Page| _ = self.reader.read(page.start(), &mut buffer);
         let fixed = [SUPERBLOCK, REPLICA].into_iter();
-        for at in fixed.chain(LOG.step_by(PAGE as usize)) {
-            probe(at / PAGE);
+        for at in fixed.chain(LOG.start.up_to(LOG.end).step_by(PAGE as usize)) {
+            probe(at.page());
         }
         for group in 0..self.reader.pages.div_ceil(GROUP_PAGES) {
             let pool = layout::group_pool(group, self.reader.pages);
             if !pool.is_empty() {
-                probe(layout::mark_offset(pool.start) / PAGE);
-                probe(layout::mark_offset(pool.end - 1) / PAGE);
+                probe(layout::mark_offset(pool.start).page());
+                probe(layout::mark_offset(pool.end.minus(1)).page());
             }
         }
         let tables = self.table_pages.iter().copied();
@@ -37,19 +37,18 @@ impl<M: Media> Survey<'_, M> {
         for &at in &sectors {
             self.note_run(Problem::Unreadable, at, SECTOR, Subject::Device);
         }
-        let pages: BTreeSet<u64> = sectors.iter().map(|at| at / PAGE).collect();
+        let pages: BTreeSet<Page> = sectors.iter().map(|at| at.page()).collect();
         for id in (0..self.nodes.len()).take_while(|_| !pages.is_empty()) {
             let (node, inode) = (self.nodes[id], self.contents(id, &self.raw_inode(id)));
             let mut parts = vec![node.ino.offset()];
             if let Place::Named { entry, .. } = node.place {
                 parts.push(entry);
             }
-            let target = (node.kind == pmfs_core::Kind::Symlink).then_some(inode.special);
-            let blobs = target.into_iter().chain([inode.xattrs]);
+            let blobs = [inode.target(), inode.xattrs].into_iter();
             for blob in blobs.filter_map(|at| self.reader.blob(at)) {
                 parts.extend(blob.cells.iter().map(|&(_, at)| at));
             }
-            if let Some(at) = parts.into_iter().find(|at| pages.contains(&(at / PAGE))) {
+            if let Some(at) = parts.into_iter().find(|at| pages.contains(&at.page())) {
                 self.note(Problem::BadPage, at, Subject::Inode(id));
             }
         }

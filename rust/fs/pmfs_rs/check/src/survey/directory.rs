@@ -5,7 +5,7 @@
 use pmfs_core::format::entry::KEYS_PER_HASH;
 use pmfs_core::format::inode::{header, Inode, Root};
 use pmfs_core::format::marks::Class;
-use pmfs_core::{Kind, Media};
+use pmfs_core::{Kind, Media, Offset, Page};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::home::is_home_name;
@@ -17,7 +17,7 @@ use crate::Problem;
 #[derive(Clone, Copy)]
 pub(crate) struct Member {
     pub(crate) key: u64,
-    pub(crate) at: u64,
+    pub(crate) at: Offset,
     /// A repair made it, so nothing reaches it yet.
     pub(crate) fresh: bool,
 }
@@ -27,7 +27,7 @@ pub(crate) struct Member {
 pub(crate) struct Listing {
     pub(crate) members: Vec<Member>,
     /// The pages of its index.
-    pub(crate) table: Vec<u64>,
+    pub(crate) table: Vec<Page>,
     /// Its list and index must be written again.
     pub(crate) relink: bool,
 }
@@ -143,7 +143,7 @@ impl<M: Media> Survey<'_, M> {
         }
     }
 
-    fn name_is(&self, at: u64, name: &[u8]) -> bool {
+    fn name_is(&self, at: Offset, name: &[u8]) -> bool {
         self.reader.entry(at).is_some_and(|e| e.name() == name)
     }
 

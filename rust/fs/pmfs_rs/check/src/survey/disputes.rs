@@ -9,9 +9,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use pmfs_core::format::inode::Root;
-use pmfs_core::format::layout::PAGE;
 use pmfs_core::format::marks::{Class, Mark};
-use pmfs_core::Media;
+use pmfs_core::{Media, Offset, Page};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{Health, NodeId, Subject, Survey};
@@ -30,22 +29,22 @@ enum Ban {
 /// What one walk hands to the next.
 #[derive(Default)]
 pub(crate) struct Disputes {
-    pages: BTreeMap<u64, Ban>,
-    blob_cells: BTreeSet<u64>,
+    pages: BTreeMap<Page, Ban>,
+    blob_cells: BTreeSet<Offset>,
     /// This walk has found another, so its results do not stand.
     pub(super) grown: bool,
 }
 
 impl Disputes {
-    pub(crate) fn pages(&self) -> impl Iterator<Item = u64> + '_ {
+    pub(crate) fn pages(&self) -> impl Iterator<Item = Page> + '_ {
         self.pages.keys().copied()
     }
 
-    pub(crate) fn blob_cells(&self) -> impl Iterator<Item = u64> + '_ {
+    pub(crate) fn blob_cells(&self) -> impl Iterator<Item = Offset> + '_ {
         self.blob_cells.iter().copied()
     }
 
-    fn ban(&mut self, page: u64, ban: Ban) {
+    fn ban(&mut self, page: Page, ban: Ban) {
         if self.pages.get(&page) < Some(&ban) {
             self.pages.insert(page, ban);
             self.grown = true;
@@ -56,8 +55,8 @@ impl Disputes {
 /// Who was given a page in this walk, for the few pages where a later claim must know.
 #[derive(Default)]
 pub(super) struct Holders {
-    of_disputed: FxHashMap<u64, NodeId>,
-    older_twins: FxHashSet<u64>,
+    of_disputed: FxHashMap<Page, NodeId>,
+    older_twins: FxHashSet<Page>,
 }
 
 impl<M: Media> Survey<'_, M> {
@@ -74,13 +73,13 @@ impl<M: Media> Survey<'_, M> {
             }
             if ban.is_some() {
                 self.holders.of_disputed.insert(page, id);
-                self.note(Problem::SharedNode, page * PAGE, Subject::Inode(id));
+                self.note(Problem::SharedNode, page.start(), Subject::Inode(id));
             }
             return Ok(());
         }
         // The pages of an earlier state may since have gone to others by right.
         let is_outdated = is_older && !self.holders.older_twins.contains(&page);
-        if is_outdated || !self.is_recovered() || !self.reader.in_pool(page * PAGE) {
+        if is_outdated || !self.is_recovered() || !self.reader.in_pool(page.start()) {
             return Err(Problem::FileMap);
         }
         let ban = match self.holders.of_disputed.get(&page) {
@@ -92,11 +91,11 @@ impl<M: Media> Survey<'_, M> {
     }
 
     /// Claims a cell. It has a checksum, so a map that has taken its page must give that up.
-    pub(super) fn claim_cell(&mut self, class: Class, at: u64) -> bool {
+    pub(super) fn claim_cell(&mut self, class: Class, at: Offset) -> bool {
         let claimed = self.space.claim_cell(class, at);
-        let is_in_a_map = || self.reader.in_pool(at) && self.space.mark(at / PAGE).0 == Mark::Whole;
+        let is_in_a_map = || self.reader.in_pool(at) && self.space.mark(at.page()).0 == Mark::Whole;
         if !claimed && self.is_recovered() && is_in_a_map() {
-            self.disputes.ban(at / PAGE, Ban::Map);
+            self.disputes.ban(at.page(), Ban::Map);
         }
         claimed
     }
@@ -105,21 +104,21 @@ impl<M: Media> Survey<'_, M> {
     /// that `may_be_outdated` is followed only to cells that are in use, and disputes none.
     pub(super) fn claim_blob(
         &mut self,
-        at: u64,
+        at: Offset,
         may_be_outdated: bool,
         fits: impl Fn(&[u8]) -> bool,
     ) -> bool {
         let Some(Blob { cells, .. }) = self.reader.blob(at).filter(|blob| fits(&blob.bytes)) else {
             return false;
         };
-        let is_barred = |&(class, at): &(Class, u64)| {
+        let is_barred = |&(class, at): &(Class, Offset)| {
             self.disputes.blob_cells.contains(&at)
                 || may_be_outdated && !self.reader.is_marked(class, at)
         };
         if cells.iter().any(is_barred) {
             return false;
         }
-        let claim = |&(class, at): &(Class, u64)| match may_be_outdated {
+        let claim = |&(class, at): &(Class, Offset)| match may_be_outdated {
             true => self.space.claim_cell(class, at),
             false => self.claim_cell(class, at),
         };
@@ -130,7 +129,7 @@ impl<M: Media> Survey<'_, M> {
         for &(class, at) in &cells[..claimed] {
             self.space.release_cell(class, at);
         }
-        let (mark, _) = self.space.mark(refused / PAGE);
+        let (mark, _) = self.space.mark(refused.page());
         let is_taken = matches!(mark, Mark::Cells { class, .. } if class == refused_class);
         if is_taken && self.is_recovered() && !may_be_outdated {
             self.disputes.grown |= self.disputes.blob_cells.insert(refused);

@@ -9,7 +9,7 @@ use pmfs_core::format::entry::LATEST;
 use pmfs_core::format::inode::{header, Inode};
 use pmfs_core::format::marks::Class;
 use pmfs_core::format::word::VALUE_BITS;
-use pmfs_core::{Attrs, Ino, Kind, Media, Time};
+use pmfs_core::{Attrs, Ino, Kind, Media, Offset, Time};
 
 use super::strays::Neighbours;
 use super::{mismatch, Health, Node, NodeId, Place, Subject, Survey, Trust, ROOT};
@@ -49,7 +49,7 @@ impl<M: Media> Survey<'_, M> {
         if let Some(Chosen { inode, .. }) = twin.as_ref().filter(|t| t.inode.kind == Kind::Symlink)
         {
             let fits = |target: &[u8]| target.len() as u64 == inode.size && !target.contains(&0);
-            if !self.claim_blob(inode.special, false, fits) {
+            if !self.claim_blob(inode.target(), false, fits) {
                 self.space.release_cell(Class::INODE, ino.offset());
                 return None;
             }
@@ -128,7 +128,7 @@ impl<M: Media> Survey<'_, M> {
     }
 
     /// Checks the latest link of the list member at `member`, which holds `word`.
-    pub(super) fn check_latest_link(&mut self, id: NodeId, member: u64, word: u64) {
+    pub(super) fn check_latest_link(&mut self, id: NodeId, member: Offset, word: u64) {
         if word != 0 {
             self.check_epoch(member + LATEST, word >> VALUE_BITS, 0, Subject::Inode(id));
         }
@@ -191,10 +191,10 @@ impl<M: Media> Survey<'_, M> {
         }
         let well_formed = |bytes: &[u8]| Xattrs(bytes).is_well_formed();
         let is_older = self.nodes[id].health == Health::OlderTwin;
-        if stored.xattrs != 0 && !self.claim_blob(stored.xattrs, is_older, well_formed) {
+        if !stored.xattrs.is_none() && !self.claim_blob(stored.xattrs, is_older, well_formed) {
             self.note(Problem::Attributes, stored.xattrs, subject);
             self.doubtful.insert(id);
-            right.xattrs = 0;
+            right.xattrs = Offset::NONE;
         }
         if right != stored {
             self.twins.insert(id, right);

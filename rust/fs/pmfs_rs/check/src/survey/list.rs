@@ -3,9 +3,8 @@
 //! Reads a directory's list and index, and finds its entries again when the list is broken.
 
 use pmfs_core::format::entry::{self, Entry, KEYS_PER_HASH, LATEST, SENTINELS_PER_PAGE};
-use pmfs_core::format::layout::{LINE, PAGE};
 use pmfs_core::format::marks::{Class, Mark};
-use pmfs_core::{Ino, Kind, Media};
+use pmfs_core::{Ino, Kind, Media, Offset};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::map::Map;
@@ -16,7 +15,7 @@ use crate::Problem;
 #[derive(Clone, Copy)]
 pub(super) struct Name {
     pub(super) key: u64,
-    pub(super) at: u64,
+    pub(super) at: Offset,
     pub(super) ino: Ino,
     pub(super) kind: Kind,
     pub(super) class: Class,
@@ -34,20 +33,20 @@ pub(super) struct List {
 }
 
 /// Where `table` puts sentinel `number`.
-fn sentinel_at(table: &Map, number: u64) -> Option<u64> {
-    let index = number / SENTINELS_PER_PAGE;
+fn sentinel_at(table: &Map, number: u32) -> Option<Offset> {
+    let (index, skip) = entry::sentinel_place(number);
     let found = table.leaves.binary_search_by_key(&index, |leaf| leaf.0);
-    Some(table.leaves[found.ok()?].1 * PAGE + number % SENTINELS_PER_PAGE * LINE)
+    Some(table.leaves[found.ok()?].1.start() + skip)
 }
 
 impl<M: Media> Survey<'_, M> {
-    fn member(&self, dir: NodeId, at: u64) -> Option<Entry> {
+    fn member(&self, dir: NodeId, at: Offset) -> Option<Entry> {
         let entry = self.reader.entry(at);
         entry.filter(|entry| entry.header.dir.get() == self.nodes[dir].ino.0)
     }
 
     /// `entry` as a name, if a directory can hold it.
-    fn as_name(&self, at: u64, entry: &Entry, salvaged: bool) -> Option<Name> {
+    fn as_name(&self, at: Offset, entry: &Entry, salvaged: bool) -> Option<Name> {
         let (name, key) = (entry.name(), entry.header.key.get());
         let (ino, kind) = entry.target()?;
         let hash = self.hash(name);
@@ -72,7 +71,7 @@ impl<M: Media> Survey<'_, M> {
             self.check_latest_link(dir, at, self.reader.word(at + LATEST));
             at = match self.reader.sealed(at) {
                 Some(0) => break None,
-                Some(line) => line * LINE,
+                Some(line) => Offset::of_line(line),
                 None => break Some(Problem::Chain),
             };
             let Some(entry) = self.member(dir, at) else {
@@ -106,18 +105,18 @@ impl<M: Media> Survey<'_, M> {
     fn check_sentinel(
         &mut self,
         dir: NodeId,
-        at: u64,
+        at: Offset,
         entry: &Entry,
         (table, sentinels): (&Map, u32),
         list: &mut List,
     ) {
         let key = entry.header.key.get();
         let number = ((key >> 31) as u32).reverse_bits();
-        let problem = match sentinel_at(table, number.into()) {
+        let problem = match sentinel_at(table, number) {
             _ if key != entry::sentinel_key(number) || entry.header.kind != 0 => Problem::Index,
             Some(place) if place == at && number <= sentinels => return list.indexed += 1,
             Some(place) if place == at => Problem::IndexLag,
-            None if self.reader.mark(at / PAGE) == Some(Mark::Whole) => Problem::IndexLag,
+            None if self.reader.mark(at.page()) == Some(Mark::Whole) => Problem::IndexLag,
             _ => Problem::Index,
         };
         // One finding stands for the index, which is rebuilt as a whole.
@@ -130,13 +129,12 @@ impl<M: Media> Survey<'_, M> {
     /// Judges a table with sentinels that the list lacks: a power cut can leave those, but never
     /// one that is not initialised.
     fn judge_table(&self, dir: NodeId, table: &Map, sentinels: u32) -> Problem {
-        let numbers = table
-            .leaves
-            .iter()
-            .flat_map(|(index, _)| index * SENTINELS_PER_PAGE..(index + 1) * SENTINELS_PER_PAGE);
+        let numbers = table.leaves.iter().flat_map(|(index, _)| {
+            index.0 * SENTINELS_PER_PAGE..(index.0 + 1) * SENTINELS_PER_PAGE
+        });
         let mut numbers = numbers.filter(|number| (1..=sentinels.into()).contains(number));
         let initialised = numbers.all(|number| {
-            let entry = sentinel_at(table, number).and_then(|at| self.member(dir, at));
+            let entry = sentinel_at(table, number as u32).and_then(|at| self.member(dir, at));
             entry.is_some_and(|e| e.header.key.get() == entry::sentinel_key(number as u32))
         });
         match initialised {
@@ -145,8 +143,8 @@ impl<M: Media> Survey<'_, M> {
         }
     }
 
-    fn index_marked_entries(&self) -> FxHashMap<Ino, Vec<u64>> {
-        let mut by_directory = FxHashMap::<Ino, Vec<u64>>::default();
+    fn index_marked_entries(&self) -> FxHashMap<Ino, Vec<Offset>> {
+        let mut by_directory = FxHashMap::<Ino, Vec<Offset>>::default();
         self.reader.each_marked_cell(Class::holds_entries, |at| {
             if let Some(entry) = self.reader.entry(at) {
                 let dir = Ino(entry.header.dir.get());
@@ -164,11 +162,11 @@ impl<M: Media> Survey<'_, M> {
         let mut starts = marked.remove(&self.nodes[dir].ino).unwrap_or_default();
         self.marked_entries = Some(marked);
 
-        let mut seen: FxHashSet<u64> = names.iter().map(|name| name.at).collect();
+        let mut seen: FxHashSet<Offset> = names.iter().map(|name| name.at).collect();
         while let Some(at) = starts.pop() {
             if let Some(entry) = seen.insert(at).then(|| self.member(dir, at)).flatten() {
                 names.extend(self.as_name(at, &entry, true));
-                starts.extend(self.reader.sealed(at).map(|line| line * LINE));
+                starts.extend(self.reader.sealed(at).map(|line| Offset::of_line(line)));
             }
         }
         // Stable, so that of two entries for one name the listed one stays first.

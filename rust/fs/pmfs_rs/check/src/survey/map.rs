@@ -3,10 +3,9 @@
 //! File maps, which hold both the data of files and the tables of directories.
 
 use pmfs_core::format::inode::Root;
-use pmfs_core::format::layout::PAGE;
 use pmfs_core::format::marks::Mark;
 use pmfs_core::format::word::{Pointer, FANOUT, MAX_EPOCH};
-use pmfs_core::{Kind, Media};
+use pmfs_core::{Kind, Media, Offset, Page, PageIndex};
 use zerocopy::byteorder::little_endian::U64;
 use zerocopy::IntoBytes as _;
 
@@ -21,15 +20,16 @@ pub(super) struct Map {
     pub(super) pages: u64,
     pub(super) damaged: bool,
     /// For a directory, those pages.
-    pub(super) owned: Vec<u64>,
+    pub(super) owned: Vec<Page>,
     /// For a directory, the index and number of each page of its table, in order.
-    pub(super) leaves: Vec<(u64, u64)>,
+    pub(super) leaves: Vec<(PageIndex, Page)>,
 }
 
 impl<M: Media> Survey<'_, M> {
     pub(super) fn walk_map(&mut self, id: NodeId, root: Root) -> Map {
         let mut map = Map::default();
-        let claimed = (root.page != 0).then(|| self.descend(id, root, 0, &mut map));
+        let claimed =
+            (!root.page.is_none()).then(|| self.descend(id, root, PageIndex(0), &mut map));
         match claimed {
             Some(Err(problem)) => {
                 self.map_damage(id, problem, self.nodes[id].ino.offset(), &mut map);
@@ -39,7 +39,7 @@ impl<M: Media> Survey<'_, M> {
         map
     }
 
-    fn map_damage(&mut self, id: NodeId, problem: Problem, at: u64, map: &mut Map) {
+    fn map_damage(&mut self, id: NodeId, problem: Problem, at: Offset, map: &mut Map) {
         let problem = match self.nodes[id].kind {
             Kind::Directory => Problem::Index,
             _ => problem,
@@ -50,16 +50,22 @@ impl<M: Media> Survey<'_, M> {
 
     /// Claims the subtree under `top`, whose first page has the index `first`. Fails if `top`
     /// itself cannot be had. The recursion ends at the format's greatest height.
-    fn descend(&mut self, id: NodeId, top: Root, first: u64, map: &mut Map) -> Result<(), Problem> {
+    fn descend(
+        &mut self,
+        id: NodeId,
+        top: Root,
+        first: PageIndex,
+        map: &mut Map,
+    ) -> Result<(), Problem> {
         let node = self.nodes[id];
         let believed = self.trust(id) == Trust::Believed
-            || self.reader.in_pool(top.page * PAGE)
+            || self.reader.in_pool(top.page.start())
                 && self.reader.mark(top.page) == Some(Mark::Whole);
         if !believed {
             return Err(Problem::FileMap);
         }
         if let Err(problem) = self.claim_for_map(id, top) {
-            return self.is_heir(id, top.page).then_some(()).ok_or(problem);
+            return self.takes_over(id, top.page).then_some(()).ok_or(problem);
         }
         map.pages += 1;
         if node.kind == Kind::Directory {
@@ -68,25 +74,25 @@ impl<M: Media> Survey<'_, M> {
                 .extend((top.height == 0).then_some((first, top.page)));
         }
         if let Some(height) = top.height.checked_sub(1) {
-            self.walk_node(id, top.page * PAGE, height, first, map);
+            self.walk_node(id, top.page.start(), height, first, map);
         }
         Ok(())
     }
 
     /// Whether `id` is an orphan that a batch was handing a truncated file's `page` to.
-    fn is_heir(&mut self, id: NodeId, page: u64) -> bool {
-        let is_heir = !self.is_recovered()
+    fn takes_over(&mut self, id: NodeId, page: Page) -> bool {
+        let takes_over = !self.is_recovered()
             && self.nodes[id].names == 0
-            && self.reader.in_pool(page * PAGE)
+            && self.reader.in_pool(page.start())
             && self.space.mark(page).0 == Mark::Whole;
-        if is_heir {
-            self.note(Problem::Handover, page * PAGE, Subject::Inode(id));
+        if takes_over {
+            self.note(Problem::Handover, page.start(), Subject::Inode(id));
         }
-        is_heir
+        takes_over
     }
 
     /// Claims the subtrees, each of `height`, under the node at the offset `node`.
-    fn walk_node(&mut self, id: NodeId, node: u64, height: u8, first: u64, map: &mut Map) {
+    fn walk_node(&mut self, id: NodeId, node: Offset, height: u8, first: PageIndex, map: &mut Map) {
         let mut slots = [U64::ZERO; FANOUT as usize];
         if !self.reader.read(node, slots.as_mut_bytes()) {
             self.map_damage(id, Problem::FileMap, node, map);
@@ -101,7 +107,7 @@ impl<M: Media> Survey<'_, M> {
                     claimed.map(|()| pointer)
                 }
                 Pointer::Tentative { page, epoch }
-                    if epoch != 0 && self.reader.in_pool(page * PAGE) =>
+                    if epoch != 0 && self.reader.in_pool(page.start()) =>
                 {
                     Ok(pointer)
                 }

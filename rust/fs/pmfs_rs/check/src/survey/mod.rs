@@ -21,7 +21,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use pmfs_core::format::inode::Inode;
 use pmfs_core::format::layout::{self, state};
-use pmfs_core::{Error, Ino, Kind, Media, Result};
+use pmfs_core::{Error, Ino, Kind, Media, Offset, Page, Result};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::reader::{find_superblock, Reader};
@@ -45,7 +45,7 @@ pub(crate) const ROOT: NodeId = 0;
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Place {
     Root,
-    Named { dir: NodeId, entry: u64 },
+    Named { dir: NodeId, entry: Offset },
     Orphan,
     Lost,
 }
@@ -84,7 +84,7 @@ enum Subject {
     Device,
     Inode(NodeId),
     /// An entry of a directory.
-    Name(NodeId, u64),
+    Name(NodeId, Offset),
 }
 
 /// A finished walk over a device.
@@ -93,9 +93,9 @@ pub struct Survey<'a, M> {
     pub(crate) space: Space,
     pub(crate) nodes: Vec<Node>,
     /// Words to be replaced, which is safe in any order.
-    pub(crate) words: Vec<(u64, u64)>,
+    pub(crate) words: Vec<(Offset, u64)>,
     /// Words that are the only sign that an inode must be closed, and so must outlast its twin.
-    pub(crate) last_words: Vec<(u64, u64)>,
+    pub(crate) last_words: Vec<(Offset, u64)>,
     /// The inodes that need a new twin.
     pub(crate) twins: BTreeMap<NodeId, Inode>,
     /// The directories to be linked again, and those that a repair may add names to.
@@ -112,7 +112,7 @@ pub struct Survey<'a, M> {
     /// The directories in the root that are named like `lost+found`.
     possible_homes: BTreeMap<NodeId, Vec<u8>>,
     /// The pages that hold sentinels.
-    table_pages: Vec<u64>,
+    table_pages: Vec<Page>,
     /// No word may belong to a later epoch. `None` if the superblock has lost count.
     epoch: Option<u64>,
     latest_epoch_seen: u64,
@@ -120,7 +120,7 @@ pub struct Survey<'a, M> {
     /// The nodes before this one have had their names read.
     listed: NodeId,
     /// The entries that are marked used, by directory. It is made for the first broken list.
-    marked_entries: Option<FxHashMap<Ino, Vec<u64>>>,
+    marked_entries: Option<FxHashMap<Ino, Vec<Offset>>>,
     /// The names of files that no list led to: the directory, the entry, and the file.
     salvaged: Vec<(NodeId, Name, NodeId)>,
     /// The nodes from this one on were not reached from the root or the orphan list.
@@ -265,7 +265,7 @@ impl<'a, M: Media> Survey<'a, M> {
     }
 
     /// The path of a node, or of the entry at `entry` in it. An orphan has none.
-    fn path(&self, mut id: NodeId, entry: Option<u64>) -> Option<Vec<u8>> {
+    fn path(&self, mut id: NodeId, entry: Option<Offset>) -> Option<Vec<u8>> {
         let name = |at| {
             let entry = self.reader.entry(at);
             [&b"/"[..], entry.as_ref().map_or(&[], |entry| entry.name())].concat()
@@ -291,7 +291,7 @@ impl<'a, M: Media> Survey<'a, M> {
         Some(parts.concat())
     }
 
-    fn note(&mut self, problem: Problem, at: u64, subject: Subject) -> &mut Finding {
+    fn note(&mut self, problem: Problem, at: Offset, subject: Subject) -> &mut Finding {
         let benign = !self.is_recovered() && problem.severity() == Severity::Leftover;
         let finding = Finding {
             benign,
@@ -303,7 +303,7 @@ impl<'a, M: Media> Survey<'a, M> {
     }
 
     /// Notes a finding, or extends the last one if it is the same and lies `stride` bytes before.
-    fn note_run(&mut self, problem: Problem, at: u64, stride: u64, subject: Subject) {
+    fn note_run(&mut self, problem: Problem, at: Offset, stride: u64, subject: Subject) {
         match self.findings.last_mut() {
             Some((last, about))
                 if (last.problem, *about) == (problem, subject)
@@ -316,13 +316,13 @@ impl<'a, M: Media> Survey<'a, M> {
     }
 
     /// Notes `problem` unless the numbers agree.
-    fn compare(&mut self, problem: Problem, at: u64, subject: Subject, numbers: Mismatch) {
+    fn compare(&mut self, problem: Problem, at: Offset, subject: Subject, numbers: Mismatch) {
         if numbers.stored != numbers.right {
             self.note(problem, at, subject).mismatch = Some(numbers);
         }
     }
 
-    fn reseal(&mut self, at: u64, value: u64) {
+    fn reseal(&mut self, at: Offset, value: u64) {
         self.words.push((at, self.reader.salt.seal(at, value)));
     }
 }

@@ -9,10 +9,9 @@
 use zerocopy::byteorder::little_endian::{U32, U64};
 use zerocopy_derive::{FromBytes, Immutable, IntoBytes};
 
-use super::layout::{LINE, PAGE};
 use super::marks::Class;
 use super::word::Salt;
-use crate::{Platform, MAX_XATTR_TOTAL};
+use crate::base::{Offset, Platform, LINE, MAX_XATTR_TOTAL, PAGE};
 
 /// The longest blob.
 pub const MAX_BLOB: usize = MAX_XATTR_TOTAL;
@@ -39,7 +38,10 @@ impl Piece {
     /// The class of a cell with `remaining` bytes to go, and how many of them it holds.
     pub fn shape(remaining: usize) -> (Class, usize) {
         let class = Class::for_blob(remaining.saturating_add(Self::SIZE));
-        (class, remaining.min(class.size() as usize - Self::SIZE))
+        (
+            class,
+            remaining.min((class.size() as usize).saturating_sub(Self::SIZE)),
+        )
     }
 
     /// How many cells a blob of `len` bytes has.
@@ -47,8 +49,13 @@ impl Piece {
         len.div_ceil(Self::MOST)
     }
 
+    /// The next cell, if there is one.
+    pub fn next(&self) -> Offset {
+        Offset(self.next.get())
+    }
+
     /// The checksum that it should hold at `at`, in front of `bytes`.
-    pub fn sum<P: Platform>(&self, salt: Salt, at: u64, bytes: &[u8]) -> u32 {
+    pub fn sum<P: Platform>(&self, salt: Salt, at: Offset, bytes: &[u8]) -> u32 {
         let fields = self.next.get() ^ (u64::from(self.remaining.get()) << 46);
         P::crc32c(salt.seed(at, fields), bytes)
     }
@@ -56,6 +63,20 @@ impl Piece {
 
 /// The bytes in front of an attribute's name.
 pub const XATTR_HEADER: usize = 4;
+
+/// The bytes that a set of attributes takes in a blob.
+#[inline]
+pub fn stored_len<'a>(xattrs: impl Iterator<Item = (&'a [u8], &'a [u8])>) -> usize {
+    // With `sum`, the symbol's name would be too long for objtool.
+    let mut len = 0usize;
+    for (name, value) in xattrs {
+        len = len
+            .saturating_add(XATTR_HEADER)
+            .saturating_add(name.len())
+            .saturating_add(value.len());
+    }
+    len
+}
 
 /// Writes one attribute at the front of `into`, and returns what is left of `into`.
 pub fn put_xattr<'a>(into: &'a mut [u8], name: &[u8], value: &[u8]) -> Option<&'a mut [u8]> {

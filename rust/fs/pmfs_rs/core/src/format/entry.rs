@@ -12,11 +12,10 @@ use zerocopy::byteorder::little_endian::{U32, U64};
 use zerocopy::{FromZeros as _, IntoBytes as _};
 use zerocopy_derive::{FromBytes, Immutable, IntoBytes};
 
-use super::layout::{LINE, PAGE};
 use super::marks::Class;
+use super::u40::U40;
 use super::word::Salt;
-use super::U40;
-use crate::{Ino, Kind, Platform, MAX_NAME};
+use crate::base::{Ino, Kind, Offset, PageIndex, Platform, LINE, MAX_NAME, PAGE};
 
 /// The offset of the consistent link, a sealed word.
 pub const CONSISTENT: u64 = 0;
@@ -34,14 +33,21 @@ pub const KEYS_PER_HASH: u64 = 8;
 /// The keys of names that hash as `name` does lie in the [`KEYS_PER_HASH`] from this number.
 #[inline]
 pub fn hash<P: Platform>(hash_key: [u64; 2], name: &[u8]) -> u64 {
-    let highest = i64::MAX as u64 - KEYS_PER_HASH;
-    (P::siphash(hash_key, name) >> 1).clamp(KEYS_PER_HASH, highest) & !(KEYS_PER_HASH - 1)
+    const HIGHEST: u64 = i64::MAX as u64 - KEYS_PER_HASH;
+    (P::siphash(hash_key, name) >> 1).clamp(KEYS_PER_HASH, HIGHEST) & !(KEYS_PER_HASH - 1)
 }
 
 /// The key of sentinel `number`: its bits in reverse, so that each halves an earlier one's share.
 #[inline]
 pub const fn sentinel_key(number: u32) -> u64 {
     (number.reverse_bits() as u64) << 31
+}
+
+/// The page of the table that holds sentinel `number`, and how far into that page it lies.
+#[inline]
+pub const fn sentinel_place(number: u32) -> (PageIndex, u64) {
+    let position = (number as u64).wrapping_mul(LINE);
+    (PageIndex::holding(position), position % PAGE)
 }
 
 /// The last of `sentinels` whose key is at most `key`, or 0 for the head of the list.
@@ -82,7 +88,7 @@ impl EntryHeader {
     #[inline(always)]
     pub fn new<P: Platform>(
         salt: Salt,
-        at: u64,
+        at: Offset,
         dir: Ino,
         key: u64,
         name: &[u8],
@@ -102,7 +108,7 @@ impl EntryHeader {
 
     /// The checksum that it should hold at `at`, in front of `name`.
     #[inline(always)]
-    pub fn sum<P: Platform>(&self, salt: Salt, at: u64, name: &[u8]) -> u32 {
+    pub fn sum<P: Platform>(&self, salt: Salt, at: Offset, name: &[u8]) -> u32 {
         let covered = self
             .as_bytes()
             .get(offset_of!(Self, kind)..)
@@ -134,7 +140,7 @@ const _: () = assert!(NAME == 40);
 /// The class of the entry for a name of `name_len` bytes.
 #[inline]
 pub fn class_for(name_len: usize) -> Class {
-    Class::for_entry(NAME as usize + name_len)
+    Class::for_entry(name_len.saturating_add(NAME as usize))
 }
 
 impl Entry {
@@ -151,7 +157,7 @@ impl Entry {
     #[inline]
     pub fn new<P: Platform>(
         salt: Salt,
-        at: u64,
+        at: Offset,
         dir: Ino,
         key: u64,
         name: &[u8],
@@ -168,8 +174,8 @@ impl Entry {
 
     /// The checksum that it should hold at `at`.
     #[inline]
-    pub fn sum<P: Platform>(&self, salt: Salt, at: u64) -> u32 {
-        let end = HEADER + usize::from(self.header.name_len);
+    pub fn sum<P: Platform>(&self, salt: Salt, at: Offset) -> u32 {
+        let end = HEADER.saturating_add(self.header.name_len.into());
         let covered = self.as_bytes().get(offset_of!(EntryHeader, kind)..end);
         P::crc32c(
             salt.seed(at, self.header.key.get()),
@@ -188,7 +194,7 @@ impl Entry {
     /// The length of [`stored`](Self::stored).
     #[inline]
     pub fn stored_len(&self) -> usize {
-        HEADER + usize::from(self.header.name_len).next_multiple_of(8)
+        HEADER.saturating_add(usize::from(self.header.name_len).next_multiple_of(8))
     }
 
     /// The header and the name, in whole words.

@@ -8,10 +8,11 @@ use zerocopy::byteorder::little_endian::{I64, U16, U32, U64};
 use zerocopy::IntoBytes as _;
 use zerocopy_derive::{FromBytes, Immutable, IntoBytes};
 
-use super::layout::{in_pool, INODE_SIZE, LINE, PAGE};
+use super::layout::{in_pool, INODE_SIZE, LINE};
+use super::u40::U40;
 use super::word::{Salt, FANOUT_BITS};
-use super::U40;
-use crate::{Attrs, Ino, Kind, Platform, Time, MAX_ENTRIES, MAX_FILE_SIZE, MAX_LINKS, MAX_TARGET};
+use crate::base::{Attrs, Ino, Kind, Offset, Page, PageIndex, Platform, Time};
+use crate::base::{MAX_ENTRIES, MAX_FILE_SIZE, MAX_SUBDIRS, MAX_TARGET};
 
 /// The offsets of the header's fields. The first two words are a directory's links to its first
 /// entry, as in [`entry`](super::entry). The next four are sealed.
@@ -35,9 +36,9 @@ pub const MAX_HEIGHT: u8 = 6;
 
 /// The offset of twin 0 or 1 of `ino`.
 #[inline]
-pub const fn twin_offset(ino: Ino, twin: u64) -> u64 {
-    ino.offset()
-        .saturating_add(LINE + (twin & 1) * size_of::<Twin>() as u64)
+pub const fn twin_offset(ino: Ino, twin: u64) -> Offset {
+    const SECOND: u64 = LINE + size_of::<Twin>() as u64;
+    ino.offset().plus(if twin & 1 == 0 { LINE } else { SECOND })
 }
 
 /// What never changes in an inode. The twins' checksums cover it.
@@ -72,8 +73,8 @@ impl Identity {
 /// The top of a file map. Height 0 is one data page; each further level is a page of 512 slots.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Root {
-    /// The page number, or 0 for a map with no page.
-    pub page: u64,
+    /// Its page, unless the map is empty.
+    pub page: Page,
     /// The levels of nodes.
     pub height: u8,
 }
@@ -82,14 +83,14 @@ impl Root {
     /// The word: the height in its top byte.
     #[inline]
     pub const fn encode(self) -> u64 {
-        ((self.height as u64) << 56) | self.page
+        ((self.height as u64) << 56) | self.page.0
     }
 
     /// The root that `word` holds.
     #[inline(always)]
     pub const fn decode(word: u64) -> Self {
         Self {
-            page: word & ((1 << 56) - 1),
+            page: Page(word & ((1 << 56) - 1)),
             height: (word >> 56) as u8,
         }
     }
@@ -97,7 +98,13 @@ impl Root {
     /// How many pages a map of `height` spans.
     #[inline]
     pub const fn span(height: u8) -> u64 {
-        1u64.wrapping_shl(FANOUT_BITS * height as u32)
+        1u64.wrapping_shl(FANOUT_BITS.wrapping_mul(height as u32))
+    }
+
+    /// Whether a map of its height has a place for page `index`.
+    #[inline]
+    pub const fn spans(self, index: PageIndex) -> bool {
+        index.0 < Self::span(self.height)
     }
 }
 
@@ -116,17 +123,24 @@ pub struct Inode {
     pub root: Root,
     /// The pages of that map, its nodes included.
     pub pages: u64,
-    /// The offset of a symlink's target, or a device node's number.
+    /// A symlink's [`target`](Self::target), or a device node's number.
     pub special: u64,
-    /// The offset of the extended attributes, or 0.
-    pub xattrs: u64,
+    /// The blob of extended attributes, if it has any.
+    pub xattrs: Offset,
     /// A directory's parent.
     pub parent: Ino,
     /// A directory's subdirectories.
     pub subdirs: u32,
     /// A directory's sentinels, which are numbered from 1.
     pub sentinels: u32,
+    /// What later code has marked it with.
+    pub features: InodeFeatures,
 }
+
+/// The bits of a twin's state that are kept for features. None is defined, and each stays as it is
+/// when the inode changes.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct InodeFeatures(pub u8);
 
 /// An [`Inode`] as it lies on the device.
 #[derive(Clone, Copy, Debug, FromBytes, IntoBytes, Immutable)]
@@ -149,7 +163,7 @@ pub struct Twin {
     /// In lines.
     xattrs: U40,
     parent: U40,
-    /// [`TRIMMING`]. The other bits are kept for features.
+    /// [`TRIMMING`]. The other bits are [`InodeFeatures`].
     state: u8,
     checksum: U32,
 }
@@ -198,9 +212,9 @@ impl Twin {
             subdirs: inode.subdirs.into(),
             sentinels: inode.sentinels.into(),
             pages: U40::new(inode.pages),
-            xattrs: U40::new(inode.xattrs / LINE),
+            xattrs: U40::new(inode.xattrs.line()),
             parent: U40::new(inode.parent.0),
-            state: if inode.trimming { TRIMMING } else { 0 },
+            state: inode.features.0 & !TRIMMING | if inode.trimming { TRIMMING } else { 0 },
             checksum: 0.into(),
         };
         twin.checksum = twin.sum::<P>(salt, ino, identity).into();
@@ -248,22 +262,32 @@ impl Twin {
             root,
             pages: self.pages.get(),
             special,
-            xattrs: self.xattrs.get() * LINE,
+            xattrs: Offset::of_line(self.xattrs.get()),
             parent: Ino(self.parent.get()),
             subdirs: self.subdirs.get(),
             sentinels: self.sentinels.get(),
+            features: InodeFeatures(self.state & !TRIMMING),
         };
         inode.is_possible(pages).then_some(inode)
     }
 }
 
 impl Inode {
+    /// The blob of a symlink's target. Other inodes have none.
+    #[inline]
+    pub fn target(&self) -> Offset {
+        match self.kind {
+            Kind::Symlink => Offset(self.special),
+            _ => Offset::NONE,
+        }
+    }
+
     /// Whether every field is within its limits, in a file system of `pages` pages.
     #[inline(always)]
     fn is_possible(&self, pages: u64) -> bool {
         let sized = match self.kind {
             Kind::File => self.size <= MAX_FILE_SIZE,
-            Kind::Directory => self.size <= MAX_ENTRIES && self.subdirs <= MAX_LINKS - 2,
+            Kind::Directory => self.size <= MAX_ENTRIES && self.subdirs <= MAX_SUBDIRS,
             Kind::Symlink => (1..=MAX_TARGET as u64).contains(&self.size),
             _ => self.size == 0 && self.special <= u32::MAX.into(),
         };
@@ -272,6 +296,33 @@ impl Inode {
             && self.pages <= pages
             && self.root.height <= MAX_HEIGHT
             && (self.root == Root::default() || in_pool(self.root.page, pages))
-            && (self.xattrs == 0 || in_pool(self.xattrs / PAGE, pages))
+            && (self.xattrs.is_none() || in_pool(self.xattrs.page(), pages))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::host::Host;
+
+    #[test]
+    fn unknown_features_survive_a_rewrite() {
+        let (salt, ino, identity) = (Salt::default(), Ino(9000), Identity::default());
+        for trimming in [false, true] {
+            let features = InodeFeatures(!TRIMMING);
+            let inode = Inode {
+                features,
+                trimming,
+                parent: ino,
+                ..Inode::default()
+            };
+            let twin = Twin::new::<Host>(salt, ino, &identity, &inode);
+            let read = twin.decode::<Host>(salt, 1 << 20, ino, &identity).unwrap();
+            assert_eq!((read.features, read.trimming), (features, trimming));
+            assert_eq!(
+                Twin::new::<Host>(salt, ino, &identity, &read).state,
+                twin.state
+            );
+        }
     }
 }

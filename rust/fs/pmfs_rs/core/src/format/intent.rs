@@ -10,16 +10,17 @@ use zerocopy_derive::{FromBytes, Immutable, IntoBytes};
 
 use super::layout::{LINE, LOG};
 use super::word::Salt;
+use crate::base::{Offset, Page};
 
 /// The offset of the [`LogHeader`].
-pub const HEADER: u64 = LOG.start;
+pub const HEADER: Offset = LOG.start;
 /// The offset of the commit mark: a word that repeats the header's `sequence` once the batch must
 /// be finished and not undone.
-pub const COMMIT: u64 = HEADER + size_of::<LogHeader>() as u64;
+pub const COMMIT: Offset = HEADER.plus(size_of::<LogHeader>() as u64);
 /// The offset of the first [`RawIntent`].
-pub const INTENTS: u64 = HEADER + LINE;
+pub const INTENTS: Offset = HEADER.plus(LINE);
 /// The most intents that fit.
-pub const CAPACITY: usize = (LOG.end - INTENTS) as usize / size_of::<RawIntent>();
+pub const CAPACITY: usize = LOG.end.since(INTENTS) as usize / size_of::<RawIntent>();
 
 /// The most slots that one batch changes. It bounds the memory of a read-only recovery.
 pub const MAX_SLOTS: usize = 1 << 21;
@@ -39,7 +40,8 @@ pub struct LogHeader {
 impl LogHeader {
     /// Ties the checksum to the other two fields.
     pub fn seed(&self, salt: Salt) -> u32 {
-        salt.seed(self.count.get().into(), self.sequence.get())
+        // The count stands where other checksums have their place.
+        salt.seed(Offset(self.count.get().into()), self.sequence.get())
     }
 }
 
@@ -67,7 +69,7 @@ pub enum Change {
     /// A word.
     Word {
         /// Its offset.
-        at: u64,
+        at: Offset,
         /// Its value before.
         old: u64,
         /// Its value after.
@@ -76,7 +78,7 @@ pub enum Change {
     /// The marks of a run of pages.
     Marks {
         /// The first page.
-        page: u64,
+        page: Page,
         /// How many.
         count: u16,
         /// Their byte before.
@@ -87,11 +89,11 @@ pub enum Change {
     /// A run of slots in one node of a file map.
     Slots {
         /// The offset of the first.
-        at: u64,
+        at: Offset,
         /// How many.
         count: u16,
-        /// They become final pointers to the pages from this one on, or holes if it is 0.
-        page: u64,
+        /// They become final pointers to the pages from this one on, or holes if it is none.
+        page: Page,
     },
 }
 
@@ -110,14 +112,14 @@ impl RawIntent {
     #[inline]
     pub fn new(step: Step, change: Change) -> Self {
         let (kind, count, at, old, new) = match change {
-            Change::Word { at, old, new } => (1, 0, at, old, new),
+            Change::Word { at, old, new } => (1, 0, at.0, old, new),
             Change::Marks {
                 page,
                 count,
                 old,
                 new,
-            } => (2, count, page, old.into(), new.into()),
-            Change::Slots { at, count, page } => (3, count, at, 0, page),
+            } => (2, count, page.0, old.into(), new.into()),
+            Change::Slots { at, count, page } => (3, count, at.0, 0, page.0),
         };
         let head = ((step as u64) << 61) | (kind << 59) | (u64::from(count) << 46) | at;
         Self {
@@ -139,17 +141,21 @@ impl RawIntent {
         let (head, old, new) = (self.head.get(), self.old.get(), self.new.get());
         let (count, at) = ((head >> 46) as u16 & 0x1fff, head & ((1 << 46) - 1));
         match (head >> 59) & 3 {
-            1 => Some(Change::Word { at, old, new }),
+            1 => Some(Change::Word {
+                at: Offset(at),
+                old,
+                new,
+            }),
             2 => Some(Change::Marks {
-                page: at,
+                page: Page(at),
                 count,
                 old: old as u8,
                 new: new as u8,
             }),
             3 => Some(Change::Slots {
-                at,
+                at: Offset(at),
                 count,
-                page: new,
+                page: Page(new),
             }),
             _ => None,
         }

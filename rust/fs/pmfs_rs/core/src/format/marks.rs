@@ -10,6 +10,7 @@
 //! space look free.
 
 use super::layout::{INODE_SIZE, LINE, PAGE};
+use crate::base::{Offset, Page};
 
 /// The first word of a page whose `used` cells are these.
 #[inline]
@@ -34,7 +35,7 @@ impl Shape {
     const fn of<const LINES: u64>() -> Self {
         Self {
             lines: LINES as u8,
-            cells: ((PAGE / LINE - 1) / LINES) as u8,
+            cells: const { ((PAGE / LINE - 1) / LINES) as u8 },
             reciprocal: (1u16 << 15).div_ceil(LINES as u16),
         }
     }
@@ -109,7 +110,7 @@ impl Class {
     /// The bytes of a cell.
     #[inline]
     pub fn size(self) -> u64 {
-        u64::from(self.shape().lines) * LINE
+        u64::from(self.shape().lines).wrapping_mul(LINE)
     }
 
     /// The cells in a page.
@@ -121,7 +122,7 @@ impl Class {
     /// The bits of all the cells in a page.
     #[inline]
     pub fn full(self) -> u64 {
-        (1 << (self.cells() % 64)) - 1
+        !(u64::MAX << (self.cells() % 64))
     }
 
     /// The used cells of a page whose first word is `word`, unless that is damaged.
@@ -132,17 +133,18 @@ impl Class {
 
     /// The offset of cell `index` in `page`.
     #[inline]
-    pub fn cell(self, page: u64, index: u64) -> u64 {
-        (page + 1) * PAGE - (self.cells() - index) * self.size()
+    pub fn cell(self, page: Page, index: u64) -> Offset {
+        let from_end = self.cells().wrapping_sub(index).wrapping_mul(self.size());
+        page.start() + PAGE.wrapping_sub(from_end)
     }
 
     /// The bit in its page's first word for the cell at `at`, if a cell can start there.
     #[inline]
-    pub fn bit(self, at: u64) -> Option<u64> {
-        let from_end = PAGE - at % PAGE;
-        let cells_to_end = (from_end / LINE * u64::from(self.shape().reciprocal)) >> 15;
+    pub fn bit(self, at: Offset) -> Option<u64> {
+        let from_end = at.left_in_page();
+        let cells_to_end = (from_end / LINE).wrapping_mul(self.shape().reciprocal.into()) >> 15;
         let index = self.cells().checked_sub(cells_to_end)?;
-        (cells_to_end * self.size() == from_end).then(|| 1 << (index % 64))
+        (cells_to_end.wrapping_mul(self.size()) == from_end).then(|| 1 << (index % 64))
     }
 }
 
@@ -189,7 +191,7 @@ impl Mark {
                 Self::CELLS | class.0 | if full { Self::FULL } else { 0 }
             }
         };
-        bits | (bits.count_ones() as u8 % 2 * Self::PARITY)
+        bits | (bits.count_ones() as u8 % 2).wrapping_mul(Self::PARITY)
     }
 
     /// The mark that `byte` holds, unless it is damaged.
@@ -217,15 +219,16 @@ mod tests {
     fn cells_start_only_where_their_bits_say() {
         for class in Class::all() {
             let starts: Vec<_> = (PAGE..2 * PAGE)
+                .map(Offset)
                 .filter_map(|at| Some((at, class.bit(at)?)))
                 .collect();
             let cells: Vec<_> = (0..class.cells())
-                .map(|i| (class.cell(1, i), 1 << i))
+                .map(|i| (class.cell(Page(1), i), 1 << i))
                 .collect();
             assert_eq!(starts, cells);
-            assert!(cells[0].0 >= PAGE + LINE);
+            assert!(cells[0].0.in_page() >= LINE);
         }
-        assert_eq!(Class::INODE.cell(1, 0) % INODE_SIZE, 0);
+        assert_eq!(Class::INODE.cell(Page(1), 0).0 % INODE_SIZE, 0);
     }
 
     #[test]

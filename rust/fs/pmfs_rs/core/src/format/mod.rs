@@ -11,27 +11,7 @@ pub mod intent;
 pub mod layout;
 pub mod marks;
 pub mod superblock;
+mod u40;
 pub mod word;
 
-use zerocopy_derive::{FromBytes, Immutable, IntoBytes};
-
-/// A number of 40 bits, which holds any page, line or inode number.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, FromBytes, IntoBytes, Immutable)]
-#[repr(C)]
-pub struct U40([u8; 5]);
-
-impl U40 {
-    /// Keeps the low 40 bits of `value`.
-    #[inline]
-    pub const fn new(value: u64) -> Self {
-        let [a, b, c, d, e, ..] = value.to_le_bytes();
-        Self([a, b, c, d, e])
-    }
-
-    /// The number.
-    #[inline]
-    pub const fn get(self) -> u64 {
-        let [a, b, c, d, e] = self.0;
-        u64::from_le_bytes([a, b, c, d, e, 0, 0, 0])
-    }
-}
+pub use u40::U40;

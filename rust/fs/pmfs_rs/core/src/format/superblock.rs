@@ -8,14 +8,14 @@ use zerocopy::byteorder::little_endian::{I64, U32, U64};
 use zerocopy::IntoBytes as _;
 use zerocopy_derive::{FromBytes, Immutable, IntoBytes};
 
-use super::layout::{self, MAX_PAGES, MIN_PAGES, PAGE};
+use super::layout::{self, MAX_PAGES, MIN_PAGES};
 use super::word::Salt;
-use crate::{Damage, Ino, Platform, Refusal, Result};
+use crate::base::{bytes_in, Damage, Error, Features, Ino, Offset, Platform, Refusal, Result};
 
 /// The first bytes of the device.
 pub const MAGIC: [u8; 8] = *b"PMFS_RS\0";
 /// The version of the format.
-pub const VERSION: u32 = 1;
+pub const VERSION: u32 = crate::base::FORMAT_VERSION;
 /// The longest label, in bytes.
 pub const MAX_LABEL: usize = 64;
 
@@ -30,11 +30,11 @@ pub struct Superblock {
     /// The CRC32C, from all ones, of everything after this field.
     pub checksum: U32,
     /// Features that older code may ignore. None is defined.
-    pub compatible: U64,
+    pub compatible: Features,
     /// Features that older code may only read. None is defined.
-    pub read_only: U64,
+    pub read_only: Features,
     /// Features that older code must refuse. None is defined.
-    pub incompatible: U64,
+    pub incompatible: Features,
     /// The size in pages.
     pub pages: U64,
     /// The pages that only root may take.
@@ -65,7 +65,7 @@ impl Superblock {
     }
 
     /// Checks a superblock that was read from `at`, on a device of `device_size` bytes.
-    pub fn check<P: Platform>(&self, at: u64, device_size: u64) -> Result {
+    pub fn check<P: Platform>(&self, at: Offset, device_size: u64) -> Result {
         let pages = self.pages.get();
         let refusal = if self.magic != MAGIC {
             Refusal::NotPmfs
@@ -73,21 +73,27 @@ impl Superblock {
             Refusal::Version(self.version.get())
         } else if self.checksum.get() != self.sum::<P>() {
             return Err(Damage::Superblock.at(at));
-        } else if self.incompatible.get() != 0 {
-            Refusal::Incompatible(self.incompatible.get())
+        } else if let Some(features) = self.incompatible.unknown() {
+            Refusal::Incompatible(features)
         } else if !(MIN_PAGES..=MAX_PAGES).contains(&pages)
             || self.reserved_pages.get() > layout::pool_pages(pages)
-            || !layout::in_pool(self.root().offset() / PAGE, pages)
+            || !layout::in_pool(self.root().offset().page(), pages)
         {
             return Err(Damage::Superblock.at(at));
-        } else if pages * PAGE > device_size {
+        } else if bytes_in(pages) > device_size {
             Refusal::DeviceTooSmall {
-                needed: pages * PAGE,
+                needed: bytes_in(pages),
             }
         } else {
             return Ok(());
         };
-        Err(crate::Error::Refused(refusal))
+        Err(Error::Refused(refusal))
+    }
+
+    /// Refuses a file system that has features which this code may only read.
+    pub fn check_writable(&self) -> Result {
+        let unknown = self.read_only.unknown().map(Refusal::ReadOnlyFeatures);
+        unknown.map_or(Ok(()), |why| Err(Error::Refused(why)))
     }
 
     /// The root directory.
@@ -114,7 +120,7 @@ impl Superblock {
         let room = padded
             .get_mut(..label.len())
             .filter(|_| !label.contains(&0));
-        room.ok_or(crate::Error::Invalid)?.copy_from_slice(label);
+        room.ok_or(Error::Invalid)?.copy_from_slice(label);
         self.label = padded;
         Ok(())
     }

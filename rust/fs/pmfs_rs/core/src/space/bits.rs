@@ -4,48 +4,18 @@
 
 use core::ops::Range;
 
-use crate::format::layout::CHUNK_PAGES;
-use crate::{Platform, Result};
-
-/// Pages that follow one another on the device.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(crate) struct Run {
-    pub(crate) page: u64,
-    pub(crate) count: u64,
-}
-
-impl Run {
-    pub(crate) const fn one(page: u64) -> Self {
-        Self { page, count: 1 }
-    }
-
-    #[inline]
-    pub(crate) const fn end(self) -> u64 {
-        self.page + self.count
-    }
-
-    /// Its parts, each within one chunk.
-    #[inline]
-    pub(super) fn by_chunk(mut self) -> impl Iterator<Item = Self> {
-        core::iter::from_fn(move || {
-            let (page, count) = (self.page, self.count);
-            let count = count.min(CHUNK_PAGES - page % CHUNK_PAGES);
-            (self.page, self.count) = (page + count, self.count - count);
-            (count != 0).then_some(Self { page, count })
-        })
-    }
-}
+use crate::base::{Platform, Result, CHUNK_PAGES};
 
 /// Some of the pages of one chunk, by their position in it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(super) struct Pages([u64; CHUNK_PAGES as usize / 64]);
+pub(super) struct PageSet([u64; CHUNK_PAGES as usize / 64]);
 
 /// `count` bits from bit `first`, where `count` is from 1 to `64 - first`.
 const fn mask(first: u64, count: u64) -> u64 {
-    u64::MAX >> (64 - count) << first
+    u64::MAX >> 64u64.wrapping_sub(count) << first
 }
 
-impl Pages {
+impl PageSet {
     pub(super) const ALL: Self = Self([u64::MAX; CHUNK_PAGES as usize / 64]);
 
     pub(super) fn count(&self) -> u64 {
@@ -58,7 +28,7 @@ impl Pages {
 
     pub(super) fn first(&self) -> Option<u64> {
         let (index, word) = self.0.iter().enumerate().find(|(_, &word)| word != 0)?;
-        Some(index as u64 * 64 + u64::from(word.trailing_zeros()))
+        Some(((index as u64) << 6) | u64::from(word.trailing_zeros()))
     }
 
     /// Removes up to `want` pages in a row from `first`, and returns how many.
@@ -66,23 +36,23 @@ impl Pages {
         let mut next = first;
         while let Some(word) = self.0.get_mut(next as usize / 64) {
             let free = u64::from((*word >> (next % 64)).trailing_ones());
-            let count = free.min(want - (next - first));
+            let count = free.min(want.wrapping_sub(next.wrapping_sub(first)));
             if count == 0 {
                 break;
             }
             *word &= !mask(next % 64, count);
-            next += count;
+            next = next.wrapping_add(count);
         }
-        next - first
+        next.wrapping_sub(first)
     }
 
     /// Adds `count` pages from `first`.
     pub(super) fn put(&mut self, first: u64, count: u64) {
-        let (mut next, end) = (first, first + count);
+        let (mut next, end) = (first, first.saturating_add(count));
         while let Some(word) = self.0.get_mut(next as usize / 64).filter(|_| next < end) {
-            let count = (64 - next % 64).min(end - next);
+            let count = 64u64.wrapping_sub(next % 64).min(end.wrapping_sub(next));
             *word |= mask(next % 64, count);
-            next += count;
+            next = next.wrapping_add(count);
         }
     }
 
@@ -95,7 +65,7 @@ impl Pages {
 }
 
 /// Some of the chunks of a region.
-pub(super) struct Chunks<P: Platform> {
+pub(super) struct ChunkSet<P: Platform> {
     words: P::Slice<u64>,
     /// The chunk of the first bit.
     first: u64,
@@ -104,10 +74,14 @@ pub(super) struct Chunks<P: Platform> {
     count: u64,
 }
 
-impl<P: Platform> Chunks<P> {
+impl<P: Platform> ChunkSet<P> {
     pub(super) fn new(region: &Range<u64>) -> Result<Self> {
         // Whole cache lines, so that two regions' words share none.
-        let len = (region.end - region.start).div_ceil(64).next_multiple_of(8) as usize;
+        let len = region
+            .end
+            .saturating_sub(region.start)
+            .div_ceil(64)
+            .next_multiple_of(8) as usize;
         Ok(Self {
             words: P::slice(len, || Ok(0))?,
             first: region.start,
@@ -136,7 +110,7 @@ impl<P: Platform> Chunks<P> {
         if let Some(word) = self.words.get_mut(index).filter(|word| **word & bit == 0) {
             *word |= bit;
             self.lowest = self.lowest.min(index);
-            self.count += 1;
+            self.count = self.count.wrapping_add(1);
         }
     }
 
@@ -145,11 +119,12 @@ impl<P: Platform> Chunks<P> {
             let word = self.words.get_mut(self.lowest)?;
             if *word != 0 {
                 let bit = word.trailing_zeros();
-                *word &= *word - 1;
-                self.count -= 1;
-                return Some(self.first + self.lowest as u64 * 64 + u64::from(bit));
+                *word &= word.wrapping_sub(1);
+                self.count = self.count.wrapping_sub(1);
+                let position = ((self.lowest as u64) << 6) | u64::from(bit);
+                return Some(self.first.saturating_add(position));
             }
-            self.lowest += 1;
+            self.lowest = self.lowest.wrapping_add(1);
         }
     }
 }
@@ -160,7 +135,7 @@ mod tests {
 
     #[test]
     fn a_run_crosses_words_and_stops_at_a_used_page() {
-        let mut pages = Pages::default();
+        let mut pages = PageSet::default();
         pages.put(60, 140);
         pages.put(201, 311);
         assert_eq!((pages.first(), pages.count()), (Some(60), 451));
@@ -168,6 +143,6 @@ mod tests {
         assert_eq!(pages.take(70, 512), 130);
         assert_eq!(pages.take(200, 512), 0);
         assert_eq!(pages.take(201, 512), 311);
-        assert_eq!(pages, Pages::default());
+        assert_eq!(pages, PageSet::default());
     }
 }

@@ -7,15 +7,15 @@
 
 use core::ops::Range;
 
-use super::bits::{Chunks, Pages, Run};
-use crate::collections::{Item, Map};
-use crate::device::Device;
-use crate::format::layout::{self, CHUNK_PAGES, PAGE};
+use super::bits::{ChunkSet, PageSet};
+use crate::base::collections::{Item, Key, Map};
+use crate::base::{Damage, Error, Media, Offset, Page, Platform, Result, Run, CHUNK_PAGES};
+use crate::device::Reader;
+use crate::format::layout;
 use crate::format::marks::{Class, Mark};
-use crate::{Damage, Error, Media, Platform, Result};
 
 /// The partly used pages whose cells a CPU takes at once.
-const HAND_PAGES: usize = 16;
+const CACHED_PAGES: usize = 16;
 /// A region keeps its holes to itself until they would fill one of its chunks in this many.
 const HOLES_KEPT: u64 = 32;
 
@@ -23,48 +23,60 @@ const HOLES_KEPT: u64 = 32;
 #[derive(Clone, Copy, Default)]
 pub(super) struct Share {
     pub(super) chunk: u64,
-    pub(super) pages: Pages,
+    pub(super) pages: PageSet,
+}
+
+impl Share {
+    /// Takes up to `want` pages in a row, from the one that is `first` in the chunk.
+    #[inline]
+    pub(super) fn take(&mut self, first: u64, want: u64) -> Run {
+        Run::new(
+            Page::of_chunk(self.chunk) + first,
+            self.pages.take(first, want),
+        )
+    }
 }
 
 /// Free cells of one page.
 #[derive(Clone, Copy, Default)]
-pub(super) struct Cells {
-    pub(super) page: u64,
-    pub(super) free: u64,
+pub(crate) struct FreeCells {
+    pub(crate) page: Page,
+    /// A bit for each.
+    pub(crate) free: u64,
 }
 
 /// The free cells of one class that a CPU holds. The pages past `len` mean nothing.
 #[derive(Default)]
-pub(super) struct Hand {
-    pages: [Cells; HAND_PAGES],
+pub(super) struct CachedCells {
+    pages: [FreeCells; CACHED_PAGES],
     len: usize,
 }
 
-impl Hand {
+impl CachedCells {
     pub(super) fn is_empty(&self) -> bool {
         self.len == 0
     }
 
     /// There must be room, and `cells` must not be empty.
-    pub(super) fn add(&mut self, cells: Cells) {
+    pub(super) fn add(&mut self, cells: FreeCells) {
         if let Some(place) = self.pages.get_mut(self.len) {
             *place = cells;
-            self.len += 1;
+            self.len = self.len.wrapping_add(1);
         }
     }
 
-    pub(super) fn take_all(&mut self) -> impl Iterator<Item = Cells> + '_ {
+    pub(super) fn take_all(&mut self) -> impl Iterator<Item = FreeCells> + '_ {
         let len = core::mem::take(&mut self.len);
         self.pages.iter().take(len).copied()
     }
 
     /// Takes one cell, and returns its offset.
     #[inline]
-    pub(super) fn take(&mut self, class: Class) -> Option<u64> {
+    pub(super) fn take(&mut self, class: Class) -> Option<Offset> {
         let cells = self.pages.get_mut(self.len.wrapping_sub(1))?;
         let index = cells.free.trailing_zeros();
         cells.free &= cells.free.wrapping_sub(1);
-        self.len -= usize::from(cells.free == 0);
+        self.len = self.len.wrapping_sub((cells.free == 0).into());
         Some(class.cell(cells.page, index.into()))
     }
 }
@@ -75,22 +87,22 @@ pub(super) struct Stock<P: Platform> {
     /// A [bit](Self::spare_bit) for each class that may have cells in `cells`.
     pub(super) spares: u16,
     chunks: u64,
-    read: Chunks<P>,
+    read: ChunkSet<P>,
     /// Every other chunk of the region has been read.
     unread: Range<u64>,
     /// Chunks are broken from the lowest up, so few holes lie past one that was found whole.
     found_whole: bool,
-    whole: Chunks<P>,
+    whole: ChunkSet<P>,
     /// The free pages of chunks that are partly used.
-    partial: Map<P, Pages>,
+    partial: Map<P, u64, PageSet>,
     /// How many pages `partial` holds.
     holes: u64,
     /// For each class, the free cells of pages that are partly used.
-    cells: P::Slice<Map<P, u64>>,
+    cells: P::Slice<Map<P, Page, u64>>,
 }
 
 /// The value for `key`. Freeing must not fail, so this waits for memory.
-fn entry<P: Platform, V: Item>(map: &mut Map<P, V>, key: u64) -> Result<&mut V> {
+fn entry<P: Platform, K: Key, V: Item>(map: &mut Map<P, K, V>, key: K) -> Result<&mut V> {
     while map.reserve().is_err() {
         P::wait_for_memory();
     }
@@ -102,9 +114,9 @@ impl<P: Platform> Stock<P> {
         Ok(Self {
             gained: 0,
             spares: 0,
-            chunks: chunks.end - chunks.start,
-            read: Chunks::new(&chunks)?,
-            whole: Chunks::new(&chunks)?,
+            chunks: chunks.end.saturating_sub(chunks.start),
+            read: ChunkSet::new(&chunks)?,
+            whole: ChunkSet::new(&chunks)?,
             unread: chunks,
             found_whole: false,
             partial: Map::new(0)?,
@@ -114,18 +126,18 @@ impl<P: Platform> Stock<P> {
     }
 
     /// Learns what is free in `chunk`, unless that is known. Until then the two views agree on it.
-    pub(super) fn read_chunk<M: Media>(&mut self, device: &Device<M, P>, chunk: u64) -> Result {
+    pub(super) fn read_chunk<M: Media>(&mut self, device: &Reader<M, P>, chunk: u64) -> Result {
         if self.read.contains(chunk) {
             return Ok(());
         }
         // A chunk whose marks are damaged stays out of use.
         self.read.insert(chunk);
-        let first = chunk * CHUNK_PAGES;
+        let first = Page::of_chunk(chunk);
         let pooled = |page| layout::in_pool(page, device.pages());
-        let mut free = Pages::default();
-        for eight in (first..first + CHUNK_PAGES).step_by(8) {
+        let mut free = PageSet::default();
+        for eight in (0..CHUNK_PAGES).step_by(8).map(|skip| first + skip) {
             // A group's header may be cut off by the end of the device.
-            if !(eight..eight + 8).any(pooled) {
+            if !eight.up_to(eight + 8).any(pooled) {
                 continue;
             }
             let at = layout::mark_offset(eight);
@@ -134,15 +146,16 @@ impl<P: Platform> Stock<P> {
                 continue;
             }
             if marks == 0 && pooled(eight) && pooled(eight + 7) {
-                free.put(eight - first, 8);
+                free.put(eight.in_chunk(), 8);
                 continue;
             }
-            for (page, byte) in (eight..)
+            for (page, byte) in eight
+                .up_to(eight + 8)
                 .zip(marks.to_le_bytes())
                 .filter(|(page, _)| pooled(*page))
             {
                 match Mark::decode(byte).ok_or(Damage::Allocation.at(at))? {
-                    Mark::Free => free.put(page - first, 1),
+                    Mark::Free => free.put(page.in_chunk(), 1),
                     Mark::Cells { class, full: false } => self.read_cells(device, class, page)?,
                     Mark::Cells { full: true, .. } | Mark::Whole => {}
                 }
@@ -152,10 +165,13 @@ impl<P: Platform> Stock<P> {
         self.shelve(Share { chunk, pages: free }, free.count())
     }
 
-    fn read_cells<M: Media>(&mut self, device: &Device<M, P>, class: Class, page: u64) -> Result {
-        let free = match device.load(page * PAGE) {
+    fn read_cells<M: Media>(&mut self, device: &Reader<M, P>, class: Class, page: Page) -> Result {
+        let free = match device.load(page.start()) {
             Ok(word) => {
-                class.full() ^ class.used(word).ok_or(Damage::Allocation.at(page * PAGE))?
+                class.full()
+                    ^ class
+                        .used(word)
+                        .ok_or(Damage::Allocation.at(page.start()))?
             }
             // The rest of the chunk is still good.
             Err(Error::Io { .. }) => 0,
@@ -169,7 +185,7 @@ impl<P: Platform> Stock<P> {
     }
 
     /// Reads one more chunk, and tells whether there was one.
-    pub(super) fn read_more<M: Media>(&mut self, device: &Device<M, P>) -> Result<bool> {
+    pub(super) fn read_more<M: Media>(&mut self, device: &Reader<M, P>) -> Result<bool> {
         let Some(chunk) = self.unread.next() else {
             return Ok(false);
         };
@@ -177,15 +193,15 @@ impl<P: Platform> Stock<P> {
         self.read_chunk(device, chunk).map(|()| true)
     }
 
-    fn cells_of(&mut self, class: Class) -> Result<&mut Map<P, u64>> {
+    fn cells_of(&mut self, class: Class) -> Result<&mut Map<P, Page, u64>> {
         self.cells.get_mut(class.index()).ok_or(Error::Invalid)
     }
 
-    pub(super) fn take_whole<M: Media>(&mut self, device: &Device<M, P>) -> Result<Option<Share>> {
+    pub(super) fn take_whole<M: Media>(&mut self, device: &Reader<M, P>) -> Result<Option<Share>> {
         while self.whole.count() == 0 && self.read_more(device)? {}
         Ok(self.whole.take_lowest().map(|chunk| {
             self.gained = self.gained.saturating_sub_unsigned(CHUNK_PAGES);
-            let pages = Pages::ALL;
+            let pages = PageSet::ALL;
             Share { chunk, pages }
         }))
     }
@@ -193,7 +209,7 @@ impl<P: Platform> Stock<P> {
     /// Takes the free pages of a partly used chunk. It reads no further than the first whole one.
     pub(super) fn take_partial<M: Media>(
         &mut self,
-        device: &Device<M, P>,
+        device: &Reader<M, P>,
     ) -> Result<Option<Share>> {
         while self.partial_chunks() == 0 && self.whole.count() == 0 && self.read_more(device)? {}
         Ok(self.partial.pop().map(|(chunk, pages)| {
@@ -214,7 +230,7 @@ impl<P: Platform> Stock<P> {
     }
 
     fn holes_kept(&self) -> u64 {
-        self.chunks.div_ceil(HOLES_KEPT) * CHUNK_PAGES
+        self.chunks.div_ceil(HOLES_KEPT).saturating_mul(CHUNK_PAGES)
     }
 
     /// Whether it has many holes, or may have once more is read. A partly used page of cells
@@ -238,16 +254,16 @@ impl<P: Platform> Stock<P> {
         1 << class.index()
     }
 
-    /// Fills `hand` with the cells of partly used pages, and tells whether it then has any.
-    pub(super) fn deal(&mut self, class: Class, hand: &mut Hand) -> bool {
-        while hand.len < HAND_PAGES {
+    /// Fills `cached` with the cells of partly used pages, and tells whether it then has any.
+    pub(super) fn take_cells(&mut self, class: Class, cached: &mut CachedCells) -> bool {
+        while cached.len < CACHED_PAGES {
             let Some((page, free)) = self.cells_of(class).ok().and_then(Map::pop) else {
                 self.spares &= !Self::spare_bit(class);
                 break;
             };
-            hand.add(Cells { page, free });
+            cached.add(FreeCells { page, free });
         }
-        !hand.is_empty()
+        !cached.is_empty()
     }
 
     /// `share` has `count` pages.
@@ -275,12 +291,12 @@ impl<P: Platform> Stock<P> {
     /// `run` lies within one chunk.
     pub(super) fn give_pages(&mut self, run: Run) -> Result {
         self.gained = self.gained.saturating_add_unsigned(run.count);
-        let (chunk, mut pages) = (run.page / CHUNK_PAGES, Pages::default());
-        pages.put(run.page % CHUNK_PAGES, run.count);
+        let (chunk, mut pages) = (run.page.chunk(), PageSet::default());
+        pages.put(run.page.in_chunk(), run.count);
         self.shelve(Share { chunk, pages }, run.count)
     }
 
-    pub(super) fn give_cells(&mut self, class: Class, cells: Cells) -> Result {
+    pub(super) fn give_cells(&mut self, class: Class, cells: FreeCells) -> Result {
         if cells.free == 0 {
             return Ok(());
         }
@@ -301,7 +317,7 @@ mod tests {
     use zerocopy::FromZeros;
 
     use super::*;
-    use crate::format::layout::GROUP_PAGES;
+    use crate::format::layout::{GROUP_PAGES, PAGE};
     use crate::format::superblock::Superblock;
     use crate::host::{Host, Memory};
 
@@ -312,7 +328,7 @@ mod tests {
             pages: pages.into(),
             ..Superblock::new_zeroed()
         };
-        let device = Device::<_, Host>::as_is(Memory::new(PAGE, 0), superblock);
+        let device = crate::device::Device::<_, Host>::as_is(Memory::new(PAGE, 0), superblock);
         let mut stock = Stock::<Host>::new(0..pages.div_ceil(CHUNK_PAGES)).unwrap();
         assert_eq!(stock.read_chunk(&device, GROUP_PAGES / CHUNK_PAGES), Ok(()));
     }

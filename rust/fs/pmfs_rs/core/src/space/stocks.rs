@@ -8,36 +8,50 @@
 //! left behind when it moved to another CPU. Once half of its own chunks are broken into, it takes
 //! other regions' cells too, and reads their marks in search of holes.
 
-#[cfg(not(test))]
-use core::sync::atomic::AtomicI64;
 use core::sync::atomic::Ordering::{Relaxed, SeqCst};
-use core::sync::atomic::{AtomicBool, AtomicU16};
+use core::sync::atomic::{AtomicBool, AtomicI64, AtomicU16};
 
-use super::bits::Run;
-use super::stock::{Cells, Hand, Share, Stock};
-use crate::collections::Padded;
-use crate::device::Device;
-use crate::format::layout::CHUNK_PAGES;
+use super::regions::{RegionSet, Regions};
+use super::stock::{CachedCells, FreeCells, Share, Stock};
+use crate::base::collections::Padded;
+use crate::base::{Error, Lock, LockClass, Media, Mutex, Page, Platform, Result, Run};
+use crate::device::Reader;
 use crate::format::marks::Class;
-use crate::platform::{LockClass, Mutex};
-#[cfg(test)]
-use crate::races::AtomicI64;
-use crate::regions::{RegionSet, Regions};
-use crate::{Error, Media, Platform, Result};
 
 /// With this many partly used chunks on the device, no whole one is broken on a guess.
 const MANY_PARTIAL: usize = 32;
 /// A region has a few of them even when it is new.
 const FEW_PARTIAL: usize = 4;
 
+#[cfg(test)]
+std::thread_local! {
+    /// Runs before each use of a [`Count`], so that a test can switch threads there.
+    pub(crate) static ON_COUNT: core::cell::Cell<fn()> = const { core::cell::Cell::new(|| ()) };
+}
+
+/// A number of pages that other CPUs read.
+#[derive(Default)]
+struct Count(AtomicI64);
+
+impl core::ops::Deref for Count {
+    type Target = AtomicI64;
+
+    #[inline(always)]
+    fn deref(&self) -> &AtomicI64 {
+        #[cfg(test)]
+        ON_COUNT.get()();
+        &self.0
+    }
+}
+
 /// A stock, and copies of its fields for those that do not lock it.
 struct Region<P: Platform> {
-    stock: P::Mutex<Stock<P>>,
-    gained: AtomicI64,
+    stock: Lock<P, Stock<P>>,
+    gained: Count,
     spares: AtomicU16,
     crowded: AtomicBool,
     /// Until `gained` falls to this, the region has used only its part of the pages above the reserve.
-    floor: AtomicI64,
+    floor: Count,
 }
 
 /// What changes rarely, and spares a CPU a look at other regions.
@@ -69,10 +83,10 @@ impl<P: Platform> Stocks<P> {
             let chunks = regions.chunks(numbers.next().ok_or(Error::Invalid)?);
             Ok(Padded(Region {
                 stock: P::mutex(LockClass::Stock, Stock::new(chunks)?)?,
-                gained: AtomicI64::new(0),
+                gained: Count::default(),
                 spares: AtomicU16::new(0),
                 crowded: AtomicBool::new(false),
-                floor: AtomicI64::new(0),
+                floor: Count::default(),
             }))
         };
         let stocks = Self {
@@ -136,7 +150,7 @@ impl<P: Platform> Stocks<P> {
         }
         let free = self.free_at_mount.saturating_add_signed(gained);
         let above = free.saturating_sub(self.reserved);
-        let part = above / self.regions.count.get() as u64;
+        let part = (above as usize / self.regions.count) as u64;
         for Padded(region) in self.each.iter() {
             let floor = region.floor.load(Relaxed).saturating_sub_unsigned(part);
             region.floor.store(floor, Relaxed);
@@ -188,7 +202,7 @@ impl<P: Platform> Stocks<P> {
     /// Calls `work` with each item, and the stock of the page that the item comes with.
     fn at_home<T>(
         &self,
-        items: impl Iterator<Item = (u64, T)>,
+        items: impl Iterator<Item = (Page, T)>,
         mut work: impl FnMut(&mut Stock<P>, T) -> Result,
     ) -> Result {
         let mut items = items.map(|(page, item)| (self.regions.of(page), item));
@@ -238,7 +252,7 @@ impl<P: Platform> Stocks<P> {
     /// Takes the free pages of one chunk.
     pub(super) fn take_pages<M: Media>(
         &self,
-        device: &Device<M, P>,
+        device: &Reader<M, P>,
         home: usize,
     ) -> Result<Option<Share>> {
         if !self.have_pages() {
@@ -263,7 +277,7 @@ impl<P: Platform> Stocks<P> {
     /// gives none.
     pub(super) fn take_chunk<M: Media>(
         &self,
-        device: &Device<M, P>,
+        device: &Reader<M, P>,
         home: usize,
         guess: bool,
     ) -> Result<Option<Share>> {
@@ -280,47 +294,47 @@ impl<P: Platform> Stocks<P> {
         answer.map(Option::flatten)
     }
 
-    /// Fills an empty `hand` with cells of partly used pages, if any are known.
-    pub(super) fn deal(&self, home: usize, class: Class, hand: &mut Hand) -> Result {
+    /// Fills an empty `cached` with cells of partly used pages, if any are known.
+    pub(super) fn take_cells(&self, home: usize, class: Class, cached: &mut CachedCells) -> Result {
         let has_spares = |&number: &usize| {
             let spares = self.region(number).map_or(0, |it| it.spares.load(Relaxed));
             spares & Stock::<P>::spare_bit(class) != 0
         };
         let numbers = self.within_reach(home);
         self.first(numbers.filter(has_spares), |stock| {
-            Ok(stock.deal(class, hand).then_some(()))
+            Ok(stock.take_cells(class, cached).then_some(()))
         })
         .map(drop)
     }
 
-    /// Like [`deal`](Self::deal), but looks in every chunk before it gives up.
-    pub(super) fn deal_last<M: Media>(
+    /// Like [`take_cells`](Self::take_cells), but looks in every chunk before it gives up.
+    pub(super) fn take_last_cells<M: Media>(
         &self,
-        device: &Device<M, P>,
+        device: &Reader<M, P>,
         class: Class,
-        hand: &mut Hand,
+        cached: &mut CachedCells,
     ) -> Result {
-        let dealt = self.first(self.regions.from(0), |stock| loop {
-            if stock.deal(class, hand) {
+        let taken = self.first(self.regions.from(0), |stock| loop {
+            if stock.take_cells(class, cached) {
                 return Ok(Some(()));
             }
             if !stock.read_more(device)? {
                 return Ok(None);
             }
         });
-        dealt?.ok_or(Error::NoSpace)
+        taken?.ok_or(Error::NoSpace)
     }
 
     /// Makes the stocks read the chunks of these runs. That must precede unmarking them, or they
     /// could be handed out before the batch is durable.
     pub(super) fn expect_back<M: Media>(
         &self,
-        device: &Device<M, P>,
+        device: &Reader<M, P>,
         runs: impl Iterator<Item = Run>,
     ) -> Result {
         let pieces = runs.flat_map(Run::by_chunk);
         self.at_home(
-            pieces.map(|piece| (piece.page, piece.page / CHUNK_PAGES)),
+            pieces.map(|piece| (piece.page, piece.page.chunk())),
             |stock, chunk| stock.read_chunk(device, chunk),
         )
     }
@@ -329,7 +343,7 @@ impl<P: Platform> Stocks<P> {
         if share.pages.first().is_none() {
             return Ok(());
         }
-        let home = self.regions.of(share.chunk * CHUNK_PAGES);
+        let home = self.regions.of(Page::of_chunk(share.chunk));
         self.with(home, |stock| stock.give_share(share))
     }
 
@@ -338,7 +352,7 @@ impl<P: Platform> Stocks<P> {
         self.at_home(pieces.map(|piece| (piece.page, piece)), Stock::give_pages)
     }
 
-    pub(super) fn give_cells(&self, cells: impl Iterator<Item = (Class, Cells)>) -> Result {
+    pub(super) fn give_cells(&self, cells: impl Iterator<Item = (Class, FreeCells)>) -> Result {
         self.at_home(
             cells.map(|(class, cells)| (cells.page, (class, cells))),
             |stock, (class, cells)| stock.give_cells(class, cells),

@@ -1,0 +1,117 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! A name for each flush, drain and fence in the core, and for one place only. The crash explorer
+//! leaves out each in turn, and must then find a broken promise.
+
+macro_rules! barriers {
+    ($(#[$doc:meta])* $kind:ident { $($(#[$about:meta])* $name:ident,)* }) => {
+        $(#[$doc])*
+        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+        pub enum $kind {
+            $($(#[$about])* $name,)*
+            /// Any that is not the core's, such as those of fsck.
+            Outside,
+        }
+
+        impl $kind {
+            /// Each of the core's.
+            pub const ALL: &'static [Self] = &[$(Self::$name),*];
+        }
+    };
+}
+
+barriers! {
+    /// What a [`flush`](crate::Media::flush) writes back.
+    Flush {
+        /// An inode that nothing names yet.
+        NewInode,
+        /// An entry that the consistent list does not reach yet.
+        NewEntry,
+        /// A new node of a file map.
+        NewNode,
+        /// Slots in a new inode's map.
+        NewSlots,
+        /// A cell of a new blob.
+        NewBlob,
+        /// The first word of a new page of cells.
+        NewCellPage,
+        /// The twin that is about to become live.
+        IdleTwin,
+        /// A batch's intents.
+        Log,
+        /// The commit mark.
+        CommitMark,
+        /// What one intent of steps 2 to 5 has changed.
+        Intent,
+        /// A claim that recovery has taken back.
+        Undo,
+        /// The header of a log that no mount may replay.
+        RetiredLog,
+        /// The epoch and the mark of a writable mount.
+        InUse,
+        /// The mark of a clean unmount.
+        Clean,
+        /// The record of errors.
+        ErrorLog,
+        /// The counters and marks of a new file system.
+        FirstCounters,
+        /// Its superblocks.
+        FirstSuperblocks,
+        /// Its magic number.
+        Magic,
+    }
+}
+
+barriers! {
+    /// What a [`drain`](crate::Media::drain) waits for.
+    Drain {
+        /// Data in pages that the file had.
+        Overwrite,
+        /// Data in new pages.
+        NewData,
+        /// Zeros in new pages.
+        NewZeros,
+        /// Zeros in pages that the file had.
+        ZeroedRange,
+        /// Zeros past the end of a file, in a page that is about to be mapped.
+        HiddenTail,
+    }
+}
+
+barriers! {
+    /// What a [`fence`](crate::Media::fence) ends.
+    Fence {
+        /// Step 1 of a batch.
+        Prepare,
+        /// Step 2.
+        Claim,
+        /// Step 3.
+        Link,
+        /// Step 4.
+        Unlink,
+        /// Step 5.
+        Release,
+        /// Step 2, when recovery repeats it.
+        Reclaim,
+        /// The undoing of a batch.
+        Undo,
+        /// The retiring of the log.
+        RetiredLog,
+        /// The start of a writable mount.
+        InUse,
+        /// Its end.
+        Clean,
+        /// The recording of an error.
+        ErrorLog,
+        /// The clearing of page maps.
+        ClearedMaps,
+        /// The erasing of an old file system's magic number.
+        Erased,
+        /// All of a new file system but its magic number.
+        Formatted,
+        /// That number.
+        Magic,
+        /// A sync, on a device with no [`settle`](crate::Media::settle) of its own.
+        Settle,
+    }
+}

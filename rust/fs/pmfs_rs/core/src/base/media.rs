@@ -1,0 +1,193 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The device as the core sees it: DAX memory, an image file or a simulator.
+
+use super::barriers::{Drain, Fence, Flush};
+use super::error::Result;
+use super::numbers::Offset;
+
+/// Byte-addressable storage behind a volatile cache.
+///
+/// Every method checks its bounds: an offset past the end gives [`Damage::Address`], and memory
+/// that cannot be read gives [`Error::Io`]. A cached store may become durable at any time, but
+/// is sure to be only after a [`flush`](Self::flush) and then a [`fence`](Self::fence).
+///
+/// [`Damage::Address`]: crate::Damage::Address
+/// [`Error::Io`]: crate::Error::Io
+pub trait Media: Send + Sync {
+    /// The size of the device in bytes.
+    fn size(&self) -> u64;
+
+    /// Loads an aligned little-endian word, atomically and with acquire ordering.
+    fn load(&self, at: Offset) -> Result<u64>;
+
+    /// Stores an aligned little-endian word through the cache, atomically and with release
+    /// ordering. A power cut leaves the old word or the new one.
+    fn store(&self, at: Offset, value: u64) -> Result;
+
+    /// Copies out of the device. For metadata, the offset and the length are multiples of 8.
+    fn read(&self, at: Offset, into: &mut [u8]) -> Result;
+
+    /// Copies metadata in through the cache. The offset and the length are multiples of 8.
+    fn write(&self, at: Offset, from: &[u8]) -> Result;
+
+    /// Stores zeros through the cache. The offset and the length are multiples of 8.
+    fn clear(&self, at: Offset, len: u64) -> Result {
+        at.words(len / 8).try_for_each(|at| self.store(at, 0))
+    }
+
+    /// Copies file data in past the cache, at any alignment. It needs no flush, but a
+    /// [`drain`](Self::drain) on the same CPU.
+    fn stream(&self, at: Offset, from: &[u8]) -> Result;
+
+    /// Like [`stream`](Self::stream), with zeros.
+    fn stream_zeros(&self, at: Offset, len: u64) -> Result;
+
+    /// Starts writing back the cache lines of a range, whichever CPU stored to them.
+    fn flush(&self, name: Flush, at: Offset, len: u64) -> Result;
+
+    /// Waits for this CPU's streamed stores. They are durable no later than the next
+    /// [`fence`](Self::fence) on any CPU.
+    fn drain(&self, name: Drain);
+
+    /// An ordering point: all that this CPU has flushed or streamed is durable on return.
+    fn fence(&self, name: Fence) -> Result;
+
+    /// Makes durable all that any CPU has drained, and all that has been fenced.
+    fn settle(&self) -> Result {
+        self.fence(Fence::Settle)
+    }
+
+    /// Like [`settle`](Self::settle), for a timer: it may do nothing if nothing was drained.
+    fn settle_if_written(&self) -> Result {
+        self.settle()
+    }
+
+    /// Whether each [`fence`](Self::fence) does all that [`settle`](Self::settle) would.
+    fn fence_settles(&self) -> bool {
+        true
+    }
+
+    /// Comes at the start of each call that may sleep, with no lock held. A device that can move
+    /// or go bad looks for that here.
+    #[inline(always)]
+    fn refresh(&self) {}
+
+    /// Clears known poison from pages that have just been allocated. Their contents may change.
+    /// An [`Error::Io`](crate::Error::Io) names the first page that stays bad.
+    fn heal(&self, _at: Offset, _len: u64) -> Result {
+        Ok(())
+    }
+}
+
+impl<M: Media> Media for &M {
+    fn size(&self) -> u64 {
+        (**self).size()
+    }
+
+    fn load(&self, at: Offset) -> Result<u64> {
+        (**self).load(at)
+    }
+
+    fn store(&self, at: Offset, value: u64) -> Result {
+        (**self).store(at, value)
+    }
+
+    fn read(&self, at: Offset, into: &mut [u8]) -> Result {
+        (**self).read(at, into)
+    }
+
+    fn write(&self, at: Offset, from: &[u8]) -> Result {
+        (**self).write(at, from)
+    }
+
+    fn clear(&self, at: Offset, len: u64) -> Result {
+        (**self).clear(at, len)
+    }
+
+    fn stream(&self, at: Offset, from: &[u8]) -> Result {
+        (**self).stream(at, from)
+    }
+
+    fn stream_zeros(&self, at: Offset, len: u64) -> Result {
+        (**self).stream_zeros(at, len)
+    }
+
+    fn flush(&self, name: Flush, at: Offset, len: u64) -> Result {
+        (**self).flush(name, at, len)
+    }
+
+    fn drain(&self, name: Drain) {
+        (**self).drain(name)
+    }
+
+    fn fence(&self, name: Fence) -> Result {
+        (**self).fence(name)
+    }
+
+    fn settle(&self) -> Result {
+        (**self).settle()
+    }
+
+    fn settle_if_written(&self) -> Result {
+        (**self).settle_if_written()
+    }
+
+    fn fence_settles(&self) -> bool {
+        (**self).fence_settles()
+    }
+
+    fn refresh(&self) {
+        (**self).refresh();
+    }
+
+    fn heal(&self, at: Offset, len: u64) -> Result {
+        (**self).heal(at, len)
+    }
+}
+
+/// Where a write takes its bytes from. It runs under the file's lock and must not fault.
+pub trait Source<M> {
+    /// Streams up to `len` further bytes to `at`, and returns how many.
+    fn copy_to(&mut self, media: &M, at: Offset, len: usize) -> Result<usize>;
+
+    /// Whether the write may wait for a batch. If not, it stops where it would have to.
+    fn may_wait(&self) -> bool {
+        true
+    }
+}
+
+/// Where a read puts its bytes. It runs under the file's lock and must not fault.
+pub trait Sink<M> {
+    /// Takes up to `len` bytes from `at`, and returns how many.
+    fn copy_from(&mut self, media: &M, at: Offset, len: usize) -> Result<usize>;
+
+    /// Takes up to `len` zeros, and returns how many.
+    fn zeros(&mut self, len: usize) -> Result<usize>;
+}
+
+impl<M: Media> Source<M> for &[u8] {
+    fn copy_to(&mut self, media: &M, at: Offset, len: usize) -> Result<usize> {
+        let (now, later) = self.split_at(len.min(self.len()));
+        media.stream(at, now)?;
+        *self = later;
+        Ok(now.len())
+    }
+}
+
+impl<M: Media> Sink<M> for &mut [u8] {
+    fn copy_from(&mut self, media: &M, at: Offset, len: usize) -> Result<usize> {
+        let len = len.min(self.len());
+        let (now, later) = core::mem::take(self).split_at_mut(len);
+        *self = later;
+        media.read(at, now).map(|()| len)
+    }
+
+    fn zeros(&mut self, len: usize) -> Result<usize> {
+        let len = len.min(self.len());
+        let (now, later) = core::mem::take(self).split_at_mut(len);
+        *self = later;
+        now.fill(0);
+        Ok(len)
+    }
+}

@@ -1,0 +1,97 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Makes inodes.
+
+use super::context::Calls;
+use super::link::vacancy;
+use super::ration::allocating;
+use super::xattr;
+use crate::base::{Error, Kind, Media, NewInode, Platform, Result, MAX_TARGET};
+use crate::latest::{table, Draft, Handle, Locked, Number, PlannedSplice};
+use crate::space::Need;
+use crate::structures::name::Name;
+
+fn check(new: &NewInode<'_>) -> Result {
+    match new.kind {
+        Kind::Symlink if new.target.len() > MAX_TARGET => Err(Error::NameTooLong),
+        Kind::Symlink if new.target.is_empty() || new.target.contains(&0) => Err(Error::Invalid),
+        _ => xattr::check_all(new.xattrs),
+    }
+}
+
+impl<M: Media, P: Platform> Calls<M, P> {
+    /// Sets a number aside, for a caller that must know it before the inode is made.
+    #[inline]
+    pub fn number(&self) -> Result<Number<'_, M, P>> {
+        self.begin_change()?;
+        allocating(self, || Ok(Number::take(&self.latest)?))
+    }
+
+    /// Makes an inode of any kind, and names it `name` in `dir`.
+    pub fn create(&self, dir: &Handle<P>, name: &[u8], new: &NewInode<'_>) -> Result<Handle<P>> {
+        self.create_as(self.number()?, dir, name, new)
+    }
+
+    /// Like [`create`](Self::create), with a number that was set aside.
+    pub fn create_as(
+        &self,
+        number: Number<'_, M, P>,
+        dir: &Handle<P>,
+        name: &[u8],
+        new: &NewInode<'_>,
+    ) -> Result<Handle<P>> {
+        let (latest, parent, now) = (&self.latest, dir.directory()?, new.attrs.ctime);
+        let name = Name::new::<P>(latest.reader().superblock(), name)?;
+        check(new)?;
+        let made = allocating(self, || {
+            let mut dir = Locked::new(parent);
+            table::keep_up(latest, &mut dir)?;
+            let list = dir.list(latest.reader());
+            let place = vacancy(&dir, &list, name, new.kind)?;
+            let (inode, draft) = Draft::new(latest, &number, new)?;
+            let splice =
+                PlannedSplice::entry(latest, &list, place, (inode.ino, new.kind), Need::Growth)?;
+
+            let mut file = Draft::<M, P>::lock(&inode);
+            let (mut transaction, mut file_edit) = draft.begin(&mut file)?;
+            let mut dir_edit = transaction.join(&mut dir);
+            let splice = splice.queue(&mut transaction, &dir_edit);
+            drop(transaction);
+
+            file_edit.gain_name(parent.ino, now);
+            drop(file);
+            let changing = parent.changing();
+            splice.publish(latest, &changing);
+            dir_edit.gain_entry(new.kind, now);
+            table::grow(latest, &mut dir, &changing);
+            Ok(Handle::new(inode))
+        })?;
+        number.keep();
+        Ok(made)
+    }
+
+    /// Makes an inode with no name, which [`link`](Self::link) can give it. Not a directory.
+    pub fn create_unnamed(&self, new: &NewInode<'_>) -> Result<Handle<P>> {
+        self.create_unnamed_as(self.number()?, new)
+    }
+
+    /// Like [`create_unnamed`](Self::create_unnamed), with a number that was set aside.
+    pub fn create_unnamed_as(
+        &self,
+        number: Number<'_, M, P>,
+        new: &NewInode<'_>,
+    ) -> Result<Handle<P>> {
+        if new.kind == Kind::Directory {
+            return Err(Error::IsDirectory);
+        }
+        check(new)?;
+        let made = allocating(self, || {
+            let (inode, draft) = Draft::new(&self.latest, &number, new)?;
+            let mut locked = Locked::new(&inode);
+            draft.begin(&mut locked)?;
+            Ok(Handle::new(inode.clone()))
+        })?;
+        number.keep();
+        Ok(made)
+    }
+}

@@ -1,0 +1,196 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Tells where a file's pages are, and makes them fit to be mapped.
+
+use super::context::Calls;
+use super::data::PAGES_AT_ONCE;
+use super::ration::allocating;
+use crate::base::{
+    bytes_in, Damage, Drain, Error, Extent, Media, Offset, PageIndex, Platform, Result, Run,
+};
+use crate::base::{CHUNK_PAGES, PAGE};
+use crate::device::Reader;
+use crate::latest::{fill, FileData, Handle, Hole, InodeRef, InodeState, Latest, Locked};
+use crate::space::Need;
+use crate::structures::file_map;
+
+/// A sound map has no more pieces than this for each page of the device, even if it is changed
+/// meanwhile. One whose nodes are reached by several paths can have 2⁴² in six pages.
+const PIECES_PER_PAGE: u64 = 4;
+
+/// What a process may see of a file.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Mapping {
+    /// Pages that the file had, or a hole.
+    Existing(Extent),
+    /// Zeroed pages that it has just been given.
+    New(Extent),
+    /// A copy of its last page. The page itself has bytes past the end of the file, which a volume
+    /// that stores nothing cannot zero.
+    Copy,
+}
+
+impl Mapping {
+    /// The pages, unless it must be a copy.
+    pub fn extent(self) -> Option<Extent> {
+        match self {
+            Self::Existing(extent) | Self::New(extent) => Some(extent),
+            Self::Copy => None,
+        }
+    }
+}
+
+impl<M: Media, P: Platform> Calls<M, P> {
+    /// What holds page `index` of the file and at most `most - 1` after it. Pages past the end
+    /// of the file may be mapped, and hold anything.
+    pub fn extent(&self, file: &Handle<P>, index: PageIndex, most: u64) -> Result<Extent> {
+        self.begin_read()?;
+        let state = file.file()?.read();
+        file_map::extent(
+            self.latest.reader(),
+            state.map(),
+            index,
+            most.clamp(1, file_map::END.0),
+        )
+    }
+
+    /// Like [`extent`](Self::extent), which may stop short, as at the end of a node of the map.
+    /// This one does not, and gives [`Error::Interrupted`] if its caller is being killed.
+    pub fn longest_extent(&self, file: &Handle<P>, index: PageIndex, most: u64) -> Result<Extent> {
+        let mut run = self.extent(file, index, most)?;
+        for _ in 0..PIECES_PER_PAGE.saturating_mul(self.latest.reader().pages()) {
+            if !P::may_continue() {
+                return Err(Error::Interrupted);
+            }
+            if run.pages >= most {
+                return Ok(run);
+            }
+            let next = self.extent(file, index + run.pages, most.saturating_sub(run.pages))?;
+            if next.at != run.at.map(|at| at + bytes_in(run.pages)) {
+                return Ok(run);
+            }
+            run.pages = run.pages.saturating_add(next.pages);
+        }
+        Err(Damage::FileMap.at(file.ino().offset()))
+    }
+
+    /// Like [`extent`](Self::extent), for pages that a process is about to see. If it is to `write`
+    /// to them, a hole gets zeroed pages: one, or a whole chunk if 2 MiB are asked for. All that lies
+    /// past the end of the file is a hole.
+    #[inline(always)]
+    pub fn map(
+        &self,
+        file: &Handle<P>,
+        index: PageIndex,
+        most: u64,
+        write: bool,
+    ) -> Result<Mapping> {
+        self.begin_read()?;
+        if write {
+            self.latest.state.check_changeable()?;
+        }
+        let (file, most) = (file.file()?, most.clamp(1, PAGES_AT_ONCE));
+        let mapping = mappable(&self.latest, &file.read(), index, most, write)?;
+        match mapping {
+            Mapping::Existing(Extent { at: None, .. }) if write => {
+                fill_to_map(self, file, index, most)
+            }
+            mapping => Ok(mapping),
+        }
+    }
+}
+
+#[inline(never)]
+fn fill_to_map<M: Media, P: Platform>(
+    calls: &Calls<M, P>,
+    file: &InodeRef<P>,
+    index: PageIndex,
+    most: u64,
+) -> Result<Mapping> {
+    let latest = &calls.latest;
+    allocating(calls, || {
+        let mut locked = Locked::new(file);
+        let is_within = index < PageIndex::not_before(locked.inode.size);
+        let pages = match mappable(latest, &locked, index, most, true)? {
+            Mapping::Existing(Extent { at: None, pages }) if is_within => pages,
+            mapping => return Ok(mapping),
+        };
+        let hole = Hole::new(
+            index,
+            file_map::find(latest.reader(), locked.inode.root, index, pages)?,
+        )?;
+        let take = || {
+            let allocator = latest.allocator(Need::Growth);
+            let chunk = match hole.count {
+                CHUNK_PAGES => allocator.chunk_pages(file.placement(index, false), CHUNK_PAGES)?,
+                _ => None,
+            };
+            chunk.map_or_else(|| allocator.pages(1), Ok)
+        };
+        let zero = |run: Run| FileData::of(latest).zero_new(run).map(|()| run.count);
+        let (run, _) = fill(latest, &mut locked, hole, take, zero)?;
+        Ok(Mapping::New(Extent {
+            at: Some(run.page.start()),
+            pages: run.count,
+        }))
+    })
+}
+
+#[inline(always)]
+fn mappable<M: Media, P: Platform>(
+    latest: &Latest<M, P>,
+    state: &InodeState,
+    index: PageIndex,
+    most: u64,
+    write: bool,
+) -> Result<Mapping> {
+    let size = state.inode.size;
+    let left = PageIndex::not_before(size).since(index);
+    if left == 0 {
+        return Ok(Mapping::Existing(Extent {
+            at: None,
+            pages: most,
+        }));
+    }
+    let extent = file_map::extent(latest.reader(), state.map(), index, most.min(left))?;
+    match extent.at {
+        Some(at) if extent.pages == left && size % PAGE != 0 => hide_tail(
+            latest,
+            extent,
+            at + size.saturating_sub(index.position()),
+            write,
+        ),
+        _ => Ok(Mapping::Existing(extent)),
+    }
+}
+
+/// Keeps the bytes from `tail`, where the file ends in the last page of `extent`, from being seen.
+/// A fault that only reads is not held up by a freeze or by damage, so then it must store nothing.
+fn hide_tail<M: Media, P: Platform>(
+    latest: &Latest<M, P>,
+    mut extent: Extent,
+    tail: Offset,
+    write: bool,
+) -> Result<Mapping> {
+    match latest.state.check_changeable() {
+        Ok(()) => {
+            let data = FileData::of(latest);
+            data.zero(tail, tail.left_in_page())?;
+            data.drain(Drain::HiddenTail);
+        }
+        Err(error) if write => return Err(error),
+        Err(_) if is_clear_from(latest.reader(), tail)? => {}
+        Err(_) if extent.pages > 1 => extent.pages = extent.pages.saturating_sub(1),
+        Err(_) => return Ok(Mapping::Copy),
+    }
+    Ok(Mapping::Existing(extent))
+}
+
+/// Whether there are only zeros from `at` to the end of its page.
+fn is_clear_from<M: Media, P: Platform>(device: &Reader<M, P>, at: Offset) -> Result<bool> {
+    let mut seen = device.load(at.word())? >> (at.in_word() << 3);
+    for word in at.word().words(at.word().left_in_page() / 8).skip(1) {
+        seen |= device.load(word)?;
+    }
+    Ok(seen == 0)
+}

@@ -1,0 +1,124 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Opening an inode, its attributes, and letting go of it.
+
+use super::context::Calls;
+use super::retry::retry;
+use crate::base::{Attrs, Damage, Error, Ino, Kind, Media, Platform, Result, Stat};
+use crate::latest::{delete, Handle, InodeRef, Latest, Locked};
+use crate::structures::blob;
+
+/// Pins inode `ino`, whatever its state.
+pub(super) fn pin<M: Media, P: Platform>(latest: &Latest<M, P>, ino: Ino) -> Result<InodeRef<P>> {
+    let device = latest.reader();
+    latest
+        .inodes
+        .pin(device, ino, || device.inode(ino)?.ok_or(Error::Stale))
+}
+
+impl<M: Media, P: Platform> Calls<M, P> {
+    /// The root directory.
+    pub fn root(&self) -> Result<Handle<P>> {
+        let ino = self.latest.reader().superblock().root();
+        match self.open(ino, None) {
+            Ok(root) if root.kind() == Kind::Directory && root.inode.parent() == ino => {
+                return Ok(root)
+            }
+            Ok(other) => self.release(&other),
+            Err(Error::Stale) => {}
+            Err(error) => return Err(error),
+        }
+        Err(Damage::Inode.at(ino.offset()))
+    }
+
+    /// Opens an inode by its number, which may come from anywhere.
+    pub fn open(&self, ino: Ino, generation: Option<u32>) -> Result<Handle<P>> {
+        self.begin_read()?;
+        let inode = pin(&self.latest, ino)?;
+        {
+            let state = inode.read();
+            let same =
+                generation.is_none_or(|generation| generation == inode.identity.generation.get());
+            if same && !inode.is_going() && (state.links > 0 || inode.users() > 0) {
+                return Ok(Handle::new(inode.clone()));
+            }
+        }
+        self.latest.inodes.unpin(&inode);
+        Err(Error::Stale)
+    }
+
+    /// Gives up a handle. The last one to an inode with no name deletes it. Further calls with
+    /// the same handle do nothing.
+    pub fn release(&self, handle: &Handle<P>) {
+        self.latest.reader().refresh();
+        self.let_go(handle);
+    }
+
+    #[inline(always)]
+    pub(super) fn let_go(&self, handle: &Handle<P>) {
+        if !handle.mark_released() {
+            return;
+        }
+        let inode = &handle.inode;
+        let deleted = retry(self, || {
+            let mut locked = Locked::new(inode);
+            let is_last = locked.links == 0 && inode.users() == 1 && !inode.is_dead();
+            if is_last && !delete(&self.latest, &mut locked)? {
+                self.want_reap();
+            }
+            handle.leave();
+            Ok(())
+        });
+        if let Err(error) = deleted {
+            // It stays on the orphan list for the next writable mount.
+            handle.leave();
+            if matches!(error, Error::Corrupt { .. } | Error::Io { .. }) {
+                self.latest.state.fail(error);
+            }
+        }
+        self.latest.inodes.unpin(inode);
+    }
+
+    /// The inode as it is now.
+    pub fn stat(&self, handle: &Handle<P>) -> Stat {
+        handle.inode.stat(&handle.inode.read())
+    }
+
+    /// Changes an inode's attributes.
+    pub fn set_attrs(&self, handle: &Handle<P>, change: impl FnOnce(&mut Attrs)) -> Result {
+        self.begin_change()?;
+        let mut change = Some(change);
+        retry(self, || {
+            let mut locked = Locked::new(&handle.inode);
+            let mut edit = self.latest.edit_times(&mut locked)?;
+            let old = edit.inode.attrs;
+            if let Some(change) = change.take() {
+                change(edit.attrs());
+            }
+            if !edit.inode.attrs.differs_only_in_times(&old) {
+                edit.note_more_than_times();
+            }
+            Ok(())
+        })
+    }
+
+    /// Copies a symlink's target to the start of `into`, and returns its length.
+    pub fn read_link(&self, handle: &Handle<P>, into: &mut [u8]) -> Result<usize> {
+        self.begin_read()?;
+        if handle.kind() != Kind::Symlink {
+            return Err(Error::Invalid);
+        }
+        let (state, device) = (handle.inode.read(), self.latest.reader());
+        let damaged = Damage::Blob.at(handle.ino().offset());
+        let target = blob::at(device, state.inode.target())?;
+        if u64::from(target.len) != state.inode.size {
+            return Err(damaged);
+        }
+        let into = into.get_mut(..target.len as usize).ok_or(Error::Range)?;
+        blob::load(device, target, into)?;
+        if into.contains(&0) {
+            return Err(damaged);
+        }
+        Ok(into.len())
+    }
+}

@@ -1,0 +1,92 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Adds and removes names of inodes that exist.
+
+use super::context::Calls;
+use super::ration::allocating;
+use super::retry::retry;
+use crate::base::{Error, Kind, Media, Platform, Result, Time, MAX_LINKS};
+use crate::latest::{table, Handle, InodeState, Locked, PlannedSplice};
+use crate::space::Need;
+use crate::structures::directory::{List, Search};
+use crate::structures::name::Name;
+
+/// Where `name`, for something of `kind`, can go in a locked directory.
+#[inline]
+pub(super) fn vacancy<'n, M: Media, P: Platform>(
+    dir: &InodeState,
+    list: &List<'_, M, P>,
+    name: Name<'n>,
+    kind: Kind,
+) -> Result<(Name<'n>, Search)> {
+    if dir.links == 0 {
+        return Err(Error::NotFound);
+    }
+    match list.search(name)? {
+        Search::Found(_) => Err(Error::Exists),
+        absent => dir.check_room(kind).map(|()| (name, absent)),
+    }
+}
+
+impl<M: Media, P: Platform> Calls<M, P> {
+    /// Names `file`, which is not a directory, `name` in `dir`.
+    pub fn link(&self, dir: &Handle<P>, name: &[u8], file: &Handle<P>, now: Time) -> Result {
+        self.begin_change()?;
+        let (latest, parent, inode) = (&self.latest, dir.directory()?, &file.inode);
+        let name = Name::new::<P>(latest.reader().superblock(), name)?;
+        if inode.kind == Kind::Directory {
+            return Err(Error::IsDirectory);
+        }
+        allocating(self, || {
+            let (mut dir, mut file) = Locked::pair(parent, inode).ok_or(Error::Invalid)?;
+            table::keep_up(latest, &mut dir)?;
+            let list = dir.list(latest.reader());
+            let place = vacancy(&dir, &list, name, inode.kind)?;
+            if file.links >= MAX_LINKS {
+                return Err(Error::TooManyLinks.into());
+            }
+            let splice =
+                PlannedSplice::entry(latest, &list, place, (inode.ino, inode.kind), Need::Growth)?;
+
+            let mut transaction = latest.begin()?;
+            let (mut dir_edit, mut file_edit) =
+                (transaction.join(&mut dir), transaction.join(&mut file));
+            let splice = splice.queue(&mut transaction, &dir_edit);
+            drop(transaction);
+
+            file_edit.gain_name(parent.ino, now);
+            let changing = parent.changing();
+            splice.publish(latest, &changing);
+            dir_edit.gain_entry(inode.kind, now);
+            table::grow(latest, &mut dir, &changing);
+            Ok(())
+        })
+    }
+
+    /// Removes `name`, which names `file`, from `dir`. A directory must be empty. The inode lives
+    /// on until its last handle is released. This needs no space and no memory.
+    pub fn unlink(&self, dir: &Handle<P>, name: &[u8], file: &Handle<P>, now: Time) -> Result {
+        self.begin_change()?;
+        let (latest, parent, inode) = (&self.latest, dir.directory()?, &file.inode);
+        let name = Name::sought::<P>(latest.reader().superblock(), name)?;
+        retry(self, || {
+            let (mut dir, mut file) = Locked::pair(parent, inode).ok_or(Error::NotFound)?;
+            let list = dir.list(latest.reader());
+            let splice = PlannedSplice::removal(&list, name, list.expect(name, inode.ino)?)?;
+            file.check_removable(inode.ino)?;
+
+            let mut transaction = latest.begin()?;
+            let (mut dir_edit, mut file_edit) =
+                (transaction.join(&mut dir), transaction.join(&mut file));
+            let splice = splice.queue(&mut transaction, &dir_edit);
+            drop(transaction);
+
+            file_edit.lose_name(now);
+            let changing = parent.changing();
+            splice.publish(latest, &changing);
+            dir_edit.lose_entry(inode.kind, now);
+            table::shrink(latest, &mut dir, &changing);
+            Ok(())
+        })
+    }
+}

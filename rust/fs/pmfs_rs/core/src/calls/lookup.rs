@@ -1,0 +1,187 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Lookups and listings.
+//!
+//! A peek and a listing hold no lock while they read the list. Reading a cell that has been
+//! reused is harmless, and they trust what they read only if the directory's version still stands.
+
+use super::context::Calls;
+use crate::base::{Damage, DirEntry, Error, Ino, Kind, Media, Platform, Result, Stat};
+use crate::device::{Reader, Stored};
+use crate::format::entry::Entry;
+use crate::latest::{stat, Handle, Latest};
+use crate::structures::blob;
+use crate::structures::directory::{Found, Search};
+use crate::structures::name::Name;
+
+/// What a look that may not wait found.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Peek {
+    /// The name exists, and nobody has a handle to its inode.
+    Found(Stat),
+    /// The name exists, and whoever has a handle to its inode may know better.
+    InUse(Stat),
+    /// It does not.
+    Absent,
+    /// Only a lookup can tell.
+    Unknown,
+}
+
+/// Whether `ino` is one of the ancestors of `dir` that are known without reading any.
+#[inline]
+fn is_ancestor<M: Media, P: Platform>(device: &Reader<M, P>, dir: Ino, ino: Ino) -> bool {
+    ino == dir || ino == device.superblock().root()
+}
+
+/// Reads the inode that an entry of `dir` names, which is not in memory.
+#[inline(always)]
+fn named_inode<M: Media, P: Platform>(
+    device: &Reader<M, P>,
+    dir: Ino,
+    found: &Found,
+) -> Result<Stored> {
+    let stored = device
+        .inode(found.ino)?
+        .filter(|Stored { links, inode, .. }| {
+            let placed = inode.kind != Kind::Directory || inode.parent == dir;
+            *links > 0 && inode.kind == found.kind && placed
+        });
+    stored.ok_or(Damage::Entry.at(found.gap.next))
+}
+
+/// Gives `answer` the entry for `name`, if any, without waiting for anything.
+#[inline(always)]
+fn glance<M: Media, P: Platform, T>(
+    latest: &Latest<M, P>,
+    dir: &Handle<P>,
+    name: &[u8],
+    answer: impl FnOnce(Option<Found>) -> Option<T>,
+) -> Option<T> {
+    latest.state.check_readable().ok()?;
+    let (inode, device) = (dir.directory().ok()?, latest.reader());
+    let name = Name::sought::<P>(device.superblock(), name).ok()?;
+    let version = inode.version();
+    let answer = answer(match inode.unlocked_list(device).search(name).ok()? {
+        Search::Found(found) => Some(found),
+        Search::Absent { .. } => None,
+    });
+    // Once the handle is released, another inode in memory may stand for the directory.
+    answer.filter(|_| inode.unchanged(version) && !dir.is_released())
+}
+
+impl<M: Media, P: Platform> Calls<M, P> {
+    /// Finds `name` in `dir`.
+    pub fn lookup(&self, dir: &Handle<P>, name: &[u8]) -> Result<Handle<P>> {
+        self.begin_read()?;
+        let (dir, device, inodes) = (dir.directory()?, self.latest.reader(), &self.latest.inodes);
+        let name = Name::sought::<P>(device.superblock(), name)?;
+        // The lock keeps the name, and so the inode, until the handle counts.
+        let state = dir.read();
+        let Search::Found(found) = state.list(device, dir.ino).search(name)? else {
+            return Err(Error::NotFound);
+        };
+        let inode = inodes.pin(device, found.ino, || named_inode(device, dir.ino, &found))?;
+        let has_two_parents = inode.kind == Kind::Directory && inode.parent() != dir.ino;
+        if inode.kind != found.kind
+            || has_two_parents
+            || inode.is_going()
+            || is_ancestor(device, dir.ino, found.ino)
+        {
+            inodes.unpin(&inode);
+            return Err(Damage::Entry.at(found.gap.next));
+        }
+        Ok(Handle::new(inode))
+    }
+
+    /// The inode that `name` in `dir` names, which is not read. For saying which one a lookup
+    /// failed on.
+    #[cold]
+    pub fn number_of(&self, dir: &Handle<P>, name: &[u8]) -> Option<Ino> {
+        glance(&self.latest, dir, name, |found| Some(found?.ino))
+    }
+
+    /// Whether `dir` has `name`, or `None` if only a lookup can tell. It never sleeps.
+    pub fn peek_exists(&self, dir: &Handle<P>, name: &[u8]) -> Option<bool> {
+        glance(&self.latest, dir, name, |found| Some(found.is_some()))
+    }
+
+    /// What `name` in `dir` is. It never sleeps or allocates, and `dir` may have been released.
+    pub fn peek(&self, dir: &Handle<P>, name: &[u8]) -> Peek {
+        let device = self.latest.reader();
+        let answer = glance(&self.latest, dir, name, |found| {
+            let Some(found) = found else {
+                return Some(Peek::Absent);
+            };
+            let mut in_use = false;
+            let stat = self
+                .latest
+                .inodes
+                .try_look(found.ino, |cached| match cached {
+                    Some(cached) => {
+                        let state = cached.try_read()?;
+                        in_use = cached.users() != 0;
+                        Some(cached.stat(&state))
+                    }
+                    None => {
+                        let Stored {
+                            identity,
+                            links,
+                            inode,
+                        } = named_inode(device, dir.ino(), &found).ok()?;
+                        let xattr_bytes = blob::len(device, inode.xattrs);
+                        Some(stat(found.ino, &identity, links, &inode, xattr_bytes))
+                    }
+                })?;
+            let sound = stat.kind == found.kind
+                && stat.nlink > 0
+                && !is_ancestor(device, dir.ino(), found.ino);
+            sound.then_some(match in_use {
+                true => Peek::InUse(stat),
+                false => Peek::Found(stat),
+            })
+        });
+        answer.unwrap_or(Peek::Unknown)
+    }
+
+    /// Gives `emit` the names whose cookies are at least `from`, in order, while it returns true.
+    /// No lock is held during `emit`. A name that is not touched meanwhile comes exactly once.
+    pub fn read_dir(
+        &self,
+        dir: &Handle<P>,
+        mut from: u64,
+        mut emit: impl FnMut(DirEntry<'_>) -> bool,
+    ) -> Result {
+        self.begin_read()?;
+        let dir = dir.directory()?;
+        let mut entry = Entry::blank();
+        while from < i64::MAX as u64 {
+            let state = dir.read();
+            let (list, version) = (state.list(self.latest.reader(), dir.ino), dir.version());
+            let mut gap = list.seek(from)?;
+            // The first step keeps the lock, so that changes cannot hold a listing still.
+            let mut locked = Some(state);
+            loop {
+                if gap.is_end() {
+                    return Ok(());
+                }
+                let step = list.step(&gap, &mut entry);
+                if locked.take().is_none() && !dir.unchanged(version) {
+                    break;
+                }
+                let (target, next) = step?;
+                if let Some((ino, kind)) = target {
+                    if !emit(DirEntry {
+                        name: entry.name(),
+                        ino,
+                        kind,
+                        cookie: gap.next_key,
+                    }) {
+                        return Ok(());
+                    }
+                }
+                (from, gap) = (gap.next_key.wrapping_add(1), next);
+            }
+        }
+        Ok(())
+    }
+}

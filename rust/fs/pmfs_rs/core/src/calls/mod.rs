@@ -1,0 +1,27 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The calls, with all their policy. Each locks its inodes, does everything that can fail, begins a
+//! transaction, and then changes the latest view. They may come from any threads, in any order.
+
+pub mod acl;
+mod context;
+mod create;
+mod data;
+mod extents;
+mod handles;
+mod link;
+mod lookup;
+mod ration;
+mod reap;
+mod rename;
+mod resize;
+mod retry;
+mod sync;
+mod trim;
+mod xattr;
+
+pub use context::Calls;
+pub use extents::Mapping;
+pub use lookup::Peek;
+pub use rename::{Rename, RenameMode};
+pub use xattr::XattrMode;

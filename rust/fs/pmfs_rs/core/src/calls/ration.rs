@@ -1,0 +1,97 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Changes that may take space.
+//!
+//! The calls that found none get what comes free, one at a time. Other calls that may take space
+//! wait meanwhile, so nobody is overtaken, and what there is to free runs out.
+
+use core::sync::atomic::{AtomicBool, Ordering};
+
+use super::context::Calls;
+use super::reap::reap;
+use super::retry::Waits;
+use crate::base::platform::Guard;
+use crate::base::{Error, Media, Mutex, Platform, Result};
+use crate::latest::{Attempt, Stall};
+
+/// One call's turn at the free space.
+struct Turn<'a, P: Platform> {
+    is_rationing: &'a AtomicBool,
+    /// The batches that had freed anything when the call last set out to free more.
+    frees_seen: Option<u64>,
+    _locked: Guard<'a, P, ()>,
+}
+
+impl<P: Platform> Drop for Turn<'_, P> {
+    fn drop(&mut self) {
+        self.is_rationing.store(false, Ordering::Relaxed);
+    }
+}
+
+/// Runs a change until it gets through, or the device is truly full.
+#[inline]
+pub(super) fn allocating<M: Media, P: Platform, T>(
+    calls: &Calls<M, P>,
+    attempt: impl FnMut() -> Attempt<T>,
+) -> Result<T> {
+    allocating_if(calls, true, attempt)
+}
+
+/// Like [`allocating`]. Unless it `may_wait`, it gives [`Error::WouldBlock`] where it would.
+#[inline]
+pub(super) fn allocating_if<M: Media, P: Platform, T>(
+    calls: &Calls<M, P>,
+    may_wait: bool,
+    mut attempt: impl FnMut() -> Attempt<T>,
+) -> Result<T> {
+    if calls.is_rationing.0.load(Ordering::Relaxed) {
+        wait_for_others(calls, may_wait)?;
+    }
+    let (mut waits, mut turn) = (Waits::default(), None);
+    loop {
+        calls.latest.state.check_committable()?;
+        match attempt() {
+            Ok(done) => return Ok(done),
+            Err(stall) => clear(calls, stall, may_wait, &mut waits, &mut turn)?,
+        }
+    }
+}
+
+#[cold]
+fn wait_for_others<M: Media, P: Platform>(calls: &Calls<M, P>, may_wait: bool) -> Result {
+    may_wait
+        .then(|| drop(calls.rationing.lock()))
+        .ok_or(Error::WouldBlock)
+}
+
+#[cold]
+fn clear<'a, M: Media, P: Platform>(
+    calls: &'a Calls<M, P>,
+    stall: Stall,
+    may_wait: bool,
+    waits: &mut Waits,
+    turn: &mut Option<Turn<'a, P>>,
+) -> Result {
+    match stall {
+        Stall::Failed(error) if error != Error::NoSpace => Err(error),
+        _ if !may_wait => Err(Error::WouldBlock),
+        Stall::Failed(no_space) => {
+            let turn = turn.get_or_insert_with(|| {
+                let (_locked, is_rationing) = (calls.rationing.lock(), &calls.is_rationing.0);
+                is_rationing.store(true, Ordering::Relaxed);
+                Turn {
+                    is_rationing,
+                    frees_seen: None,
+                    _locked,
+                }
+            });
+            let frees = Some(calls.committer.tally().frees.load(Ordering::Acquire));
+            if core::mem::replace(&mut turn.frees_seen, frees) == frees {
+                return Err(no_space);
+            }
+            calls.committer.commit_all(&calls.latest)?;
+            reap(calls)
+        }
+        stall => waits.clear(calls, stall),
+    }
+}

@@ -1,0 +1,93 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! What lies past the end of a file: freeing it after a shrink, and zeroing it before a growth.
+
+use core::ops::Range;
+
+use super::context::Calls;
+use super::retry::retry;
+use crate::base::{bytes_in, Drain, Error, Media, PageIndex, Platform, Result, PAGE};
+use crate::latest::{unmap_some, Attempt, FileData, InodeRef, Latest, Locked};
+use crate::structures::file_map;
+
+/// Lets others run between the steps of a long call, and stops one whose caller is being killed.
+pub(super) fn pause<P: Platform>() -> Result {
+    P::may_continue().then_some(()).ok_or(Error::Interrupted)
+}
+
+/// Lets others run during a long freeing. The persister may be the one that does it, so nobody else
+/// can be counted on to commit the calls that wait in the queue.
+pub(super) fn between_steps<M: Media, P: Platform>(calls: &Calls<M, P>) -> Result {
+    P::may_continue();
+    calls.committer.commit_closed(&calls.latest)
+}
+
+/// Frees some pages past the end, and clears the mark of a shrink when none is left.
+pub(super) fn trim_some<M: Media, P: Platform>(
+    latest: &Latest<M, P>,
+    file: &mut Locked<'_, P>,
+) -> Attempt {
+    if !file.inode.trimming {
+        return Ok(());
+    }
+    let mut left = PageIndex::not_before(file.inode.size).max(file.trimmed_to)..file_map::END;
+    let freed = unmap_some(latest, file, &mut left, None);
+    file.note_trimmed_to(left.start);
+    freed?;
+    if left.is_empty() {
+        latest.edit(file)?.set_trimming(false);
+    }
+    Ok(())
+}
+
+/// Completes a shrink, perhaps one that a power cut interrupted.
+pub(super) fn finish_trim<M: Media, P: Platform>(
+    calls: &Calls<M, P>,
+    file: &InodeRef<P>,
+) -> Result {
+    while file.read().inode.trimming {
+        retry(calls, || trim_some(&calls.latest, &mut Locked::new(file)))?;
+        between_steps(calls)?;
+    }
+    Ok(())
+}
+
+/// Makes all from the end of the file up to `size` read as zeros once the size covers it.
+pub(super) fn prepare_growth<M: Media, P: Platform>(
+    calls: &Calls<M, P>,
+    file: &InodeRef<P>,
+    size: u64,
+) -> Result {
+    finish_trim(calls, file)?;
+    let old = file.read().inode.size;
+    zero_mapped(&calls.latest, file, old..size)
+}
+
+/// Zeroes the parts of `bytes` that have pages.
+pub(super) fn zero_mapped<M: Media, P: Platform>(
+    latest: &Latest<M, P>,
+    file: &InodeRef<P>,
+    mut bytes: Range<u64>,
+) -> Result {
+    while !bytes.is_empty() {
+        latest.state.check_committable()?;
+        let state = file.read();
+        let (index, skip) = (PageIndex::holding(bytes.start), bytes.start % PAGE);
+        let most = PageIndex::not_before(bytes.end).since(index);
+        let spot = file_map::find(latest.reader(), state.inode.root, index, most)?;
+        let len = bytes_in(spot.count)
+            .saturating_sub(skip)
+            .min(bytes.end.saturating_sub(bytes.start));
+        if let Some(page) = spot.holds.page() {
+            let data = FileData::of(latest);
+            data.zero(page.start() + skip, len)?;
+            data.drain(Drain::ZeroedRange);
+        }
+        drop(state);
+        bytes.start = bytes.start.saturating_add(len);
+        if !bytes.is_empty() {
+            pause::<P>()?;
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,26 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Advances the consistent view, a batch at a time.
+//!
+//! A batch is reduced to its net effect by [`plan`], which also writes what nothing reaches yet.
+//! [`steps`] then makes the changes in an order that keeps three rules:
+//!
+//! 1. Nothing becomes reachable from the root before it is initialised.
+//! 2. Nothing is reused before every pointer to it is gone.
+//! 3. The old pointer to a live thing goes only after the new one is set.
+//!
+//! Whoever holds the [`Committer`]'s lock runs the batch: the persister, a caller of fsync, or a
+//! caller that found the queue or the device full.
+
+mod apply;
+mod cells;
+mod committer;
+mod intents;
+mod lists;
+mod orphans;
+mod plan;
+pub mod recovery;
+mod steps;
+
+pub(crate) use committer::Committer;
+pub(crate) use steps::Prepared;

@@ -1,0 +1,143 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The five steps of a batch. Each consumes the one before it, so they compile in one order only.
+//!
+//! | step | writes | if power fails here, mount |
+//! |---|---|---|
+//! | 1 prepare | new inodes, entries and nodes, idle twins, the intents | does nothing |
+//! | 2 claim | allocation marks, raised link counts, the commit mark | undoes it, or with the mark finishes |
+//! | 3 link | pointers to new things, twin flips | finishes |
+//! | 4 unlink | pointers to old things | finishes |
+//! | 5 release | lowered link counts, free marks | finishes |
+//!
+//! The stores of one step may become durable in any order. A fence ends each step that wrote.
+
+use zerocopy::IntoBytes;
+
+use super::apply::{apply, Direct};
+use crate::base::{Damage, Fence, Flush, Media, Platform, Result, LINE};
+use crate::device::Device;
+use crate::format::intent::{self, LogHeader, RawIntent, Step};
+
+struct Batch<'a, M: Media, P: Platform> {
+    device: &'a Device<M, P>,
+    all: &'a [RawIntent],
+    /// In recovery, any change may already have been made.
+    replaying: bool,
+}
+
+impl<M: Media, P: Platform> Batch<'_, M, P> {
+    /// Stores and flushes the changes of `step`, and tells whether there were any.
+    fn write(&self, step: Step) -> Result<bool> {
+        let media = self.device.media();
+        let mut wrote = false;
+        for change in self
+            .all
+            .iter()
+            .filter(|raw| raw.is_in(step))
+            .filter_map(RawIntent::change)
+        {
+            let touched = apply(&mut Direct(media), self.device.salt(), change)?;
+            if touched.surprised && !self.replaying {
+                return Err(Damage::Allocation.at(touched.at));
+            }
+            media.flush(Flush::Intent, touched.at, touched.len)?;
+            wrote = true;
+        }
+        Ok(wrote)
+    }
+
+    /// Does all of a step that needs its fence only if it writes anything.
+    fn run(&self, step: Step, end: Fence) -> Result {
+        match self.write(step)? {
+            true => self.device.media().fence(end),
+            false => Ok(()),
+        }
+    }
+}
+
+/// Step 1 is durable.
+pub(crate) struct Prepared<'a, M: Media, P: Platform>(Batch<'a, M, P>, u64);
+/// Step 2 is durable: the batch will happen.
+pub(crate) struct Committed<'a, M: Media, P: Platform>(Batch<'a, M, P>);
+/// Step 3 is durable.
+struct Linked<'a, M: Media, P: Platform>(Batch<'a, M, P>);
+/// Step 4 is durable.
+struct Unlinked<'a, M: Media, P: Platform>(Batch<'a, M, P>);
+
+impl<'a, M: Media, P: Platform> Prepared<'a, M, P> {
+    /// Ends step 1. The caller has flushed everything that `all` will make reachable.
+    pub(crate) fn log(device: &'a Device<M, P>, all: &'a [RawIntent]) -> Result<Self> {
+        let media = device.media();
+        let sequence = media.load(intent::COMMIT)?.wrapping_add(1);
+        let count = (all.len() as u32).into();
+        let mut header = LogHeader {
+            sequence: sequence.into(),
+            count,
+            checksum: 0.into(),
+        };
+        header.checksum = P::crc32c(header.seed(device.salt()), all.as_bytes()).into();
+        media.write(intent::INTENTS, all.as_bytes())?;
+        media.write(intent::HEADER, header.as_bytes())?;
+        media.flush(
+            Flush::Log,
+            intent::HEADER,
+            LINE.saturating_add(all.as_bytes().len() as u64),
+        )?;
+        media.fence(Fence::Prepare)?;
+        Ok(Self(
+            Batch {
+                device,
+                all,
+                replaying: false,
+            },
+            sequence,
+        ))
+    }
+
+    pub(crate) fn claim(self) -> Result<Committed<'a, M, P>> {
+        let Self(batch, sequence) = self;
+        let media = batch.device.media();
+        batch.write(Step::Claim)?;
+        media.store(intent::COMMIT, sequence)?;
+        media.flush(Flush::CommitMark, intent::COMMIT, 8)?;
+        media.fence(Fence::Claim)?;
+        Ok(Committed(batch))
+    }
+}
+
+impl<'a, M: Media, P: Platform> Committed<'a, M, P> {
+    /// Repeats step 2 of a batch whose commit mark is on the device.
+    pub(crate) fn replay(device: &'a Device<M, P>, all: &'a [RawIntent]) -> Result<Self> {
+        let batch = Batch {
+            device,
+            all,
+            replaying: true,
+        };
+        batch.run(Step::Claim, Fence::Reclaim)?;
+        Ok(Self(batch))
+    }
+
+    /// Runs steps 3 to 5. What the batch freed may be reused on return.
+    pub(crate) fn finish(self) -> Result {
+        self.link()?.unlink()?.release()
+    }
+
+    fn link(self) -> Result<Linked<'a, M, P>> {
+        self.0.run(Step::Link, Fence::Link)?;
+        Ok(Linked(self.0))
+    }
+}
+
+impl<'a, M: Media, P: Platform> Linked<'a, M, P> {
+    fn unlink(self) -> Result<Unlinked<'a, M, P>> {
+        self.0.run(Step::Unlink, Fence::Unlink)?;
+        Ok(Unlinked(self.0))
+    }
+}
+
+impl<M: Media, P: Platform> Unlinked<'_, M, P> {
+    fn release(self) -> Result {
+        self.0.run(Step::Release, Fence::Release)
+    }
+}

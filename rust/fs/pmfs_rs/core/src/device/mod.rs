@@ -1,0 +1,11 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! A formatted device. A [`Reader`] checks each structure once, and hands on values that the rest
+//! of the core can trust. A [`Device`] can also write.
+
+mod reader;
+mod writer;
+
+pub(crate) use reader::Overlay;
+pub use reader::{read, Reader, Stored};
+pub use writer::Device;

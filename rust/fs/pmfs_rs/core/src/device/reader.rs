@@ -1,0 +1,319 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Reads structures, and checks them.
+
+use core::sync::atomic::{AtomicBool, Ordering};
+
+use zerocopy::{FromBytes, FromZeros as _, IntoBytes};
+
+use crate::base::collections::Map;
+use crate::base::{
+    Damage, Error, Ino, Kind, Media, Offset, Page, Platform, Result, Sink, LINE, MAX_LINKS,
+};
+use crate::format::entry::{self, Entry, EntryHeader};
+use crate::format::inode::{header, twin_offset, Identity, Inode, Twin};
+use crate::format::layout;
+use crate::format::marks::{Class, Mark};
+use crate::format::superblock::Superblock;
+use crate::format::word::{self, Pointer, Salt};
+
+/// Reads a structure from `at`.
+#[inline(always)]
+pub fn read<T: FromBytes + IntoBytes>(media: &impl Media, at: Offset) -> Result<T> {
+    let mut value = T::new_zeroed();
+    media.read(at, value.as_mut_bytes())?;
+    Ok(value)
+}
+
+/// Up to eight bytes as a word, padded with zeros.
+#[inline]
+pub(super) fn padded(bytes: &[u8]) -> u64 {
+    match bytes.try_into() {
+        Ok(word) => u64::from_le_bytes(word),
+        Err(_) => bytes
+            .iter()
+            .rev()
+            .fold(0, |word, &byte| (word << 8) | u64::from(byte)),
+    }
+}
+
+/// An inode in the consistent view.
+#[derive(Clone, Copy, Debug)]
+pub struct Stored {
+    /// What never changes.
+    pub identity: Identity,
+    /// Its names.
+    pub links: u32,
+    /// Its live twin.
+    pub inode: Inode,
+}
+
+/// The words that recovery would change, were it allowed to write.
+pub(crate) type Overlay<P> = Map<P, Offset, u64>;
+
+/// A device whose superblock has been checked. Nothing can be written through it.
+pub struct Reader<M: Media, P: Platform> {
+    pub(super) media: M,
+    pub(super) superblock: Superblock,
+    pub(super) epoch: u64,
+    pub(super) overlay: Option<Overlay<P>>,
+    pub(super) overlaid: AtomicBool,
+}
+
+impl<M: Media, P: Platform> Reader<M, P> {
+    /// See [`Media::refresh`].
+    #[inline(always)]
+    pub(crate) fn refresh(&self) {
+        self.media.refresh();
+    }
+
+    /// Copies bytes that no recovery changes.
+    #[inline(always)]
+    pub(crate) fn read(&self, at: Offset, into: &mut [u8]) -> Result {
+        self.media.read(at, into)
+    }
+
+    /// Gives `sink` up to `len` bytes of file data, and returns how many it took.
+    #[inline(always)]
+    pub(crate) fn copy_out(
+        &self,
+        at: Offset,
+        len: usize,
+        sink: &mut impl Sink<M>,
+    ) -> Result<usize> {
+        sink.copy_from(&self.media, at, len)
+    }
+
+    /// The superblock as it was when the device was opened.
+    #[inline]
+    pub fn superblock(&self) -> &Superblock {
+        &self.superblock
+    }
+
+    /// The epoch of the latest view: one more than that of the last writable mount.
+    #[inline]
+    pub fn epoch(&self) -> u64 {
+        self.epoch
+    }
+
+    /// What every check is salted with.
+    #[inline]
+    pub fn salt(&self) -> Salt {
+        self.superblock.salt()
+    }
+
+    /// The size of the file system in pages.
+    #[inline]
+    pub fn pages(&self) -> u64 {
+        self.superblock.pages.get()
+    }
+
+    /// Whether the offset `at` lies in the pool.
+    #[inline]
+    pub fn in_pool(&self, at: Offset) -> bool {
+        layout::in_pool(at.page(), self.pages())
+    }
+
+    /// The word at `at`, as it is after recovery.
+    #[inline(always)]
+    pub fn load(&self, at: Offset) -> Result<u64> {
+        if self.overlaid.load(Ordering::Acquire) {
+            return self.load_overlaid(at);
+        }
+        self.media.load(at)
+    }
+
+    #[cold]
+    fn load_overlaid(&self, at: Offset) -> Result<u64> {
+        match self.overlay.as_ref().and_then(|overlay| overlay.get(at)) {
+            Some(&word) => Ok(word),
+            None => self.media.load(at),
+        }
+    }
+
+    /// How many words in a row from `at`, up to `most`, can be read and are what `expected` makes
+    /// of their offset and their index. It may stop short.
+    #[inline(always)]
+    pub(crate) fn count_words(
+        &self,
+        at: Offset,
+        most: u64,
+        expected: impl Fn(Offset, u64) -> u64,
+    ) -> u64 {
+        if self.overlaid.load(Ordering::Acquire) {
+            return 0;
+        }
+        let (mut at, mut count) = (at, 0u64);
+        while count < most
+            && self
+                .media
+                .load(at)
+                .is_ok_and(|word| word == expected(at, count))
+        {
+            (at, count) = (Offset(at.0.wrapping_add(8)), count.wrapping_add(1));
+        }
+        count
+    }
+
+    /// The value of the sealed word at `at`, which is part of `what`.
+    #[inline(always)]
+    pub fn sealed(&self, at: Offset, what: Damage) -> Result<u64> {
+        self.salt().unseal(at, self.load(at)?).ok_or(what.at(at))
+    }
+
+    /// The mark of `page`, which lies in the pool.
+    #[inline(always)]
+    pub fn mark(&self, page: Page) -> Result<Mark> {
+        let at = layout::mark_offset(page);
+        let byte = self.load(at.word())? >> (at.in_word() << 3);
+        Mark::decode(byte as u8).ok_or(Damage::Allocation.at(at))
+    }
+
+    /// Whether a cell of `class` at `at` is used in the consistent view.
+    #[inline(always)]
+    pub fn holds(&self, class: Class, at: Offset) -> Result<bool> {
+        let Some(bit) = class.bit(at).filter(|_| self.in_pool(at)) else {
+            return Ok(false);
+        };
+        match self.mark(at.page())? {
+            Mark::Cells { class: marked, .. } if marked == class => {
+                Ok(self.load(at.page().start())? & bit != 0)
+            }
+            _ => Ok(false),
+        }
+    }
+
+    /// Reads inode `ino`, or nothing if there is no such inode.
+    #[inline(always)]
+    pub fn inode(&self, ino: Ino) -> Result<Option<Stored>> {
+        if !self.holds(Class::INODE, ino.offset())? {
+            return Ok(None);
+        }
+        match self.marked_inode(ino) {
+            // The number came from outside, and its page was freed and reused meanwhile.
+            Err(Error::Corrupt { .. }) if !self.holds(Class::INODE, ino.offset())? => Ok(None),
+            read => read.map(Some),
+        }
+    }
+
+    #[inline(always)]
+    fn marked_inode(&self, ino: Ino) -> Result<Stored> {
+        let at = ino.offset();
+        let live = self.sealed(at + header::LIVE, Damage::Inode)?;
+        let links = self.sealed(at + header::LINKS, Damage::LinkCount)?;
+        // In place: `read` would copy each out of its `Result`.
+        let (mut identity, mut twin) = (Identity::new_zeroed(), Twin::new_zeroed());
+        let media = &self.media;
+        media.read(at + header::IDENTITY, identity.as_mut_bytes())?;
+        media.read(twin_offset(ino, live), twin.as_mut_bytes())?;
+        match twin.decode::<P>(self.salt(), self.pages(), ino, &identity) {
+            Some(inode) if live <= 1 && links <= MAX_LINKS.into() => Ok(Stored {
+                identity,
+                links: links as u32,
+                inode,
+            }),
+            _ => Err(Damage::Inode.at(at)),
+        }
+    }
+
+    /// The pointer in the slot at `at`.
+    #[inline(always)]
+    pub fn pointer(&self, at: Offset) -> Result<Pointer> {
+        let pointer = Pointer::decode(self.salt(), at, self.load(at)?);
+        let sound = |pointer: &Pointer| {
+            pointer
+                .page(self.epoch)
+                .is_none_or(|page| layout::in_pool(page, self.pages()))
+        };
+        pointer.filter(sound).ok_or(Damage::FileMap.at(at))
+    }
+
+    #[inline(always)]
+    fn member(&self, from: Offset, line: u64) -> Result<Offset> {
+        let at = Offset::of_line(line);
+        if at.is_none() || self.in_pool(at) {
+            Ok(at)
+        } else {
+            Err(Damage::Entry.at(from))
+        }
+    }
+
+    /// What follows the list member at `at` in the consistent view, if anything.
+    #[inline(always)]
+    pub fn consistent_next(&self, at: Offset) -> Result<Offset> {
+        self.member(at, self.sealed(at + entry::CONSISTENT, Damage::Entry)?)
+    }
+
+    /// What follows the list member at `at` in the latest view, if anything.
+    #[inline(always)]
+    pub fn latest_next(&self, at: Offset) -> Result<Offset> {
+        match word::of_epoch(self.epoch, self.media.load(at + entry::LATEST)?) {
+            Some(line) => self.member(at, line),
+            None => self.consistent_next(at),
+        }
+    }
+
+    /// The key of the entry at `at`. Only [`entry`](Self::entry) checks it.
+    #[inline(always)]
+    pub fn key(&self, at: Offset) -> Result<u64> {
+        self.media.load(at + entry::BODY)
+    }
+
+    /// What the entry at `at` in `dir` names, if its name is `name`. It compares in place.
+    #[inline(always)]
+    pub(crate) fn entry_named(
+        &self,
+        at: Offset,
+        dir: Ino,
+        name: &[u8],
+    ) -> Result<Option<(Ino, Kind)>> {
+        let mut header = EntryHeader::new_zeroed();
+        self.media.read(at + entry::BODY, header.as_mut_bytes())?;
+        let mut same = usize::from(header.name_len) == name.len()
+            && header.dir.get() == dir.0
+            && entry::NAME.saturating_add(name.len() as u64) <= at.left_in_page();
+        let mut word_at = at + entry::NAME;
+        for word in name.chunks(8) {
+            same = same && self.media.load(word_at)? == padded(word);
+            word_at += 8;
+        }
+        if same && header.checksum.get() == header.sum::<P>(self.salt(), at, name) {
+            return header.target().map(Some).ok_or(Damage::Entry.at(at));
+        }
+        self.other_entry(at, dir, name)
+    }
+
+    /// An entry with the hash of `name` that does not match it is far more often damaged than not.
+    #[cold]
+    fn other_entry(&self, at: Offset, dir: Ino, name: &[u8]) -> Result<Option<(Ino, Kind)>> {
+        let mut entry = Entry::blank();
+        self.entry(at, dir, &mut entry)?;
+        let target = entry.target().ok_or(Damage::Entry.at(at))?;
+        Ok((entry.name() == name).then_some(target))
+    }
+
+    /// Reads the entry at `at`, which should belong to `dir`.
+    #[inline(always)]
+    pub fn entry(&self, at: Offset, dir: Ino, into: &mut Entry) -> Result {
+        let damaged = Damage::Entry.at(at);
+        let body = at + entry::BODY;
+        self.media.read(
+            body,
+            into.as_mut_bytes()
+                .get_mut(..Entry::FIRST_LINE)
+                .ok_or(damaged)?,
+        )?;
+        let len = into.stored_len();
+        if len > Entry::FIRST_LINE {
+            let rest = into.as_mut_bytes().get_mut(Entry::FIRST_LINE..len);
+            let fits = len as u64 <= body.left_in_page();
+            self.media
+                .read(at + LINE, rest.filter(|_| fits).ok_or(damaged)?)?;
+        }
+        let header = &into.header;
+        if header.dir.get() != dir.0 || header.checksum.get() != into.sum::<P>(self.salt(), at) {
+            return Err(damaged);
+        }
+        Ok(())
+    }
+}

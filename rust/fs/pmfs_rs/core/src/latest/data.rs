@@ -1,0 +1,44 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The data of files. Both views share it, so an overwrite needs no transaction.
+
+use super::view::Latest;
+use crate::base::{bytes_in, Drain, Media, Offset, Platform, Result, Run, Source};
+
+/// Stores past the cache. The writer drains them before a batch can link their pages.
+pub(crate) struct FileData<'a, M>(&'a M);
+
+impl<'a, M: Media> FileData<'a, M> {
+    #[inline(always)]
+    pub(crate) fn of<P: Platform>(latest: &'a Latest<M, P>) -> Self {
+        Self(latest.device.media())
+    }
+
+    /// Takes up to `len` bytes from `source`, and returns how many.
+    #[inline(always)]
+    pub(crate) fn copy_in(
+        &self,
+        at: Offset,
+        len: usize,
+        source: &mut impl Source<M>,
+    ) -> Result<usize> {
+        Ok(source.copy_to(self.0, at, len)?.min(len))
+    }
+
+    #[inline(always)]
+    pub(crate) fn zero(&self, at: Offset, len: u64) -> Result {
+        self.0.stream_zeros(at, len)
+    }
+
+    #[inline(always)]
+    pub(crate) fn drain(&self, name: Drain) {
+        self.0.drain(name);
+    }
+
+    /// Zeroes and drains new pages.
+    pub(crate) fn zero_new(&self, run: Run) -> Result {
+        self.zero(run.page.start(), bytes_in(run.count))?;
+        self.drain(Drain::NewZeros);
+        Ok(())
+    }
+}

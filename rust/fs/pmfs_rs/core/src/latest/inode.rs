@@ -1,0 +1,357 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! An inode in memory: the latest view of it, and what the next batch must know about it.
+
+use core::mem::take;
+use core::ops::Deref;
+#[cfg(not(feature = "loom"))]
+use core::sync::atomic;
+
+use atomic::{fence, AtomicBool, AtomicU32, AtomicU64, AtomicUsize, Ordering};
+#[cfg(feature = "loom")]
+use loom::sync::atomic;
+
+use super::record::Owner;
+use crate::base::{Damage, Error, Ino, Kind, Media, PageIndex, Platform, Result, RwLock, Stat};
+use crate::base::{MAX_ENTRIES, MAX_SUBDIRS};
+use crate::device::{Reader, Stored};
+use crate::format::inode::{Identity, Inode, Root};
+use crate::space::{Placement, PreallocationId};
+use crate::structures::directory::List;
+use crate::structures::file_map::SlotRun;
+use crate::structures::recent::Recent;
+
+/// What happened to an inode within one batch.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Pending {
+    pub(crate) born: bool,
+    /// It has no name and no user, and its space has been queued for freeing.
+    pub(crate) died: bool,
+    /// It gave its file map to a new orphan, so its records matter even if it dies.
+    pub(crate) gave_map_away: bool,
+    pub(crate) names_added: u32,
+    /// The newest pages of its map. They stay here while appends can extend them, so that those
+    /// need no room in the queue.
+    pub(crate) new_pages: SlotRun,
+}
+
+/// What a batch takes from an inode.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Snapshot {
+    pub(crate) inode: Inode,
+    pub(crate) links: u32,
+    pub(crate) pending: Pending,
+}
+
+impl Snapshot {
+    /// Whether it came and went within the batch, and so never reaches the consistent view.
+    pub(crate) fn cancelled(&self) -> bool {
+        self.pending.born && self.pending.died && !self.pending.gave_map_away
+    }
+}
+
+/// Where an inode waits in the queue.
+#[derive(Clone, Copy)]
+pub(super) struct Place {
+    pub(super) batch: u64,
+    pub(super) position: u64,
+    pub(super) owner: Owner,
+}
+
+/// What an inode's lock guards. Only this layer can get it mutably.
+#[derive(Default)]
+pub(crate) struct InodeState {
+    pub(crate) inode: Inode,
+    /// Its names.
+    pub(crate) links: u32,
+    pub(super) pending: Pending,
+    /// Its place in the queue, until a batch takes its snapshot.
+    pub(super) place: Option<Place>,
+    /// The last batch that changed it.
+    pub(crate) batch: u64,
+    /// The last batch that changed more than its times.
+    pub(crate) data_batch: u64,
+    /// During a shrink, no page from the end of the file up to this one is left.
+    pub(crate) trimmed_to: PageIndex,
+    pub(super) recent: Recent,
+}
+
+impl InodeState {
+    /// Hands the inode's share of its batch to `into`.
+    #[inline]
+    pub(super) fn take_snapshot(&mut self, into: &mut Snapshot) {
+        self.place = None;
+        into.inode = self.inode;
+        into.links = self.links;
+        into.pending = take(&mut self.pending);
+    }
+
+    /// What a search of its map starts from.
+    #[inline(always)]
+    pub(crate) fn map(&self) -> (Root, &Recent) {
+        (self.inode.root, &self.recent)
+    }
+
+    /// The list of this directory, whose number is `dir`.
+    #[inline]
+    pub(crate) fn list<'a, M: Media, P: Platform>(
+        &self,
+        device: &'a Reader<M, P>,
+        dir: Ino,
+    ) -> List<'a, M, P> {
+        List {
+            device,
+            dir,
+            table: self.inode.root,
+            sentinels: self.inode.sentinels,
+        }
+    }
+
+    /// Checks that this directory can take one more name, of something of `kind`.
+    #[inline]
+    pub(crate) fn check_room(&self, kind: Kind) -> Result {
+        if self.inode.size >= MAX_ENTRIES {
+            Err(Error::NoSpace)
+        } else if kind == Kind::Directory && self.inode.subdirs >= MAX_SUBDIRS {
+            Err(Error::TooManyLinks)
+        } else {
+            Ok(())
+        }
+    }
+
+    /// Checks that this inode, `ino`, which a directory names, can lose that name for good.
+    #[inline]
+    pub(crate) fn check_removable(&self, ino: Ino) -> Result {
+        if self.inode.kind == Kind::Directory && self.inode.size != 0 {
+            return Err(Error::NotEmpty);
+        }
+        self.check_named(ino)
+    }
+
+    #[inline]
+    pub(crate) fn check_named(&self, ino: Ino) -> Result {
+        match self.links {
+            0 => Err(Damage::LinkCount.at(ino.offset())),
+            _ => Ok(()),
+        }
+    }
+}
+
+/// What can be read of an inode with no lock. The cache has at most one for each number.
+pub(crate) struct CachedInode {
+    pub(crate) ino: Ino,
+    pub(crate) kind: Kind,
+    pub(crate) identity: Identity,
+    /// Handles and places in the queue. At zero the device has all of it, and it leaves the cache.
+    pub(super) pins: AtomicUsize,
+    /// Handles. It falls only under the lock.
+    pub(super) users: AtomicUsize,
+    /// Set under the lock, for good.
+    pub(super) dead: AtomicBool,
+    /// Its pages are being freed. Set under the lock, for good.
+    pub(super) reaping: AtomicBool,
+    preallocation: PreallocationId,
+
+    // Copies of the state.
+    pub(super) pages: AtomicU64,
+    pub(super) xattr_bytes: AtomicU32,
+    /// A directory's parent. It changes under that one's lock too.
+    pub(super) parent: AtomicU64,
+    root: AtomicU64,
+    sentinels: AtomicU32,
+    /// Odd while a directory changes. Nothing is unlinked from it, let alone reused, without a rise.
+    version: AtomicU64,
+}
+
+pub(super) type Shared<P> = <P as Platform>::Shared<CachedInode, InodeState>;
+
+/// A counted pointer to an inode in memory.
+pub(crate) struct InodeRef<P: Platform>(pub(super) Shared<P>);
+
+impl<P: Platform> Clone for InodeRef<P> {
+    #[inline(always)]
+    fn clone(&self) -> Self {
+        Self(self.0.clone())
+    }
+}
+
+impl<P: Platform> Deref for InodeRef<P> {
+    type Target = CachedInode;
+
+    #[inline(always)]
+    fn deref(&self) -> &CachedInode {
+        &self.0
+    }
+}
+
+impl<P: Platform> InodeRef<P> {
+    /// An inode with one pin and no user.
+    #[inline(always)]
+    pub(super) fn new(ino: Ino, stored: &Stored, xattr_bytes: u32) -> Result<Self> {
+        let inode = &stored.inode;
+        let header = || CachedInode {
+            ino,
+            kind: inode.kind,
+            identity: stored.identity,
+            pins: AtomicUsize::new(1),
+            users: AtomicUsize::new(0),
+            dead: AtomicBool::new(false),
+            reaping: AtomicBool::new(false),
+            preallocation: PreallocationId::default(),
+            pages: AtomicU64::new(inode.pages),
+            xattr_bytes: AtomicU32::new(xattr_bytes),
+            parent: AtomicU64::new(inode.parent.0),
+            root: AtomicU64::new(inode.root.encode()),
+            sentinels: AtomicU32::new(inode.sentinels),
+            version: AtomicU64::new(0),
+        };
+        let state = || InodeState {
+            inode: *inode,
+            links: stored.links,
+            ..InodeState::default()
+        };
+        P::shared(header, state).map(Self)
+    }
+
+    #[inline(always)]
+    pub(crate) fn read(&self) -> impl Deref<Target = InodeState> + '_ {
+        self.0.read()
+    }
+
+    #[inline(always)]
+    pub(crate) fn try_read(&self) -> Option<impl Deref<Target = InodeState> + '_> {
+        self.0.try_read()
+    }
+}
+
+impl CachedInode {
+    #[inline]
+    pub(crate) fn users(&self) -> usize {
+        self.users.load(Ordering::Relaxed)
+    }
+
+    #[inline]
+    pub(crate) fn parent(&self) -> Ino {
+        Ino(self.parent.load(Ordering::Relaxed))
+    }
+
+    #[inline]
+    pub(crate) fn is_dead(&self) -> bool {
+        self.dead.load(Ordering::Acquire)
+    }
+
+    #[inline]
+    pub(crate) fn is_being_reaped(&self) -> bool {
+        self.reaping.load(Ordering::Acquire)
+    }
+
+    /// Whether it is past being opened again.
+    #[inline]
+    pub(crate) fn is_going(&self) -> bool {
+        self.is_dead() || self.is_being_reaped()
+    }
+
+    /// Describes new pages from `index` of this file to the allocator.
+    #[inline]
+    pub(crate) fn placement(&self, index: PageIndex, growing: bool) -> Placement<'_> {
+        Placement {
+            ino: self.ino,
+            preallocation: &self.preallocation,
+            index,
+            growing,
+        }
+    }
+
+    /// Updates the copies, after a change to the map or the table.
+    #[inline]
+    pub(super) fn mirror(&self, inode: &Inode) {
+        self.pages.store(inode.pages, Ordering::Relaxed);
+        self.root.store(inode.root.encode(), Ordering::Relaxed);
+        self.sentinels.store(inode.sentinels, Ordering::Relaxed);
+    }
+
+    /// A directory's list, which can be trusted once the version proves [`unchanged`](Self::unchanged).
+    #[inline]
+    pub(crate) fn unlocked_list<'a, M: Media, P: Platform>(
+        &self,
+        device: &'a Reader<M, P>,
+    ) -> List<'a, M, P> {
+        List {
+            device,
+            dir: self.ino,
+            table: Root::decode(self.root.load(Ordering::Relaxed)),
+            sentinels: self.sentinels.load(Ordering::Relaxed),
+        }
+    }
+
+    /// Opens a change to a directory, whose lock the caller holds, until the result is dropped.
+    #[inline]
+    pub(crate) fn changing(&self) -> Changing<'_> {
+        let version = self.version.load(Ordering::Relaxed).wrapping_add(1);
+        self.version.store(version, Ordering::Relaxed);
+        fence(Ordering::Release);
+        Changing(&self.version, version.wrapping_add(1))
+    }
+
+    #[inline]
+    pub(crate) fn version(&self) -> u64 {
+        self.version.load(Ordering::Acquire)
+    }
+
+    /// Whether all that was read of a directory since `version` was taken holds together.
+    #[inline]
+    pub(crate) fn unchanged(&self, version: u64) -> bool {
+        fence(Ordering::Acquire);
+        version % 2 == 0 && self.version.load(Ordering::Relaxed) == version
+    }
+
+    #[inline(always)]
+    pub(crate) fn stat(&self, state: &InodeState) -> Stat {
+        let xattr_bytes = self.xattr_bytes.load(Ordering::Relaxed);
+        stat(
+            self.ino,
+            &self.identity,
+            state.links,
+            &state.inode,
+            xattr_bytes,
+        )
+    }
+}
+
+/// Keeps readers that take no lock from trusting a directory.
+pub(crate) struct Changing<'a>(&'a AtomicU64, u64);
+
+impl Drop for Changing<'_> {
+    #[inline]
+    fn drop(&mut self) {
+        self.0.store(self.1, Ordering::Release);
+    }
+}
+
+#[inline(always)]
+pub(crate) fn stat(
+    ino: Ino,
+    identity: &Identity,
+    links: u32,
+    inode: &Inode,
+    xattr_bytes: u32,
+) -> Stat {
+    let is_device = matches!(inode.kind, Kind::CharDevice | Kind::BlockDevice);
+    Stat {
+        ino,
+        generation: identity.generation.get(),
+        kind: inode.kind,
+        attrs: inode.attrs,
+        btime: identity.born(),
+        nlink: match inode.kind {
+            Kind::Directory if links > 0 => inode.subdirs.saturating_add(2),
+            _ => links,
+        },
+        size: inode.size,
+        pages: inode.pages,
+        rdev: if is_device { inode.special as u32 } else { 0 },
+        parent: inode.parent,
+        has_xattrs: !inode.xattrs.is_none(),
+        xattr_bytes,
+    }
+}

@@ -1,0 +1,265 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Takes pages and cells for one caller.
+
+use core::mem::take;
+
+use super::free::{CpuCache, FreeSpace};
+use super::preallocation::Placement;
+use super::reserve::{Need, Reserve, FOR_SWAPS};
+use super::stock::{CachedCells, FreeCells, Share};
+use crate::base::{
+    bytes_in, Error, Media, Mutex, Offset, Page, Platform, Result, Run, CHUNK_PAGES,
+};
+use crate::device::Device;
+use crate::format::marks::Class;
+
+/// How often an allocation gathers the other caches before it gives up.
+const GATHERINGS: usize = 3;
+
+/// The free space, as it is for the calling thread and for what that needs.
+pub(crate) struct Allocator<'a, M: Media, P: Platform> {
+    space: &'a FreeSpace<P>,
+    device: &'a Device<M, P>,
+    platform: &'a P,
+    need: Need,
+}
+
+impl<'a, M: Media, P: Platform> Allocator<'a, M, P> {
+    #[inline(always)]
+    pub(crate) fn new(
+        space: &'a FreeSpace<P>,
+        device: &'a Device<M, P>,
+        platform: &'a P,
+        need: Need,
+    ) -> Self {
+        Self {
+            space,
+            device,
+            platform,
+            need,
+        }
+    }
+
+    #[inline]
+    fn cpu(&self) -> usize {
+        self.platform.cpu() % self.space.cpus
+    }
+
+    /// The region that this CPU takes from first.
+    fn home(&self) -> usize {
+        self.cpu() % self.space.regions.count
+    }
+
+    #[inline]
+    fn cache(&self, cpu: usize) -> Result<&P::Mutex<CpuCache<P>>> {
+        self.space.caches.get(cpu).ok_or(Error::Invalid)
+    }
+
+    /// Takes from 1 to `want` pages in a row.
+    #[inline]
+    pub(crate) fn pages(&self, want: u64) -> Result<Run> {
+        let mut gatherings = 0..GATHERINGS;
+        loop {
+            match self.cached_pages(want)? {
+                Some(run) => {
+                    if let Some(run) = self.heal(self.within_allowance(run)?)? {
+                        return Ok(run);
+                    }
+                }
+                None => {
+                    gatherings.next().ok_or(Error::NoSpace)?;
+                    self.space.gather(true)?;
+                }
+            }
+        }
+    }
+
+    fn cached_pages(&self, want: u64) -> Result<Option<Run>> {
+        let share = &mut self.cache(self.cpu())?.lock().share;
+        if share.pages.first().is_none() {
+            let more = self.space.stocks.take_pages(self.device, self.home())?;
+            *share = more.unwrap_or_default();
+        }
+        Ok(share.pages.first().map(|first| share.take(first, want)))
+    }
+
+    /// The start of `run`, up to a page whose poison cannot be cleared. That page stays out of use
+    /// until unmount, and those after it go back.
+    #[inline]
+    fn heal(&self, run: Run) -> Result<Option<Run>> {
+        match self
+            .device
+            .media()
+            .heal(run.page.start(), bytes_in(run.count))
+        {
+            Ok(()) => Ok(Some(run)),
+            Err(Error::Io { at }) => {
+                let (good, rest) = run.split_at(at.page().min(run.end().minus(1)).since(run.page));
+                self.space.give_pages([rest.split_at(1).1])?;
+                Ok((good.count != 0).then_some(good))
+            }
+            Err(error) => self.space.give_pages([run]).and(Err(error)),
+        }
+    }
+
+    /// Like [`pages`](Self::pages), but gives each 2 MiB of a large file one chunk if it can.
+    #[inline]
+    pub(crate) fn file_pages(&self, place: Placement<'_>, want: u64) -> Result<Run> {
+        let is_large = place.part() != 0 || want >= CHUNK_PAGES / 2;
+        if want == CHUNK_PAGES || (place.growing && is_large) {
+            if let Some(run) = self.chunk_pages(place, want)? {
+                return Ok(run);
+            }
+        }
+        self.pages(want)
+    }
+
+    /// Takes pages that lie in their chunk as they will in the file's 2 MiB.
+    pub(crate) fn chunk_pages(&self, place: Placement<'_>, want: u64) -> Result<Option<Run>> {
+        let whole = |share: Share| Run::new(Page::of_chunk(share.chunk), CHUNK_PAGES);
+        let run = match want {
+            CHUNK_PAGES => self.take_chunk(false)?.map(whole),
+            want => self.preallocated_pages(place, want)?,
+        };
+        run.map_or(Ok(None), |run| self.heal(self.within_allowance(run)?))
+    }
+
+    fn take_chunk(&self, guess: bool) -> Result<Option<Share>> {
+        self.space
+            .stocks
+            .take_chunk(self.device, self.home(), guess)
+    }
+
+    fn preallocated_pages(&self, place: Placement<'_>, want: u64) -> Result<Option<Run>> {
+        let (part, first) = (place.part(), place.within_part());
+        let Some(mut kept) = self.space.preallocations.of(place, || self.home())? else {
+            return Ok(None);
+        };
+        if first == 0 {
+            (kept.file, kept.part) = (place.ino, part);
+            self.space.stocks.give_share(take(&mut kept.share))?;
+            // A file that has yet to fill one chunk may well stop short of that.
+            kept.share = self.take_chunk(part == 0)?.unwrap_or_default();
+        }
+        let run = (kept.part == part).then(|| kept.share.take(first, want));
+        Ok(run.filter(|run| run.count != 0))
+    }
+
+    /// Takes a cell.
+    #[inline]
+    pub(crate) fn cell(&self, class: Class) -> Result<Offset> {
+        if self.shortfall() != 0 {
+            return Err(Error::NoSpace);
+        }
+        match self.cached_cell(class)? {
+            Some(at) => Ok(at),
+            None => self.refill_cells(class),
+        }
+    }
+
+    #[inline]
+    fn cached_cell(&self, class: Class) -> Result<Option<Offset>> {
+        let mut cache = self.cache(self.cpu())?.lock();
+        let cached = cache.cells.get_mut(class.index());
+        Ok(cached.and_then(|cached| cached.0.take(class)))
+    }
+
+    #[cold]
+    fn refill_cells(&self, class: Class) -> Result<Offset> {
+        let (mut cells, stocks) = (CachedCells::default(), &self.space.stocks);
+        stocks.take_cells(self.home(), class, &mut cells)?;
+        if cells.is_empty() {
+            match self.pages(1) {
+                // With no page to be had, look for a free cell in every cache and chunk.
+                Err(Error::NoSpace) => {
+                    self.space.gather(false)?;
+                    stocks.take_last_cells(self.device, class, &mut cells)?;
+                }
+                run => cells.add(FreeCells {
+                    page: run?.page,
+                    free: class.full(),
+                }),
+            }
+        }
+        let at = cells.take(class).ok_or(Error::NoSpace)?;
+        if let Some(cached) = self.cache(self.cpu())?.lock().cells.get_mut(class.index()) {
+            core::mem::swap(&mut cached.0, &mut cells);
+        }
+        // Another thread on this CPU may have refilled the cache meanwhile.
+        stocks.give_cells(cells.take_all().map(|left| (class, left)))?;
+        Ok(at)
+    }
+
+    /// A generation that no earlier one predicts, so that file handles cannot be guessed.
+    pub(crate) fn generation(&self) -> Result<u32> {
+        let cpu = self.cpu();
+        let mut cache = self.cache(cpu)?.lock();
+        cache.births = cache.births.wrapping_add(1);
+        // The epoch's high bytes are zero, so no name has this hash, which a listing would show.
+        let words = [cache.births, (self.device.epoch() << 16) | cpu as u64];
+        drop(cache);
+        let bytes = words.map(u64::to_le_bytes);
+        Ok(P::siphash(self.space.key, bytes.as_flattened()) as u32)
+    }
+
+    /// The pages that the caller must leave free.
+    fn floor(&self) -> u64 {
+        let Reserve { for_root, hidden } = self.space.reserve;
+        let for_swaps = (hidden / 2).min(FOR_SWAPS);
+        let above_roots = |pages: u64| match self.platform.privileged() {
+            true => pages,
+            false => pages.saturating_add(for_root),
+        };
+        match self.need {
+            Need::Growth => above_roots(hidden),
+            // Once root has used up its reserve, there is none to protect.
+            Need::Larger if self.space.count_exactly() <= hidden => for_swaps,
+            Need::Larger => above_roots(for_swaps),
+            Need::Smaller => for_swaps,
+            Need::Swap => 0,
+        }
+    }
+
+    /// The pages that the caller may take.
+    pub(crate) fn available(&self) -> u64 {
+        self.space.count_exactly().saturating_sub(self.floor())
+    }
+
+    /// No more than [`available`](Self::available), but it disturbs no other CPU.
+    pub(crate) fn surely_available(&self) -> u64 {
+        self.space.stocks.surely_free(self.home())
+    }
+
+    /// How many free pages are missing from the caller's floor.
+    #[inline]
+    fn shortfall(&self) -> u64 {
+        match self.space.stocks.are_scarce() {
+            true => self.count_shortfall(),
+            false => 0,
+        }
+    }
+
+    #[cold]
+    fn count_shortfall(&self) -> u64 {
+        let (space, floor) = (self.space, self.floor());
+        // Each count is dearer than the one before it, and no lower.
+        if space.stocks.free() >= floor || space.count() >= floor {
+            return 0;
+        }
+        floor.saturating_sub(space.count_exactly())
+    }
+
+    /// Gives back as much of `run`, which has just been taken, as the caller had no right to.
+    /// Counting afterwards keeps two CPUs from both being allowed the same last pages.
+    #[inline]
+    fn within_allowance(&self, run: Run) -> Result<Run> {
+        let excess = self.shortfall();
+        if excess == 0 {
+            return Ok(run);
+        }
+        let (kept, tail) = run.split_at(run.count.saturating_sub(excess));
+        self.space.give_pages([tail])?;
+        (kept.count != 0).then_some(kept).ok_or(Error::NoSpace)
+    }
+}

@@ -1,0 +1,129 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! All the free space of a mount, wherever it is held.
+
+use core::mem::take;
+use core::num::NonZeroUsize;
+
+use super::preallocation::Preallocations;
+use super::regions::Regions;
+use super::reserve::Reserve;
+use super::stock::{CachedCells, FreeCells, Share};
+use super::stocks::Stocks;
+use crate::base::collections::Padded;
+use crate::base::{Damage, LockClass, Locks, Media, Mutex, Platform, Result, Run};
+use crate::device::Reader;
+use crate::format::layout::{self, state};
+use crate::format::marks::Class;
+
+pub(super) struct CpuCache<P: Platform> {
+    pub(super) share: Share,
+    /// One for each class. Together they are too large for a kernel's stack.
+    pub(super) cells: P::Slice<Padded<CachedCells>>,
+    /// The inodes made on this CPU.
+    pub(super) births: u64,
+}
+
+pub(crate) struct FreeSpace<P: Platform> {
+    pub(super) caches: Locks<P, CpuCache<P>>,
+    pub(super) cpus: NonZeroUsize,
+    pub(super) regions: Regions,
+    pub(super) preallocations: Preallocations<P>,
+    pub(super) stocks: Stocks<P>,
+    pub(crate) reserve: Reserve,
+    /// What generations are hashed with.
+    pub(super) key: [u64; 2],
+}
+
+impl<P: Platform> FreeSpace<P> {
+    pub(crate) fn new<M: Media>(
+        device: &Reader<M, P>,
+        cpus: usize,
+        regions: Regions,
+        secret: u64,
+    ) -> Result<Self> {
+        let used = device.sealed(state::USED_PAGES, Damage::State)?;
+        let pool = layout::pool_pages(device.pages());
+        let free = pool.checked_sub(used);
+        let free = free.ok_or(Damage::State.at(state::USED_PAGES))?;
+        let cpus = NonZeroUsize::new(cpus).unwrap_or(NonZeroUsize::MIN);
+        let superblock = device.superblock();
+        let reserve = Reserve::new(pool, superblock.reserved_pages.get());
+        let cache = || {
+            Ok(CpuCache {
+                share: Share::default(),
+                cells: P::slice(Class::COUNT, || Ok(Padded(CachedCells::default())))?,
+                births: 0,
+            })
+        };
+        Ok(Self {
+            caches: P::mutexes(LockClass::Cache, cpus.get(), cache)?,
+            cpus,
+            regions,
+            preallocations: Preallocations::new(regions)?,
+            stocks: Stocks::new(regions, free, reserve.total())?,
+            reserve,
+            key: superblock.hash_key.map(|half| half.get() ^ secret),
+        })
+    }
+
+    /// Returns the caches' cells to the stocks, and if asked their pages and the preallocated ones.
+    pub(super) fn gather(&self, pages_too: bool) -> Result {
+        for cache in self.caches.iter() {
+            let mut cache = cache.lock();
+            let by_class = Class::all().zip(cache.cells.iter_mut());
+            let cells =
+                by_class.flat_map(|(class, cached)| cached.0.take_all().map(move |it| (class, it)));
+            self.stocks.give_cells(cells)?;
+            if pages_too {
+                self.stocks.give_share(take(&mut cache.share))?;
+            }
+        }
+        if pages_too {
+            for kept in self.preallocations.in_use() {
+                self.stocks.give_share(take(&mut kept.lock().share))?;
+            }
+        }
+        Ok(())
+    }
+
+    /// The free pages, with those that only the caches' spare cells keep in use.
+    pub(crate) fn count_exactly(&self) -> u64 {
+        // A failure leaves the count low by a few pages.
+        let _ = self.gather(false);
+        self.count()
+    }
+
+    pub(super) fn count(&self) -> u64 {
+        let cached = self
+            .caches
+            .iter()
+            .map(|cache| cache.lock().share.pages.count());
+        let kept = self
+            .preallocations
+            .in_use()
+            .map(|kept| kept.lock().share.pages.count());
+        let held = cached.chain(kept).fold(0, u64::saturating_add);
+        // The stocks come last, or pages that left them during the wait for a cache would count twice.
+        self.stocks.free().saturating_add(held)
+    }
+
+    /// See [`Stocks::expect_back`].
+    pub(crate) fn expect_back<M: Media>(
+        &self,
+        device: &Reader<M, P>,
+        runs: impl Iterator<Item = Run>,
+    ) -> Result {
+        self.stocks.expect_back(device, runs)
+    }
+
+    /// Frees pages that neither view reaches.
+    pub(crate) fn give_pages(&self, runs: impl IntoIterator<Item = Run>) -> Result {
+        self.stocks.give_pages(runs.into_iter())
+    }
+
+    /// Frees cells that neither view reaches.
+    pub(crate) fn give_cells(&self, cells: impl IntoIterator<Item = (Class, FreeCells)>) -> Result {
+        self.stocks.give_cells(cells.into_iter())
+    }
+}

@@ -1,0 +1,223 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Searches a directory's latest list, which [`crate::format::entry`] describes.
+
+use super::file_map;
+use super::name::{is_name, Name};
+use crate::base::{Damage, Error, Ino, Kind, Media, Offset, Platform, Result};
+use crate::device::Reader;
+use crate::format::entry::{self, sentinel_key, Entry, KEYS_PER_HASH};
+use crate::format::inode::Root;
+use crate::format::marks::Class;
+
+/// Stands for the key of what follows the last member.
+const NO_KEY: u64 = u64::MAX;
+
+/// Each sentinel's key is a multiple of this.
+const LEAST_SENTINEL_KEY: u64 = sentinel_key(1 << 31);
+
+/// The place between two members of a list.
+#[derive(Clone, Copy)]
+pub(crate) struct Gap {
+    pub(crate) prev: Offset,
+    pub(crate) next: Offset,
+    pub(crate) next_key: u64,
+}
+
+impl Gap {
+    #[inline]
+    pub(crate) fn is_end(&self) -> bool {
+        self.next_key == NO_KEY
+    }
+}
+
+/// An entry that a search found.
+#[derive(Clone, Copy)]
+pub(crate) struct Found {
+    /// The gap before it.
+    pub(crate) gap: Gap,
+    pub(crate) ino: Ino,
+    pub(crate) kind: Kind,
+}
+
+/// Where a name is, or would go.
+#[derive(Clone, Copy)]
+pub(crate) enum Search {
+    Found(Found),
+    /// The key is 0 if all the keys for the name's hash are taken.
+    Absent {
+        gap: Gap,
+        key: u64,
+    },
+}
+
+/// A member of a directory's list.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Member {
+    pub(crate) at: Offset,
+    /// The class of its cell. A sentinel has none.
+    pub(crate) class: Option<Class>,
+}
+
+/// In a directory's latest list, what lay between `prev` and `next` was `old` and is now `new`.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Splice {
+    pub(crate) prev: Offset,
+    pub(crate) old: Option<Member>,
+    pub(crate) new: Option<Member>,
+    pub(crate) next: Offset,
+}
+
+impl Splice {
+    /// The one that puts `new` into `gap`.
+    #[inline]
+    pub(crate) fn insertion(gap: Gap, new: Option<Member>) -> Self {
+        Self {
+            prev: gap.prev,
+            old: None,
+            new,
+            next: gap.next,
+        }
+    }
+
+    /// What now follows `prev`.
+    #[inline]
+    pub(crate) fn successor(&self) -> Offset {
+        self.new.map_or(self.next, |new| new.at)
+    }
+
+    /// Corrects a splice of an entry for the `earlier` one, which was planned on the same list
+    /// and is made first. That one must add an entry.
+    #[inline]
+    pub(crate) fn follow(&mut self, earlier: &Self) {
+        if let Some(own) = self.old {
+            if earlier.next == own.at {
+                self.prev = earlier.successor();
+            }
+            if earlier.prev == own.at {
+                self.next = earlier.successor();
+            }
+        }
+    }
+}
+
+/// One directory's list.
+pub(crate) struct List<'a, M: Media, P: Platform> {
+    pub(crate) device: &'a Reader<M, P>,
+    pub(crate) dir: Ino,
+    pub(crate) table: Root,
+    pub(crate) sentinels: u32,
+}
+
+impl<M: Media, P: Platform> List<'_, M, P> {
+    /// Where sentinel `number` lies. The head counts as number 0.
+    #[inline(always)]
+    pub(crate) fn sentinel(&self, number: u32) -> Result<Offset> {
+        if number == 0 {
+            return Ok(self.dir.offset());
+        }
+        let (index, skip) = entry::sentinel_place(number);
+        let page = file_map::page(self.device, self.table, index)?;
+        Ok(page.ok_or(Damage::Table.at(self.dir.offset()))?.start() + skip)
+    }
+
+    /// The gap after the member at `at`, whose key is `key`. Keys must rise, so every walk ends.
+    #[inline(always)]
+    fn gap_after(&self, at: Offset, key: u64) -> Result<Gap> {
+        let next = self.device.latest_next(at)?;
+        if next.is_none() {
+            return Ok(Gap {
+                prev: at,
+                next,
+                next_key: NO_KEY,
+            });
+        }
+        let next_key = self.device.key(next)?;
+        if next_key <= key || next_key >= i64::MAX as u64 {
+            return Err(Damage::Entry.at(next));
+        }
+        Ok(Gap {
+            prev: at,
+            next,
+            next_key,
+        })
+    }
+
+    /// The gap before the first member whose key is at least `key`.
+    #[inline(always)]
+    pub(crate) fn seek(&self, key: u64) -> Result<Gap> {
+        let number = entry::sentinel_before(key.saturating_sub(1), self.sentinels);
+        let (at, start_key) = (self.sentinel(number)?, sentinel_key(number));
+        if number != 0 && self.device.key(at)? != start_key {
+            return Err(Damage::Table.at(at));
+        }
+        let mut gap = self.gap_after(at, start_key)?;
+        while gap.next_key < key {
+            gap = self.gap_after(gap.next, gap.next_key)?;
+        }
+        Ok(gap)
+    }
+
+    #[inline(always)]
+    pub(crate) fn search(&self, name: Name<'_>) -> Result<Search> {
+        // A hash has 63 bits.
+        let (first, end) = (name.hash | 1, name.hash.wrapping_add(KEYS_PER_HASH));
+        let mut gap = self.seek(first)?;
+        let (mut free_gap, mut free_key) = (gap, first);
+        while gap.next_key < end {
+            if let Some((ino, kind)) = self.device.entry_named(gap.next, self.dir, name.text)? {
+                return Ok(Search::Found(Found { gap, ino, kind }));
+            }
+            let taken = gap.next_key;
+            gap = self.gap_after(gap.next, taken)?;
+            if taken == free_key {
+                (free_gap, free_key) = (gap, free_key.wrapping_add(2));
+            }
+        }
+        let key = if free_key < end { free_key } else { 0 };
+        Ok(Search::Absent { gap: free_gap, key })
+    }
+
+    /// Finds `name`, which the caller knows as a name of `ino`.
+    #[inline]
+    pub(crate) fn expect(&self, name: Name<'_>, ino: Ino) -> Result<Found> {
+        match self.search(name)? {
+            Search::Found(found) if found.ino == ino => Ok(found),
+            _ => Err(Error::NotFound),
+        }
+    }
+
+    /// The splice that removes the member after `gap`, whose cell has `class`.
+    #[inline]
+    pub(crate) fn removal(&self, gap: Gap, class: Option<Class>) -> Result<Splice> {
+        Ok(Splice {
+            prev: gap.prev,
+            old: Some(Member {
+                at: gap.next,
+                class,
+            }),
+            new: None,
+            next: self.gap_after(gap.next, gap.next_key)?.next,
+        })
+    }
+
+    /// Reads the member after `gap`. Returns what it names, unless it is a sentinel, and the gap
+    /// after it.
+    #[inline(always)]
+    pub(crate) fn step(&self, gap: &Gap, entry: &mut Entry) -> Result<(Option<(Ino, Kind)>, Gap)> {
+        let mut target = None;
+        if gap.next_key % 2 == 1 {
+            self.device.entry(gap.next, self.dir, entry)?;
+            let listable = gap.next_key > KEYS_PER_HASH && is_name(entry.name());
+            target = Some(
+                entry
+                    .target()
+                    .filter(|_| listable)
+                    .ok_or(Damage::Entry.at(gap.next))?,
+            );
+        } else if gap.next_key % LEAST_SENTINEL_KEY != 0 {
+            return Err(Damage::Entry.at(gap.next));
+        }
+        Ok((target, self.gap_after(gap.next, gap.next_key)?))
+    }
+}

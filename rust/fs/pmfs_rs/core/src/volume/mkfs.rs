@@ -1,0 +1,151 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Formats a device. It writes a 4,000th of it: the page maps, and a few lines.
+
+use core::ops::Range;
+
+use zerocopy::{FromZeros, IntoBytes};
+
+use crate::base::{
+    bytes_in, Attrs, Error, Fence, Flush, Ino, Kind, Media, Page, Platform, Refusal, Result,
+};
+use crate::device::{Device, Stored};
+use crate::format::inode::{Identity, Inode};
+use crate::format::layout::{
+    self, state, CHUNK_PAGES, FIRST_POOL_PAGE, GROUP_PAGES, LINE, PAGE, REPLICA, SUPERBLOCK,
+};
+use crate::format::marks::{cells_word, Class, Mark};
+use crate::format::superblock::{Superblock, MAGIC, VERSION};
+use crate::format::{entry, intent};
+
+/// What a new file system is like.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct MkfsOptions<'a> {
+    /// Its size in pages.
+    pub pages: u64,
+    /// The pages that only root may take.
+    pub reserved_pages: u64,
+    /// Its UUID.
+    pub uuid: [u8; 16],
+    /// Its label.
+    pub label: &'a [u8],
+    /// A random number.
+    pub salt: u64,
+    /// Two more.
+    pub hash_key: [u64; 2],
+    /// The root directory's attributes. The `ctime` is the time of formatting.
+    pub root: Attrs,
+}
+
+/// Marks `pages` free. They must not yet belong to the file system.
+pub fn clear_maps(media: &impl Media, pages: Range<Page>) -> Result {
+    let mut page = pages.start;
+    while page < pages.end {
+        let next = (page.minus(page.0 % GROUP_PAGES) + GROUP_PAGES).min(pages.end);
+        // The marks of a group whose header is cut off by the end of the device are never read.
+        if !layout::group_pool(layout::group_of(page), pages.end.0).is_empty() {
+            // The allocator reads marks a whole chunk at a time.
+            let len = Page(next.0.next_multiple_of(CHUNK_PAGES)).since(page);
+            media.stream_zeros(layout::mark_offset(page), len)?;
+        }
+        page = next;
+    }
+    media.fence(Fence::ClearedMaps)
+}
+
+/// Writes an empty file system. The old magic number goes first and the new one comes last, so an
+/// interrupted run leaves no file system, or a whole one.
+pub fn mkfs<M: Media, P: Platform>(media: &M, options: &MkfsOptions<'_>) -> Result {
+    let root_at = Class::INODE.cell(FIRST_POOL_PAGE, 0);
+    let superblock = describe::<P>(options, Ino::from_offset(root_at), media.size())?;
+
+    // An earlier file system must be gone before any of it is overwritten.
+    media.stream_zeros(SUPERBLOCK, 8)?;
+    media.fence(Fence::Erased)?;
+
+    media.stream_zeros(SUPERBLOCK, PAGE)?;
+    media.stream_zeros(REPLICA, PAGE)?;
+    media.stream_zeros(intent::HEADER, LINE)?;
+    clear_maps(media, Page(0)..Page(options.pages))?;
+
+    let device = Device::<&M, P>::as_is(media, superblock);
+    let (born, root) = (options.root.ctime, superblock.root());
+    let stored = Stored {
+        identity: Identity {
+            born_secs: born.secs.into(),
+            born_nanos: born.nanos.into(),
+            generation: 1.into(),
+        },
+        links: 1,
+        inode: Inode {
+            kind: Kind::Directory,
+            attrs: options.root,
+            parent: root,
+            ..Inode::default()
+        },
+    };
+    media.store(root_at + entry::LATEST, 0)?;
+    device.write_inode(root, &stored)?;
+
+    let mark = Mark::of_cells(Class::INODE, 1).encode();
+    let sealed = |at, value| (at, device.salt().seal(at, value));
+    for (at, word) in [
+        (FIRST_POOL_PAGE.start(), cells_word(1)),
+        (layout::mark_offset(FIRST_POOL_PAGE), mark.into()),
+        sealed(state::USED_PAGES, 1),
+        sealed(state::INODES, 1),
+        sealed(state::ORPHANS, 0),
+        sealed(state::EPOCH, 0),
+        sealed(state::IN_USE, 0),
+    ] {
+        media.store(at, word)?;
+        media.flush(Flush::FirstCounters, at, 8)?;
+    }
+    let unsigned = Superblock {
+        magic: [0; 8],
+        ..superblock
+    };
+    for (at, copy) in [(REPLICA, superblock), (SUPERBLOCK, unsigned)] {
+        media.write(at, copy.as_bytes())?;
+        media.flush(Flush::FirstSuperblocks, at, size_of::<Superblock>() as u64)?;
+    }
+    media.fence(Fence::Formatted)?;
+
+    media.write(SUPERBLOCK, &MAGIC)?;
+    media.flush(Flush::Magic, SUPERBLOCK, 8)?;
+    media.fence(Fence::Magic)
+}
+
+fn describe<P: Platform>(
+    options: &MkfsOptions<'_>,
+    root: Ino,
+    device_size: u64,
+) -> Result<Superblock> {
+    if options.pages < layout::MIN_PAGES {
+        return Err(Error::Refused(Refusal::DeviceTooSmall {
+            needed: bytes_in(layout::MIN_PAGES),
+        }));
+    }
+    if options.pages > layout::MAX_PAGES {
+        return Err(Error::Refused(Refusal::DeviceTooLarge));
+    }
+    if options.reserved_pages > layout::pool_pages(options.pages) {
+        return Err(Error::Invalid);
+    }
+    let mut superblock = Superblock {
+        magic: MAGIC,
+        version: VERSION.into(),
+        pages: options.pages.into(),
+        reserved_pages: options.reserved_pages.into(),
+        root: root.0.into(),
+        salt: options.salt.into(),
+        hash_key: options.hash_key.map(Into::into),
+        created: options.root.ctime.secs.into(),
+        uuid: options.uuid,
+        ..Superblock::new_zeroed()
+    };
+    superblock.set_label(options.label)?;
+    superblock.checksum = superblock.sum::<P>().into();
+    superblock.check::<P>(SUPERBLOCK, device_size)?;
+    Ok(superblock)
+}

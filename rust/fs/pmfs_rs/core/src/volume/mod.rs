@@ -1,0 +1,14 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! A file system as a whole: making it, mounting it, and what becomes of it after an error.
+
+mod errors;
+mod mkfs;
+mod mount;
+mod options;
+mod superblock;
+
+pub use errors::{Incident, Response};
+pub use mkfs::{clear_maps, mkfs, MkfsOptions};
+pub use mount::{Config, Counters, Volume};
+pub use options::{OnError, Options};

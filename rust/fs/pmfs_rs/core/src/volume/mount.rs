@@ -1,0 +1,330 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! A mounted file system, from mount to unmount.
+
+use core::ops::Deref;
+use core::sync::atomic::Ordering;
+
+use super::options::OnError;
+use super::superblock::{intents_for, mark_clean, mark_in_use, Header};
+use crate::base::{Damage, Error, Lock, LockClass, Media, Mutex, Platform, Result, Usage};
+use crate::calls::Calls;
+use crate::commit::{recovery, Committer, Prepared};
+use crate::device::Device;
+use crate::format::superblock::{ErrorLog, Superblock};
+use crate::format::{intent, layout};
+use crate::latest::{weight, Condition, Flag, Key, Latest};
+
+/// How to mount.
+#[derive(Clone, Copy, Debug)]
+pub struct Config {
+    /// Write nothing, not even to recover.
+    pub read_only: bool,
+    /// The records that the queue holds. Batches and the inode cache are sized to match.
+    pub queue_len: usize,
+    /// Keeps the generations of new inodes from being guessed, even by those who know the device's
+    /// keys, as they may for a published image.
+    pub secret: u64,
+}
+
+impl Config {
+    /// The shortest queue.
+    pub const MIN_QUEUE_LEN: usize = 256;
+    /// The longest queue, and the default.
+    pub const MAX_QUEUE_LEN: usize = 32768;
+}
+
+const _: () = {
+    let heaviest = Config::MAX_QUEUE_LEN + weight::OPERATION;
+    assert!(heaviest <= intent::CAPACITY && heaviest * weight::SLOTS <= intent::MAX_SLOTS);
+};
+
+impl Default for Config {
+    fn default() -> Self {
+        Self {
+            read_only: false,
+            queue_len: Self::MAX_QUEUE_LEN,
+            secret: 0,
+        }
+    }
+}
+
+/// What has happened since the mount.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Counters {
+    /// Batches committed.
+    pub batches: u64,
+    /// The inodes and records in them.
+    pub records: u64,
+    /// Names that were made and removed within one batch, and never reached the consistent view.
+    pub cancelled: u64,
+    /// The inodes and records that wait now.
+    pub queue_depth: u64,
+    /// How often a call found the queue full and helped to drain it.
+    pub stalls: u64,
+    /// The damage and the failures of the device that have been [reported](Volume::report).
+    pub errors: u64,
+}
+
+/// The length of the queue, until it and the memory for a batch are allocated. A mount that stays
+/// read-only needs neither.
+type Unallocated = Option<usize>;
+
+/// A mounted file system. Its [`Calls`] change the latest view, and [`work`](Self::work) and the
+/// syncs advance the consistent one.
+///
+/// Dropping it writes nothing, like a power cut. To unmount, release every handle and call
+/// [`set_read_only`](Self::set_read_only).
+pub struct Volume<M: Media, P: Platform> {
+    calls: Calls<M, P>,
+    key: Key,
+    pub(super) header: Lock<P, Header>,
+    /// Held for each change of condition that the persister must not meet, and for its work.
+    background: Lock<P, Unallocated>,
+}
+
+impl<M: Media, P: Platform> Deref for Volume<M, P> {
+    type Target = Calls<M, P>;
+
+    #[inline(always)]
+    fn deref(&self) -> &Calls<M, P> {
+        &self.calls
+    }
+}
+
+impl<M: Media, P: Platform> Volume<M, P> {
+    /// Mounts `media`, recovering it if need be.
+    pub fn mount(media: M, platform: P, config: Config) -> Result<Self> {
+        let len = config
+            .queue_len
+            .clamp(Config::MIN_QUEUE_LEN, Config::MAX_QUEUE_LEN);
+        let device = recovery::open_in_memory(media, config.read_only)?;
+        let header = P::mutex(LockClass::Superblock, Header::new(*device.superblock()))?;
+        let (latest, key) = Latest::new(device, platform, len, config.secret)?;
+        let volume = Self {
+            calls: Calls::new(latest, Committer::new(key)?)?,
+            key,
+            header,
+            background: P::mutex(LockClass::Background, Some(len))?,
+        };
+        volume.release(&volume.root()?);
+        volume.set_read_only(config.read_only)?;
+        Ok(volume)
+    }
+
+    pub(super) fn device(&self) -> &Device<M, P> {
+        self.latest.device(self.key)
+    }
+
+    /// The device.
+    #[inline(always)]
+    pub fn media(&self) -> &M {
+        self.latest.device(self.key).media()
+    }
+
+    /// The platform.
+    #[inline]
+    pub fn platform(&self) -> &P {
+        &self.latest.platform
+    }
+
+    /// What it can still do.
+    pub fn condition(&self) -> Condition {
+        self.latest.state.condition()
+    }
+
+    /// Fails as a call that reads would.
+    #[inline]
+    pub fn check_readable(&self) -> Result {
+        self.latest.state.check_readable()
+    }
+
+    /// Fails as a call that changes anything would.
+    #[inline]
+    pub fn check_changeable(&self) -> Result {
+        self.latest.state.check_changeable()
+    }
+
+    /// Starts or stops writing. Stopping frees the orphans, commits everything and marks the
+    /// device clean; no call that changes anything may be under way. It stops even if that fails.
+    pub fn set_read_only(&self, read_only: bool) -> Result {
+        let (mut background, state) = (self.background.lock(), &self.latest.state);
+        self.media().refresh();
+        match (state.has(Flag::ReadOnly), read_only) {
+            (true, false) => self.start_writing(&mut background),
+            (false, true) => self
+                .stop_writing()
+                .inspect_err(|_| _ = state.raise(Flag::ReadOnly)),
+            _ => Ok(()),
+        }
+    }
+
+    fn start_writing(&self, unallocated: &mut Unallocated) -> Result {
+        match self.condition() {
+            Condition::Damaged => return Err(Error::ReadOnly),
+            Condition::Failed | Condition::Stopped => return Err(Error::ShutDown),
+            Condition::Writable | Condition::Frozen | Condition::ReadOnly => {}
+        }
+        if let Some(len) = *unallocated {
+            self.latest.allocate_queue(self.key, len)?;
+            self.committer.allocate(len)?;
+            *unallocated = None;
+        }
+        let has_orphans = self
+            .device()
+            .sealed(layout::state::ORPHANS, Damage::Orphans)?
+            != 0;
+        mark_in_use(self.device())?;
+        self.header.lock().is_in_use = true;
+        self.latest.state.lower(Flag::ReadOnly);
+        if has_orphans {
+            self.want_reap();
+        }
+        Ok(())
+    }
+
+    fn stop_writing(&self) -> Result {
+        if self.check_changeable().is_err() {
+            self.keep_orphans();
+        }
+        let reaped = self.reap();
+        self.committer.commit_all(&self.latest)?;
+        let _still = self.committer.hold_still();
+        self.latest.state.check_committable()?;
+        self.latest.state.raise(Flag::ReadOnly);
+        self.header.lock().is_in_use = false;
+        mark_clean(self.device())?;
+        // The orphans keep until the next mount, but damage among them is worth reporting.
+        reaped.or_else(|error| (error == Error::NoMemory).then_some(()).ok_or(error))
+    }
+
+    /// Makes everything durable and then stores nothing, or ends that. The caller holds off the
+    /// calls that would change anything; one that comes gets [`Error::WouldBlock`].
+    pub fn set_frozen(&self, frozen: bool) -> Result {
+        let _background = self.background.lock();
+        if !frozen {
+            self.latest.state.lower(Flag::Frozen);
+            return Ok(());
+        }
+        self.sync()?;
+        let reaped = self.reap();
+        self.latest.state.raise(Flag::Frozen);
+        self.note_for_later(reaped);
+        Ok(())
+    }
+
+    /// Makes everything durable, and gives back the space of deleted files.
+    pub fn sync_and_reap(&self) -> Result {
+        let _background = self.background.lock();
+        if self.is_paused() && !self.latest.state.has_ended() {
+            return Ok(());
+        }
+        self.sync()?;
+        self.note_for_later(self.reap());
+        Ok(())
+    }
+
+    /// What is durable stays so even if the reaper then fails, so the persister reports that.
+    fn note_for_later(&self, reaped: Result) {
+        if let Err(error) = reaped {
+            self.header.lock().unreported.get_or_insert(error);
+            self.platform().wake_persister();
+        }
+    }
+
+    fn is_paused(&self) -> bool {
+        self.latest.state.has(Flag::Frozen) || self.latest.state.has(Flag::ReadOnly)
+    }
+
+    /// One round of the persister: commits the closed batches, or if the persist interval `is_due`
+    /// makes everything durable, and then frees deleted files.
+    pub fn work(&self, is_due: bool) -> Result {
+        let _background = self.background.lock();
+        if self.is_paused() {
+            return Ok(());
+        }
+        self.media().refresh();
+        if is_due {
+            self.committer.commit_all(&self.latest)?;
+            let settled = self.media().settle_if_written();
+            settled.map_err(|error| self.latest.state.fail(error))?;
+        } else {
+            self.commit_closed()?;
+        }
+        self.reap()?;
+        self.header.lock().unreported.take().map_or(Ok(()), Err)
+    }
+
+    /// Refuses everything from now on, and drops what is not yet durable. Tells whether that is new.
+    pub fn shut_down(&self) -> bool {
+        self.latest.state.raise(Flag::Stopped)
+    }
+
+    /// Sizes and use.
+    pub fn usage(&self) -> Usage {
+        self.media().refresh();
+        let (latest, reserve) = (&self.latest, self.latest.space.reserve);
+        let pages = layout::pool_pages(latest.reader().pages()).saturating_sub(reserve.hidden);
+        let _handover = self.committer.hold_handover();
+        let ledger = latest.queue.ledger(|ledger| *ledger);
+        let free = latest
+            .space
+            .count_exactly()
+            .saturating_add(ledger.pages_due());
+        Usage {
+            pages,
+            free_pages: free.saturating_sub(reserve.hidden).min(pages),
+            reserved_pages: reserve.for_root,
+            inodes: ledger.live_inodes(),
+        }
+    }
+
+    /// What has happened since the mount.
+    pub fn counters(&self) -> Counters {
+        let (tally, queue_depth) = (self.committer.tally(), self.latest.queue.depth());
+        Counters {
+            batches: tally.committed.load(Ordering::Relaxed),
+            records: tally.records.load(Ordering::Relaxed),
+            cancelled: tally.cancelled.load(Ordering::Relaxed),
+            queue_depth,
+            stalls: tally.stalls.load(Ordering::Relaxed),
+            errors: self.header.lock().errors,
+        }
+    }
+
+    /// The superblock.
+    pub fn superblock(&self) -> Superblock {
+        self.header.lock().superblock
+    }
+
+    /// Changes the superblock and its replica, atomically and durably. A new size or reserve
+    /// takes effect at the next mount.
+    pub fn update_superblock(&self, change: impl FnOnce(&mut Superblock) -> Result) -> Result {
+        self.begin_change()?;
+        let _still = self.committer.hold_still();
+        self.latest.state.check_committable()?;
+        let mut superblock = self.superblock();
+        change(&mut superblock)?;
+        let intents = intents_for::<M, P>(self.media(), &mut superblock)?;
+        let written =
+            Prepared::log(self.device(), &intents).and_then(|batch| batch.claim()?.finish());
+        written.map_err(|error| self.latest.state.fail(error))?;
+        self.header.lock().superblock = superblock;
+        Ok(())
+    }
+
+    /// The errors that were met since the last repair.
+    pub fn errors(&self) -> Result<ErrorLog> {
+        self.header.lock().error_log(self.media())
+    }
+
+    /// What follows the finding of damage.
+    pub fn on_error(&self) -> OnError {
+        self.header.lock().on_error
+    }
+
+    /// Sets that.
+    pub fn set_on_error(&self, on_error: OnError) {
+        self.header.lock().on_error = on_error;
+    }
+}
