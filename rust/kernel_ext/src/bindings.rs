@@ -4,6 +4,7 @@
 
 #![allow(
     clippy::all,
+    clippy::arithmetic_side_effects,
     clippy::as_underscore,
     clippy::cast_lossless,
     clippy::ptr_as_ptr,

@@ -12,100 +12,67 @@
 //! The `extern "C"` functions in these modules are called by the VFS alone, through the tables
 //! that name them. Their safety contract is that of their slot, in
 //! `Documentation/filesystems/vfs.rst` and `locking.rst`, for objects of the file system `T`.
+//!
+//! Each layer below uses only those that are declared before it.
 
-mod acl;
-pub(crate) mod attr;
-mod character;
-mod claims;
-mod context;
-pub(crate) mod creation;
-mod dir;
-mod export;
-mod fault;
-mod file;
-mod inode;
-mod ioctl;
-mod life;
-mod listing;
-mod mapping;
-mod registration;
-mod removal;
-mod super_block;
-mod times;
-mod watcher;
-mod xattr;
-
-use kernel::prelude::*;
-
-pub use self::acl::AccessAcl;
-pub use self::attr::{flags, AttrOps, Change, Status, TimeUpdate};
-pub use self::context::Log;
-pub use self::creation::{Created, Labels, NewFile};
-pub use self::dir::{DirOps, Peeked, Rename, RenameKind};
-pub use self::export::ExportOps;
-pub use self::file::{Allocation, FileOps, Write};
-pub use self::inode::{Attributes, Inode};
-pub use self::ioctl::IoctlOps;
-pub use self::life::InodeRef;
-pub use self::listing::Listing;
-pub use self::mapping::{Extent, MappingOps, Purpose, Unmapped};
-pub use self::registration::{Registration, Type};
-pub use self::super_block::{Description, FileSystem, Mounting, Space, SuperBlock};
-pub use self::times::Timestamp;
-pub use self::xattr::{XattrChange, XattrOps, XattrRule};
-
-/// Everything that the VFS asks of a file system.
-pub trait Operations:
-    FileSystem + AttrOps + DirOps + ExportOps + FileOps + IoctlOps + MappingOps + XattrOps
-{
+/// Plain data, which knows no file system.
+pub(crate) mod values {
+    pub(super) mod abi;
+    pub(crate) mod attributes;
+    pub(super) mod claims;
+    pub(super) mod listing;
+    pub(super) mod mapped;
+    pub(super) mod new_file;
 }
 
-impl<T> Operations for T where
-    T: FileSystem + AttrOps + DirOps + ExportOps + FileOps + IoctlOps + MappingOps + XattrOps
-{
+/// The VFS's objects.
+mod objects {
+    pub(super) mod entries;
+    pub(super) mod file_system;
+    pub(super) mod inode;
+    pub(super) mod kind;
+    pub(super) mod times;
 }
 
-/// Zero, or a negative errno.
-#[inline(always)]
-fn status(run: impl FnOnce() -> Result) -> c_int {
-    run().map_or_else(Error::to_errno, |()| 0)
+mod operations;
+
+/// What the VFS calls, by concern, and the tables that name it.
+mod callbacks {
+    pub(super) mod acl;
+    pub(super) mod attr;
+    pub(super) mod creation;
+    pub(super) mod dir;
+    pub(super) mod export;
+    pub(super) mod fault;
+    pub(super) mod file;
+    pub(super) mod ioctl;
+    pub(super) mod life;
+    pub(super) mod listing;
+    pub(super) mod mapping;
+    pub(super) mod removal;
+    pub(super) mod xattr;
 }
 
-/// A count, or a negative errno.
-#[inline(always)]
-fn count(run: impl FnOnce() -> Result<usize>) -> isize {
-    run().map_or_else(|error| error.to_errno() as isize, |count| count as isize)
+/// Registering, mounting and unmounting.
+mod mount {
+    pub(super) mod character;
+    pub(super) mod context;
+    pub(super) mod registration;
+    pub(super) mod super_block;
+    pub(super) mod watcher;
 }
 
-/// A pointer, or an error pointer.
-#[inline(always)]
-fn pointer<P>(run: impl FnOnce() -> Result<*mut P>) -> *mut P {
-    run().unwrap_or_else(Error::to_ptr)
-}
-
-/// The bytes of a name.
-///
-/// # Safety
-///
-/// The name stays unchanged for `'a`.
-#[inline]
-unsafe fn name_bytes<'a>(name: *const crate::bindings::qstr) -> &'a [u8] {
-    // SAFETY: By the contract. Both members of the union are integers.
-    unsafe {
-        let len = (*name).__bindgen_anon_1.__bindgen_anon_1.len;
-        core::slice::from_raw_parts((*name).name, len as usize)
-    }
-}
-
-/// The bytes of a value, whose pointer may be null if there are none.
-///
-/// # Safety
-///
-/// `len` bytes at `value` stay unchanged for `'a`.
-unsafe fn value_bytes<'a>(value: *const c_void, len: usize) -> &'a [u8] {
-    match len {
-        0 => &[],
-        // SAFETY: By the contract.
-        _ => unsafe { core::slice::from_raw_parts(value.cast(), len) },
-    }
-}
+pub use self::mount::registration::Registration;
+pub use self::objects::entries::Unmapped;
+pub use self::objects::file_system::{
+    Description, FileSystem, Inode, InodeRef, Log, Mounting, Space, SuperBlock,
+};
+pub use self::objects::kind::Type;
+pub use self::operations::{
+    Allocation, AttrOps, Change, DirOps, ExportOps, Extent, FileOps, IoctlOps, MappingOps,
+    Operations, Peeked, Purpose, Rename, RenameKind, TimeUpdate, Write, XattrChange, XattrOps,
+    XattrRule,
+};
+pub use self::values::attributes::{flags, AccessAcl, Attributes, Status, Timestamp};
+pub use self::values::listing::Listing;
+pub use self::values::new_file::{Created, Labels, NewFile};

@@ -12,7 +12,7 @@ mod suite {
     use kernel::time::{delay::fsleep, Delta};
 
     use super::*;
-    use crate::fs::attr::{decode_device, encode_device};
+    use crate::fs::values::attributes::{decode_device, encode_device};
     use crate::lock::RwLock;
     use crate::ratelimit::RateLimit;
     use crate::thread::{Doorbell, Thread, Work};

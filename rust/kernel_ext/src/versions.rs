@@ -1,10 +1,10 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! All that differs between the versions in `packaging/linux-versions`. Kbuild sets a `cfg` such
-//! as `linux_7_2`.
+//! All that differs between the versions in `packaging/linux-versions`, but for a parameter of
+//! the `create` callback. Kbuild sets a `cfg` such as `linux_7_2`.
 
 #[cfg(feature = "fs")]
-pub(crate) use this::fs::{create, dax_of_character, rcu_barrier};
+pub(crate) use this::fs::{dax_of_character, rcu_barrier};
 pub use this::prelude;
 pub(crate) use this::synchronize_rcu;
 
@@ -16,7 +16,6 @@ mod this {
     #[cfg(feature = "fs")]
     pub(super) mod fs {
         pub(crate) use crate::bindings::kext_fsdev_dax_from_file as dax_of_character;
-        pub(crate) use crate::fs::creation::create;
         pub(crate) use kernel::sync::rcu::rcu_barrier;
     }
 }
@@ -49,25 +48,10 @@ mod this {
         use kernel::prelude::*;
 
         use crate::bindings;
-        use crate::fs::{creation, Operations};
 
         pub(crate) fn rcu_barrier() {
             // SAFETY: No preconditions.
             unsafe { bindings::rcu_barrier() }
-        }
-
-        /// # Safety
-        ///
-        /// Called as `create`.
-        pub(crate) unsafe extern "C" fn create<T: Operations>(
-            idmap: *mut bindings::mnt_idmap,
-            dir: *mut bindings::inode,
-            dentry: *mut bindings::dentry,
-            mode: u16,
-            _exclusive: bool,
-        ) -> c_int {
-            // SAFETY: By the contract.
-            unsafe { creation::create::<T>(idmap, dir, dentry, mode) }
         }
 
         /// Takes a count on the device behind a file of `fsdev_dax`, or returns null. There is no call

@@ -5,15 +5,11 @@
 //! Whatever changes the memory or writes it back passes through [`Dax::change`], and every fence
 //! through [`Dax::fence`].
 
-use core::sync::atomic::Ordering;
-
-use kernel::page::PAGE_SIZE;
-use kernel::sync::rcu;
-
 use super::arch::{self, WORD};
-use super::upkeep::NEVER;
-use super::{briefly, Dax, Fault, OnPoison};
+use super::device::{briefly, Dax, Fault, OnPoison, NEVER};
 use crate::bindings;
+use core::sync::atomic::Ordering;
+use kernel::{page::PAGE_SIZE, sync::rcu};
 
 /// The longest access that runs with preemption off. It takes a few microseconds.
 const BRIEF: usize = 4 * PAGE_SIZE;
@@ -49,7 +45,7 @@ pub(super) unsafe fn mapped_prefix(address: *const u8, len: usize) -> usize {
         if unsafe { arch::load(byte.wrapping_sub(byte.addr() % WORD)) }.is_none() {
             return done;
         }
-        done = done.wrapping_add(PAGE_SIZE - byte.addr() % PAGE_SIZE);
+        done = done.wrapping_add(PAGE_SIZE.wrapping_sub(byte.addr() % PAGE_SIZE));
     }
     len
 }
@@ -86,7 +82,7 @@ pub(super) unsafe fn load_bytes(from: *const u8, into: &mut [u8]) -> usize {
         };
         let bytes = word.to_ne_bytes().into_iter().skip(skipped);
         let room = into.iter_mut().skip(copied);
-        copied += room.zip(bytes).map(|(to, byte)| *to = byte).count();
+        copied = copied.wrapping_add(room.zip(bytes).map(|(to, byte)| *to = byte).count());
     }
     copied
 }
@@ -122,12 +118,12 @@ impl Dax {
     ) -> Result<usize, Fault> {
         let mut done = 0;
         while done < len {
-            let left = len - done;
-            let rest = (at + done as u64, left as u64);
+            let left = len.wrapping_sub(done);
+            let rest = (at.saturating_add(done as u64), left as u64);
             let (address, contiguous) = self.locate_slowly(rest, on_poison, section)?;
             let wanted = left.min(contiguous as usize);
             let handled = piece(address, done, wanted);
-            done += handled;
+            done = done.wrapping_add(handled);
             if handled < wanted {
                 break;
             }
@@ -203,7 +199,8 @@ impl Dax {
     /// Loads an aligned word, with acquire ordering.
     #[inline(always)]
     pub fn load(&self, at: u64) -> Result<u64, Fault> {
-        if let Some(from) = self.addresses.of_word(at).filter(|_| at % WORD as u64 == 0) {
+        let is_aligned = at as usize % WORD == 0;
+        if let Some(from) = self.addresses.of_word(at).filter(|_| is_aligned) {
             // SAFETY: The word is aligned, and is or was the device's.
             if let Some(word) = unsafe { arch::load(from) } {
                 return Ok(word);
@@ -241,12 +238,15 @@ impl Dax {
     fn read_slowly(&self, at: u64, into: &mut [u8]) -> Result<(), Fault> {
         let len = into.len();
         let read = self.access(at, len, |from, done, len| {
+            let into = into
+                .get_mut(done..done.wrapping_add(len))
+                .unwrap_or_default();
             // SAFETY: That part of `into` is no longer than the piece.
-            unsafe { load_bytes(from, into.get_mut(done..done + len).unwrap_or_default()) }
+            unsafe { load_bytes(from, into) }
         })?;
         match read == len {
             true => Ok(()),
-            false => Err(Fault::Poison(at + read as u64)),
+            false => Err(Fault::Poison(at.saturating_add(read as u64))),
         }
     }
 
@@ -290,8 +290,9 @@ impl Dax {
     /// Copies in past the cache.
     pub fn stream(&self, at: u64, from: &[u8]) -> Result<(), Fault> {
         self.change_all(Change::Stream, at, from.len(), |to, done, len| {
+            let from = from.get(done..done.wrapping_add(len)).unwrap_or_default();
             // SAFETY: That part of `from` is no longer than the piece.
-            unsafe { stream_to(to, from.get(done..done + len).unwrap_or_default()) }
+            unsafe { stream_to(to, from) }
         })
     }
 
@@ -299,17 +300,19 @@ impl Dax {
     pub fn stream_zeros(&self, at: u64, len: usize) -> Result<(), Fault> {
         self.change_all(Change::Stream, at, len, |to, _, len| {
             let head = to.align_offset(WORD).min(len);
-            let tail = len - (len - head) % WORD;
+            let tail = len.wrapping_sub(len.wrapping_sub(head) % WORD);
             let zeros = |len| [0u8; WORD].get(..len).unwrap_or_default();
             // SAFETY: These are the piece's whole aligned words, and less than a word at each end.
             // A part starts only if the one before it is complete.
             unsafe {
                 let mut done = stream_to(to, zeros(head));
                 if done == head {
-                    done += arch::stream_zeros(to.add(head), tail - head);
+                    let zeroed = arch::stream_zeros(to.add(head), tail.wrapping_sub(head));
+                    done = done.wrapping_add(zeroed);
                 }
                 if done == tail {
-                    done += stream_to(to.add(tail), zeros(len - tail));
+                    let zeroed = stream_to(to.add(tail), zeros(len.wrapping_sub(tail)));
+                    done = done.wrapping_add(zeroed);
                 }
                 done
             }
@@ -338,5 +341,23 @@ impl Dax {
         arch::fence();
         #[cfg(recording)]
         self.recording.fence();
+    }
+
+    /// Notes a change that has just been made. The bytes are read back, so they are the copy's own.
+    #[cfg(recording)]
+    fn record(&self, change: Change, at: u64, len: usize) {
+        let (kind, stored) = match change {
+            Change::Store => (0, true),
+            Change::Stream => (1, true),
+            Change::Flush => (2, false),
+        };
+        let first = at as usize / WORD;
+        let end = match stored {
+            true => len.saturating_add(at as usize).div_ceil(WORD),
+            false => first,
+        };
+        let word = |index: usize| self.load(index.wrapping_mul(WORD) as u64);
+        let data = (first..end).map(|index| word(index).unwrap_or_default());
+        self.recording.append(kind, at, len, data);
     }
 }

@@ -5,14 +5,11 @@
 //! The front of the device is the *window*, which costs one comparison. On a plain, sound device
 //! that is all of it. The rest is cut into *granules* of one size, with an entry for each.
 
+use super::layout::{Layout, HUGE_PAGE, PAGE};
+use crate::prelude::*;
 use core::ptr;
 use core::sync::atomic::{AtomicPtr, AtomicU64, Ordering};
-
 use kernel::page::PAGE_SHIFT;
-use kernel::prelude::*;
-
-use super::layout::Layout;
-use super::{HUGE_PAGE, PAGE};
 
 /// A run is cut into at most 2 to this power granules.
 const FINEST_CUT: u32 = 4;
@@ -44,7 +41,7 @@ impl Addresses {
         let runs = layout.runs();
         let (first, middle) = (runs.first()?, runs.get(runs.len() / 2)?);
         // A striped device gets granules that divide its chunks.
-        let mean = (layout.size() / runs.len() as u64).checked_ilog2()?;
+        let mean = u64::checked_div(layout.size(), runs.len() as u64)?.checked_ilog2()?;
         let shift = (middle.start | middle.len).trailing_zeros();
         let shift = shift.min(mean).max(mean.saturating_sub(FINEST_CUT));
         let shift = shift.min(HUGE_PAGE.ilog2()).max(PAGE_SHIFT as u32);
@@ -94,7 +91,7 @@ impl Addresses {
             return Some(self.base.wrapping_add(at as usize));
         }
         // No page is split between granules, and for an aligned word this test costs nothing.
-        let in_one_page = len <= PAGE - at % PAGE;
+        let in_one_page = len <= PAGE.wrapping_sub(at % PAGE);
         self.in_granule(at)
             .filter(|_| in_one_page || self.granule(at ^ last) == 0)
     }
@@ -103,8 +100,8 @@ impl Addresses {
     pub(super) fn stretch(&self, at: u64) -> Option<(*mut u8, u64)> {
         match self.window.load(Ordering::Relaxed).saturating_sub(at) {
             0 => {
-                let end = (self.granule(at) + 1) << self.shift;
-                Some((self.in_granule(at)?, end - at))
+                let end = self.granule(at).wrapping_add(1) << self.shift;
+                Some((self.in_granule(at)?, end.wrapping_sub(at)))
             }
             len => Some((self.base.wrapping_add(at as usize), len)),
         }
@@ -147,7 +144,7 @@ impl Addresses {
             if bad.is_some_and(|bad| bad < at) {
                 bad = next_bad(at);
             }
-            let is_sound = bad.is_none_or(|bad| bad >= at + len);
+            let is_sound = bad.is_none_or(|bad| bad >= u64::saturating_add(at, len));
             let run = layout.run_from(at).filter(|run| is_sound && run.len >= len);
             let address = run.map(|run| run.address.wrapping_sub(at as usize));
             entry.store(address.unwrap_or(ptr::null_mut()), Ordering::Relaxed);

@@ -64,8 +64,9 @@ mod tests {
         for (words, wanted) in [(1, [7, 0, 0]), (2, [7, 7, 0]), (3, [7, 7, 0])] {
             let mut copy = [0u64; 3];
             // SAFETY: Each word is aligned, and is in `page` or is not mapped. `copy` has room.
-            let len = unsafe { load_words(last_two, copy.as_mut_ptr().cast(), words * WORD) };
-            assert_eq!((len, copy), (words.min(2) * WORD, wanted));
+            let len =
+                unsafe { load_words(last_two, copy.as_mut_ptr().cast(), WORD.wrapping_mul(words)) };
+            assert_eq!((len, copy), (WORD.wrapping_mul(words.min(2)), wanted));
         }
         Ok(())
     }

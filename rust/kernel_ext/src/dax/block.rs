@@ -2,41 +2,16 @@
 
 //! What the block layer does for a device with DAX.
 
+use super::layout::PAGE;
+use crate::{bindings, prelude::*, task};
 use core::sync::atomic::AtomicU32;
-
-use kernel::error::to_result;
-use kernel::fs::File;
-use kernel::page::PAGE_SIZE;
-
-use super::layout::Driver;
-use super::{Dax, PAGE};
-use crate::prelude::*;
-use crate::{bindings, task};
+use kernel::{error::to_result, page::PAGE_SIZE};
 
 /// # Invariants
 ///
 /// The device is open. Only a [`Dax`], which holds its file, keeps one of these.
 #[derive(Clone, Copy)]
-pub(super) struct Block(*mut bindings::block_device);
-
-impl Dax {
-    /// Fails with `EOPNOTSUPP` if the device has no DAX.
-    ///
-    /// # Safety
-    ///
-    /// `file` is an open block device.
-    pub(crate) unsafe fn open_block(file: *mut bindings::file) -> Result<Self> {
-        // SAFETY: By the contract. Nobody uses the position of a file that a mount has opened.
-        let (block, file) = unsafe { (bindings::file_bdev(file), File::from_raw_file(file)) };
-        // SAFETY: `block` is open.
-        let (driver, bytes) = unsafe { (Driver::get(block), bindings::kext_bdev_nr_bytes(block)) };
-        let driver = driver.ok_or(EOPNOTSUPP)?;
-        // Dirty pages of the block device must not land on top of our stores later.
-        // SAFETY: `block` is open.
-        to_result(unsafe { bindings::sync_blockdev(block) })?;
-        Self::new(file, driver, bytes - bytes % PAGE, Some(Block(block)))
-    }
-}
+pub(super) struct Block(pub(super) *mut bindings::block_device);
 
 impl Block {
     /// The driver frees its list of bad blocks only after its pages are unpinned.
@@ -81,7 +56,7 @@ impl Block {
         else {
             return;
         };
-        let sector = (at / PAGE * PAGE) >> bindings::SECTOR_SHIFT;
+        let sector = (at & !(PAGE - 1)) >> bindings::SECTOR_SHIFT;
         // SAFETY: By the invariant the queue is valid. The buffer comes from `kmalloc` and has room
         // for a page.
         unsafe {

@@ -3,13 +3,11 @@
 //! A `/dev/daxN.M` that is bound to `fsdev_dax`, as CXL memory is used. It has no list of bad
 //! blocks and no flush of its own.
 
-use kernel::fs::{File, LocalFile};
-use kernel::prelude::*;
-
 use super::access::{load_bytes, stream_to};
-use super::layout::Driver;
-use super::{arch, Dax, Notify, PAGE};
-use crate::bindings;
+use super::arch;
+use super::layout::{Driver, PAGE};
+use crate::{bindings, prelude::*};
+use kernel::fs::{File, LocalFile};
 
 /// The name of the device, such as `dax0.0`. `None` if `file` is no such device.
 pub(crate) fn name_of_character(file: &File) -> Option<&CStr> {
@@ -53,7 +51,7 @@ impl Character {
 
     /// Has `copy` move the `len` bytes at `at`, which must lie in one page, and count them.
     fn transfer(&self, at: u64, len: usize, copy: impl FnOnce(*mut u8) -> usize) -> Result {
-        if at >= self.size || len as u64 > PAGE - at % PAGE {
+        if at >= self.size || len as u64 > PAGE.wrapping_sub(at % PAGE) {
             return Err(EINVAL);
         }
         let is_whole = self.driver.with_page(at, copy)? == len;
@@ -72,20 +70,5 @@ impl Character {
         self.transfer(at, from.len(), |to| unsafe { stream_to(to, from) })?;
         arch::fence();
         Ok(())
-    }
-}
-
-impl Dax {
-    /// Keeps other holders off the device, and has its failures reported to `notify`.
-    pub(crate) fn hold_character(file: &File, notify: &'static Notify) -> Result<Self> {
-        let mut driver = Driver::of_character(file).ok_or(ENODEV)?;
-        driver.claim(Some(notify))?;
-        let size = driver.measure();
-        let mut dax = Self::new(file, driver, size, None)?;
-        // SAFETY: The file is of `fsdev_dax`, and holds its device.
-        let node =
-            unsafe { bindings::kext_dev_to_node(bindings::kext_fsdev_device(file.as_ptr())) };
-        dax.node = u16::try_from(node).ok();
-        Ok(dax)
     }
 }

@@ -6,13 +6,11 @@
 //! short; the caller then drops its locks and has the page faulted in, or goes by way of a *stage*
 //! in the kernel's memory, to and from which a copy may fault.
 
-use kernel::iov::{IovIterDest, IovIterSource};
-use kernel::prelude::*;
-
 use super::access::{mapped_prefix, Change};
-use super::arch::WORD;
-use super::{Dax, Fault, PAGE};
-use crate::bindings;
+use super::device::{Dax, Fault};
+use super::{arch::WORD, layout::PAGE};
+use crate::{bindings, prelude::*};
+use kernel::iov::{IovIterDest, IovIterSource};
 
 const LINE: usize = 64;
 
@@ -55,10 +53,15 @@ impl<'a> Source<'a> {
         self.iter.len()
     }
 
+    #[inline]
+    fn taken(&self) -> usize {
+        self.total.wrapping_sub(self.remaining())
+    }
+
     /// Takes back what was copied beyond the first `kept` bytes.
     #[inline]
     pub fn rewind_to(&mut self, kept: usize) {
-        let excess = (self.total - self.remaining()).saturating_sub(kept);
+        let excess = self.taken().saturating_sub(kept);
         if excess != 0 {
             // SAFETY: By the invariant at least `excess` bytes have been consumed.
             unsafe { self.iter.revert(excess) };
@@ -78,10 +81,7 @@ impl<'a> Source<'a> {
         len: usize,
         write: impl FnOnce(&mut Source<'_>) -> Result<usize>,
     ) -> Result<usize> {
-        let (mut stage, before) = (
-            KVec::from_elem(0, len, GFP_KERNEL)?,
-            self.total - self.remaining(),
-        );
+        let (mut stage, before) = (KVec::from_elem(0, len, GFP_KERNEL)?, self.taken());
         let copied = self.iter.copy_from_iter(&mut stage);
         let stage = stage.get_mut(..copied).filter(|_| copied != 0);
         let written = iterate(stage.ok_or(EFAULT)?, bindings::ITER_SOURCE, |iter| {
@@ -140,7 +140,7 @@ impl Dax {
     fn sound_prefix(&self, at: u64, len: usize) -> Result<usize, Fault> {
         match self.first_bad_page(at, len as u64) {
             None => Ok(len),
-            Some(bad) if bad > at => Ok((bad - at) as usize),
+            Some(bad) if bad > at => Ok(bad.wrapping_sub(at) as usize),
             Some(_) => Err(Fault::Poison(at)),
         }
     }
@@ -170,8 +170,8 @@ impl Dax {
         match copied {
             _ if copied == len => {}
             // Either end can stop a copy. If this page can be read, it was the buffer.
-            0 => _ = self.load(at - at % WORD as u64)?,
-            _ => self.flush_edge(at + copied as u64)?,
+            0 => _ = self.load(at & !(WORD - 1) as u64)?,
+            _ => self.flush_edge(at.wrapping_add(copied as u64))?,
         }
         Ok(copied)
     }
@@ -196,12 +196,12 @@ impl Dax {
     /// The kernel writes back the edge of the copy that was asked for, not that of a short one.
     #[cold]
     fn flush_edge(&self, end: u64) -> Result<(), Fault> {
-        self.flush(end - 1, 1)
+        self.flush(end.wrapping_sub(1), 1)
     }
 
     #[cold]
     fn read_rest_of_page(&self, at: u64) -> Result<(), Fault> {
-        let mut lines = (at - at % LINE as u64..at - at % PAGE + PAGE).step_by(LINE);
+        let mut lines = (at & !(LINE - 1) as u64..=at | (PAGE - 1)).step_by(LINE);
         lines.try_for_each(|line| self.load(line).map(drop))
     }
 }

@@ -2,18 +2,17 @@
 
 //! Where a device's pages lie in the kernel's address space, and the pins that keep them there.
 
+use super::arch::{self, WORD};
+use crate::{bindings, prelude::*, task, versions};
 use core::ptr::{self, NonNull};
 use core::sync::atomic::{AtomicUsize, Ordering};
-
-use kernel::error::to_result;
-use kernel::fs::File;
 use kernel::page::{PAGE_SHIFT, PAGE_SIZE};
-use kernel::sync::Arc;
+use kernel::{error::to_result, fs::File, sync::Arc};
 
-use super::arch::{self, WORD};
-use super::{HUGE_PAGE, PAGE};
-use crate::prelude::*;
-use crate::{bindings, task, versions};
+pub(crate) const PAGE: u64 = PAGE_SIZE as u64;
+
+/// The size of a large mapping.
+pub const HUGE_PAGE: u64 = bindings::KEXT_PMD_SIZE;
 
 /// What the holder of a character device is told of failures through.
 pub(crate) type Notify = bindings::dax_holder_operations;
@@ -78,12 +77,12 @@ impl Layout {
     }
 
     pub(super) fn size(&self) -> u64 {
-        self.runs.last().map_or(0, |run| run.start + run.len)
+        self.runs.last().map_or(0, Run::end)
     }
 
     /// The rest of the run that `at` lies in.
     pub(super) fn run_from(&self, at: u64) -> Option<Run> {
-        let index = self.runs.partition_point(|run| run.start + run.len <= at);
+        let index = self.runs.partition_point(|run| run.end() <= at);
         self.runs.get(index).map(|run| run.from(at))
     }
 
@@ -208,7 +207,7 @@ impl Driver {
     pub(super) fn measure(&self) -> u64 {
         let mut size = 0;
         while let Ok(run) = Self::while_alive(|| self.access(size, u64::MAX, EVEN_IF_POISONED)) {
-            size += run.len;
+            size = run.end();
         }
         size
     }
@@ -264,7 +263,7 @@ impl Driver {
         let mut at = 0;
         while at < size {
             let (run, pin) = Self::while_alive(|| {
-                let run = self.access(at, size - at, EVEN_IF_POISONED)?;
+                let run = self.access(at, size.wrapping_sub(at), EVEN_IF_POISONED)?;
                 // SAFETY: No preconditions.
                 let pagemap = unsafe { bindings::get_dev_pagemap(run.pfn) };
                 Ok::<_, Error>((run, NonNull::new(pagemap).map(Pin).ok_or(EOPNOTSUPP)?))
@@ -272,9 +271,11 @@ impl Driver {
             if pins.iter().all(|held| held.0 != pin.0) {
                 pins.push(pin, GFP_KERNEL)?;
             }
-            at += run.len;
+            at = run.end();
             match runs.last_mut() {
-                Some(last) if last.is_followed_by(&run) => last.len += run.len,
+                Some(last) if last.is_followed_by(&run) => {
+                    last.len = last.len.saturating_add(run.len)
+                }
                 _ => runs.push(run, GFP_KERNEL)?,
             }
         }
@@ -284,10 +285,10 @@ impl Driver {
     /// Tells whether a run has a page that is known to be bad. Fails with `ENXIO` if its memory is
     /// being removed, and with `ESTALE` if the device's offsets no longer lead to it.
     pub(super) fn confirm(&self, run: &Run) -> Result<bool> {
-        let (mut at, end, mut mode) = (run.start, run.start + run.len, IF_SOUND);
+        let (mut at, end, mut mode) = (run.start, run.end(), IF_SOUND);
         while at < end {
-            match Self::while_alive(|| self.access(at, end - at, mode)) {
-                Ok(now) if now.pfn == run.from(at).pfn => at += now.len,
+            match Self::while_alive(|| self.access(at, end.wrapping_sub(at), mode)) {
+                Ok(now) if now.pfn == run.from(at).pfn => at = now.end(),
                 Err(EHWPOISON) if mode == IF_SOUND => mode = EVEN_IF_POISONED,
                 Err(ENXIO) => return Err(ENXIO),
                 _ => return Err(ESTALE),
@@ -300,8 +301,8 @@ impl Driver {
     pub(super) fn has_poison(&self, mut at: u64, len: u64) -> bool {
         let end = at.saturating_add(len);
         while at < end {
-            match Self::while_alive(|| self.access(at, end - at, IF_SOUND)) {
-                Ok(run) => at += run.len,
+            match Self::while_alive(|| self.access(at, end.wrapping_sub(at), IF_SOUND)) {
+                Ok(run) => at = run.end(),
                 Err(error) => return error == EHWPOISON,
             }
         }
@@ -312,15 +313,15 @@ impl Driver {
     #[cold]
     pub(super) fn first_bad_page(&self, mut at: u64, end: u64) -> Option<u64> {
         let mut pages = end.saturating_sub(at).div_ceil(PAGE);
-        if !self.has_poison(at, pages * PAGE) {
+        if !self.has_poison(at, pages.saturating_mul(PAGE)) {
             return None;
         }
         while pages > 1 {
             let half = pages / 2;
-            if self.has_poison(at, half * PAGE) {
+            if self.has_poison(at, half << PAGE_SHIFT) {
                 pages = half;
             } else {
-                (at, pages) = (at + half * PAGE, pages - half);
+                (at, pages) = (at.wrapping_add(half << PAGE_SHIFT), pages.div_ceil(2));
             }
         }
         // Another task may have healed it meanwhile.
@@ -349,25 +350,31 @@ impl Drop for Driver {
 }
 
 impl Run {
+    #[inline]
+    fn end(&self) -> u64 {
+        self.start.saturating_add(self.len)
+    }
+
     /// Whether its offsets and its memory have their boundaries of [`HUGE_PAGE`] in common.
     pub(super) fn allows_huge_pages(&self) -> bool {
-        (self.pfn as u64 * PAGE).wrapping_sub(self.start) % HUGE_PAGE == 0
+        ((self.pfn as u64) << PAGE_SHIFT).wrapping_sub(self.start) % HUGE_PAGE == 0
     }
 
     fn is_followed_by(&self, next: &Self) -> bool {
         let len = self.len as usize;
-        self.address.wrapping_add(len) == next.address && self.pfn + (len >> PAGE_SHIFT) == next.pfn
+        self.address.wrapping_add(len) == next.address
+            && self.pfn.wrapping_add(len >> PAGE_SHIFT) == next.pfn
     }
 
     /// The part of the run from the device offset `at`, which lies inside it.
     #[inline]
     pub(super) fn from(&self, at: u64) -> Self {
-        let skipped = at - self.start;
+        let skipped = at.wrapping_sub(self.start);
         Self {
             start: at,
-            len: self.len - skipped,
+            len: self.len.wrapping_sub(skipped),
             address: self.address.wrapping_add(skipped as usize),
-            pfn: self.pfn + (skipped >> PAGE_SHIFT) as usize,
+            pfn: self.pfn.wrapping_add((skipped >> PAGE_SHIFT) as usize),
         }
     }
 }

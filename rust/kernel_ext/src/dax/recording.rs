@@ -8,16 +8,11 @@
 //! 3 fence), the task, the offset and the length; a store or a stream goes on with the aligned
 //! words that it touched. Only one device can be recorded at a time.
 
-use core::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
-
-use kernel::debugfs::{BinaryWriter, Scope};
-use kernel::fs::file::Offset;
-use kernel::prelude::*;
-use kernel::uaccess::UserSliceWriter;
-
-use super::access::Change;
 use super::arch::WORD;
-use super::Dax;
+use crate::prelude::*;
+use core::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
+use kernel::debugfs::{BinaryWriter, Scope};
+use kernel::{fs::file::Offset, uaccess::UserSliceWriter};
 
 const CAPACITY_WORDS: usize = 1 << 19;
 const FENCE: u64 = 3;
@@ -39,9 +34,9 @@ impl BinaryWriter for Trace {
             .take(writer.len() / WORD)
         {
             writer.write(&word.load(Ordering::Relaxed))?;
-            written += WORD;
+            written = WORD.wrapping_add(written);
         }
-        *offset += written as Offset;
+        *offset = offset.saturating_add(written as Offset);
         Ok(written)
     }
 }
@@ -57,19 +52,25 @@ impl Recording {
         let files = Scope::dir(Trace { words, used }, c"dax_recording", |trace, dir| {
             dir.read_binary_file(c"trace", trace);
             dir.read_callback_file(c"length", &trace.used, &|used, f| {
-                writeln!(f, "{}", used.load(Ordering::SeqCst) * WORD)
+                writeln!(f, "{}", used.load(Ordering::SeqCst).saturating_mul(WORD))
             });
         });
         Ok(Self(KBox::pin_init(files, GFP_KERNEL)?))
     }
 
     /// The task stands for the CPU: a move to another CPU is as good as a fence on the old one.
-    fn append(&self, kind: u64, at: u64, len: usize, data: impl ExactSizeIterator<Item = u64>) {
+    pub(super) fn append(
+        &self,
+        kind: u64,
+        at: u64,
+        len: usize,
+        data: impl ExactSizeIterator<Item = u64>,
+    ) {
         let header = [kind, current!().pid() as u64, at, len as u64];
         let start = self
             .0
             .used
-            .fetch_add(header.len() + data.len(), Ordering::SeqCst);
+            .fetch_add(header.len().saturating_add(data.len()), Ordering::SeqCst);
         let room = self.0.words.iter().skip(start);
         for (word, slot) in Iterator::chain(header.into_iter(), data).zip(room) {
             slot.store(word, Ordering::Relaxed);
@@ -78,23 +79,5 @@ impl Recording {
 
     pub(super) fn fence(&self) {
         self.append(FENCE, 0, 0, core::iter::empty());
-    }
-}
-
-impl Dax {
-    /// Notes a change that has just been made. The bytes are read back, so they are the copy's own.
-    pub(super) fn record(&self, change: Change, at: u64, len: usize) {
-        let (kind, stored) = match change {
-            Change::Store => (0, true),
-            Change::Stream => (1, true),
-            Change::Flush => (2, false),
-        };
-        let first = at as usize / WORD;
-        let end = match stored {
-            true => (at as usize + len).div_ceil(WORD),
-            false => first,
-        };
-        let data = (first..end).map(|index| self.load((index * WORD) as u64).unwrap_or_default());
-        self.recording.append(kind, at, len, data);
     }
 }

@@ -9,45 +9,11 @@
 //! move that finds stores that no flush has confirmed is followed only if the old memory and the
 //! new are alike. If not, the device counts as gone, and holds what a power cut would have left.
 
+use super::device::{briefly, Dax, Upkeep, NEVER};
+use super::layout::{Run, PAGE};
+use crate::{prelude::*, task, versions::synchronize_rcu};
 use core::sync::atomic::Ordering;
-
-use kernel::sync::{rcu, Arc};
-
-use super::layout::{Layout, Pins, Run};
-use super::{Dax, PAGE};
-use crate::prelude::*;
-use crate::task;
-use crate::versions::synchronize_rcu;
-
-/// A value that the clock never has.
-pub(super) const NEVER: u64 = u64::MAX;
-
-pub(super) struct Upkeep {
-    layout: Arc<Layout>,
-    pins: Pins,
-    /// Those of memory that the device has left, and that files may still have mapped.
-    old_pins: Pins,
-    has_poison: bool,
-    /// How often stores have been let in, and how often they had been at the last confirmation.
-    admitted: u64,
-    confirmed: u64,
-    /// `confirmed`, when every run was last seen in its place.
-    inspected: u64,
-}
-
-impl Upkeep {
-    pub(super) fn new(layout: Arc<Layout>, pins: Pins) -> Self {
-        Self {
-            layout,
-            pins,
-            old_pins: Pins::new(),
-            has_poison: false,
-            admitted: 0,
-            confirmed: 0,
-            inspected: 0,
-        }
-    }
-}
+use kernel::sync::rcu;
 
 impl Dax {
     /// # Safety
@@ -71,7 +37,7 @@ impl Dax {
     /// Whether [`Self::refresh`] would have nothing to do. This does not sleep.
     #[inline(always)]
     pub fn is_fresh(&self) -> bool {
-        super::briefly(|| {
+        briefly(|| {
             let until = self.loads_until.load(Ordering::Acquire);
             // SAFETY: By the invariants.
             until != NEVER && until == unsafe { self.clock() }
@@ -221,14 +187,14 @@ impl Dax {
         let Some(block) = self.block.filter(|_| self.stacked) else {
             return self.refresh_slowly();
         };
-        block.read_to_wait(at.min(self.size - 1));
+        block.read_to_wait(at.min(self.size.saturating_sub(1)));
         self.refresh();
         let mut upkeep = self.upkeep.lock();
         if !self.is_gone() {
             if upkeep.admitted == upkeep.confirmed {
                 self.watcher.ring();
             }
-            upkeep.admitted += 1;
+            upkeep.admitted = upkeep.admitted.wrapping_add(1);
             self.stores_until.store(self.tick(), Ordering::Release);
         }
     }
@@ -317,5 +283,32 @@ impl Dax {
         let mut upkeep = self.upkeep.lock();
         upkeep.pins.clear();
         upkeep.old_pins.clear();
+    }
+
+    /// Asks the device to make all fenced stores durable. Once that has failed it always does,
+    /// since the device may have dropped them.
+    pub fn flush_device(&self) -> Result {
+        self.issue_flush();
+        let failed = self.flush_failed.load(Ordering::Acquire) || self.is_gone();
+        (!failed).then_some(()).ok_or(EIO)
+    }
+
+    /// A request waits for as long as a stacked device is suspended, so it may then have moved.
+    fn issue_flush(&self) {
+        if let Some(block) = self.block {
+            let _alone = (!self.synchronous).then(|| self.flushing.lock());
+            if block.flush().is_err() && !self.needs_no_flush_to_leave() {
+                self.flush_failed.store(true, Ordering::Release);
+            }
+        }
+        if self.stacked {
+            self.refresh();
+        }
+    }
+
+    /// Whether memory that a fence makes durable is being removed from under a stacked device. It
+    /// takes no more requests, but is ours until it is unpinned.
+    fn needs_no_flush_to_leave(&self) -> bool {
+        self.stacked && !self.holds_stores_back() && self.is_being_removed()
     }
 }

@@ -2,8 +2,7 @@
 
 //! Chains of directories, the walks that build them and the walks that use them.
 
-use super::ReadSection;
-use crate::bindings;
+use crate::{bindings, published::ReadSection};
 use core::{marker::PhantomData, ptr::NonNull, slice};
 
 /// The directories below an anchor that spell some text. It holds no reference to them.

@@ -25,12 +25,14 @@ const PLAIN_FLAGS: u32 = flags::ALL & !flags::DIRSYNC;
 
 #[inline]
 pub(crate) fn pack_flags(flags: u32) -> u16 {
-    (flags & PLAIN_FLAGS) as u16 | u16::from(flags & flags::DIRSYNC != 0) * Attrs::DIRSYNC
+    (flags & PLAIN_FLAGS) as u16
+        | u16::from(flags & flags::DIRSYNC != 0).wrapping_mul(Attrs::DIRSYNC)
 }
 
 #[inline]
 pub(crate) fn unpack_flags(packed: u16) -> u32 {
-    u32::from(packed) & PLAIN_FLAGS | u32::from(packed & Attrs::DIRSYNC != 0) * flags::DIRSYNC
+    u32::from(packed) & PLAIN_FLAGS
+        | u32::from(packed & Attrs::DIRSYNC != 0).wrapping_mul(flags::DIRSYNC)
 }
 
 #[inline]

@@ -49,14 +49,15 @@ fn transfer(
     let len = len.min(dax.size().saturating_sub(start) as usize);
     let (mut buffer, mut done) = (KVec::from_elem(0u8, PAGE_SIZE, GFP_KERNEL)?, 0);
     while done < len {
-        let at = start + done as u64;
-        let count = (len - done).min(PAGE_SIZE - at as usize % PAGE_SIZE);
+        let at = start.wrapping_add(done as u64);
+        let in_page = PAGE_SIZE.wrapping_sub(at as usize % PAGE_SIZE);
+        let count = len.wrapping_sub(done).min(in_page);
         let outcome = match task::may_continue() {
             true => step(at, buffer.get_mut(..count).ok_or(EINVAL)?),
             false => Err(EINTR),
         };
         match outcome {
-            Ok(()) => done += count,
+            Ok(()) => done = done.wrapping_add(count),
             Err(error) if done == 0 => return Err(error),
             Err(_) => break,
         }
@@ -100,7 +101,7 @@ impl MiscDevice for Control {
             dax.read(at, buffer)?;
             whole(to.copy_to_iter(buffer), buffer.len())
         })?;
-        *call.ki_pos_mut() += done as i64;
+        *call.ki_pos_mut() = call.ki_pos().saturating_add(done as i64);
         Ok(done)
     }
 
@@ -112,7 +113,7 @@ impl MiscDevice for Control {
             whole(from.copy_from_iter(buffer), buffer.len())?;
             dax.write(at, buffer)
         })?;
-        *call.ki_pos_mut() += done as i64;
+        *call.ki_pos_mut() = call.ki_pos().saturating_add(done as i64);
         (done != 0 || len == 0).then_some(done).ok_or(ENOSPC)
     }
 }

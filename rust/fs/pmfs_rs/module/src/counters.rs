@@ -48,12 +48,17 @@ impl Counters {
     #[inline]
     pub(crate) fn charge(&self, cost: Cost, amount: u64) {
         let thread = usize::from(self.persister.is_listener());
-        self.counts
-            .add(cost as usize * THREADS.len() + thread, amount);
+        self.counts.add(
+            THREADS
+                .len()
+                .wrapping_mul(cost as usize)
+                .wrapping_add(thread),
+            amount,
+        );
     }
 
     pub(crate) fn note(&self, event: Event) {
-        self.counts.add(FIRST_EVENT + event as usize, 1);
+        self.counts.add(FIRST_EVENT.wrapping_add(event as usize), 1);
     }
 
     /// Prints a line with the name and the value of each.

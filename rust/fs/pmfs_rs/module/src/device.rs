@@ -32,7 +32,7 @@ pub(crate) fn to_error(fault: Fault) -> Error {
 pub(crate) fn lines(at: u64, len: u64) -> u64 {
     match len {
         0 => 0,
-        _ => (at % LINE).wrapping_add(len - 1) / LINE + 1,
+        _ => ((at % LINE).wrapping_add(len.wrapping_sub(1)) / LINE).wrapping_add(1),
     }
 }
 

@@ -30,7 +30,7 @@ const LARGE_WRITE: usize = 128 << 10;
 /// The bytes of the step at `position`. Steps end on multiples, so none splits a 2 MiB run.
 #[inline]
 pub(crate) fn step(position: u64, left: usize) -> usize {
-    left.min((STEP - position % STEP) as usize)
+    left.min(STEP.wrapping_sub(position % STEP) as usize)
 }
 
 /// Whether a write that ends at `end` is likely to need new pages.
@@ -129,14 +129,14 @@ fn transfer<B>(
     let mut run = || {
         while done < wanted && !needs_stage {
             let position = start.wrapping_add(done as u64);
-            let (len, stop) = (step(position, wanted - done), None);
+            let (len, stop) = (step(position, wanted.wrapping_sub(done)), None);
             let mut transfer = Transfer {
                 buffers,
                 stop,
                 may_wait,
             };
             let copied = copy(position, len, &mut transfer).checked(inode)?;
-            done += copied;
+            done = done.wrapping_add(copied);
             match transfer.stop {
                 _ if done == wanted => break,
                 // The file has just been truncated.
@@ -144,11 +144,12 @@ fn transfer<B>(
                 None => {}
                 Some(Stop::Buffer) if done < faulted_in => needs_stage = true,
                 Some(Stop::Buffer) => {
-                    faulted_in = done + fault_in(buffers, len - copied);
+                    faulted_in = done.wrapping_add(fault_in(buffers, len.saturating_sub(copied)));
                     needs_stage = faulted_in == done;
                 }
                 Some(Stop::Device(fault)) => {
-                    return Err(inode.fs().fail_data(inode, position + copied as u64, fault));
+                    let position = position.wrapping_add(copied as u64);
+                    return Err(inode.fs().fail_data(inode, position, fault));
                 }
             }
             task::may_continue().then_some(()).ok_or(EINTR)?;
@@ -171,13 +172,11 @@ fn by_stages(
         while done < wanted {
             task::may_continue().then_some(()).ok_or(EINTR)?;
             let position = start.wrapping_add(done as u64);
-            match stage(
-                position,
-                (wanted - done).min((PAGE - position % PAGE) as usize),
-            )? {
+            let in_page = PAGE.wrapping_sub(position % PAGE) as usize;
+            match stage(position, wanted.wrapping_sub(done).min(in_page))? {
                 // A stage is always in memory, so this is the device's doing.
                 0 => return Err(EIO),
-                bytes => done += bytes,
+                bytes => done = done.wrapping_add(bytes),
             }
         }
         Ok(())
@@ -211,7 +210,7 @@ fn write_directly(
         (position, from.remaining()),
         (from, how.may_wait),
         |at, len, source| {
-            if len >= LARGE_WRITE && may_allocate(inode, at + len as u64) {
+            if len >= LARGE_WRITE && may_allocate(inode, at.wrapping_add(len as u64)) {
                 // A bad buffer makes the copy short, and is dealt with then.
                 source.buffers.fault_in(len);
             }
@@ -219,7 +218,8 @@ fn write_directly(
             let written = volume.write(inode.node(), at, len, source, now)?;
             if written < len {
                 // The core may have copied more than it could keep.
-                source.buffers.rewind_to((at - position) as usize + written);
+                let before = at.wrapping_sub(position) as usize;
+                source.buffers.rewind_to(before.wrapping_add(written));
             }
             Ok(written)
         },
@@ -283,7 +283,8 @@ impl FileOps for Pmfs {
         now: Option<Timestamp>,
     ) -> Result {
         let (fs, file) = (inode.fs(), inode.node());
-        let (start, len, now) = (range.start, range.end - range.start, now.map(time));
+        let (start, now) = (range.start, now.map(time));
+        let len = range.end.saturating_sub(start);
         match what {
             Allocation::Fill { keep_size } => fs.volume.allocate(file, start, len, keep_size, now),
             Allocation::Zero { keep_size } => {

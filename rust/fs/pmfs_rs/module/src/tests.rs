@@ -2,6 +2,8 @@
 
 //! Tests that need the kernel but no device. The mount tests cover the rest.
 
+#![allow(clippy::arithmetic_side_effects)]
+
 use kernel_ext::prelude::*;
 
 #[kunit_tests(pmfs_rs)]

@@ -15,7 +15,7 @@ pub const ADMISSION_HEAT: u32 = 2;
 /// member's heat, as the noise of sampling does, so that equally hot paths do not flap.
 pub fn heat_to_beat(member: u32) -> u32 {
     const LEAST_MARGIN: u32 = 4;
-    member.saturating_add(LEAST_MARGIN + member / 4)
+    member.saturating_add(LEAST_MARGIN.saturating_add(member / 4))
 }
 
 /// A member of the set.

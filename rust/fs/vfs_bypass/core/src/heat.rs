@@ -103,7 +103,7 @@ impl<S: DerefMut<Target = [Slot]>> HeatTable<S> {
         };
         if slot.key != key {
             if let owners @ 2.. = slot.heat.at(now) {
-                slot.heat = Heat::new(owners - 1, now);
+                slot.heat = Heat::new(owners.wrapping_sub(1), now);
                 return 0;
             }
             *slot = Slot {

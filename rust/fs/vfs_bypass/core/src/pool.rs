@@ -66,7 +66,7 @@ pub struct Group {
 fn sort<P: Pivot>(entries: &mut [Entry<P>]) {
     for unsorted in 1..entries.len() {
         for at in (0..unsorted).rev() {
-            match entries.get_mut(at..at + 2) {
+            match entries.get_mut(at..at.wrapping_add(2)) {
                 Some([a, b]) if a.order() > b.order() => core::mem::swap(a, b),
                 _ => break,
             }
@@ -92,7 +92,7 @@ fn link<P: Pivot>(group: &mut [Entry<P>]) {
         let passed = later
             .iter()
             .take_while(|next| next.overlap >= entry.overlap);
-        entry.skip = end - later.len() + passed.count();
+        entry.skip = end.wrapping_sub(later.len()).wrapping_add(passed.count());
         rest = later;
     }
 }
@@ -106,7 +106,7 @@ pub fn arrange<P: Pivot>(entries: &mut [Entry<P>]) -> impl Iterator<Item = Group
         .filter_map(move |group| {
             link(group);
             let start = end;
-            end += group.len();
+            end = group.len().wrapping_add(end);
             Some(Group {
                 anchor: group.first()?.pivot.anchor(),
                 start,
@@ -145,6 +145,6 @@ pub fn search<P>(groups: &[Group], entries: &[Entry<P>], probe: &mut impl Probe<
             matched = probe.offer(&entry.pivot, matched);
             byte = probe.next_byte();
         }
-        index += 1;
+        index = index.wrapping_add(1);
     }
 }

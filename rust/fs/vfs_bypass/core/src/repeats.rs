@@ -41,7 +41,8 @@ impl<S: core::ops::Deref<Target = [AtomicU32]>> Repeats<S> {
         let (word, tag) = (slot.load(Relaxed), hash & TAG);
         if word & TAG == tag {
             let due = word & ASKS >= answers.get().into();
-            slot.store(if due { tag } else { tag | ((word & ASKS) + 1) }, Relaxed);
+            let asks = (word & ASKS).wrapping_add(1);
+            slot.store(if due { tag } else { tag | asks }, Relaxed);
             return due;
         }
         let vacant = word & ASKS == 0 || word & STRANGERS == (PATIENCE - 1) * STRANGER;

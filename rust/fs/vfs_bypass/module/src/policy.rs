@@ -72,7 +72,7 @@ struct PerCpu {
 
 impl PerCpu {
     fn new(pool_size: usize) -> Result<Pin<KBox<Self>>> {
-        let slots = (pool_size * SLOTS_PER_PIVOT).max(64);
+        let slots = pool_size.saturating_mul(SLOTS_PER_PIVOT).max(64);
         let table = HeatTable::new(KVec::from_elem(Slot::default(), slots, GFP_KERNEL)?);
         let mut names = KVVec::with_capacity(repeats::SLOTS, GFP_KERNEL)?;
         for _ in 0..repeats::SLOTS {
@@ -232,6 +232,6 @@ impl Hook for Policy {
         let age_ms = self.started.elapsed().as_millis().unsigned_abs();
         let period_ms = NonZeroU64::from(self.period_ms);
         self.version.store((age_ms / period_ms) as u32, Relaxed);
-        msecs_to_jiffies((period_ms.get() - age_ms % period_ms) as u32)
+        msecs_to_jiffies(period_ms.get().wrapping_sub(age_ms % period_ms) as u32)
     }
 }

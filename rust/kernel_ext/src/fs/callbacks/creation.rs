@@ -4,127 +4,28 @@
 //!
 //! All that can fail happens before the file system makes the inode.
 
-use core::cell::Cell;
-use core::marker::PhantomData;
-use core::mem::ManuallyDrop;
+use super::{acl::Acl, life::make_ready};
+use crate::fs::objects::file_system::Inode;
+use crate::fs::operations::Operations;
+use crate::fs::values::abi::{name_bytes, pointer, status};
+use crate::fs::values::attributes::encode_device;
+use crate::fs::values::attributes::{attribute_name, Attributes, Status, PERMISSIONS};
+use crate::fs::values::new_file::{joined, Created, NewFile, Xattrs};
+use crate::{bindings, prelude::*};
 use core::ptr::{self, NonNull};
-
+use core::{cell::Cell, marker::PhantomData, mem::ManuallyDrop};
 use kernel::error::to_result;
-
-use super::acl::{self, Acl};
-use super::inode::PERMISSIONS;
-use super::life::make_ready;
-use super::{attr, name_bytes, pointer, status, value_bytes};
-use super::{Attributes, Inode, Operations, Status};
-use crate::bindings;
-use crate::prelude::*;
-
-/// Names and values of extended attributes.
-type Xattrs = KVec<(KVec<u8>, KVec<u8>)>;
-
-/// An inode that the file system is to make.
-pub struct NewFile<'a> {
-    /// The type bits of its mode.
-    pub kind: u16,
-    /// Its attributes. All three times are now, and it has no flags yet.
-    pub attributes: Attributes,
-    /// A device node's number, in the form that `mknod(2)` takes.
-    pub rdev: u32,
-    /// A symlink's target.
-    pub target: &'a [u8],
-    acls: Xattrs,
-    is_labelled: Cell<bool>,
-    /// The blank inode, its directory, and its name or null. They are valid while the file system
-    /// has this value, and no other task uses the inode.
-    subject: (
-        *mut bindings::inode,
-        *mut bindings::inode,
-        *const bindings::qstr,
-    ),
-}
-
-/// What security modules want stored with a new inode.
-pub struct Labels(Xattrs);
-
-impl NewFile<'_> {
-    /// Tells security modules of the inode. Some sign its number and generation with its labels.
-    #[inline]
-    pub fn label(&self, ino: u64, generation: u32) -> Result<Labels> {
-        let ((inode, dir, name), mut labels) = (self.subject, Xattrs::new());
-        // SAFETY: See `subject`. The callback gets `labels` to itself.
-        to_result(unsafe {
-            ((*inode).i_ino, (*inode).i_generation) = (ino, generation);
-            let into = (&raw mut labels).cast();
-            bindings::kext_security_inode_init_security(
-                inode,
-                dir,
-                name,
-                Some(collect_labels),
-                into,
-            )
-        })?;
-        self.is_labelled.set(!labels.is_empty());
-        Ok(Labels(labels))
-    }
-
-    /// The names and values of the extended attributes that it starts with.
-    #[inline]
-    pub fn xattrs<'a>(&'a self, labels: &'a Labels) -> impl Iterator<Item = (&'a [u8], &'a [u8])> {
-        let pairs = Iterator::chain(self.acls.iter(), labels.0.iter());
-        pairs.map(|(name, value)| (name.as_slice(), value.as_slice()))
-    }
-}
-
-/// What the file system has made of a [`NewFile`].
-pub struct Created<N> {
-    /// What it keeps with the inode.
-    pub node: N,
-    /// The inode's number.
-    pub ino: u64,
-    /// The inode's generation.
-    pub generation: u32,
-    /// The [`flags`](super::flags) that it starts with.
-    pub flags: u32,
-}
-
-fn joined(parts: &[&[u8]]) -> Result<KVec<u8>> {
-    let mut bytes = KVec::new();
-    for part in parts {
-        bytes.extend_from_slice(part, GFP_KERNEL)?;
-    }
-    Ok(bytes)
-}
-
-/// # Safety
-///
-/// `labels` is a list that ends with a null name, and `into` is an unshared [`Xattrs`].
-unsafe extern "C" fn collect_labels(
-    _inode: *mut bindings::inode,
-    mut labels: *const bindings::xattr,
-    into: *mut c_void,
-) -> c_int {
-    // SAFETY: By the contract.
-    status(|| unsafe {
-        while !(*labels).name.is_null() {
-            let name = joined(&[b"security.", CStr::from_char_ptr((*labels).name).to_bytes()])?;
-            let value = joined(&[value_bytes((*labels).value, (*labels).value_len)])?;
-            (*into.cast::<Xattrs>()).push((name, value), GFP_KERNEL)?;
-            labels = labels.add(1);
-        }
-        Ok(())
-    })
-}
 
 /// A VFS inode that is not ready yet.
 ///
 /// # Invariants
 ///
 /// This value owns the only count on a new inode of `T`, which is not hashed and has no node.
-pub(super) struct Blank<T>(NonNull<bindings::inode>, PhantomData<T>);
+pub(crate) struct Blank<T>(NonNull<bindings::inode>, PhantomData<T>);
 
 impl<T: Operations> Blank<T> {
     #[inline]
-    pub(super) fn new(dir: &Inode<T>) -> Result<Self> {
+    pub(crate) fn new(dir: &Inode<T>) -> Result<Self> {
         // SAFETY: The superblock is valid.
         let raw = unsafe { bindings::new_inode(dir.sb().raw()) };
         Ok(Self(NonNull::new(raw).ok_or(ENOMEM)?, PhantomData))
@@ -137,7 +38,7 @@ impl<T: Operations> Blank<T> {
     /// `idmap` is that of the request's mount, and `name` is null or valid. The result is not given
     /// to the file system after `name`, `dir` or this inode has gone, or the inode is ready.
     #[inline]
-    pub(super) unsafe fn plan(
+    pub(crate) unsafe fn plan(
         &self,
         idmap: *mut bindings::mnt_idmap,
         dir: &Inode<T>,
@@ -234,7 +135,7 @@ fn add_acls(xattrs: &mut Xattrs, default: Option<Acl>, access: Option<Acl>) -> R
     ];
     for (kind, acl) in acls {
         if let Some(acl) = acl {
-            let name = joined(&[acl::attribute_name(kind)])?;
+            let name = joined(&[attribute_name(kind)])?;
             xattrs.push((name, acl.encode()?), GFP_KERNEL)?;
         }
     }
@@ -268,7 +169,7 @@ unsafe fn make<T: Operations>(
     if is_directory {
         dir.add_links(1);
     }
-    let inode = blank.finish(&new, created, 1 + u32::from(is_directory));
+    let inode = blank.finish(&new, created, if is_directory { 2 } else { 1 });
     // SAFETY: The dentry is negative. It takes over the count, and the inode is unlocked.
     unsafe {
         bindings::d_instantiate_new(dentry, inode.inspect_err(|_| bindings::d_drop(dentry))?)
@@ -284,23 +185,17 @@ pub(crate) unsafe extern "C" fn create<T: Operations>(
     dir: *mut bindings::inode,
     dentry: *mut bindings::dentry,
     mode: u16,
+    #[cfg(linux_7_2)] _exclusive: bool,
 ) -> c_int {
+    let mode = mode | bindings::S_IFREG as u16;
     // SAFETY: By the contract.
-    status(|| unsafe {
-        make::<T>(
-            idmap,
-            dir,
-            dentry,
-            (mode | bindings::S_IFREG as u16, 0),
-            &[],
-        )
-    })
+    status(|| unsafe { make::<T>(idmap, dir, dentry, (mode, 0), &[]) })
 }
 
 /// # Safety
 ///
 /// Called as `mkdir`.
-pub(super) unsafe extern "C" fn mkdir<T: Operations>(
+pub(crate) unsafe extern "C" fn mkdir<T: Operations>(
     idmap: *mut bindings::mnt_idmap,
     dir: *mut bindings::inode,
     dentry: *mut bindings::dentry,
@@ -314,7 +209,7 @@ pub(super) unsafe extern "C" fn mkdir<T: Operations>(
 /// # Safety
 ///
 /// Called as `mknod`.
-pub(super) unsafe extern "C" fn mknod<T: Operations>(
+pub(crate) unsafe extern "C" fn mknod<T: Operations>(
     idmap: *mut bindings::mnt_idmap,
     dir: *mut bindings::inode,
     dentry: *mut bindings::dentry,
@@ -322,7 +217,7 @@ pub(super) unsafe extern "C" fn mknod<T: Operations>(
     device: bindings::dev_t,
 ) -> c_int {
     let rdev = match u32::from(mode) & bindings::S_IFMT {
-        bindings::S_IFCHR | bindings::S_IFBLK => attr::encode_device(device),
+        bindings::S_IFCHR | bindings::S_IFBLK => encode_device(device),
         _ => 0,
     };
     // SAFETY: By the contract.
@@ -332,7 +227,7 @@ pub(super) unsafe extern "C" fn mknod<T: Operations>(
 /// # Safety
 ///
 /// Called as `symlink`.
-pub(super) unsafe extern "C" fn symlink<T: Operations>(
+pub(crate) unsafe extern "C" fn symlink<T: Operations>(
     idmap: *mut bindings::mnt_idmap,
     dir: *mut bindings::inode,
     dentry: *mut bindings::dentry,
@@ -349,7 +244,7 @@ pub(super) unsafe extern "C" fn symlink<T: Operations>(
 /// # Safety
 ///
 /// Called as `tmpfile`.
-pub(super) unsafe extern "C" fn tmpfile<T: Operations>(
+pub(crate) unsafe extern "C" fn tmpfile<T: Operations>(
     idmap: *mut bindings::mnt_idmap,
     dir: *mut bindings::inode,
     file: *mut bindings::file,
@@ -366,4 +261,14 @@ pub(super) unsafe extern "C" fn tmpfile<T: Operations>(
         bindings::d_instantiate_new(dentry, inode);
         to_result(bindings::finish_open(file, dentry, None))
     })
+}
+
+impl<T: Operations> Inode<T> {
+    #[inline]
+    pub(crate) fn commit_if_dirsync(&self) -> Result {
+        match self.is_dirsync() {
+            true => T::commit(self, false),
+            false => Ok(()),
+        }
+    }
 }

@@ -5,68 +5,15 @@
 //! The driver waits for our pins. We drop them once no access is in progress, and no file has an
 //! entry for one of the device's pages, whose `struct page` vanishes with the device.
 
-use core::ptr;
-use core::sync::atomic::{AtomicUsize, Ordering};
-
-use kernel::container_of;
-use kernel::cpu::CpuId;
-use kernel::prelude::*;
-
-use super::{FileSystem, Inode, SuperBlock};
 use crate::bindings;
-
-/// Which of a mount's counts an inode is in, for all its life. It is that of the CPU that brought
-/// the inode into memory, so that threads which open and map their own files share none.
-#[derive(Clone, Copy)]
-pub(super) struct Stripe(u8);
-
-impl Stripe {
-    const COUNT: usize = 64;
-}
-
-impl Default for Stripe {
-    #[inline]
-    fn default() -> Self {
-        Self((CpuId::current().as_u32() as usize % Self::COUNT) as u8)
-    }
-}
-
-#[repr(align(64))]
-struct Count(AtomicUsize);
-
-/// A mount's part in the removal of its device.
-pub(super) struct Removal {
-    mapped_inodes: KBox<[Count; Stripe::COUNT]>,
-    /// How often an inode has been added to those. Only a stacked device counts.
-    pub(super) first_mappings: AtomicUsize,
-}
-
-impl Removal {
-    pub(super) fn new() -> Result<Self> {
-        let counts = pin_init::init_array_from_fn(|_| Count(AtomicUsize::new(0)));
-        Ok(Self {
-            mapped_inodes: KBox::init(counts, GFP_KERNEL)?,
-            first_mappings: AtomicUsize::new(0),
-        })
-    }
-
-    /// No fewer than the inodes that may have entries for the device's pages.
-    pub(super) fn all_mapped_inodes(&self) -> usize {
-        let counts = self.mapped_inodes.iter();
-        counts.map(|count| count.0.load(Ordering::SeqCst)).sum()
-    }
-
-    /// The inodes of `stripe` that may have entries for the device's pages.
-    #[inline]
-    pub(super) fn mapped_inodes(&self, stripe: Stripe) -> &AtomicUsize {
-        &self.mapped_inodes[usize::from(stripe.0) % Stripe::COUNT].0
-    }
-}
+use crate::fs::objects::file_system::{FileSystem, Inode, SuperBlock};
+use core::{ptr, sync::atomic::Ordering};
+use kernel::container_of;
 
 /// # Safety
 ///
 /// `raw` is a [`SuperBlock<T>`], and the caller holds its `s_umount`.
-pub(super) unsafe extern "C" fn shutdown<T: FileSystem>(raw: *mut bindings::super_block) {
+pub(crate) unsafe extern "C" fn shutdown<T: FileSystem>(raw: *mut bindings::super_block) {
     // SAFETY: By the contract.
     let sb = unsafe { SuperBlock::<T>::from_raw(raw) };
     let info = sb.info();
@@ -92,7 +39,7 @@ pub(super) unsafe extern "C" fn shutdown<T: FileSystem>(raw: *mut bindings::supe
 /// # Safety
 ///
 /// The caller holds `s_umount`.
-pub(super) unsafe fn each_mapped_file<T: FileSystem>(
+pub(crate) unsafe fn each_mapped_file<T: FileSystem>(
     sb: &SuperBlock<T>,
     mut visit: impl FnMut(&Inode<T>),
 ) {

@@ -2,25 +2,18 @@
 
 //! File handles, for NFS and `open_by_handle_at`.
 
+use crate::bindings::{self, KEXT_FILEID_INO64_GEN, KEXT_FILEID_INO64_GEN_PARENT};
+use crate::fs::objects::file_system::{FileSystem, Inode, InodeRef, SuperBlock};
+use crate::fs::operations::{ExportOps, Operations};
+use crate::fs::values::abi::{pointer, status};
+use crate::prelude::*;
 use core::ptr;
 
-use super::{pointer, status, FileSystem, Inode, InodeRef, Operations, SuperBlock};
-use crate::bindings::{self, KEXT_FILEID_INO64_GEN, KEXT_FILEID_INO64_GEN_PARENT};
-use crate::prelude::*;
-
 /// An inode in a handle: its number, low half first, and its generation.
-type Identity = [u32; 3];
+type Identity = [u32; WORDS];
+const WORDS: usize = 3;
 
-/// Finding inodes without a path.
-pub trait ExportOps: FileSystem {
-    /// Gets an inode, or fails with `ESTALE`. Both numbers come from outside.
-    fn find(sb: &SuperBlock<Self>, ino: u64, generation: u32) -> Result<InodeRef<'_, Self>>;
-
-    /// Gets a directory's parent.
-    fn parent(dir: &Inode<Self>) -> Result<InodeRef<'_, Self>>;
-}
-
-pub(super) fn operations<T: Operations>() -> &'static bindings::export_operations {
+pub(crate) fn operations<T: Operations>() -> &'static bindings::export_operations {
     &const {
         bindings::export_operations {
             encode_fh: Some(encode::<T>),
@@ -47,7 +40,7 @@ unsafe extern "C" fn encode<T: FileSystem>(
         true => (&[inode][..], KEXT_FILEID_INO64_GEN),
         false => (&[inode, parent][..], KEXT_FILEID_INO64_GEN_PARENT),
     };
-    let needed = (inodes.len() * size_of::<Identity>() / size_of::<u32>()) as c_int;
+    let needed = inodes.len().wrapping_mul(WORDS) as c_int;
     // SAFETY: By the contract; `handle` has room for as many words as `words` said.
     unsafe {
         if ptr::replace(words, needed) < needed {
@@ -88,7 +81,7 @@ unsafe extern "C" fn decode<T: ExportOps, const INDEX: usize>(
         KEXT_FILEID_INO64_GEN_PARENT => 2,
         _ => 0,
     };
-    let room = usize::try_from(words).unwrap_or(0) * size_of::<u32>() / size_of::<Identity>();
+    let room = usize::try_from(words).unwrap_or(0) / WORDS;
     pointer(|| {
         (INDEX < identities && identities <= room)
             .then_some(())
@@ -98,12 +91,8 @@ unsafe extern "C" fn decode<T: ExportOps, const INDEX: usize>(
             let identity = handle.cast::<Identity>().add(INDEX).read_unaligned();
             (SuperBlock::<T>::from_raw(sb), identity)
         };
-        T::find(
-            sb,
-            u64::from(high) << u32::BITS | u64::from(low),
-            generation,
-        )
-        .map(dentry_for)
+        let ino = u64::from(high) << u32::BITS | u64::from(low);
+        T::find(sb, ino, generation).map(dentry_for)
     })
 }
 

@@ -2,183 +2,18 @@
 
 //! What every type of inode has: attributes, times and flags; and a symlink's target.
 
+use super::{acl, xattr};
+use crate::fs::objects::file_system::Inode;
+use crate::fs::operations::{AttrOps, Change, Operations, TimeUpdate};
+use crate::fs::values::abi::{pointer, status};
+use crate::fs::values::attributes::{flags, PERMISSIONS};
+use crate::{bindings, prelude::*};
 use core::ptr;
 use core::sync::atomic::{AtomicPtr, Ordering};
-
 use kernel::error::to_result;
-use kernel::page::PAGE_SIZE;
-
-use super::inode::PERMISSIONS;
-use super::{acl, pointer, status, xattr};
-use super::{AccessAcl, Attributes, FileSystem, Inode, Operations, Timestamp};
-use crate::bindings;
-use crate::prelude::*;
-
-/// The alignment that direct I/O is said to need.
-const SECTOR: u32 = 512;
-
-/// The flags of `chattr` that the VFS knows.
-pub mod flags {
-    use crate::bindings;
-
-    /// Changes are durable on return.
-    pub const SYNC: u32 = bindings::FS_SYNC_FL;
-    /// Nothing may change.
-    pub const IMMUTABLE: u32 = bindings::FS_IMMUTABLE_FL;
-    /// Writes may only append.
-    pub const APPEND: u32 = bindings::FS_APPEND_FL;
-    /// `dump` skips it.
-    pub const NODUMP: u32 = bindings::FS_NODUMP_FL;
-    /// Reads leave its atime alone.
-    pub const NOATIME: u32 = bindings::FS_NOATIME_FL;
-    /// Changes to this directory's names are durable on return.
-    pub const DIRSYNC: u32 = bindings::FS_DIRSYNC_FL;
-    /// All of them.
-    pub const ALL: u32 = SYNC | IMMUTABLE | APPEND | NODUMP | NOATIME | DIRSYNC;
-
-    /// The matching bits of `i_flags`.
-    pub(in crate::fs) fn for_vfs(flags: u32) -> u32 {
-        let pairs = [
-            (SYNC, bindings::S_SYNC),
-            (IMMUTABLE, bindings::S_IMMUTABLE),
-            (APPEND, bindings::S_APPEND),
-            (NOATIME, bindings::S_NOATIME),
-            (DIRSYNC, bindings::S_DIRSYNC),
-        ];
-        let set = pairs.into_iter().filter(|(flag, _)| flags & flag != 0);
-        set.fold(0, |bits, (_, bit)| bits | bit)
-    }
-}
-
-/// All that `stat` says of an inode.
-#[derive(Clone, Copy)]
-pub struct Status {
-    /// Its number.
-    pub ino: u64,
-    /// Tells it from earlier inodes with that number.
-    pub generation: u32,
-    /// The type bits of its mode.
-    pub kind: u16,
-    /// What users can set.
-    pub attributes: Attributes,
-    /// When it was made.
-    pub btime: Timestamp,
-    /// Its link count.
-    pub links: u32,
-    /// Its size in bytes.
-    pub size: u64,
-    /// The space that it takes, in units of 512 bytes.
-    pub sectors: u64,
-    /// A device node's number, in the form that `mknod(2)` takes.
-    pub rdev: u32,
-    /// Whether it has any extended attribute.
-    pub has_xattrs: bool,
-}
-
-impl Status {
-    #[inline]
-    pub(super) fn mode(&self) -> u16 {
-        self.kind & !PERMISSIONS | self.attributes.permissions & PERMISSIONS
-    }
-
-    /// Fills in a `kstat` that starts with no more than the VFS's defaults. Ids are not mapped.
-    #[inline(always)]
-    pub(super) fn report(&self, device: bindings::dev_t, mask: u32, stat: &mut bindings::kstat) {
-        // These flags have the same bits in `statx`.
-        const ATTRIBUTES: u32 = flags::IMMUTABLE | flags::APPEND | flags::NODUMP;
-        let attributes = &self.attributes;
-        stat.dev = device;
-        stat.ino = self.ino;
-        stat.mode = self.mode();
-        stat.nlink = self.links;
-        stat.uid.val = attributes.uid;
-        stat.gid.val = attributes.gid;
-        stat.rdev = decode_device(self.rdev);
-        stat.size = i64::try_from(self.size).unwrap_or(i64::MAX);
-        stat.atime = attributes.atime.into();
-        stat.mtime = attributes.mtime.into();
-        stat.ctime = attributes.ctime.into();
-        stat.btime = self.btime.into();
-        stat.blksize = PAGE_SIZE as u32;
-        stat.blocks = self.sectors;
-        stat.result_mask |= bindings::STATX_BTIME;
-        stat.attributes |= u64::from(attributes.flags & ATTRIBUTES);
-        stat.attributes_mask |= u64::from(ATTRIBUTES);
-        if u32::from(self.kind) == bindings::S_IFREG {
-            stat.attributes |= u64::from(bindings::STATX_ATTR_DAX);
-            if mask & bindings::STATX_DIOALIGN != 0 {
-                stat.result_mask |= bindings::STATX_DIOALIGN;
-                (stat.dio_mem_align, stat.dio_offset_align) = (SECTOR, SECTOR);
-            }
-        }
-    }
-}
-
-/// `new_encode_dev`.
-pub(crate) fn encode_device(device: bindings::dev_t) -> u32 {
-    let (major, minor) = (device >> bindings::MINORBITS, device & bindings::MINORMASK);
-    minor & 0xff | major << 8 | (minor & !0xff) << 12
-}
-
-/// `new_decode_dev`.
-#[inline]
-pub(crate) fn decode_device(device: u32) -> bindings::dev_t {
-    let (major, minor) = (device >> 8 & 0xfff, device & 0xff | device >> 12 & 0xfff00);
-    major << bindings::MINORBITS | minor
-}
-
-/// A permitted request to change an inode. What is `None` stays.
-pub struct Change {
-    /// A regular file's size.
-    pub size: Option<u64>,
-    /// The low twelve bits of the mode.
-    pub permissions: Option<u16>,
-    /// The access ACL that goes with the new permissions.
-    pub acl: Option<AccessAcl>,
-    /// The owner.
-    pub uid: Option<u32>,
-    /// The group.
-    pub gid: Option<u32>,
-    /// The last access.
-    pub atime: Option<Timestamp>,
-    /// The last change of the contents.
-    pub mtime: Option<Timestamp>,
-    /// The last change of the inode.
-    pub ctime: Option<Timestamp>,
-}
-
-/// Which times the VFS wants brought up to date.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum TimeUpdate {
-    /// The atime.
-    Accessed,
-    /// The mtime and the ctime.
-    Modified,
-}
-
-/// The attributes of inodes.
-pub trait AttrOps: FileSystem {
-    /// Describes an inode.
-    fn status(inode: &Inode<Self>) -> Status;
-
-    /// Makes a change, under `i_rwsem`. A new size is set through [`Inode::unmap`].
-    fn change(inode: &Inode<Self>, change: &Change) -> Result;
-
-    /// Stores a time. A page fault can call this.
-    fn update_time(inode: &Inode<Self>, update: TimeUpdate, now: Timestamp) -> Result;
-
-    /// The inode's project.
-    fn project(inode: &Inode<Self>) -> u32;
-
-    /// Replaces the [`flags`] and the project, and sets the ctime, under `i_rwsem`.
-    fn set_flags(inode: &Inode<Self>, flags: u32, project: u32, now: Timestamp) -> Result;
-
-    /// Copies a symlink's target, and returns its length.
-    fn read_link(inode: &Inode<Self>, into: &mut [u8]) -> Result<usize>;
-}
 
 /// The operations of every inode.
-pub(super) const fn common<T: Operations>() -> bindings::inode_operations {
+pub(crate) const fn common<T: Operations>() -> bindings::inode_operations {
     bindings::inode_operations {
         getattr: Some(getattr::<T>),
         setattr: Some(setattr::<T>),
@@ -197,7 +32,7 @@ pub(super) const fn common<T: Operations>() -> bindings::inode_operations {
 }
 
 /// The operations that files and directories have in common.
-pub(super) const fn with_flags<T: Operations>() -> bindings::inode_operations {
+pub(crate) const fn with_flags<T: Operations>() -> bindings::inode_operations {
     bindings::inode_operations {
         fileattr_get: Some(get_flags::<T>),
         fileattr_set: Some(set_flags::<T>),
@@ -205,11 +40,11 @@ pub(super) const fn with_flags<T: Operations>() -> bindings::inode_operations {
     }
 }
 
-pub(super) fn special_operations<T: Operations>() -> &'static bindings::inode_operations {
+pub(crate) fn special_operations<T: Operations>() -> &'static bindings::inode_operations {
     &const { common::<T>() }
 }
 
-pub(super) fn symlink_operations<T: Operations>() -> &'static bindings::inode_operations {
+pub(crate) fn symlink_operations<T: Operations>() -> &'static bindings::inode_operations {
     &const {
         bindings::inode_operations {
             get_link: Some(get_link::<T>),
@@ -446,7 +281,7 @@ unsafe extern "C" fn get_link<T: AttrOps>(
         // SAFETY: By the contract.
         let inode = unsafe { Inode::<T>::from_raw(raw) };
         let room = inode.size().min(bindings::PATH_MAX.into()) as usize;
-        let mut target = KVec::from_elem(0u8, room + 1, GFP_KERNEL_ACCOUNT)?;
+        let mut target = KVec::from_elem(0u8, room.wrapping_add(1), GFP_KERNEL_ACCOUNT)?;
         T::read_link(inode, target.get_mut(..room).ok_or(EINVAL)?)?;
         // SAFETY: The inode is a symlink, so this member of the union is in use. The VFS reads
         // it with `READ_ONCE`.

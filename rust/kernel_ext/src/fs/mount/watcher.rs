@@ -2,17 +2,12 @@
 
 //! The thread that looks after a stacked device, which reports neither moves nor removals.
 
-use core::marker::PhantomData;
-use core::sync::atomic::Ordering;
-
-use kernel::prelude::*;
-use kernel::time::{Instant, Monotonic};
-
-use super::removal::{self, each_mapped_file};
-use super::{FileSystem, SuperBlock};
-use crate::bindings;
-use crate::dax::Dax;
+use crate::fs::callbacks::removal::{self, each_mapped_file};
+use crate::fs::objects::file_system::{FileSystem, SuperBlock};
 use crate::thread::{Thread, Work};
+use crate::{bindings, dax::Dax, prelude::*};
+use core::{marker::PhantomData, sync::atomic::Ordering};
+use kernel::time::{Instant, Monotonic};
 
 /// How often the device is asked about.
 const WATCH_MILLIS: u32 = 1000;
@@ -135,11 +130,11 @@ pub(super) unsafe fn follow_move<T: FileSystem>(sb: &SuperBlock<T>) -> bool {
     let removal = &sb.info().removal;
     let first_mappings = || removal.first_mappings.load(Ordering::SeqCst);
     let (before, mapped) = (first_mappings(), removal.all_mapped_inodes());
-    let mut followed = 0;
+    let mut followed = 0usize;
     // SAFETY: By the contract.
     unsafe {
         each_mapped_file(sb, |inode| {
-            followed += usize::from(inode.follow_move().is_ok())
+            followed = followed.wrapping_add(inode.follow_move().is_ok().into())
         })
     };
     // An inode that is being evicted is counted but not visited, and no newer one may stand in for it.

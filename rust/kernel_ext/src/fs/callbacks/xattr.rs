@@ -2,57 +2,16 @@
 
 //! Extended attributes in the user, trusted and security namespaces.
 
+use crate::fs::objects::file_system::Inode;
+use crate::fs::operations::{XattrChange, XattrOps, XattrRule};
+use crate::fs::values::abi::{count, status, value_bytes};
+use crate::{bindings, prelude::*, task};
 use core::ptr;
-
-use super::{count, status, value_bytes, FileSystem, Inode, Timestamp};
-use crate::prelude::*;
-use crate::{bindings, task};
 
 const TRUSTED: &CStr = c"trusted.";
 
-/// What must be true of an attribute for a change to go ahead.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum XattrRule {
-    /// Nothing.
-    Any,
-    /// It does not exist, or the change fails with `EEXIST`.
-    Absent,
-    /// It exists, or the change fails with `ENODATA`.
-    Present,
-}
-
-/// A permitted request to set or remove an attribute. It takes effect as a whole.
-pub struct XattrChange<'a> {
-    /// The name, with its prefix.
-    pub name: &'a [u8],
-    /// The value, or `None` to remove it.
-    pub value: Option<&'a [u8]>,
-    /// What must be true beforehand.
-    pub rule: XattrRule,
-    /// New low twelve bits for the mode.
-    pub permissions: Option<u16>,
-    /// The new ctime.
-    pub now: Timestamp,
-}
-
-/// The extended attributes of inodes. Names include their prefix.
-pub trait XattrOps: FileSystem {
-    /// Passes an attribute's value to `take`, or fails with `ENODATA`.
-    fn get_xattr<R>(
-        inode: &Inode<Self>,
-        name: &[u8],
-        take: impl FnOnce(&[u8]) -> Result<R>,
-    ) -> Result<R>;
-
-    /// Passes each attribute's name to `take`.
-    fn list_xattrs(inode: &Inode<Self>, take: impl FnMut(&[u8]) -> Result) -> Result;
-
-    /// Makes a change.
-    fn set_xattr(inode: &Inode<Self>, change: &XattrChange<'_>) -> Result;
-}
-
 impl<T: XattrOps> Inode<T> {
-    pub(super) fn change_xattr(&self, change: &XattrChange<'_>) -> Result {
+    pub(crate) fn change_xattr(&self, change: &XattrChange<'_>) -> Result {
         T::set_xattr(self, change)?;
         self.set_ctime(change.now);
         self.count_blocks();
@@ -64,7 +23,7 @@ impl<T: XattrOps> Inode<T> {
 }
 
 /// The value of `s_xattr`.
-pub(super) fn handlers<T: XattrOps>() -> *const *const bindings::xattr_handler {
+pub(crate) fn handlers<T: XattrOps>() -> *const *const bindings::xattr_handler {
     const fn handler<T: XattrOps>(prefix: &'static CStr) -> bindings::xattr_handler {
         bindings::xattr_handler {
             prefix: prefix.to_bytes_with_nul().as_ptr(),
@@ -152,7 +111,7 @@ unsafe extern "C" fn get<T: XattrOps>(
 /// # Safety
 ///
 /// Called as `listxattr`.
-pub(super) unsafe extern "C" fn list<T: XattrOps>(
+pub(crate) unsafe extern "C" fn list<T: XattrOps>(
     dentry: *mut bindings::dentry,
     start: *mut c_char,
     room: usize,
@@ -193,11 +152,8 @@ unsafe extern "C" fn set<T: XattrOps>(
     // SAFETY: By the contract. A null value asks for removal.
     let (inode, name, value) = unsafe {
         let value = (!value.is_null()).then(|| value_bytes(value, len));
-        (
-            Inode::<T>::from_raw(inode),
-            full_name(handler, suffix),
-            value,
-        )
+        let name = full_name(handler, suffix);
+        (Inode::<T>::from_raw(inode), name, value)
     };
     status(|| {
         let has = |flag| flags & flag != 0;

@@ -5,17 +5,16 @@
 //! Its superblock has an anonymous device number, since the device's own may be that of a block
 //! device too. It is found by `s_sysfs_name`, which never changes.
 
+use super::super_block;
+use crate::dax::{self, Dax, Notify};
+use crate::fs::callbacks::removal;
+use crate::fs::objects::file_system::{FileSystem, Log, SuperBlock};
+use crate::fs::operations::Operations;
+use crate::{bindings, prelude::*};
 use core::ptr::{self, NonNull};
-
 use kernel::error::{from_err_ptr, to_result};
 use kernel::fs::file::flags::{O_LARGEFILE, O_NOCTTY, O_NONBLOCK, O_RDONLY, O_RDWR};
-use kernel::fs::File;
-use kernel::sync::aref::ARef;
-
-use super::{removal, super_block, FileSystem, Log, Operations, SuperBlock};
-use crate::bindings;
-use crate::dax::{self, Dax, Notify};
-use crate::prelude::*;
+use kernel::{fs::File, sync::aref::ARef};
 
 /// Opens the source of a mount, if that is a character device.
 ///

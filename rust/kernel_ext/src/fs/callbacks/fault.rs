@@ -2,17 +2,15 @@
 
 //! `mmap` and its page faults.
 
+use super::mapping::{iomap_operations, NEEDS_COPY};
+use crate::dax::{Destination, PAGE};
+use crate::fs::objects::file_system::Inode;
+use crate::fs::operations::{FileOps, MappingOps, Purpose};
+use crate::fs::values::abi::status;
+use crate::{bindings, prelude::*};
 use core::sync::atomic::Ordering;
-
-use kernel::iov::IovIterDest;
 use kernel::page::{Page, PAGE_SIZE};
-use kernel::time::{delay::fsleep, Delta};
-
-use super::mapping::{iomap_operations, NEEDS_COPY, PAGE};
-use super::{status, FileOps, Inode, MappingOps, Purpose};
-use crate::bindings;
-use crate::dax::Destination;
-use crate::prelude::*;
+use kernel::{iov::IovIterDest, time::delay::fsleep, time::Delta};
 
 const SIGBUS: bindings::vm_fault_t = bindings::vm_fault_reason_VM_FAULT_SIGBUS;
 
@@ -60,10 +58,10 @@ impl<T: MappingOps + FileOps> Inode<T> {
         // mapped for reading, which takes a count of its own.
         unsafe {
             bindings::iov_iter_bvec(&mut buffers, bindings::ITER_DEST, &vector, 1, PAGE_SIZE);
-            let position = index * PAGE;
+            let position = index.saturating_mul(PAGE);
             let mut to = Destination(IovIterDest::from_raw(&mut buffers));
             let read = T::read(self, position, &mut to)? as u64;
-            if position + read < self.size().min(position + PAGE) {
+            if read < self.size().saturating_sub(position).min(PAGE) {
                 return Err(EIO);
             }
             Ok(bindings::vmf_insert_page_mkwrite(
@@ -152,7 +150,7 @@ unsafe extern "C" fn fault<T: MappingOps + FileOps>(
 /// # Safety
 ///
 /// Called as `mmap_prepare`.
-pub(super) unsafe extern "C" fn prepare<T: MappingOps + FileOps>(
+pub(crate) unsafe extern "C" fn prepare<T: MappingOps + FileOps>(
     area: *mut bindings::vm_area_desc,
 ) -> c_int {
     let operations: &'static _ = &const {

@@ -1,63 +1,17 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The file system's type, and what its mounts share.
+//! Makes a file system known to the VFS, and gives its inodes their tables.
 
-use core::cell::UnsafeCell;
-use core::sync::atomic::{AtomicBool, Ordering};
-
+use super::{context, super_block};
+use crate::fs::callbacks::{attr, dir, file, listing, mapping};
+use crate::fs::objects::file_system::{FileSystem, Inode};
+use crate::fs::objects::kind::{InodeCache, Resources, Type};
+use crate::fs::operations::{AttrOps, DirOps, ExportOps, FileOps, IoctlOps};
+use crate::fs::operations::{MappingOps, Operations, XattrOps};
+use crate::fs::values::attributes::{decode_device, Status};
+use crate::{bindings, prelude::*};
+use core::sync::atomic::Ordering;
 use kernel::error::to_result;
-use kernel::prelude::*;
-use kernel::types::Opaque;
-
-use super::life::InodeCache;
-use super::{context, super_block, FileSystem, Operations};
-use crate::bindings;
-
-/// What exists from registration until the module is unloaded.
-pub(super) struct Resources<T: FileSystem> {
-    pub(super) inodes: InodeCache<T>,
-    pub(super) shared: T::Shared,
-}
-
-/// A `struct file_system_type`. Declare it as a `static`.
-///
-/// # Invariants
-///
-/// Only the caller that sets `claimed` writes to the other fields. `resources` is `Some`, and
-/// unchanged, for as long as the VFS can reach `raw`.
-#[repr(C)]
-pub struct Type<T: FileSystem> {
-    raw: Opaque<bindings::file_system_type>,
-    claimed: AtomicBool,
-    resources: UnsafeCell<Option<Resources<T>>>,
-}
-
-// SAFETY: By the invariants there is no write that another task could see happen.
-unsafe impl<T: FileSystem> Sync for Type<T> {}
-
-impl<T: FileSystem> Type<T> {
-    /// Makes a type that is not registered.
-    #[expect(clippy::new_without_default, reason = "it is of use only in a static")]
-    pub const fn new() -> Self {
-        Self {
-            raw: Opaque::zeroed(),
-            claimed: AtomicBool::new(false),
-            resources: UnsafeCell::new(None),
-        }
-    }
-
-    /// # Safety
-    ///
-    /// `raw` is the type of a context or a superblock of `T` that lives for `'a`.
-    #[inline]
-    pub(super) unsafe fn resources<'a>(raw: *mut bindings::file_system_type) -> &'a Resources<T> {
-        // SAFETY: `raw` is the first field, and by the invariants the resources are there.
-        unsafe {
-            let resources = &*(*raw.cast::<Self>()).resources.get();
-            resources.as_ref().unwrap_unchecked()
-        }
-    }
-}
 
 impl<T: Operations> Type<T> {
     /// Makes the file system known to `mount`. This works once.
@@ -99,6 +53,36 @@ impl<T: FileSystem> Drop for Registration<T> {
                 crate::versions::rcu_barrier();
                 *self.0.resources.get() = None;
             }
+        }
+    }
+}
+
+impl<T> Operations for T
+where
+    T: FileSystem + AttrOps + DirOps + ExportOps + FileOps + IoctlOps + MappingOps + XattrOps,
+{
+    #[inline]
+    unsafe fn install_tables(inode: &Inode<T>, status: &Status) {
+        let raw = inode.raw();
+        // SAFETY: By the contract. The tables are static, and each suits its type of inode.
+        unsafe {
+            (*raw).i_op = match inode.kind() {
+                bindings::S_IFREG => {
+                    (*raw).i_flags |= bindings::S_DAX;
+                    (*raw).i_data.a_ops = mapping::address_space_operations::<T>();
+                    (*raw).__bindgen_anon_3.i_fop = file::operations::<T>();
+                    file::inode_operations::<T>()
+                }
+                bindings::S_IFDIR => {
+                    (*raw).__bindgen_anon_3.i_fop = listing::operations::<T>();
+                    dir::operations::<T>()
+                }
+                bindings::S_IFLNK => attr::symlink_operations::<T>(),
+                _ => {
+                    bindings::init_special_inode(raw, status.mode(), decode_device(status.rdev));
+                    attr::special_operations::<T>()
+                }
+            };
         }
     }
 }

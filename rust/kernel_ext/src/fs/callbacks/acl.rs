@@ -2,33 +2,26 @@
 
 //! POSIX ACLs, which the file system sees only as the values of two extended attributes.
 
-use core::ptr::{self, NonNull};
-
-use kernel::error::{from_err_ptr, to_result};
-
-use super::{pointer, status, FileSystem, Inode, XattrChange, XattrOps, XattrRule};
-use crate::bindings::{self, KEXT_ACL_TYPE_ACCESS, KEXT_ACL_TYPE_DEFAULT};
+use crate::bindings::{self, KEXT_ACL_TYPE_ACCESS};
+use crate::fs::objects::file_system::{FileSystem, Inode};
+use crate::fs::operations::{XattrChange, XattrOps, XattrRule};
+use crate::fs::values::abi::{pointer, status};
+use crate::fs::values::attributes::{attribute_name, AccessAcl, PERMISSIONS};
 use crate::prelude::*;
-
-/// The name of the attribute that holds a type of ACL.
-pub(super) fn attribute_name(kind: c_int) -> &'static [u8] {
-    match kind {
-        KEXT_ACL_TYPE_DEFAULT => b"system.posix_acl_default",
-        _ => b"system.posix_acl_access",
-    }
-}
+use core::ptr::{self, NonNull};
+use kernel::error::{from_err_ptr, to_result};
 
 /// # Invariants
 ///
 /// This value owns one count on the ACL.
-pub(super) struct Acl(NonNull<bindings::posix_acl>);
+pub(crate) struct Acl(NonNull<bindings::posix_acl>);
 
 impl Acl {
     /// # Safety
     ///
     /// `raw` is null, or the caller passes a count on it.
     #[inline]
-    pub(super) unsafe fn from_raw(raw: *mut bindings::posix_acl) -> Option<Self> {
+    pub(crate) unsafe fn from_raw(raw: *mut bindings::posix_acl) -> Option<Self> {
         NonNull::new(raw).map(Self)
     }
 
@@ -54,7 +47,7 @@ impl Acl {
         acl.as_ref().is_none_or(valid).then_some(acl).ok_or(EUCLEAN)
     }
 
-    pub(super) fn encode(&self) -> Result<KVec<u8>> {
+    pub(crate) fn encode(&self) -> Result<KVec<u8>> {
         // SAFETY: By the invariant.
         unsafe { encode(self.0.as_ptr()) }
     }
@@ -80,23 +73,8 @@ unsafe fn encode(acl: *const bindings::posix_acl) -> Result<KVec<u8>> {
     }
 }
 
-/// The new value of the attribute that holds an inode's access ACL.
-pub struct AccessAcl(KVec<u8>);
-
-impl AccessAcl {
-    /// The attribute's name.
-    pub fn name(&self) -> &[u8] {
-        attribute_name(KEXT_ACL_TYPE_ACCESS)
-    }
-
-    /// The attribute's value.
-    pub fn value(&self) -> &[u8] {
-        &self.0
-    }
-}
-
 /// What an inode's access ACL becomes with new permissions, if it has one.
-pub(super) fn after_chmod<T: FileSystem>(inode: &Inode<T>, mode: u16) -> Result<Option<AccessAcl>> {
+pub(crate) fn after_chmod<T: FileSystem>(inode: &Inode<T>, mode: u16) -> Result<Option<AccessAcl>> {
     // SAFETY: The inode is valid, and we get a count. `__posix_acl_chmod` always consumes it, and
     // on success passes back another.
     unsafe {
@@ -111,7 +89,7 @@ pub(super) fn after_chmod<T: FileSystem>(inode: &Inode<T>, mode: u16) -> Result<
 }
 
 /// Has the VFS read an ACL again when it next needs it.
-pub(super) fn forget<T: FileSystem>(inode: &Inode<T>, kind: c_int) {
+pub(crate) fn forget<T: FileSystem>(inode: &Inode<T>, kind: c_int) {
     // SAFETY: The inode is valid, and the callers name one of the two types.
     unsafe { bindings::forget_cached_acl(inode.raw(), kind) };
 }
@@ -119,7 +97,7 @@ pub(super) fn forget<T: FileSystem>(inode: &Inode<T>, kind: c_int) {
 /// # Safety
 ///
 /// Called as `get_inode_acl`.
-pub(super) unsafe extern "C" fn get<T: XattrOps>(
+pub(crate) unsafe extern "C" fn get<T: XattrOps>(
     inode: *mut bindings::inode,
     kind: c_int,
     in_rcu_walk: bool,
@@ -140,7 +118,7 @@ pub(super) unsafe extern "C" fn get<T: XattrOps>(
 /// # Safety
 ///
 /// Called as `set_acl`.
-pub(super) unsafe extern "C" fn set<T: XattrOps>(
+pub(crate) unsafe extern "C" fn set<T: XattrOps>(
     idmap: *mut bindings::mnt_idmap,
     dentry: *mut bindings::dentry,
     mut acl: *mut bindings::posix_acl,
@@ -165,7 +143,7 @@ pub(super) unsafe extern "C" fn set<T: XattrOps>(
             name: attribute_name(kind),
             value: value.as_deref(),
             rule: XattrRule::Any,
-            permissions: permissions.map(|mode| mode & super::inode::PERMISSIONS),
+            permissions: permissions.map(|mode| mode & PERMISSIONS),
             now: inode.stamp(),
         });
         forget(inode, kind);

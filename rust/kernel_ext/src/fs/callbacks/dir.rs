@@ -4,99 +4,17 @@
 //!
 //! After each change this module brings the VFS's link counts and times up to date.
 
-use core::ptr;
-
-use kernel::error::to_result;
-use kernel::prelude::*;
-
+use super::attr;
 use super::creation::{self, Blank};
-use super::{attr, name_bytes, pointer, status, Listing};
-use super::{Created, FileSystem, Inode, InodeRef, NewFile, Operations, Status, Timestamp};
-use crate::bindings;
-
-/// What [`DirOps::peek`] has found.
-pub enum Peeked {
-    /// The name exists.
-    Present,
-    /// It does not.
-    Absent,
-    /// Only a lookup can tell.
-    Unknown,
-}
-
-/// What a rename does besides giving the inode its new name.
-pub enum RenameKind<'a> {
-    /// The old name goes, and so does the name of what is replaced.
-    Plain,
-    /// What is replaced gets the old name.
-    Exchange,
-    /// This new inode gets the old name.
-    Whiteout(&'a NewFile<'a>),
-}
-
-/// A rename that the VFS has checked. Only a directory's emptiness is left to check.
-pub struct Rename<'a, T> {
-    /// The directory of the old name.
-    pub from_dir: &'a Inode<T>,
-    /// The old name.
-    pub from_name: &'a [u8],
-    /// What it names.
-    pub inode: &'a Inode<T>,
-    /// The directory of the new name.
-    pub to_dir: &'a Inode<T>,
-    /// The new name.
-    pub to_name: &'a [u8],
-    /// What that names now.
-    pub replaced: Option<&'a Inode<T>>,
-    /// What becomes of the old name.
-    pub kind: RenameKind<'a>,
-    /// The new times of the directories, and ctime of the inodes.
-    pub now: Timestamp,
-}
-
-/// The names in directories. Changes run under the `i_rwsem` of each directory, and set its mtime
-/// and ctime, and the ctime of each inode that gains or loses a name, to `now`.
-pub trait DirOps: FileSystem {
-    /// Finds a name.
-    fn lookup<'a>(dir: &'a Inode<Self>, name: &[u8]) -> Result<Option<InodeRef<'a, Self>>>;
-
-    /// Finds a name from inside an RCU walk, so without sleeping. `dir` may have been released.
-    /// If the name exists and there is a `report`, that must be called. It must not be called for
-    /// an inode that the VFS has in memory, whose size and times the VFS keeps track of.
-    fn peek(&self, dir: &Self::Node, name: &[u8], report: Option<impl FnOnce(&Status)>) -> Peeked;
-
-    /// Gives `listing` the names from its position on, in the order of their positions.
-    fn list(dir: &Inode<Self>, listing: &mut Listing<'_>) -> Result;
-
-    /// The device offset that stands for a directory, whose names lie scattered among others.
-    fn place(dir: &Inode<Self>) -> u64;
-
-    /// Makes an inode, with no name for `O_TMPFILE`.
-    fn create(
-        dir: &Inode<Self>,
-        name: Option<&[u8]>,
-        new: &NewFile<'_>,
-    ) -> Result<Created<Self::Node>>;
-
-    /// Gives an inode a further name.
-    fn link(dir: &Inode<Self>, name: &[u8], inode: &Inode<Self>, now: Timestamp) -> Result;
-
-    /// Removes the name of a file, or of a directory if that is empty.
-    fn unlink(dir: &Inode<Self>, name: &[u8], inode: &Inode<Self>, now: Timestamp) -> Result;
-
-    /// Moves a name.
-    fn rename(rename: &Rename<'_, Self>) -> Result;
-}
+use crate::fs::objects::file_system::{Inode, InodeRef};
+use crate::fs::operations::{DirOps, Operations, Peeked, Rename, RenameKind};
+use crate::fs::values::abi::{name_bytes, pointer, status};
+use crate::fs::values::attributes::Status;
+use crate::{bindings, prelude::*};
+use core::ptr;
+use kernel::error::to_result;
 
 impl<T: Operations> Inode<T> {
-    #[inline]
-    pub(super) fn commit_if_dirsync(&self) -> Result {
-        match self.is_dirsync() {
-            true => T::commit(self, false),
-            false => Ok(()),
-        }
-    }
-
     /// Notes that this inode has lost a name in `dir` for good.
     #[inline]
     fn note_removal_from(&self, dir: &Self) {
@@ -118,11 +36,11 @@ impl<T: Operations> Inode<T> {
     }
 }
 
-pub(super) fn operations<T: Operations>() -> &'static bindings::inode_operations {
+pub(crate) fn operations<T: Operations>() -> &'static bindings::inode_operations {
     &const {
         bindings::inode_operations {
             lookup: Some(lookup::<T>),
-            create: Some(crate::versions::create::<T>),
+            create: Some(creation::create::<T>),
             mkdir: Some(creation::mkdir::<T>),
             mknod: Some(creation::mknod::<T>),
             symlink: Some(creation::symlink::<T>),
@@ -138,7 +56,7 @@ pub(super) fn operations<T: Operations>() -> &'static bindings::inode_operations
 }
 
 /// Discards a dentry at its last use, unless it is a directory's.
-pub(super) const TRANSIENT_DENTRIES: &bindings::dentry_operations = {
+pub(crate) const TRANSIENT_DENTRIES: &bindings::dentry_operations = {
     /// # Safety
     ///
     /// Called as `d_delete`.
@@ -177,17 +95,15 @@ unsafe extern "C" fn lookup<T: DirOps>(
     pointer(|| unsafe {
         let dir = Inode::<T>::from_raw(dir);
         let inode = T::lookup(dir, name_of(dentry))?;
-        Ok(bindings::d_splice_alias(
-            inode.map_or(ptr::null_mut(), InodeRef::into_raw),
-            dentry,
-        ))
+        let inode = inode.map_or(ptr::null_mut(), InodeRef::into_raw);
+        Ok(bindings::d_splice_alias(inode, dentry))
     })
 }
 
 /// # Safety
 ///
 /// Called by the lookup hook, in an RCU read section in which `dir` had a dentry.
-pub(super) unsafe extern "C" fn peek<T: DirOps>(
+pub(crate) unsafe extern "C" fn peek<T: DirOps>(
     dir: *mut bindings::inode,
     name: *const bindings::qstr,
     question: *mut bindings::vfs_peek,
@@ -273,11 +189,8 @@ unsafe extern "C" fn unlink<T: Operations>(
 ) -> c_int {
     // SAFETY: By the contract.
     let (dir, inode, name) = unsafe {
-        (
-            Inode::<T>::from_raw(dir),
-            Inode::of_dentry(dentry),
-            name_of(dentry),
-        )
+        let dir = Inode::<T>::from_raw(dir);
+        (dir, Inode::of_dentry(dentry), name_of(dentry))
     };
     status(|| {
         let now = dir.stamp_with([inode]);

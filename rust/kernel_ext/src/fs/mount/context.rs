@@ -2,63 +2,13 @@
 
 //! The request to mount or remount: its options, and the messages that go back.
 
+use super::character;
+use super::super_block::{self, options};
+use crate::fs::objects::file_system::{FileSystem, Log, SuperBlock};
+use crate::fs::operations::Operations;
+use crate::fs::values::abi::{status, value_bytes};
+use crate::{bindings, dax::Dax, prelude::*};
 use kernel::error::to_result;
-use kernel::fmt;
-use kernel::prelude::*;
-use kernel::types::Opaque;
-
-use super::{character, status, super_block, value_bytes, FileSystem, Operations, SuperBlock};
-use crate::bindings;
-use crate::dax::Dax;
-
-/// Tells the user of a mount request what went wrong.
-///
-/// # Invariants
-///
-/// This is a context that the current task is working on.
-#[repr(transparent)]
-pub struct Log(Opaque<bindings::fs_context>);
-
-impl Log {
-    /// # Safety
-    ///
-    /// The current task works on `raw` for `'a`.
-    pub(super) unsafe fn from_raw<'a>(raw: *mut bindings::fs_context) -> &'a Self {
-        // SAFETY: By the contract; the type is transparent.
-        unsafe { &*raw.cast() }
-    }
-
-    /// Sends a line to the kernel log, and to the caller of `fsopen` if there is one.
-    pub fn error(&self, message: fmt::Arguments<'_>) {
-        // SAFETY: By the invariant. A null log stands for the kernel's, and `%pA` takes a pointer
-        // to `Arguments`.
-        unsafe {
-            let context = self.0.get();
-            let (name, format) = ((*(*context).fs_type).name, c"%pA".as_char_ptr());
-            let callers = (*context).log.log;
-            if !callers.is_null() {
-                bindings::logfc(callers, name, b'e', format, &raw const message);
-            }
-            bindings::logfc(
-                core::ptr::null_mut(),
-                name,
-                b'e',
-                format,
-                &raw const message,
-            );
-        }
-    }
-}
-
-/// # Safety
-///
-/// The current task works on `context`, which [`init`] has set up for `T`, for `'a`.
-pub(super) unsafe fn options<'a, T: FileSystem>(
-    context: *mut bindings::fs_context,
-) -> &'a mut T::Options {
-    // SAFETY: By the contract.
-    unsafe { &mut *(*context).fs_private.cast() }
-}
 
 /// # Safety
 ///

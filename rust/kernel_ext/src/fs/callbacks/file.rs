@@ -2,73 +2,16 @@
 
 //! Regular files: reading, writing, syncing and allocating.
 
-use core::ops::Range;
-
+use super::{attr, fault, ioctl, mapping};
+use crate::dax::{Destination, Source};
+use crate::fs::objects::file_system::Inode;
+use crate::fs::operations::{Allocation, FileOps, Operations, Write};
+use crate::fs::values::abi::{count, status};
+use crate::{bindings, prelude::*};
 use kernel::error::to_result;
 use kernel::iov::{IovIterDest, IovIterSource};
 
-use super::{attr, count, fault, ioctl, mapping, status, FileSystem, Inode, Operations, Timestamp};
-use crate::bindings;
-use crate::dax::{Destination, Source};
-use crate::prelude::*;
-
-/// What `fallocate` is to do with a range.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Allocation {
-    /// Fill its holes with zeroed pages.
-    Fill {
-        /// Whether the size stays, even if the range goes past it.
-        keep_size: bool,
-    },
-    /// The same, and zero the rest of it too.
-    Zero {
-        /// Whether the size stays, even if the range goes past it.
-        keep_size: bool,
-    },
-    /// Make it a hole.
-    Punch,
-}
-
-/// How a write is to be made.
-#[derive(Clone, Copy)]
-pub struct Write {
-    /// The new mtime and ctime, if those are to change.
-    pub now: Option<Timestamp>,
-    /// If not, it fails with `EAGAIN` or stops short where it would have to.
-    pub may_wait: bool,
-}
-
-/// The contents of regular files.
-pub trait FileOps: FileSystem {
-    /// Fails if no file can be opened.
-    fn may_open(&self) -> Result;
-
-    /// Reads from `position` up to the end of the buffers or [`Inode::size`], and returns how
-    /// many bytes. It holds `i_rwsem` shared, unless a page fault calls it.
-    fn read(inode: &Inode<Self>, position: u64, to: &mut Destination<'_>) -> Result<usize>;
-
-    /// Writes, under `i_rwsem`, and returns how many bytes.
-    fn write(
-        inode: &Inode<Self>,
-        position: u64,
-        from: &mut Source<'_>,
-        how: Write,
-    ) -> Result<usize>;
-
-    /// Makes an inode of any type durable, with the path to it. A page fault can call this.
-    fn commit(inode: &Inode<Self>, data_only: bool) -> Result;
-
-    /// Does `fallocate`, under `i_rwsem`, and sets the mtime and the ctime to `now` if that is
-    /// given. If it is to remove data, the range has been unmapped.
-    fn allocate(
-        inode: &Inode<Self>,
-        what: Allocation,
-        range: Range<u64>,
-        now: Option<Timestamp>,
-    ) -> Result;
-}
-
-pub(super) fn inode_operations<T: Operations>() -> &'static bindings::inode_operations {
+pub(crate) fn inode_operations<T: Operations>() -> &'static bindings::inode_operations {
     &const {
         bindings::inode_operations {
             fiemap: Some(mapping::fiemap::<T>),
@@ -77,7 +20,7 @@ pub(super) fn inode_operations<T: Operations>() -> &'static bindings::inode_oper
     }
 }
 
-pub(super) fn operations<T: Operations>() -> &'static bindings::file_operations {
+pub(crate) fn operations<T: Operations>() -> &'static bindings::file_operations {
     &const {
         bindings::file_operations {
             fop_flags: bindings::KEXT_FOP_MMAP_SYNC | bindings::KEXT_FOP_BUFFER_WASYNC,
@@ -132,7 +75,7 @@ unsafe extern "C" fn read<T: FileOps>(
         let may_wait = (*request).ki_flags & bindings::KEXT_IOCB_NOWAIT == 0;
         let read = inode.between_writes(may_wait, || T::read(inode, position as u64, &mut to))?;
         // The caller will trust this many bytes of its buffers.
-        let read = read.min(wanted - to.remaining());
+        let read = read.min(wanted.wrapping_sub(to.remaining()));
         (*request).ki_pos = position.wrapping_add(read as i64);
         bindings::kext_file_accessed(file);
         Ok(read)
@@ -221,7 +164,7 @@ unsafe extern "C" fn write<T: FileOps>(
 /// # Safety
 ///
 /// Called as `fsync`, of a file or a directory.
-pub(super) unsafe extern "C" fn fsync<T: FileOps>(
+pub(crate) unsafe extern "C" fn fsync<T: FileOps>(
     file: *mut bindings::file,
     first: i64,
     last: i64,

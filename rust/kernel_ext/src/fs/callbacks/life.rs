@@ -1,83 +1,13 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The life cycle of an inode: its memory, its references, and its eviction.
+//! The life cycle of an inode: its memory, its way into the cache, and its eviction.
 
-use core::marker::PhantomData;
-use core::mem::ManuallyDrop;
-use core::ops::Deref;
-use core::ptr::{self, NonNull};
-use core::sync::atomic::AtomicU32;
-
-use kernel::prelude::*;
-
-use super::inode::Slot;
-use super::mapping::MappingState;
-use super::{attr, dir, file, listing, mapping};
-use super::{FileSystem, Inode, Operations, Status, SuperBlock, Type};
-use crate::bindings;
-
-/// The slab of a file system's inodes.
-///
-/// # Invariants
-///
-/// The pointer is a cache of `Slot<T>`, which this value owns.
-pub(super) struct InodeCache<T>(NonNull<bindings::kmem_cache>, PhantomData<T>);
-
-impl<T: FileSystem> InodeCache<T> {
-    pub(super) fn new() -> Result<Self> {
-        /// # Safety
-        ///
-        /// `slot` has room for an inode.
-        unsafe extern "C" fn construct(slot: *mut c_void) {
-            // SAFETY: By the contract.
-            unsafe { bindings::inode_init_once(slot.cast()) }
-        }
-        let (size, align) = (size_of::<Slot<T>>() as u32, align_of::<Slot<T>>() as u32);
-        let name = T::NAME.as_char_ptr();
-        // SAFETY: The name is static, and a slot starts with its inode.
-        let cache =
-            unsafe { bindings::kext_inode_cache_create(name, size, align, Some(construct)) };
-        Ok(Self(NonNull::new(cache).ok_or(ENOMEM)?, PhantomData))
-    }
-}
-
-impl<T> Drop for InodeCache<T> {
-    fn drop(&mut self) {
-        // SAFETY: By the invariant.
-        unsafe { bindings::kmem_cache_destroy(self.0.as_ptr()) };
-    }
-}
-
-/// A counted reference to an inode, which cannot outlive the operation that made it.
-///
-/// # Invariants
-///
-/// This value owns one count on the inode.
-pub struct InodeRef<'a, T: FileSystem>(pub(super) &'a Inode<T>);
-
-impl<T: FileSystem> InodeRef<'_, T> {
-    /// Passes the count on.
-    #[inline]
-    pub(super) fn into_raw(self) -> *mut bindings::inode {
-        ManuallyDrop::new(self).raw()
-    }
-}
-
-impl<T: FileSystem> Deref for InodeRef<'_, T> {
-    type Target = Inode<T>;
-
-    #[inline]
-    fn deref(&self) -> &Inode<T> {
-        self.0
-    }
-}
-
-impl<T: FileSystem> Drop for InodeRef<'_, T> {
-    fn drop(&mut self) {
-        // SAFETY: By the invariant.
-        unsafe { bindings::iput(self.raw()) };
-    }
-}
+use crate::fs::objects::file_system::{FileSystem, Inode, InodeRef, Slot, SuperBlock};
+use crate::fs::objects::kind::Type;
+use crate::fs::operations::Operations;
+use crate::fs::values::{attributes::Status, mapped::MappingState};
+use crate::{bindings, prelude::*};
+use core::{ptr, sync::atomic::AtomicU32};
 
 impl<T: Operations> SuperBlock<T> {
     /// Gets the inode numbered `ino`. If it is in memory already, `node` is released. If not,
@@ -120,12 +50,12 @@ impl<T: Operations> SuperBlock<T> {
 ///
 /// `raw` is a new inode of a [`SuperBlock<T>`], which no other task uses and which has no node.
 #[inline]
-pub(super) unsafe fn make_ready<T: Operations>(
+pub(crate) unsafe fn make_ready<T: Operations>(
     raw: *mut bindings::inode,
     node: T::Node,
     status: &Status,
 ) {
-    // SAFETY: By the contract. The tables are static, and each suits its type of inode.
+    // SAFETY: By the contract.
     unsafe {
         (&raw mut (*raw.cast::<Slot<T>>()).node).write(Some(node));
         (*raw).i_ino = status.ino;
@@ -144,30 +74,14 @@ pub(super) unsafe fn make_ready<T: Operations>(
             bindings::kext_cache_no_acl(raw);
             bindings::kext_inode_has_no_xattr(raw);
         }
-        (*raw).i_op = match inode.kind() {
-            bindings::S_IFREG => {
-                (*raw).i_flags |= bindings::S_DAX;
-                (*raw).i_data.a_ops = mapping::address_space_operations::<T>();
-                (*raw).__bindgen_anon_3.i_fop = file::operations::<T>();
-                file::inode_operations::<T>()
-            }
-            bindings::S_IFDIR => {
-                (*raw).__bindgen_anon_3.i_fop = listing::operations::<T>();
-                dir::operations::<T>()
-            }
-            bindings::S_IFLNK => attr::symlink_operations::<T>(),
-            _ => {
-                bindings::init_special_inode(raw, status.mode(), attr::decode_device(status.rdev));
-                attr::special_operations::<T>()
-            }
-        };
+        T::install_tables(inode, status);
     }
 }
 
 /// # Safety
 ///
 /// Called as `alloc_inode`.
-pub(super) unsafe extern "C" fn allocate<T: FileSystem>(
+pub(crate) unsafe extern "C" fn allocate<T: FileSystem>(
     sb: *mut bindings::super_block,
 ) -> *mut bindings::inode {
     // SAFETY: By the contract. The cache holds slots, and its constructor has set up `raw`.
@@ -186,7 +100,7 @@ pub(super) unsafe extern "C" fn allocate<T: FileSystem>(
 /// # Safety
 ///
 /// Called as `free_inode`.
-pub(super) unsafe extern "C" fn free<T: FileSystem>(raw: *mut bindings::inode) {
+pub(crate) unsafe extern "C" fn free<T: FileSystem>(raw: *mut bindings::inode) {
     // SAFETY: Nothing else can reach the slot. A symlink that was ready owns its `i_link`.
     unsafe {
         let node = ptr::read(&raw const (*raw.cast::<Slot<T>>()).node);
@@ -200,7 +114,7 @@ pub(super) unsafe extern "C" fn free<T: FileSystem>(raw: *mut bindings::inode) {
 /// # Safety
 ///
 /// Called as `drop_inode`.
-pub(super) unsafe extern "C" fn should_drop<T: FileSystem>(raw: *mut bindings::inode) -> c_int {
+pub(crate) unsafe extern "C" fn should_drop<T: FileSystem>(raw: *mut bindings::inode) -> c_int {
     // SAFETY: By the contract. An inode that is not ready is not hashed, so the first test holds.
     unsafe {
         if bindings::kext_inode_generic_drop(raw) != 0 {
@@ -215,7 +129,7 @@ pub(super) unsafe extern "C" fn should_drop<T: FileSystem>(raw: *mut bindings::i
 /// # Safety
 ///
 /// Called as `evict_inode`.
-pub(super) unsafe extern "C" fn evict<T: FileSystem>(raw: *mut bindings::inode) {
+pub(crate) unsafe extern "C" fn evict<T: FileSystem>(raw: *mut bindings::inode) {
     // SAFETY: By the contract; an inode that has a node is ready. Its DAX entries go before
     // `clear_inode`, as that requires, and before the file system can reuse their pages.
     unsafe {

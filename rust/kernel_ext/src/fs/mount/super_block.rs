@@ -2,188 +2,25 @@
 
 //! A mounted file system, from `fill_super` to `put_super`.
 
-use core::marker::PhantomData;
-use core::ptr;
-
-use kernel::error::to_result;
-use kernel::page::{PAGE_SHIFT, PAGE_SIZE};
-use kernel::seq_file::SeqFile;
-use kernel::sync::{new_mutex, Arc, Mutex};
-use kernel::types::{Opaque, ScopeGuard};
-
-use super::claims::Claims;
-use super::context::{self, Log};
-use super::removal::{self, Removal};
 use super::watcher::{self, Watcher};
-use super::{dir, export, life, status, xattr, InodeRef, Operations, Type};
-use crate::bindings;
-use crate::dax::Dax;
-use crate::prelude::*;
-use crate::thread::Thread;
+use crate::fs::callbacks::{dir, export, life, removal, xattr};
+use crate::fs::objects::file_system::{Description, FileSystem, Info, Log, Mounting, SuperBlock};
+use crate::fs::objects::kind::Type;
+use crate::fs::operations::Operations;
+use crate::fs::values::{abi::status, claims::Claims, mapped::Removal};
+use crate::{bindings, dax::Dax, prelude::*, thread::Thread};
+use core::ptr;
+use kernel::page::{PAGE_SHIFT, PAGE_SIZE};
+use kernel::sync::{new_mutex, Arc, Mutex};
+use kernel::{seq_file::SeqFile, types::ScopeGuard};
 
-/// A mounted file system's own state, and what concerns it as a whole.
-pub trait FileSystem: Sized + Send + Sync + 'static {
-    /// The name that `mount -t` takes.
-    const NAME: &'static CStr;
+type Watching<T> = Option<Thread<Watcher<T>>>;
 
-    /// What all mounts share.
-    type Shared: Send + Sync;
-    /// The options of one request to mount or remount.
-    type Options: Default + Send;
-    /// What it keeps with each VFS inode. It is dropped where sleeping is not allowed, perhaps
-    /// after the file system.
-    type Node: Send + Sync;
-
-    /// Takes in `key` or `key=value`.
-    fn parse_option(
-        into: &mut Self::Options,
-        key: &[u8],
-        value: Option<&[u8]>,
-        log: &Log,
-    ) -> Result;
-
-    /// Opens the device.
-    fn mount(request: Mounting<'_, Self>) -> Result<(Self, Description)>;
-
-    /// Gets the root directory.
-    fn root(sb: &SuperBlock<Self>) -> Result<InodeRef<'_, Self>>;
-
-    /// Changes the options or the mode. Everything has just been synced.
-    fn remount(&self, options: &Self::Options, read_only: bool, log: &Log) -> Result;
-
-    /// Closes the device. Every node has been released.
-    fn unmount(self);
-
-    /// Prints the options, each after a comma.
-    fn show_options(&self, to: &SeqFile);
-
-    /// Answers `statfs`.
-    fn space(&self) -> Space;
-
-    /// Makes every finished operation durable.
-    fn sync(&self) -> Result;
-
-    /// Stops, or resumes, all writing but for a record of damage. Callers have been stopped already.
-    fn set_frozen(&self, frozen: bool) -> Result;
-
-    /// Stops all use of the device for good.
-    fn shut_down(&self);
-
-    /// The space that a node takes, in units of 512 bytes. This must be cheap, and take no lock.
-    fn sectors(node: &Self::Node) -> u64;
-
-    /// Gives up a node whose VFS inode is leaving memory. This may sleep, and reclaim may call it.
-    fn release(&self, node: &Self::Node);
-}
-
-/// What [`FileSystem::mount`] works from.
-pub struct Mounting<'a, T: FileSystem> {
-    /// What all mounts share.
-    pub shared: &'a T::Shared,
-    /// The options.
-    pub options: &'a T::Options,
-    /// Whether the mount is read-only.
-    pub read_only: bool,
-    /// The device's name.
-    pub name: &'a CStr,
-    /// The device's memory. `EOPNOTSUPP` means that it has no DAX.
-    pub dax: Result<Arc<Dax>>,
-    /// For the cause of a failure.
-    pub log: &'a Log,
-}
-
-/// What the VFS must know of a mounted file system.
-pub struct Description {
-    /// `f_type`.
-    pub magic: u32,
-    /// The UUID.
-    pub uuid: [u8; 16],
-    /// The largest file, in bytes.
-    pub max_size: u64,
-    /// The highest link count.
-    pub max_links: u32,
-    /// Whether only directories stay cached once they are not in use.
-    pub transient: bool,
-}
-
-/// Sizes and use, in pages and in inodes.
-pub struct Space {
-    /// All pages.
-    pub pages: u64,
-    /// The free ones.
-    pub free_pages: u64,
-    /// The free ones that anybody may take.
-    pub available_pages: u64,
-    /// The inodes in use.
-    pub used_inodes: u64,
-    /// How many more there is room for.
-    pub free_inodes: u64,
-    /// The longest name.
-    pub max_name: usize,
-}
-
-/// What `s_fs_info` points to.
-pub(super) struct Info<T: FileSystem> {
-    pub(super) fs: T,
-    pub(super) dax: Arc<Dax>,
-    pub(super) removal: Removal,
-    pub(super) claims: Claims,
-    watcher: Pin<KBox<Mutex<Option<Thread<Watcher<T>>>>>>,
-    pub(super) transient: bool,
-}
-
-/// A `struct super_block`.
-///
-/// # Invariants
-///
-/// Its type is a [`Type<T>`], and its `s_fs_info` comes from a `KBox<Info<T>>`.
-#[repr(transparent)]
-pub struct SuperBlock<T>(Opaque<bindings::super_block>, PhantomData<T>);
-
-impl<T: FileSystem> SuperBlock<T> {
-    /// # Safety
-    ///
-    /// The invariants hold of `raw` for `'a`.
-    #[inline]
-    pub(super) unsafe fn from_raw<'a>(raw: *mut bindings::super_block) -> &'a Self {
-        // SAFETY: By the contract; the type is transparent.
-        unsafe { &*raw.cast() }
-    }
-
-    #[inline]
-    pub(super) fn raw(&self) -> *mut bindings::super_block {
-        self.0.get()
-    }
-
-    #[inline]
-    pub(super) fn info(&self) -> &Info<T> {
-        // SAFETY: By the invariants.
-        unsafe { &*(*self.raw()).s_fs_info.cast() }
-    }
-
-    /// The file system's own state.
-    #[inline]
-    pub fn fs(&self) -> &T {
-        &self.info().fs
-    }
-
-    /// Whether any of these `SB_*` flags is set.
-    #[inline]
-    pub(super) fn has_flag(&self, flags: c_ulong) -> bool {
-        // SAFETY: The superblock is valid. A remount changes the word with `WRITE_ONCE`.
-        unsafe { (&raw const (*self.raw()).s_flags).read_volatile() & flags != 0 }
-    }
-
-    /// Does what `syncfs` does. The caller is not inside a write or a mount operation.
-    pub(super) fn sync_everything(&self) -> Result {
-        // SAFETY: The superblock is valid, and the call runs under `s_umount` as it must.
-        unsafe {
-            bindings::down_read(&raw mut (*self.raw()).s_umount);
-            let result = bindings::sync_filesystem(self.raw());
-            bindings::up_read(&raw mut (*self.raw()).s_umount);
-            to_result(result)
-        }
-    }
+/// The box behind `s_fs_info`.
+#[repr(C)]
+struct Mounted<T: FileSystem> {
+    info: Info<T>,
+    watcher: Pin<KBox<Mutex<Watching<T>>>>,
 }
 
 fn operations<T: Operations>() -> &'static bindings::kext_super_operations {
@@ -216,13 +53,13 @@ pub(super) unsafe fn fill<T: Operations>(
     context: *mut bindings::fs_context,
     dax: Result<Dax>,
 ) -> Result {
-    let room = KBox::<Info<T>>::new_uninit(GFP_KERNEL)?;
+    let room = KBox::<Mounted<T>>::new_uninit(GFP_KERNEL)?;
     let dax = dax.and_then(|dax| Ok(Arc::new(dax, GFP_KERNEL)?));
     // SAFETY: By the contract. The superblock is ours alone, and `s_id` ends in a NUL.
     let request = unsafe {
         Mounting {
             shared: &Type::<T>::resources((*raw).s_type).shared,
-            options: context::options::<T>(context),
+            options: options::<T>(context),
             read_only: (*raw).s_flags & bindings::KEXT_SB_RDONLY != 0,
             name: CStr::from_char_ptr((&raw const (*raw).s_id).cast()),
             dax: dax.clone(),
@@ -237,12 +74,11 @@ pub(super) unsafe fn fill<T: Operations>(
         dax: dax?,
         removal,
         claims,
-        watcher,
         transient: description.transient,
     };
     // SAFETY: The superblock is ours alone. This establishes the invariants of `SuperBlock`.
     let sb = unsafe {
-        (*raw).s_fs_info = KBox::into_raw(KBox::write(room, info)).cast();
+        (*raw).s_fs_info = KBox::into_raw(KBox::write(room, Mounted { info, watcher })).cast();
         describe::<T>(raw, &description);
         SuperBlock::<T>::from_raw(raw)
     };
@@ -252,8 +88,8 @@ pub(super) unsafe fn fill<T: Operations>(
         unhash_inodes(raw);
         put::<T>(raw);
     });
-    // SAFETY: `put` drops it first.
-    *sb.info().watcher.lock() = unsafe { Watcher::start(sb) }?;
+    // SAFETY: The box was put there above, and `put` drops the thread first.
+    unsafe { *(*(*raw).s_fs_info.cast::<Mounted<T>>()).watcher.lock() = Watcher::start(sb)? };
     let root = T::root(sb)?;
     if !root.is_directory() {
         return Err(EUCLEAN);
@@ -330,9 +166,9 @@ pub(super) unsafe extern "C" fn kill(raw: *mut bindings::super_block) {
 unsafe extern "C" fn put<T: FileSystem>(raw: *mut bindings::super_block) {
     // SAFETY: By the contract. Once the watcher has stopped, nothing else uses the box.
     let info = unsafe {
-        *SuperBlock::<T>::from_raw(raw).info().watcher.lock() = None;
+        *(*(*raw).s_fs_info.cast::<Mounted<T>>()).watcher.lock() = None;
         let info = ptr::replace(&raw mut (*raw).s_fs_info, ptr::null_mut());
-        KBox::into_inner(KBox::<Info<T>>::from_raw(info.cast()))
+        KBox::into_inner(KBox::<Mounted<T>>::from_raw(info.cast())).info
     };
     info.fs.unmount();
     info.dax.drop_block_cache();
@@ -421,4 +257,14 @@ unsafe extern "C" fn show_options<T: FileSystem>(
     };
     sb.fs().show_options(to);
     0
+}
+
+/// # Safety
+///
+/// The current task works on `context`, which `init_fs_context` has set up for `T`, for `'a`.
+pub(super) unsafe fn options<'a, T: FileSystem>(
+    context: *mut bindings::fs_context,
+) -> &'a mut T::Options {
+    // SAFETY: By the contract.
+    unsafe { &mut *(*context).fs_private.cast() }
 }

@@ -5,42 +5,11 @@
 //!
 //! The VFS notes such a query in a spare bit of its copy of the ctime. Only a stamp clears that bit.
 
-use core::sync::atomic::{AtomicU32, Ordering};
-
-use kernel::prelude::*;
-
+use super::file_system::{FileSystem, Inode};
 use super::inode::{get, set};
-use super::{FileSystem, Inode};
 use crate::bindings::{self, KEXT_I_CTIME_QUERIED as QUERIED};
-
-/// A time, counted from 1970.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Timestamp {
-    /// Whole seconds.
-    pub secs: i64,
-    /// Nanoseconds.
-    pub nanos: u32,
-}
-
-impl From<bindings::timespec64> for Timestamp {
-    #[inline]
-    fn from(time: bindings::timespec64) -> Self {
-        Self {
-            secs: time.tv_sec,
-            nanos: time.tv_nsec as u32,
-        }
-    }
-}
-
-impl From<Timestamp> for bindings::timespec64 {
-    #[inline]
-    fn from(time: Timestamp) -> Self {
-        Self {
-            tv_sec: time.secs,
-            tv_nsec: time.nanos as c_long,
-        }
-    }
-}
+use crate::fs::values::attributes::{Attributes, Timestamp};
+use core::sync::atomic::{AtomicU32, Ordering};
 
 impl<T: FileSystem> Inode<T> {
     #[inline]
@@ -56,7 +25,7 @@ impl<T: FileSystem> Inode<T> {
 
     /// Has the next change get a later time than any that has been read.
     #[inline]
-    pub(super) fn note_query(&self) {
+    pub(crate) fn note_query(&self) {
         if !self.was_queried() {
             self.ctime_nanos().fetch_or(QUERIED, Ordering::SeqCst);
         }
@@ -64,7 +33,7 @@ impl<T: FileSystem> Inode<T> {
 
     /// The time for an access that is made now.
     #[inline]
-    pub(super) fn now(&self) -> Timestamp {
+    pub(crate) fn now(&self) -> Timestamp {
         // SAFETY: The inode is valid.
         unsafe { bindings::current_time(self.raw()) }.into()
     }
@@ -79,7 +48,7 @@ impl<T: FileSystem> Inode<T> {
 
     /// The time for a change that is made now. The caller sets it once the change has succeeded.
     #[inline]
-    pub(super) fn stamp(&self) -> Timestamp {
+    pub(crate) fn stamp(&self) -> Timestamp {
         let old = self.ctime();
         // Only this gives a fine time that no later coarse one is behind, and it sets the ctime too.
         // SAFETY: The inode is valid.
@@ -92,7 +61,7 @@ impl<T: FileSystem> Inode<T> {
 
     /// [`Self::stamp`], for a change that `others` share. No stamp is earlier than the one before.
     #[inline]
-    pub(super) fn stamp_with<'a>(&self, others: impl IntoIterator<Item = &'a Self>) -> Timestamp {
+    pub(crate) fn stamp_with<'a>(&self, others: impl IntoIterator<Item = &'a Self>) -> Timestamp {
         for other in others.into_iter().filter(|other| other.was_queried()) {
             other.stamp();
         }
@@ -101,7 +70,7 @@ impl<T: FileSystem> Inode<T> {
 
     /// [`Self::stamp`], unless the mtime and the ctime have that value already.
     #[inline]
-    pub(super) fn stamp_if_later(&self) -> Option<Timestamp> {
+    pub(crate) fn stamp_if_later(&self) -> Option<Timestamp> {
         let mtime = Timestamp {
             secs: get!(self, i_mtime_sec),
             nanos: get!(self, i_mtime_nsec),
@@ -110,19 +79,19 @@ impl<T: FileSystem> Inode<T> {
     }
 
     #[inline]
-    pub(super) fn set_atime(&self, time: Timestamp) {
+    pub(crate) fn set_atime(&self, time: Timestamp) {
         set!(self, i_atime_sec = time.secs);
         set!(self, i_atime_nsec = time.nanos);
     }
 
     #[inline]
-    pub(super) fn set_mtime(&self, time: Timestamp) {
+    pub(crate) fn set_mtime(&self, time: Timestamp) {
         set!(self, i_mtime_sec = time.secs);
         set!(self, i_mtime_nsec = time.nanos);
     }
 
     #[inline]
-    pub(super) fn set_ctime(&self, time: Timestamp) {
+    pub(crate) fn set_ctime(&self, time: Timestamp) {
         set!(self, i_ctime_sec = time.secs);
         let changed = |old| Some(old & QUERIED | time.nanos & !QUERIED).filter(|&new| new != old);
         let _ = self
@@ -132,9 +101,21 @@ impl<T: FileSystem> Inode<T> {
 
     /// Notes that the contents have changed.
     #[inline]
-    pub(super) fn set_modified(&self, time: Timestamp) {
+    pub(crate) fn set_modified(&self, time: Timestamp) {
         self.set_mtime(time);
         self.set_ctime(time);
+        self.count_blocks();
+    }
+
+    /// Copies all but the flags from the file system. The caller holds `i_rwsem`.
+    #[inline]
+    pub(crate) fn set_attributes(&self, attributes: &Attributes) {
+        self.set_permissions(attributes.permissions);
+        set!(self, i_uid.val = attributes.uid);
+        set!(self, i_gid.val = attributes.gid);
+        self.set_atime(attributes.atime);
+        self.set_mtime(attributes.mtime);
+        self.set_ctime(attributes.ctime);
         self.count_blocks();
     }
 }

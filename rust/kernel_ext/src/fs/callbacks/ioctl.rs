@@ -3,25 +3,15 @@
 //! The standard ioctls that the VFS leaves to file systems: the label, the generation, and
 //! shutting down.
 
-use kernel::error::to_result;
-use kernel::prelude::*;
-use kernel::uaccess::UserSlice;
-
-use super::{status, FileSystem, Inode, SuperBlock};
 use crate::bindings::{self, KEXT_FSLABEL_MAX};
-use crate::task;
-
-/// The file system's label.
-pub trait IoctlOps: FileSystem {
-    /// Copies the label over the front of some zeros.
-    fn label(&self, into: &mut [u8]);
-
-    /// Changes the label, durably.
-    fn set_label(&self, label: &[u8]) -> Result;
-}
+use crate::fs::objects::file_system::{FileSystem, Inode, SuperBlock};
+use crate::fs::operations::IoctlOps;
+use crate::fs::values::abi::status;
+use crate::{prelude::*, task};
+use kernel::{error::to_result, uaccess::UserSlice};
 
 /// A table with nothing but the ioctls.
-pub(super) const fn operations<T: IoctlOps>() -> bindings::file_operations {
+pub(crate) const fn operations<T: IoctlOps>() -> bindings::file_operations {
     bindings::file_operations {
         unlocked_ioctl: Some(ioctl::<T>),
         compat_ioctl: bindings::compat_ptr_ioctl,

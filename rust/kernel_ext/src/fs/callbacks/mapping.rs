@@ -1,0 +1,236 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Where a file's pages are: for mappings straight onto the device, `FIEMAP` and `SEEK_HOLE`.
+
+use crate::fs::objects::file_system::{FileSystem, Inode};
+use crate::fs::operations::{Extent, MappingOps, Purpose};
+use crate::fs::values::abi::status;
+use crate::fs::values::claims::{is_unmapped_huge_page, Claim, Claims, PAGES};
+use crate::{bindings, dax::PAGE, prelude::*};
+use core::{ptr, sync::atomic::Ordering};
+use kernel::{page::PAGE_SHIFT, sync::MutexGuard};
+
+/// Carries the wish for a copy through `fs/dax.c`, which passes on only errors.
+pub(crate) const NEEDS_COPY: Error = ENOTBLK;
+
+impl<T: MappingOps> Inode<T> {
+    /// Claims the `pages` from `frame`, which lie at `at` on the device, for this file's pages from
+    /// `page`. Fails if another place has one of them mapped. The caller must unlock the result.
+    ///
+    /// # Safety
+    ///
+    /// They are pages of the device, and the caller is a fault, which a removal waits for.
+    #[inline]
+    unsafe fn claim(&self, page: u64, (at, frame): (u64, usize), pages: u64) -> Result<&Claim> {
+        let claims = &self.sb().info().claims.0;
+        let claim = claims.get(frame / PAGES % Claims::COUNT).ok_or(EIO)?;
+        let locked = claim.lock.lock();
+        let is_shared = |&step: &u64| {
+            let (mut index, frame) = (0, frame.wrapping_add(step as usize));
+            // SAFETY: By the contract.
+            let owner = unsafe { bindings::kext_pfn_mapping(frame, &mut index) };
+            !owner.is_null() && (owner, index as u64) != (self.mapping(), page.wrapping_add(step))
+        };
+        // SAFETY: By the contract.
+        if !unsafe { is_unmapped_huge_page(frame, pages) } {
+            if let Some(step) = (0..pages).find(is_shared) {
+                drop(locked);
+                return Err(T::page_is_shared(self, at.wrapping_add(step << PAGE_SHIFT)));
+            }
+        }
+        core::mem::forget(locked);
+        Ok(claim)
+    }
+
+    /// The extent for a fault. Its pages are inside the device. If they can be mapped, no other
+    /// fault has mapped them anywhere else, and they come with a claim that the caller must unlock.
+    fn extent_to_map(
+        &self,
+        page: u64,
+        pages: u64,
+        purpose: Purpose,
+    ) -> Result<(Extent, Option<&Claim>)> {
+        let shows_holes = &self.state().shows_holes;
+        let mut extent = loop {
+            let writers_know = shows_holes.load(Ordering::SeqCst);
+            let extent = T::extent(self, page, pages, purpose)?.ok_or(NEEDS_COPY)?;
+            if extent.at.is_some() || writers_know {
+                break extent;
+            }
+            // A write that fills the hole from here on sees the flag. One may have just missed it.
+            shows_holes.store(true, Ordering::SeqCst);
+        };
+        let Some(at) = extent.at else {
+            return (purpose == Purpose::Read)
+                .then_some((extent, None))
+                .ok_or(EIO);
+        };
+        let dax = &self.sb().info().dax;
+        let frames = dax.frames(at, extent.pages.min(pages) << PAGE_SHIFT);
+        let (frame, len) = frames.filter(|_| at % PAGE == 0).ok_or(EIO)?;
+        // `fs/dax.c` asks the driver itself, and must not get a page that an entry contradicts.
+        if dax.is_stacked() && (dax.has_left(at, frame) || self.lags_behind_a_move()) {
+            return Err(EAGAIN);
+        }
+        extent.pages = len / PAGE;
+        if extent.pages != pages {
+            return Ok((extent, None));
+        }
+        // SAFETY: These are pages of the device, and this is a fault.
+        let claim = unsafe { self.claim(page, (at, frame), pages) }?;
+        Ok((extent, Some(claim)))
+    }
+}
+
+/// # Safety
+///
+/// Called as `iomap_begin`; if `FAULT`, from a page fault.
+unsafe extern "C" fn begin<T: MappingOps, const FAULT: bool>(
+    inode: *mut bindings::inode,
+    position: i64,
+    len: i64,
+    flags: c_uint,
+    answer: *mut bindings::iomap,
+    _source: *mut bindings::iomap,
+) -> c_int {
+    // SAFETY: By the contract. The answer is zeroed.
+    let (inode, answer) = unsafe { (Inode::<T>::from_raw(inode), &mut *answer) };
+    let page = position as u64 / PAGE;
+    let end = (position as u64).saturating_add(len as u64);
+    let mut pages = end.div_ceil(PAGE).wrapping_sub(page);
+    // What is preallocated past the end holds anything, so a report keeps it apart from the data.
+    let past_the_end = !FAULT && {
+        let within = inode.size().div_ceil(PAGE).saturating_sub(page);
+        if within != 0 {
+            pages = pages.min(within);
+        }
+        within == 0
+    };
+    status(|| {
+        let (extent, claim) = match (FAULT, flags & bindings::KEXT_IOMAP_WRITE) {
+            (false, _) => Ok((
+                T::extent(inode, page, pages, Purpose::Report)?.ok_or(EIO)?,
+                None,
+            )),
+            (true, 0) => inode.extent_to_map(page, pages, Purpose::Read),
+            (true, _) => inode.extent_to_map(page, pages, Purpose::Write),
+        }?;
+        let (device, start) = inode.sb().info().dax.raw();
+        // With a claim the length is not zero, so `end` is called.
+        answer.private = claim.map_or(ptr::null(), ptr::from_ref).cast_mut().cast();
+        answer.dax_dev = device;
+        answer.offset = (page << PAGE_SHIFT) as i64;
+        answer.length = extent.pages.min(pages) << PAGE_SHIFT;
+        (answer.type_, answer.addr) = match extent.at {
+            Some(at) if FAULT => (bindings::KEXT_IOMAP_MAPPED, at.wrapping_add(start)),
+            Some(at) if past_the_end => (bindings::KEXT_IOMAP_UNWRITTEN, at),
+            Some(at) => (bindings::KEXT_IOMAP_MAPPED, at),
+            None => (bindings::KEXT_IOMAP_HOLE, bindings::KEXT_IOMAP_NULL_ADDR),
+        };
+        answer.flags = u16::from(extent.is_new).wrapping_mul(bindings::KEXT_IOMAP_F_NEW)
+            | u16::from(extent.needs_commit).wrapping_mul(bindings::KEXT_IOMAP_F_DIRTY);
+        (answer.length != 0).then_some(()).ok_or(EIO)
+    })
+}
+
+/// # Safety
+///
+/// Called as `iomap_end`, after [`begin`].
+unsafe extern "C" fn end(
+    _inode: *mut bindings::inode,
+    _position: i64,
+    _len: i64,
+    _written: isize,
+    _flags: c_uint,
+    answer: *mut bindings::iomap,
+) -> c_int {
+    // SAFETY: By the contract this is null, or a claim that this task has locked.
+    unsafe {
+        let claim = (*answer).private.cast::<Claim>().as_ref();
+        drop(claim.map(|claim| MutexGuard::new(&claim.lock, ())));
+    }
+    0
+}
+
+pub(crate) fn iomap_operations<T: MappingOps, const FAULT: bool>() -> &'static bindings::iomap_ops {
+    &const {
+        bindings::iomap_ops {
+            iomap_begin: Some(begin::<T, FAULT>),
+            iomap_end: if FAULT { Some(end) } else { None },
+            iomap_next: None,
+        }
+    }
+}
+
+pub(crate) fn address_space_operations<T: FileSystem>(
+) -> &'static bindings::address_space_operations {
+    /// # Safety
+    ///
+    /// Called as `writepages`.
+    unsafe extern "C" fn write_pages<T: FileSystem>(
+        mapping: *mut bindings::address_space,
+        control: *mut bindings::writeback_control,
+    ) -> c_int {
+        // SAFETY: By the contract. A removal waits for the entry that is being flushed.
+        unsafe {
+            let inode = Inode::<T>::from_raw((*mapping).host);
+            let dax = &inode.sb().info().dax;
+            let may_have_strayed = dax.is_stacked()
+                && (*control).sync_mode == bindings::writeback_sync_modes_WB_SYNC_ALL
+                && bindings::kext_mapping_is_dirty(mapping);
+            let moves = inode.state().moves.load(Ordering::Acquire);
+            let mut result = bindings::dax_writeback_mapping_range(mapping, dax.raw().0, control);
+            dax.fence();
+            // With no freeze, nothing stops stores through a mapping while the device is copied.
+            if may_have_strayed && (dax.flush_device().is_err() || dax.moves() != moves) {
+                result = EIO.to_errno();
+                bindings::kext_mapping_set_error(mapping, result);
+            }
+            result
+        }
+    }
+    &const {
+        bindings::address_space_operations {
+            writepages: Some(write_pages::<T>),
+            dirty_folio: Some(bindings::noop_dirty_folio),
+            ..pin_init::zeroed()
+        }
+    }
+}
+
+/// # Safety
+///
+/// Called as `fiemap`.
+pub(crate) unsafe extern "C" fn fiemap<T: MappingOps>(
+    inode: *mut bindings::inode,
+    answer: *mut bindings::fiemap_extent_info,
+    start: u64,
+    len: u64,
+) -> c_int {
+    // SAFETY: By the contract.
+    unsafe { bindings::iomap_fiemap(inode, answer, start, len, iomap_operations::<T, false>()) }
+}
+
+/// # Safety
+///
+/// Called as `llseek`.
+pub(crate) unsafe extern "C" fn seek<T: MappingOps>(
+    file: *mut bindings::file,
+    offset: i64,
+    whence: c_int,
+) -> i64 {
+    let search = match whence as u32 {
+        bindings::SEEK_HOLE => bindings::iomap_seek_hole,
+        bindings::SEEK_DATA => bindings::iomap_seek_data,
+        // SAFETY: By the contract.
+        _ => return unsafe { bindings::generic_file_llseek(file, offset, whence) },
+    };
+    // SAFETY: By the contract.
+    unsafe {
+        let inode = (*file).f_inode;
+        match search(inode, offset, iomap_operations::<T, false>()) {
+            error @ ..0 => error,
+            found => bindings::vfs_setpos(file, found, (*(*inode).i_sb).s_maxbytes),
+        }
+    }
+}

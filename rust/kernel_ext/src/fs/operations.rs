@@ -1,0 +1,304 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The traits that a file system implements, one for each concern of the VFS.
+
+use super::objects::file_system::{FileSystem, Inode, InodeRef, SuperBlock};
+use super::values::attributes::{AccessAcl, Status, Timestamp};
+use super::values::listing::Listing;
+use super::values::new_file::{Created, NewFile};
+use crate::dax::{Destination, Source};
+use crate::prelude::*;
+use core::ops::Range;
+
+/// Everything that the VFS asks of a file system.
+pub trait Operations:
+    FileSystem + AttrOps + DirOps + ExportOps + FileOps + IoctlOps + MappingOps + XattrOps
+{
+    /// Points an inode at the callbacks for its type, which make inodes in their turn.
+    ///
+    /// # Safety
+    ///
+    /// The inode is new, `status` describes it, and no other task uses it.
+    #[doc(hidden)]
+    unsafe fn install_tables(inode: &Inode<Self>, status: &Status);
+}
+
+/// A permitted request to change an inode. What is `None` stays.
+pub struct Change {
+    /// A regular file's size.
+    pub size: Option<u64>,
+    /// The low twelve bits of the mode.
+    pub permissions: Option<u16>,
+    /// The access ACL that goes with the new permissions.
+    pub acl: Option<AccessAcl>,
+    /// The owner.
+    pub uid: Option<u32>,
+    /// The group.
+    pub gid: Option<u32>,
+    /// The last access.
+    pub atime: Option<Timestamp>,
+    /// The last change of the contents.
+    pub mtime: Option<Timestamp>,
+    /// The last change of the inode.
+    pub ctime: Option<Timestamp>,
+}
+
+/// Which times the VFS wants brought up to date.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum TimeUpdate {
+    /// The atime.
+    Accessed,
+    /// The mtime and the ctime.
+    Modified,
+}
+
+/// The attributes of inodes.
+pub trait AttrOps: FileSystem {
+    /// Describes an inode.
+    fn status(inode: &Inode<Self>) -> Status;
+
+    /// Makes a change, under `i_rwsem`. A new size is set through [`Inode::unmap`].
+    fn change(inode: &Inode<Self>, change: &Change) -> Result;
+
+    /// Stores a time. A page fault can call this.
+    fn update_time(inode: &Inode<Self>, update: TimeUpdate, now: Timestamp) -> Result;
+
+    /// The inode's project.
+    fn project(inode: &Inode<Self>) -> u32;
+
+    /// Replaces the [`flags`] and the project, and sets the ctime, under `i_rwsem`.
+    fn set_flags(inode: &Inode<Self>, flags: u32, project: u32, now: Timestamp) -> Result;
+
+    /// Copies a symlink's target, and returns its length.
+    fn read_link(inode: &Inode<Self>, into: &mut [u8]) -> Result<usize>;
+}
+
+/// What [`DirOps::peek`] has found.
+pub enum Peeked {
+    /// The name exists.
+    Present,
+    /// It does not.
+    Absent,
+    /// Only a lookup can tell.
+    Unknown,
+}
+
+/// What a rename does besides giving the inode its new name.
+pub enum RenameKind<'a> {
+    /// The old name goes, and so does the name of what is replaced.
+    Plain,
+    /// What is replaced gets the old name.
+    Exchange,
+    /// This new inode gets the old name.
+    Whiteout(&'a NewFile<'a>),
+}
+
+/// A rename that the VFS has checked. Only a directory's emptiness is left to check.
+pub struct Rename<'a, T> {
+    /// The directory of the old name.
+    pub from_dir: &'a Inode<T>,
+    /// The old name.
+    pub from_name: &'a [u8],
+    /// What it names.
+    pub inode: &'a Inode<T>,
+    /// The directory of the new name.
+    pub to_dir: &'a Inode<T>,
+    /// The new name.
+    pub to_name: &'a [u8],
+    /// What that names now.
+    pub replaced: Option<&'a Inode<T>>,
+    /// What becomes of the old name.
+    pub kind: RenameKind<'a>,
+    /// The new times of the directories, and ctime of the inodes.
+    pub now: Timestamp,
+}
+
+/// The names in directories. Changes run under the `i_rwsem` of each directory, and set its mtime
+/// and ctime, and the ctime of each inode that gains or loses a name, to `now`.
+pub trait DirOps: FileSystem {
+    /// Finds a name.
+    fn lookup<'a>(dir: &'a Inode<Self>, name: &[u8]) -> Result<Option<InodeRef<'a, Self>>>;
+
+    /// Finds a name from inside an RCU walk, so without sleeping. `dir` may have been released.
+    /// If the name exists and there is a `report`, that must be called. It must not be called for
+    /// an inode that the VFS has in memory, whose size and times the VFS keeps track of.
+    fn peek(&self, dir: &Self::Node, name: &[u8], report: Option<impl FnOnce(&Status)>) -> Peeked;
+
+    /// Gives `listing` the names from its position on, in the order of their positions.
+    fn list(dir: &Inode<Self>, listing: &mut Listing<'_>) -> Result;
+
+    /// The device offset that stands for a directory, whose names lie scattered among others.
+    fn place(dir: &Inode<Self>) -> u64;
+
+    /// Makes an inode, with no name for `O_TMPFILE`.
+    fn create(
+        dir: &Inode<Self>,
+        name: Option<&[u8]>,
+        new: &NewFile<'_>,
+    ) -> Result<Created<Self::Node>>;
+
+    /// Gives an inode a further name.
+    fn link(dir: &Inode<Self>, name: &[u8], inode: &Inode<Self>, now: Timestamp) -> Result;
+
+    /// Removes the name of a file, or of a directory if that is empty.
+    fn unlink(dir: &Inode<Self>, name: &[u8], inode: &Inode<Self>, now: Timestamp) -> Result;
+
+    /// Moves a name.
+    fn rename(rename: &Rename<'_, Self>) -> Result;
+}
+
+/// Finding inodes without a path.
+pub trait ExportOps: FileSystem {
+    /// Gets an inode, or fails with `ESTALE`. Both numbers come from outside.
+    fn find(sb: &SuperBlock<Self>, ino: u64, generation: u32) -> Result<InodeRef<'_, Self>>;
+
+    /// Gets a directory's parent.
+    fn parent(dir: &Inode<Self>) -> Result<InodeRef<'_, Self>>;
+}
+
+/// What `fallocate` is to do with a range.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Allocation {
+    /// Fill its holes with zeroed pages.
+    Fill {
+        /// Whether the size stays, even if the range goes past it.
+        keep_size: bool,
+    },
+    /// The same, and zero the rest of it too.
+    Zero {
+        /// Whether the size stays, even if the range goes past it.
+        keep_size: bool,
+    },
+    /// Make it a hole.
+    Punch,
+}
+
+/// How a write is to be made.
+#[derive(Clone, Copy)]
+pub struct Write {
+    /// The new mtime and ctime, if those are to change.
+    pub now: Option<Timestamp>,
+    /// If not, it fails with `EAGAIN` or stops short where it would have to.
+    pub may_wait: bool,
+}
+
+/// The contents of regular files.
+pub trait FileOps: FileSystem {
+    /// Fails if no file can be opened.
+    fn may_open(&self) -> Result;
+
+    /// Reads from `position` up to the end of the buffers or [`Inode::size`], and returns how
+    /// many bytes. It holds `i_rwsem` shared, unless a page fault calls it.
+    fn read(inode: &Inode<Self>, position: u64, to: &mut Destination<'_>) -> Result<usize>;
+
+    /// Writes, under `i_rwsem`, and returns how many bytes.
+    fn write(
+        inode: &Inode<Self>,
+        position: u64,
+        from: &mut Source<'_>,
+        how: Write,
+    ) -> Result<usize>;
+
+    /// Makes an inode of any type durable, with the path to it. A page fault can call this.
+    fn commit(inode: &Inode<Self>, data_only: bool) -> Result;
+
+    /// Does `fallocate`, under `i_rwsem`, and sets the mtime and the ctime to `now` if that is
+    /// given. If it is to remove data, the range has been unmapped.
+    fn allocate(
+        inode: &Inode<Self>,
+        what: Allocation,
+        range: Range<u64>,
+        now: Option<Timestamp>,
+    ) -> Result;
+}
+
+/// The file system's label.
+pub trait IoctlOps: FileSystem {
+    /// Copies the label over the front of some zeros.
+    fn label(&self, into: &mut [u8]);
+
+    /// Changes the label, durably.
+    fn set_label(&self, label: &[u8]) -> Result;
+}
+
+/// Why a file's pages are asked for.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Purpose {
+    /// Only to tell a user where they are.
+    Report,
+    /// To map them for reading. What lies past the end of the file must be zeros.
+    Read,
+    /// To map them for writing. A hole must be given zeroed pages.
+    Write,
+}
+
+/// A run of a file's pages that is a hole, or is contiguous on the device.
+pub struct Extent {
+    /// The device offset of its first page, or `None` for a hole.
+    pub at: Option<u64>,
+    /// Its length in pages.
+    pub pages: u64,
+    /// Whether it has just been allocated.
+    pub is_new: bool,
+    /// Whether a power cut could still take it from the file.
+    pub needs_commit: bool,
+}
+
+/// The map from a file's pages to the device's.
+pub trait MappingOps: FileSystem {
+    /// The extent that starts at the file's page `page`. Up to `pages` are of interest.
+    ///
+    /// `None`, for [`Purpose::Read`] alone, says that the last page cannot be shown as it is. A copy from
+    /// [`read`](FileOps::read) is then mapped in its place, until the file changes.
+    fn extent(
+        inode: &Inode<Self>,
+        page: u64,
+        pages: u64,
+        purpose: Purpose,
+    ) -> Result<Option<Extent>>;
+
+    /// Learns that it gave out the device's page at `at` while another place has it mapped.
+    /// Returns the error for the fault.
+    fn page_is_shared(inode: &Inode<Self>, at: u64) -> Error;
+}
+
+/// What must be true of an attribute for a change to go ahead.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum XattrRule {
+    /// Nothing.
+    Any,
+    /// It does not exist, or the change fails with `EEXIST`.
+    Absent,
+    /// It exists, or the change fails with `ENODATA`.
+    Present,
+}
+
+/// A permitted request to set or remove an attribute. It takes effect as a whole.
+pub struct XattrChange<'a> {
+    /// The name, with its prefix.
+    pub name: &'a [u8],
+    /// The value, or `None` to remove it.
+    pub value: Option<&'a [u8]>,
+    /// What must be true beforehand.
+    pub rule: XattrRule,
+    /// New low twelve bits for the mode.
+    pub permissions: Option<u16>,
+    /// The new ctime.
+    pub now: Timestamp,
+}
+
+/// The extended attributes of inodes. Names include their prefix.
+pub trait XattrOps: FileSystem {
+    /// Passes an attribute's value to `take`, or fails with `ENODATA`.
+    fn get_xattr<R>(
+        inode: &Inode<Self>,
+        name: &[u8],
+        take: impl FnOnce(&[u8]) -> Result<R>,
+    ) -> Result<R>;
+
+    /// Passes each attribute's name to `take`.
+    fn list_xattrs(inode: &Inode<Self>, take: impl FnMut(&[u8]) -> Result) -> Result;
+
+    /// Makes a change.
+    fn set_xattr(inode: &Inode<Self>, change: &XattrChange<'_>) -> Result;
+}

@@ -1,0 +1,77 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The names that a directory hands to a reader.
+
+use crate::{bindings, prelude::*};
+use core::marker::PhantomData;
+
+/// The positions of "." and "..".
+pub(crate) const DOTS: i64 = 2;
+
+/// How many low bits of a position a reader cannot hold.
+#[derive(Clone, Copy)]
+pub(crate) struct DroppedBits(pub(crate) u32);
+
+impl DroppedBits {
+    /// # Safety
+    ///
+    /// `file` is open.
+    pub(crate) unsafe fn of(file: *mut bindings::file) -> Self {
+        // SAFETY: By the contract.
+        Self(u32::from(unsafe { bindings::kext_dir_wants_32_bits(file) }).wrapping_mul(u32::BITS))
+    }
+
+    /// The offset after the last name.
+    #[inline]
+    pub(crate) fn end(self) -> i64 {
+        i64::MAX >> self.0
+    }
+
+    /// The reader's offset for a name's position.
+    #[inline]
+    pub(crate) fn offset(self, position: u64) -> i64 {
+        let last = self.end().wrapping_sub(1);
+        ((position >> self.0) as i64).min(last).max(DOTS)
+    }
+}
+
+/// One call's worth of a directory's names.
+///
+/// # Invariants
+///
+/// `context` is that of the `iterate_shared` in progress.
+pub struct Listing<'a> {
+    pub(crate) context: *mut bindings::dir_context,
+    pub(crate) dropped: DroppedBits,
+    pub(crate) start: u64,
+    /// The position of the name for which there was no room.
+    pub(crate) stopped_at: Option<u64>,
+    pub(crate) _call: PhantomData<&'a mut ()>,
+}
+
+impl Listing<'_> {
+    /// The lowest position that is wanted.
+    #[inline]
+    pub fn start(&self) -> u64 {
+        self.start
+    }
+
+    /// Adds a name, and returns whether there was room. `position` lies between 2 and `i64::MAX`,
+    /// and `kind` is a `d_type`. This touches user memory.
+    #[inline]
+    pub fn add(&mut self, name: &[u8], ino: u64, kind: u8, position: u64) -> bool {
+        let offset = self.dropped.offset(position);
+        let (len, kind) = (name.len() as c_int, c_uint::from(kind) & 0xf);
+        // SAFETY: By the invariant. An actor takes names that a path could hold.
+        unsafe {
+            let (context, actor) = (self.context, (*self.context).actor);
+            let added = name.len() <= bindings::NAME_MAX as usize
+                && actor.is_some_and(|actor| actor(context, name.as_ptr(), len, offset, ino, kind));
+            (*context).pos = offset.wrapping_add(added.into());
+            if !added {
+                self.stopped_at = Some(position);
+            }
+            added
+        }
+    }
+}
