@@ -58,15 +58,15 @@ test_a_jump_that_ignores_the_security_module_is_caught() {
 }
 
 test_a_peek_that_ignores_inodes_in_memory_is_caught() {
-	build_module pmfs_rs.ko rust/fs/pmfs_rs/core/src/dir/read.rs '|node| match node {' \
-		'|node| match node.filter(|_| self.named_inode(dir.ino(), &found).is_err()) {'
+	build_module pmfs_rs.ko rust/fs/pmfs_rs/core/src/calls/lookup.rs '|cached| match cached {' \
+		'|cached| match cached.filter(|_| named_inode(device, dir.ino(), &found).is_err()) {'
 	mutant_guest 'use pmfs_rs; caught none check attributes'
 }
 
 test_an_unmount_that_does_not_wait_for_peeks_is_caught() {
 	local race='use pmfs_rs; umount /mnt; use tmpfs; delay 50; check --walks rcu --device /dev/pmem0 unmount-race'
 	mutant_guest "$race"
-	build_module pmfs_rs.ko rust/kernel_ext/src/fs/super_block.rs 'bindings::synchronize_rcu_expedited();' ''
+	build_module pmfs_rs.ko rust/kernel_ext/src/fs/mount/super_block.rs 'bindings::synchronize_rcu_expedited();' ''
 	assert_fails 'oopsed or warned' mutant_guest "$race"
 }
 

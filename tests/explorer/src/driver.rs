@@ -288,7 +288,7 @@ impl Driver {
             Control::Complain => {
                 core.sync()?;
                 core.set_on_error(OnError::Continue);
-                core.report(Error::Io { at: Offset::NONE }, tag.now());
+                core.report(Error::Io { at: Offset::NONE }, tag.now(), drop);
                 Ok(())
             }
         }

@@ -10,7 +10,8 @@ use pmfs_core::format::layout::{mark_offset, CHUNK_PAGES, FIRST_POOL_PAGE, PAGE}
 use pmfs_core::format::word::Pointer;
 use pmfs_core::host::Host;
 use pmfs_core::{
-    recovery, Config, Volume, Damage, Error, Handle, Kind, Mapping, Media, NewInode, PageIndex, Peek, MAX_LINKS,
+    recovery, Config, Damage, Error, Handle, Kind, Mapping, Media, NewInode, PageIndex, Peek,
+    Volume, MAX_LINKS,
 };
 
 fn is_one_chunk(fs: &Fs, file: &Handle<Host>, part: u64) -> bool {

@@ -116,6 +116,29 @@ fn of_two_creates_of_one_name_one_fails() {
 }
 
 #[test]
+fn a_rename_between_two_names_of_one_file_needs_both() {
+    let (fs, root) = mount(&device(16 * MIB), false);
+    let file = create(&fs, &root, "a", Kind::File);
+    fs.link(&root, b"b", &file, NOW).unwrap();
+    let attempt = |from_name, to_name| {
+        let (from_dir, to_dir, replaced, mode) = (&root, &root, Some(&file), RenameMode::Plain);
+        fs.rename(&Rename {
+            from_dir,
+            from_name,
+            inode: &file,
+            to_dir,
+            to_name,
+            replaced,
+            mode,
+            now: NOW,
+        })
+    };
+    assert_eq!((attempt(b"a", b"b"), count(&fs, &root)), (Ok(()), 2));
+    assert_eq!(attempt(b"gone", b"b"), Err(Error::NotFound));
+    assert_eq!(attempt(b"a", b"gone"), Err(Error::NotFound));
+}
+
+#[test]
 fn a_write_and_a_truncate_take_turns() {
     const LEN: usize = 6 << 20;
     let (fs, root) = mount(&device(64 * MIB), false);
@@ -145,18 +168,18 @@ fn each_condition_refuses_what_it_should() {
     assert_eq!(state(), (Condition::ReadOnly, Some(Error::ReadOnly), None));
     fs.set_read_only(false).unwrap();
     assert_eq!(state(), (Condition::Writable, None, None));
-    fs.set_frozen(true).unwrap();
+    fs.freeze(|error| panic!("{error}")).unwrap();
     assert_eq!(state(), (Condition::Frozen, Some(Error::WouldBlock), None));
-    fs.set_frozen(false).unwrap();
+    fs.thaw();
 
     let damage = Damage::Entry.at(Offset(4096));
-    let respond = |error| fs.report(error, NOW).map(|incident| incident.response);
-    assert_eq!(respond(Error::NoSpace), None);
+    let respond = |error| fs.report(error, NOW, |cause| assert_eq!(cause, damage));
+    assert_eq!(respond(Error::NoSpace), Response::None);
     fs.set_on_error(OnError::Continue);
-    assert_eq!(respond(damage), Some(Response::None));
+    assert_eq!(respond(damage), Response::None);
     assert_eq!(state(), (Condition::Writable, None, None));
     fs.set_on_error(OnError::RemountReadOnly);
-    assert_eq!(respond(damage), Some(Response::ReadOnly));
+    assert_eq!(respond(damage), Response::ReadOnly);
     assert_eq!(state(), (Condition::Damaged, Some(Error::ReadOnly), None));
     assert_eq!(fs.errors().unwrap().count.get(), 2);
 

@@ -83,7 +83,7 @@ fn wrong_ways(sources: &Sources) -> Vec<String> {
         let used = named_after("crate", code).into_iter();
         let refused = used.filter(|used| used != layer && !allowed.contains(&used.as_str()));
         wrong.extend(refused.map(|used| format!("{module} uses {used}")));
-        if code.contains("super::super") {
+        if Regex::new(r"\bsuper::super\b").unwrap().is_match(code) {
             wrong.push(format!("{module} climbs out of its folder"));
         }
     }
@@ -168,7 +168,10 @@ fn a_planted_import_is_found() {
 /// The explorer leaves barriers out by name, so two with one name would hide each other.
 #[test]
 fn each_barrier_is_named_in_one_place() {
-    let code = sources().into_values().collect::<String>();
+    let layers = sources()
+        .into_iter()
+        .filter(|(module, _)| !module.starts_with("host::"));
+    let code: String = layers.map(|(_, code)| code).collect();
     let names = Flush::ALL.iter().map(|name| format!("Flush::{name:?}"));
     let names = names.chain(Drain::ALL.iter().map(|name| format!("Drain::{name:?}")));
     for name in names.chain(Fence::ALL.iter().map(|name| format!("Fence::{name:?}"))) {
@@ -178,5 +181,7 @@ fn each_barrier_is_named_in_one_place() {
             .count();
         assert_eq!(uses, 1, "{name}");
     }
-    assert!(!code.contains("::Outside"));
+    assert!(!Regex::new("(Flush|Drain|Fence)::Outside")
+        .unwrap()
+        .is_match(&code));
 }

@@ -145,7 +145,11 @@ impl AttrOps for Pmfs {
                 TimeUpdate::Accessed => attrs.atime = time(now),
                 TimeUpdate::Modified => attrs.modified(time(now)),
             });
-        outcome.checked(inode)
+        match outcome {
+            // A freeze does not hold off a write through a device node, nor may it fail one.
+            Err(pmfs_core::Error::WouldBlock) => Ok(()),
+            outcome => outcome.checked(inode),
+        }
     }
 
     fn project(inode: &Inode) -> u32 {

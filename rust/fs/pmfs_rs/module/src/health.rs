@@ -9,7 +9,7 @@ use kernel_ext::dax::Fault;
 use kernel_ext::prelude::*;
 use kernel_ext::{sysfs, task};
 use pmfs_core::format::superblock::{ErrorEvent, ErrorLog};
-use pmfs_core::{Condition, Damage, Error as CoreError, Incident, Offset, Response, Time};
+use pmfs_core::{Condition, Damage, Error as CoreError, Offset, Response, Time};
 
 use crate::mount::Mount;
 use crate::{device, Inode};
@@ -64,27 +64,27 @@ impl Mount {
             secs: task::wall_clock(),
             nanos: 0,
         };
-        if let Some(incident) = self.volume.report(error, now) {
-            let is_about_inode = matches!(error, CoreError::Corrupt { .. } | CoreError::Io { .. });
-            self.announce(incident, ino.filter(|_| is_about_inode));
-        }
-        errno(error)
-    }
-
-    fn announce(&self, Incident { cause, response }: Incident, ino: Option<u64>) {
         let name = &*self.name;
-        match ino {
+        let log = |cause: CoreError| match (error, ino) {
             _ if !self.may_log() => {}
-            Some(ino) => pr_err!("{name}: {}\n", format_args!("inode {ino}: {cause}")),
-            None => pr_err!("{name}: {}\n", format_args!("{cause}")),
-        }
-        match response {
+            (CoreError::Corrupt { .. } | CoreError::Io { .. }, Some(ino)) => {
+                pr_err!("{name}: {}\n", format_args!("inode {ino}: {cause}"))
+            }
+            _ => pr_err!("{name}: {}\n", format_args!("{cause}")),
+        };
+        match self.volume.report(error, now, log) {
             Response::None => {}
             Response::ReadOnly => {
                 pr_crit!("{name}: read-only from now on; unmount it and run fsck.pmfs_rs\n")
             }
             Response::Halt => task::halt_machine(fmt!("pmfs_rs: {name}: errors=panic")),
         }
+        errno(error)
+    }
+
+    /// Deals with an error that no caller is to be given.
+    pub(crate) fn note(&self, error: CoreError) {
+        self.fail(error, None);
     }
 
     /// Deals with a failed access to the data of `inode` at `position`. Poison there harms

@@ -257,11 +257,19 @@ impl FileSystem for Pmfs {
     }
 
     fn sync(&self) -> Result {
-        self.volume.sync_and_reap().checked_for(self)
+        self.volume
+            .sync_and_reap(|error| self.note(error))
+            .checked_for(self)
     }
 
     fn set_frozen(&self, frozen: bool) -> Result {
-        self.volume.set_frozen(frozen).checked_for(self)
+        if !frozen {
+            self.volume.thaw();
+            return Ok(());
+        }
+        self.volume
+            .freeze(|error| self.note(error))
+            .checked_for(self)
     }
 
     fn shut_down(&self) {

@@ -8,7 +8,6 @@ use kernel::sync::Arc;
 use kernel::time::{Instant, Monotonic};
 use kernel_ext::thread::Work;
 
-use crate::health::Checked;
 use crate::mount::Mount;
 
 /// The time from one commit to the next that keeps within an interval. A kernel timer can be
@@ -41,8 +40,8 @@ impl Work for Persister {
         if due {
             self.last_commit = Instant::now();
         }
-        // A failure has been logged, and reaches callers through their own calls.
-        let _ = self.mount.volume.work(due).checked_for(&self.mount);
+        // A failure reaches callers through their own calls.
+        self.mount.volume.work(due, |error| self.mount.note(error));
         self.millis_to_next_commit()
     }
 }

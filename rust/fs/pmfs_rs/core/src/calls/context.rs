@@ -64,6 +64,15 @@ impl<M: Media, P: Platform> Calls<M, P> {
         may_wait: bool,
     ) -> Result<impl Sized + '_> {
         self.begin_change()?;
+        self.exclude_writers(file, may_wait)
+    }
+
+    #[inline(always)]
+    pub(super) fn exclude_writers(
+        &self,
+        file: &InodeRef<P>,
+        may_wait: bool,
+    ) -> Result<impl Sized + '_> {
         if P::CALLER_LOCKS {
             return Ok(None);
         }

@@ -20,7 +20,8 @@ fn check(new: &NewInode<'_>) -> Result {
 }
 
 impl<M: Media, P: Platform> Calls<M, P> {
-    /// Sets a number aside, for a caller that must know it before the inode is made.
+    /// Begins to make an inode, for a caller that must know its number beforehand. This is where
+    /// the mount's condition is checked.
     #[inline]
     pub fn number(&self) -> Result<Number<'_, M, P>> {
         self.begin_change()?;

@@ -90,6 +90,8 @@ impl<M: Media, P: Platform> Calls<M, P> {
             self.latest.state.check_changeable()?;
         }
         let (file, most) = (file.file()?, most.clamp(1, PAGES_AT_ONCE));
+        // A shrink must be durable before the bytes that it cut off are zeroed.
+        let _no_resize = self.exclude_writers(file, true)?;
         let mapping = mappable(&self.latest, &file.read(), index, most, write)?;
         match mapping {
             Mapping::Existing(Extent { at: None, .. }) if write => {

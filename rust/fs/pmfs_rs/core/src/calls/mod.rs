@@ -3,7 +3,6 @@
 //! The calls, with all their policy. Each locks its inodes, does everything that can fail, begins a
 //! transaction, and then changes the latest view. They may come from any threads, in any order.
 
-pub mod acl;
 mod context;
 mod create;
 mod data;

@@ -156,6 +156,12 @@ impl<M: Media, P: Platform> Calls<M, P> {
             after: Some(moved),
         };
         if replaced.is_some_and(|replaced| replaced.ino == moved.ino) {
+            for side in [from, to].iter().filter(|_| !P::CALLER_LOCKS) {
+                let state = side.dir.read();
+                state
+                    .list(latest.reader(), side.dir.ino)
+                    .expect(side.name, moved.ino)?;
+            }
             return Ok(());
         }
         if moved.ino == to.dir.ino || left_behind.is_some_and(|left| left.ino == from.dir.ino) {

@@ -2,21 +2,14 @@
 
 //! What a mount does about an error that a call has met.
 
+use core::sync::atomic::Ordering;
+
 use super::mount::Volume;
 use super::options::OnError;
 use crate::base::{Error, Media, Mutex, Platform, Time};
 use crate::latest::{Condition, Flag};
 
-/// Damage or a failure of the device, which the front end should log.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Incident {
-    /// What is wrong. It may be the cause of the error that was reported.
-    pub cause: Error,
-    /// What follows from it.
-    pub response: Response,
-}
-
-/// What follows from an [`Incident`].
+/// What follows from an error.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Response {
     /// Nothing more.
@@ -33,31 +26,30 @@ impl<M: Media, P: Platform> Volume<M, P> {
         self.latest.state.failure()
     }
 
-    /// A front end passes each call's error here. Damage and failures of the device are recorded,
-    /// unless the mount is read-only, and answered as [`on_error`](Self::on_error) says.
+    /// A front end passes each call's error here. Damage and failures of the device are given to
+    /// `log`, recorded unless the mount is read-only, and answered as [`on_error`](Self::on_error) says.
     #[cold]
-    pub fn report(&self, error: Error, now: Time) -> Option<Incident> {
+    pub fn report(&self, error: Error, now: Time, log: impl FnOnce(Error)) -> Response {
         let state = &self.latest.state;
         let cause = match (error, self.condition()) {
-            (_, Condition::Stopped) => return None,
+            (_, Condition::Stopped) => return Response::None,
             (Error::Corrupt { .. } | Error::Io { .. }, _) => error,
             (Error::NotDurable, _) => state.fail(error),
             // A batch has failed on another thread, which may not have said so.
             (Error::ShutDown, Condition::Failed) => state.failure().unwrap_or(error),
-            _ => return None,
+            _ => return Response::None,
         };
-        let mut header = self.header.lock();
-        header.errors = header.errors.saturating_add(1);
-        // If even this fails, the log will say all that can be said.
-        let _ = header.record(self.media(), cause, now);
-        let response = match header.on_error {
+        self.error_count.fetch_add(1, Ordering::Relaxed);
+        log(cause);
+        // If even this fails, the log has said all that can be said.
+        let _ = self.header.lock().record(self.media(), cause, now);
+        match self.on_error() {
             OnError::Panic => Response::Halt,
             OnError::Continue if !state.has_ended() => Response::None,
             OnError::Continue | OnError::RemountReadOnly => match state.raise(Flag::Damaged) {
                 true => Response::ReadOnly,
                 false => Response::None,
             },
-        };
-        Some(Incident { cause, response })
+        }
     }
 }

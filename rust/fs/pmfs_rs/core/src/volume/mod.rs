@@ -8,7 +8,7 @@ mod mount;
 mod options;
 mod superblock;
 
-pub use errors::{Incident, Response};
+pub use errors::Response;
 pub use mkfs::{clear_maps, mkfs, MkfsOptions};
 pub use mount::{Config, Counters, Volume};
 pub use options::{OnError, Options};

@@ -3,7 +3,7 @@
 //! A mounted file system, from mount to unmount.
 
 use core::ops::Deref;
-use core::sync::atomic::Ordering;
+use core::sync::atomic::{AtomicU64, AtomicU8, Ordering};
 
 use super::options::OnError;
 use super::superblock::{intents_for, mark_clean, mark_in_use, Header};
@@ -79,6 +79,9 @@ pub struct Volume<M: Media, P: Platform> {
     calls: Calls<M, P>,
     key: Key,
     pub(super) header: Lock<P, Header>,
+    /// These two are shown to users, who must not wait for a device that `header` is held over.
+    on_error: AtomicU8,
+    pub(super) error_count: AtomicU64,
     /// Held for each change of condition that the persister must not meet, and for its work.
     background: Lock<P, Unallocated>,
 }
@@ -105,6 +108,8 @@ impl<M: Media, P: Platform> Volume<M, P> {
             calls: Calls::new(latest, Committer::new(key)?)?,
             key,
             header,
+            on_error: AtomicU8::new(OnError::default() as u8),
+            error_count: AtomicU64::new(0),
             background: P::mutex(LockClass::Background, Some(len))?,
         };
         volume.release(&volume.root()?);
@@ -198,38 +203,33 @@ impl<M: Media, P: Platform> Volume<M, P> {
         reaped.or_else(|error| (error == Error::NoMemory).then_some(()).ok_or(error))
     }
 
-    /// Makes everything durable and then stores nothing, or ends that. The caller holds off the
-    /// calls that would change anything; one that comes gets [`Error::WouldBlock`].
-    pub fn set_frozen(&self, frozen: bool) -> Result {
+    /// Makes everything durable and then stores nothing. The caller holds off the calls that would
+    /// change anything; one that comes gets [`Error::WouldBlock`].
+    pub fn freeze(&self, reaper_failed: impl FnOnce(Error)) -> Result {
         let _background = self.background.lock();
-        if !frozen {
-            self.latest.state.lower(Flag::Frozen);
-            return Ok(());
-        }
         self.sync()?;
-        let reaped = self.reap();
+        self.reap().unwrap_or_else(reaper_failed);
         self.latest.state.raise(Flag::Frozen);
-        self.note_for_later(reaped);
         Ok(())
     }
 
-    /// Makes everything durable, and gives back the space of deleted files.
-    pub fn sync_and_reap(&self) -> Result {
+    /// Ends a [`freeze`](Self::freeze).
+    pub fn thaw(&self) {
+        let _background = self.background.lock();
+        self.latest.state.lower(Flag::Frozen);
+    }
+
+    /// Makes everything durable, and gives back the space of deleted files. What is durable stays so
+    /// even if the reaper then fails, so that error comes apart.
+    pub fn sync_and_reap(&self, reaper_failed: impl FnOnce(Error)) -> Result {
+        self.check_readable()?;
         let _background = self.background.lock();
         if self.is_paused() && !self.latest.state.has_ended() {
             return Ok(());
         }
         self.sync()?;
-        self.note_for_later(self.reap());
+        self.reap().unwrap_or_else(reaper_failed);
         Ok(())
-    }
-
-    /// What is durable stays so even if the reaper then fails, so the persister reports that.
-    fn note_for_later(&self, reaped: Result) {
-        if let Err(error) = reaped {
-            self.header.lock().unreported.get_or_insert(error);
-            self.platform().wake_persister();
-        }
     }
 
     fn is_paused(&self) -> bool {
@@ -237,12 +237,16 @@ impl<M: Media, P: Platform> Volume<M, P> {
     }
 
     /// One round of the persister: commits the closed batches, or if the persist interval `is_due`
-    /// makes everything durable, and then frees deleted files.
-    pub fn work(&self, is_due: bool) -> Result {
+    /// makes everything durable, and then frees deleted files. `failed` runs before a remount can mark
+    /// the device clean.
+    pub fn work(&self, is_due: bool, failed: impl FnOnce(Error)) {
         let _background = self.background.lock();
-        if self.is_paused() {
-            return Ok(());
+        if !self.is_paused() {
+            self.catch_up(is_due).unwrap_or_else(failed);
         }
+    }
+
+    fn catch_up(&self, is_due: bool) -> Result {
         self.media().refresh();
         if is_due {
             self.committer.commit_all(&self.latest)?;
@@ -251,8 +255,7 @@ impl<M: Media, P: Platform> Volume<M, P> {
         } else {
             self.commit_closed()?;
         }
-        self.reap()?;
-        self.header.lock().unreported.take().map_or(Ok(()), Err)
+        self.reap()
     }
 
     /// Refuses everything from now on, and drops what is not yet durable. Tells whether that is new.
@@ -288,7 +291,7 @@ impl<M: Media, P: Platform> Volume<M, P> {
             cancelled: tally.cancelled.load(Ordering::Relaxed),
             queue_depth,
             stalls: tally.stalls.load(Ordering::Relaxed),
-            errors: self.header.lock().errors,
+            errors: self.error_count.load(Ordering::Relaxed),
         }
     }
 
@@ -320,11 +323,11 @@ impl<M: Media, P: Platform> Volume<M, P> {
 
     /// What follows the finding of damage.
     pub fn on_error(&self) -> OnError {
-        self.header.lock().on_error
+        OnError::from_code(self.on_error.load(Ordering::Relaxed))
     }
 
     /// Sets that.
     pub fn set_on_error(&self, on_error: OnError) {
-        self.header.lock().on_error = on_error;
+        self.on_error.store(on_error as u8, Ordering::Relaxed);
     }
 }

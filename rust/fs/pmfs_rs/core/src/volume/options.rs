@@ -29,10 +29,19 @@ impl OnError {
         }
     }
 
+    const ALL: [Self; 3] = [Self::Continue, Self::RemountReadOnly, Self::Panic];
+
     fn parse(name: &[u8]) -> Option<Self> {
-        let all = [Self::Continue, Self::RemountReadOnly, Self::Panic];
-        all.into_iter()
+        Self::ALL
+            .into_iter()
             .find(|action| action.name().as_bytes() == name)
+    }
+
+    pub(super) fn from_code(code: u8) -> Self {
+        Self::ALL
+            .into_iter()
+            .find(|&action| action as u8 == code)
+            .unwrap_or_default()
     }
 }
 

@@ -4,7 +4,6 @@
 
 use zerocopy::IntoBytes;
 
-use super::options::OnError;
 use crate::base::collections::Stack;
 use crate::base::{Error, Fence, Flush, Media, Offset, Platform, Result, Time};
 use crate::commit::recovery;
@@ -20,10 +19,6 @@ pub(super) struct Header {
     pub(super) superblock: Superblock,
     /// This mount has marked the device as in use, and so may record errors on it.
     pub(super) is_in_use: bool,
-    pub(super) on_error: OnError,
-    pub(super) errors: u64,
-    /// An error that no caller was there to be given.
-    pub(super) unreported: Option<Error>,
 }
 
 impl Header {
@@ -31,9 +26,6 @@ impl Header {
         Self {
             superblock,
             is_in_use: false,
-            on_error: OnError::default(),
-            errors: 0,
-            unreported: None,
         }
     }
 

@@ -1,11 +1,11 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! What POSIX ACLs and the mode do to each other, for a front end that no VFS does this for.
+//! What POSIX ACLs and the mode do to each other.
 //!
 //! An ACL is stored as `setxattr` takes it: a version in four bytes, then eight for each entry, of
 //! which two are its tag, two its permissions and four its id.
 
-use crate::base::{Attrs, Kind};
+use pmfs_core::{Attrs, Kind};
 
 /// The attribute that says who may use an inode.
 pub const ACCESS: &[u8] = b"system.posix_acl_access";
@@ -17,7 +17,7 @@ const OWNER: u8 = 0x01;
 const GROUP: u8 = 0x04;
 const MASK: u8 = 0x10;
 const OTHER: u8 = 0x20;
-const SET_GID: u16 = 0o2000;
+pub(crate) const SET_GID: u16 = 0o2000;
 
 /// Calls `visit` with the permissions of the three entries that a mode stands for, each with its
 /// shift in the mode. Tells whether the ACL says more than a mode can.
