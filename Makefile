@@ -26,9 +26,12 @@ test: ## Run the lints and the tests; TESTS='<names>' picks some
 lint: ## Run the lints alone
 	@TESTS=host/lint tests/run
 
-.PHONY: bench bench-boot bench-virtio bench-scale profile
+.PHONY: bench bench-boot bench-fuse bench-virtio bench-scale profile
 bench: ## Measure pmfs_rs and its peers; ROWS, FS and FILES pick a part
 	@bench/fs/run measure
+
+bench-fuse: ## Measure `pmfs mount` and fuse2fs
+	@bench/fs/run fuse
 
 bench-virtio: ## Count the device flushes of each fsync on virtio-pmem
 	@bench/fs/run virtio

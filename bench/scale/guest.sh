@@ -82,6 +82,22 @@ use_mirror() {
 	rmdir /mnt/mirror
 }
 
+# serve_mirror FILES: the mirror through FUSE, with the server's memory.
+serve_mirror() {
+	local pid listed
+	mkfs.pmfs_rs -fq "$device"
+	pmfs mount "$device" /mnt
+	pid=$(pgrep -x pmfs)
+	mkdir /mnt/mirror
+	in_mirror add 0 "$1"
+	report "after $1 creates" grep VmHWM "/proc/$pid/status"
+	listed=$(find /mnt/mirror -type f -size 0 -printf . | wc -c)
+	report "after a stat of each of the $listed that are listed" grep VmHWM "/proc/$pid/status"
+	((listed == $1))
+	umount /mnt
+	pmfs info "$device"
+}
+
 # age 'SYSTEM...'
 age() {
 	local system

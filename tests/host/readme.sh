@@ -1,6 +1,7 @@
 # SPDX-License-Identifier: GPL-2.0
 # shellcheck shell=bash
-# The commands that the README shows. kdir.sh runs the one for a user's own kernel.
+# The commands that the README shows. kdir.sh runs the one for a user's own kernel, and
+# guest/fuse those for FUSE.
 # timeout: 1800
 
 # shown START: runs the README's command that starts so, in the checkout. We are root already.
@@ -11,7 +12,7 @@ shown() {
 }
 
 test_every_command_has_a_test() {
-	local tested='sudo make (demo|test|shell|-s run) |make LLVM=1 KDIR='
+	local tested='sudo make (demo|test|shell|-s run) |make LLVM=1 KDIR=|cargo install |pmfs m|echo hello |fusermount3 '
 	assert_eq "$(readme_command '' | grep -vE "^($tested)" || true)" '' "commands with no test"
 }
 

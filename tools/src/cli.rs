@@ -10,13 +10,13 @@ use anyhow::Result;
 use clap::{CommandFactory as _, FromArgMatches as _, Parser};
 
 use crate::commands::{
-    cat, check, doctor, extract, generate, grow, info, ls, mkfs, stats, tune, undo,
+    cat, check, doctor, extract, generate, grow, info, ls, mkfs, mount, stats, tune, undo,
 };
 
 /// The other names of the program, and the command that each stands for.
-pub const ALIASES: [(&str, &str); 2] = [("mkfs.pmfs_rs", "mkfs"), ("fsck.pmfs_rs", "check")];
+const ALIASES: [(&str, &str); 2] = [("mkfs.pmfs_rs", "mkfs"), ("fsck.pmfs_rs", "check")];
 
-/// Make, check and inspect pmfs_rs file systems
+/// Make, check, inspect and mount pmfs_rs file systems
 #[derive(Parser)]
 #[command(
     name = "pmfs",
@@ -27,6 +27,7 @@ pub const ALIASES: [(&str, &str); 2] = [("mkfs.pmfs_rs", "mkfs"), ("fsck.pmfs_rs
 Examples:
   pmfs doctor                      See whether this machine is ready
   pmfs mkfs -L fast /dev/pmem0     Make a file system
+  pmfs mount site.img site         Mount an image, with no kernel module
   pmfs check -n /dev/pmem0         Check it, and change nothing
   pmfs extract /dev/pmem0 rescued  Copy its files out, with no kernel module"
 )]
@@ -35,6 +36,7 @@ pub enum Command {
     #[command(alias = "fsck")]
     Check(check::Check),
     Undo(undo::Undo),
+    Mount(mount::Mount),
     Info(info::Info),
     Tune(tune::Tune),
     Grow(grow::Grow),
@@ -53,6 +55,7 @@ impl Command {
             Self::Check(command) => return command.run().map(Into::into),
             Self::Doctor(command) => return command.run(),
             Self::Mkfs(command) => command.run(),
+            Self::Mount(command) => command.run(),
             Self::Undo(command) => command.run(),
             Self::Info(command) => command.run(),
             Self::Tune(command) => command.run(),
@@ -61,14 +64,17 @@ impl Command {
             Self::Cat(command) => command.run(),
             Self::Extract(command) => command.run(),
             Self::Stats(command) => command.run(),
-            Self::Generate(command) => command.run(),
+            Self::Generate(command) => command.run(
+                Self::command(),
+                &ALIASES.map(|(name, of)| standalone(name, of)),
+            ),
         }
         .map(|()| ExitCode::SUCCESS)
     }
 }
 
 /// The command line of the program when it is called `name` and stands for `subcommand`.
-pub fn standalone(name: &'static str, subcommand: &str) -> clap::Command {
+fn standalone(name: &'static str, subcommand: &str) -> clap::Command {
     let command = Command::command().find_subcommand(subcommand).cloned();
     let command = command.expect("every alias stands for a subcommand");
     let version = env!("CARGO_PKG_VERSION");
@@ -87,8 +93,17 @@ pub fn is_fsck(arguments: &[OsString]) -> bool {
     subcommand.is_some_and(|name| name == "check" || name == "fsck")
 }
 
+/// For the type `fuse.pmfs`, mount(8) has `pmfs DEVICE DIRECTORY -o OPTIONS` run.
+fn is_from_mount_fuse(arguments: &[OsString]) -> bool {
+    matches!(arguments, [_, device, _, flag, _] if flag == "-o" && Command::command().find_subcommand(device).is_none())
+}
+
 pub fn parse(arguments: &[OsString]) -> clap::error::Result<Command> {
     let Some((name, subcommand)) = alias(arguments) else {
+        let mut arguments = arguments.to_vec();
+        if is_from_mount_fuse(&arguments) {
+            arguments.insert(1, "mount".into());
+        }
         return Command::try_parse_from(arguments);
     };
     let matches = standalone(name, subcommand).try_get_matches_from(arguments)?;

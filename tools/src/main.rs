@@ -7,6 +7,7 @@
 mod cli;
 mod commands;
 mod disk;
+mod fuse;
 mod offline;
 mod output;
 mod parse;

@@ -3,12 +3,12 @@
 //! A file system mounted inside this process, by the same core as in the kernel.
 
 use std::ops::Deref;
-use std::time::SystemTime;
 
 use anyhow::{bail, ensure, Context as _, Result};
 use pmfs_core::format::layout::{PAGE, SUPERBLOCK};
 use pmfs_core::host::Host;
-use pmfs_core::{Config, Error, Handle, Kind, Stat, Time, MAX_TARGET};
+use pmfs_core::{Config, Error, Handle, Kind, Stat, MAX_TARGET};
+pub use pmfs_posix::now;
 
 use crate::disk::{signature, Disk};
 use crate::output::{self, Escaped};
@@ -19,14 +19,6 @@ const MAX_SYMLINKS: u32 = 40;
 pub const BUFFER: usize = 256 * PAGE as usize;
 
 pub type Volume<'a> = pmfs_core::Volume<&'a Disk, Host>;
-
-pub fn now() -> Time {
-    let since_1970 = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
-    Time {
-        secs: since_1970.as_secs() as i64,
-        nanos: since_1970.subsec_nanos(),
-    }
-}
 
 fn mount(disk: &Disk, read_only: bool) -> Result<Volume<'_>, Error> {
     let config = Config {

@@ -6,6 +6,7 @@ use anyhow::{Context, Result};
 use rustix::fs::Dir;
 use std::collections::HashMap;
 use std::fs::{self, File};
+use std::os::unix::fs::MetadataExt as _;
 use std::time::Duration;
 
 /// Reads a clock, or returns 0 if its task has gone.
@@ -80,7 +81,18 @@ impl Meter {
 
 /// Makes everything in the working directory's file system durable.
 pub fn sync() -> Result<()> {
-    Ok(rustix::fs::syncfs(File::open(".")?)?)
+    const FUSE_SUPER_MAGIC: u64 = 0x6573_5546;
+    let mut dir = File::open(".")?;
+    rustix::fs::syncfs(&dir)?;
+    if rustix::fs::fstatfs(&dir)?.f_type as u64 == FUSE_SUPER_MAGIC {
+        // That never reached the server. An fsync of the root does.
+        let (device, mut path) = (dir.metadata()?.dev(), std::env::current_dir()?);
+        while path.pop() && path.metadata()?.dev() == device {
+            dir = File::open(&path)?;
+        }
+        dir.sync_all()?;
+    }
+    Ok(())
 }
 
 /// Empties the dentry, inode and page caches.

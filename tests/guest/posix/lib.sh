@@ -27,6 +27,12 @@ as_user() {
 	setpriv --reuid "$1" --regid "$1" --clear-groups "${@:2}"
 }
 
+# run_pjdfstest ALLOW_REMOUNT [PATTERN]: prints all but the lines of the tests that pass.
+run_pjdfstest() {
+	sed "s/^\[settings\]/&\nallow_remount = $1/" "${BASH_SOURCE[0]%/*}/pjdfstest.toml" >"$TMP/settings"
+	NO_COLOR=1 pjdfstest -c "$TMP/settings" -p "$MNT" -s "$TMP" "${@:2}" 2>&1 | grep -v ' ok$' || true
+}
+
 # run_fsx OPERATIONS SEED
 run_fsx() {
 	assert_contains "$(fsx -f "${BASH_SOURCE[0]%/*}/fsx.toml" -N "$1" -S "$2" -P "$TMP" "fsx$2")" A-OK

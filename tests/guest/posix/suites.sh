@@ -4,12 +4,6 @@
 # shellcheck source=lib.sh
 . "${BASH_SOURCE[0]%/*}/lib.sh"
 
-# run_pjdfstest ALLOW_REMOUNT [PATTERN]: prints all but the lines of the tests that pass.
-run_pjdfstest() {
-	sed "s/^\[settings\]/&\nallow_remount = $1/" "${BASH_SOURCE[0]%/*}/pjdfstest.toml" >"$TMP/settings"
-	NO_COLOR=1 pjdfstest -c "$TMP/settings" -p "$MNT" -s "$TMP" "${@:2}" 2>&1 | grep -v ' ok$' || true
-}
-
 # The suite leaks descriptors of deleted files, and then no file system can be remounted read-only.
 # So the tests that remount get a process of their own. One test cannot run: it asks the C library
 # for LINK_MAX, which that knows only for a fixed list of file systems.

@@ -4,19 +4,37 @@
 
 export PMEM_SIZE=256M MEM=1G
 
+# check_claims LOADS
+check_claims() {
+	local claims
+	assert_eq "$(cat share/*/*.errors)" '' "the workers' errors"
+	claims=$(awk '{ sum += $1 } END { print sum }' share/claims)
+	assert_that "$claims >= 4 * $1" "acknowledged names"
+	echo "$1 cuts under load: all $claims acknowledged names were as promised"
+}
+
 # cut_power LOADS: cuts the guest's power under that many loads, then once with nothing synced.
 cut_power() {
-	local number round=/src/tests/host/crash/round claims
+	local number round=/src/tests/host/crash/round
 	mkdir -p share
 	export PMEM=device SHARE=share
 	for ((number = 1; number <= $1 + 1; number++)); do
 		guest_until_reset "$round $number $1"
 	done
 	guest "$round $number $1"
-	assert_eq "$(cat share/*/*.errors)" '' "the workers' errors"
-	claims=$(awk '{ sum += $1 } END { print sum }' share/claims)
-	assert_that "$claims >= 4 * $1" "acknowledged names"
-	echo "$1 cuts under load: all $claims acknowledged names were as promised"
+	check_claims "$1"
+}
+
+# cut_servers_power LOADS: the same loads, through FUSE.
+cut_servers_power() {
+	local number round=/src/tests/host/crash/fuse-round
+	mkdir share
+	export PMEM=device SHARE=share
+	for ((number = 1; number <= $1; number++)); do
+		guest_until_reset "$round $number $1"
+	done
+	guest "$round $number $1"
+	check_claims "$1"
 }
 
 # explore_recorded SCRIPTS PER_CUT: records the fixed workloads and that many random ones.

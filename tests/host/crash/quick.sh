@@ -13,6 +13,10 @@ test_nor_do_they_on_a_character_device() {
 	cut_power 1
 }
 
+test_nor_do_they_through_fuse() {
+	cut_servers_power 2
+}
+
 test_no_cut_in_a_trace_of_real_system_calls_breaks_a_promise() {
 	explore_recorded 4 4
 }

@@ -12,3 +12,7 @@ test_a_hundred_power_cuts_lose_nothing_that_was_acknowledged() {
 test_no_cut_in_a_hundred_traces_of_real_system_calls_breaks_a_promise() {
 	explore_recorded 100 16
 }
+
+test_twenty_power_cuts_of_a_fuse_server_lose_nothing_that_was_acknowledged() {
+	cut_servers_power 20
+}

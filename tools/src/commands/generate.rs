@@ -6,10 +6,8 @@ use std::fs;
 use std::path::PathBuf;
 
 use anyhow::{Context as _, Result};
-use clap::CommandFactory as _;
 use clap_complete::Shell;
 
-use crate::cli::{self, Command};
 use crate::output::shown;
 
 const COMPLETIONS: [(Shell, &str); 3] = [
@@ -26,17 +24,20 @@ pub struct Generate {
 }
 
 impl Generate {
-    pub fn run(self) -> Result<()> {
+    /// Describes `pmfs`, and the commands that have names of their own.
+    pub fn run(self, pmfs: clap::Command, aliases: &[clap::Command]) -> Result<()> {
         for (shell, path) in COMPLETIONS {
             let mut text = Vec::new();
-            clap_complete::generate(shell, &mut Command::command(), "pmfs", &mut text);
+            clap_complete::generate(shell, &mut pmfs.clone(), "pmfs", &mut text);
             self.write(path, &text)?;
         }
-        let mut pmfs = Command::command().disable_help_subcommand(true);
+        let mut pmfs = pmfs.disable_help_subcommand(true);
         pmfs.build();
         let subcommands = pmfs.get_subcommands().filter(|c| !c.is_hide_set()).cloned();
-        let aliases = cli::ALIASES.map(|(name, subcommand)| cli::standalone(name, subcommand));
-        for command in subcommands.chain(aliases).chain([pmfs.clone()]) {
+        for command in subcommands
+            .chain(aliases.iter().cloned())
+            .chain([pmfs.clone()])
+        {
             self.write_manual(command)?;
         }
         Ok(())

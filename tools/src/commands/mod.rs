@@ -11,6 +11,7 @@ pub mod grow;
 pub mod info;
 pub mod ls;
 pub mod mkfs;
+pub mod mount;
 pub mod stats;
 pub mod tune;
 pub mod undo;

@@ -11,8 +11,7 @@ use anyhow::{bail, ensure, Context as _, Result};
 use rustix::fs::{major, minor, Mode, OFlags};
 use rustix::io::Errno;
 
-use super::raw::{busy, patiently};
-use super::Access;
+use super::access::{busy, patiently, Access};
 use crate::output::shown;
 use crate::sys;
 
@@ -73,5 +72,5 @@ pub fn open(path: &Path, number: u64, flags: OFlags, access: Access) -> Result<(
         // A reader gives up its claim, so that there can be several.
         attach(true)?;
     }
-    attach(access == Access::Write)
+    attach(matches!(access, Access::Write | Access::Hold))
 }

@@ -10,8 +10,9 @@ use pmfs_core::format::superblock::MAGIC;
 use pmfs_core::{Fence, Media as _, Offset};
 use rustix::fs::{fallocate, FallocateFlags};
 
-use super::cache::PAGE_BYTES;
-use super::{signature, Disk};
+use super::media::Disk;
+use super::page::PAGE_BYTES;
+use super::signature;
 
 /// The replica comes first: a mount needs the other copy, and fsck takes either.
 const COPIES: [Offset; 2] = [REPLICA, SUPERBLOCK];

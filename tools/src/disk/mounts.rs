@@ -13,12 +13,37 @@ use rustix::fs::{major, makedev, minor};
 
 use crate::output::shown;
 
+/// `pmfs mount` gives the type `fuse.` and this.
+pub const FUSE_SUBTYPE: &str = "pmfs";
+
+/// What `pmfs mount` calls `path` in the table of mounts. It passes through a list of options, so
+/// what would be special there is written as in a URL.
+pub fn source_name(path: &Path) -> std::io::Result<String> {
+    let mut name = String::new();
+    for chunk in path
+        .canonicalize()?
+        .as_os_str()
+        .as_encoded_bytes()
+        .utf8_chunks()
+    {
+        name += &chunk
+            .valid()
+            .replace('%', "%25")
+            .replace(',', "%2C")
+            .replace('\\', "%5C");
+        name.extend(chunk.invalid().iter().map(|byte| format!("%{byte:02X}")));
+    }
+    Ok(name)
+}
+
 /// A line of `/proc/self/mountinfo`.
 pub struct Mount {
     pub point: PathBuf,
     device: u64,
     source: PathBuf,
     is_ours: bool,
+    /// It is one of `pmfs mount`.
+    is_served: bool,
     /// The file system is, and so every mount of it in every namespace.
     is_read_only: bool,
 }
@@ -69,17 +94,23 @@ impl Mount {
             device: makedev(major.parse().ok()?, minor.parse().ok()?),
             source: unescape(source),
             is_ours: kind == b"pmfs_rs",
+            is_served: kind.strip_prefix(b"fuse.") == Some(FUSE_SUBTYPE.as_bytes()),
             is_read_only: options.split(|&byte| byte == b',').next() == Some(b"ro"),
         })
     }
 
-    /// A mount of the device `path`, if it is one and has any.
+    /// A mount of the device or the image `path`, if it has any.
     pub fn of(path: &Path) -> Option<Self> {
-        if let device @ Some(_) = character_number(path) {
-            return all().into_iter().find(|mount| mount.character() == device);
-        }
-        let device = number(path)?;
-        all().into_iter().find(|mount| mount.device == device)
+        let (block, character, source) = (
+            number(path),
+            character_number(path),
+            source_name(path).ok()?,
+        );
+        all().into_iter().find(|mount| {
+            Some(mount.device) == block
+                || character.is_some() && mount.character() == character
+                || mount.is_served && mount.source == Path::new(&source)
+        })
     }
 
     /// Whether it is a pmfs_rs that the kernel does not write to.

@@ -6,20 +6,15 @@ use std::fs::{self, File};
 use std::io::{self, Seek as _, SeekFrom};
 use std::os::unix::fs::{FileExt as _, FileTypeExt as _, MetadataExt as _};
 use std::path::Path;
-use std::time::Duration;
 
 use anyhow::{anyhow, bail, Result};
 use pmfs_core::format::layout::PAGE;
 use rustix::fs::{FlockOperation, Mode, OFlags};
 use rustix::io::Errno;
 
-use super::mounts::Mount;
-use super::{character, Access};
+use super::access::{busy, mounted, patiently, wait_for_a_leaving_server, Access};
+use super::character;
 use crate::output::{shown, Escaped};
-
-/// udev, or another reader, holds a device for a moment. A mount holds it for good.
-const BUSY_TRIES: u32 = 10;
-const BUSY_PAUSE: Duration = Duration::from_millis(20);
 
 pub const ZEROS: &str = "/dev/zero";
 
@@ -50,24 +45,6 @@ fn loop_device(path: &Path) -> Option<String> {
         })
 }
 
-pub fn patiently<T>(busy: Errno, attempt: impl Fn() -> Result<T, Errno>) -> Result<T, Errno> {
-    for _ in 1..BUSY_TRIES {
-        match attempt() {
-            Err(error) if error == busy => std::thread::sleep(BUSY_PAUSE),
-            result => return result,
-        }
-    }
-    attempt()
-}
-
-/// Why the device `path` cannot be claimed.
-pub fn busy(path: &Path) -> anyhow::Error {
-    match Mount::of(path) {
-        Some(mount) => anyhow!("it is mounted on {}; unmount it first", shown(&mount.point)),
-        None => anyhow!("it is busy: it or a partition of it is mounted, or otherwise in use"),
-    }
-}
-
 fn open_device(path: &Path, flags: OFlags, access: Access) -> Result<File> {
     // A mount stores past the device's page cache, so what is in that cache may be stale.
     let open = |more| rustix::fs::open(path, flags | OFlags::DIRECT | more, Mode::empty());
@@ -81,7 +58,7 @@ fn open_device(path: &Path, flags: OFlags, access: Access) -> Result<File> {
     }
     if access != Access::Peek {
         match patiently(Errno::BUSY, || open(OFlags::EXCL)) {
-            Ok(claim) if access == Access::Write => return Ok(claim.into()),
+            Ok(claim) if access != Access::Read => return Ok(claim.into()),
             // A reader gives up its claim, so that there can be several.
             Ok(_) => {}
             Err(Errno::BUSY) => return Err(busy(path)),
@@ -95,13 +72,15 @@ fn open_image(path: &Path, flags: OFlags, access: Access) -> Result<File> {
     let file = rustix::fs::open(path, flags, Mode::empty()).map_err(io::Error::from)?;
     let lock = match access {
         Access::Peek => return Ok(file.into()),
-        Access::Read => FlockOperation::NonBlockingLockShared,
+        Access::Read | Access::Hold => FlockOperation::NonBlockingLockShared,
         Access::Write | Access::WriteMounted => FlockOperation::NonBlockingLockExclusive,
     };
     if patiently(Errno::AGAIN, || rustix::fs::flock(&file, lock)) == Err(Errno::AGAIN) {
-        bail!("it is busy: another program has locked it");
+        return Err(
+            mounted(path).unwrap_or_else(|| anyhow!("it is busy: another program has locked it"))
+        );
     }
-    match (access == Access::Write)
+    match matches!(access, Access::Write | Access::Hold)
         .then(|| loop_device(path))
         .flatten()
     {
@@ -123,8 +102,11 @@ impl Raw {
         let flags = OFlags::CLOEXEC
             | match access {
                 Access::Write | Access::WriteMounted => OFlags::RDWR,
-                Access::Peek | Access::Read => OFlags::RDONLY,
+                Access::Peek | Access::Read | Access::Hold => OFlags::RDONLY,
             };
+        if about.is_file() || about.file_type().is_block_device() {
+            wait_for_a_leaving_server(path);
+        }
         let (mut file, kind) = if about.file_type().is_block_device() {
             (open_device(path, flags, access)?, Kind::Block)
         } else if about.is_file() {
@@ -137,6 +119,10 @@ impl Raw {
             bail!("it is neither a block device nor an image file");
         };
         let size = file.seek(SeekFrom::End(0))?;
+        if access.writes() {
+            // A killed program may have left writes in the page cache. Recovery builds on them.
+            file.sync_data()?;
+        }
         Ok(Self { file, size, kind })
     }
 

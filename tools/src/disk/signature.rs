@@ -19,7 +19,8 @@ use pmfs_core::host::Host;
 use pmfs_core::{Fence, Media as _, Offset};
 use rustix::fs::{memfd_create, MemfdFlags};
 
-use super::{Disk, Kind};
+use super::media::Disk;
+use super::raw::Kind;
 use crate::output::Escaped;
 
 /// An ordinary user's PATH often lacks the last two.

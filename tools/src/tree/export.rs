@@ -17,7 +17,9 @@ use pmfs_core::{Ino, Kind};
 use rustc_hash::FxHashMap;
 use rustix::fs::{self, AtFlags, FileType, Mode, OFlags};
 
-use super::{allow_many_open_files, device_number, open_at, restore, Failures, Step, Walk, HERE};
+use super::host::{allow_many_open_files, device_number, open_at, HERE};
+use super::restore;
+use super::walk::{Failures, Step, Walk};
 use crate::offline::Inode;
 use crate::output::shown;
 

@@ -17,8 +17,8 @@ use rustix::fs::{self, IFlags, OFlags, SeekFrom};
 use rustix::io::Errno;
 
 use super::fill::{Filler, Template};
+use super::host::{allow_many_open_files, identity, open_at, Identity, FLAGS, HERE};
 use super::scan::Scan;
-use super::{allow_many_open_files, identity, open_at, Identity, FLAGS, HERE};
 use crate::offline::Inode;
 use crate::output::{self, Escaped};
 use crate::sys::{self, Route};

@@ -12,7 +12,7 @@ use pmfs_core::{Attrs, Damage, Error, Kind, PageIndex, Time};
 use rustix::fs::{self, AtFlags, Gid, IFlags, Mode, OFlags, Timespec, Timestamps, Uid, XattrFlags};
 use rustix::io::Errno;
 
-use super::{open_at, FLAGS};
+use super::host::{open_at, FLAGS};
 use crate::offline::{Inode, BUFFER};
 use crate::output::{self, Escaped};
 use crate::sys;

@@ -8,7 +8,7 @@ use std::fs::{File, Metadata};
 use anyhow::Result;
 use rustix::fs::{Dir, OFlags};
 
-use super::{open_at, HERE};
+use super::host::{open_at, HERE};
 use crate::output::Escaped;
 
 struct Level {

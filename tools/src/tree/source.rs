@@ -12,7 +12,8 @@ use indicatif::ProgressBar;
 
 use super::archive::Archive;
 use super::fill::{Clock, Filler};
-use super::{identity, import, Identity};
+use super::host::{identity, Identity};
+use super::import;
 use crate::offline::{Inode, Volume};
 use crate::output::shown;
 

@@ -2,7 +2,7 @@
 
 //! The `/dev/daxN.M` devices: CXL memory, memory that firmware set aside, and devdax namespaces.
 
-use super::{Machine, Verdict};
+use super::machine::{Machine, Verdict};
 use crate::disk::character::{binding_command, link_name, DRIVER};
 use crate::output;
 

@@ -6,7 +6,7 @@ use anyhow::Result;
 use pmfs_core::format::layout::PAGE;
 use pmfs_core::{Error, Media as _, Offset, Refusal};
 
-use super::Verdict;
+use super::machine::Verdict;
 use crate::commands::info::Description;
 use crate::disk::{signature, Disk};
 use crate::output;

@@ -4,7 +4,7 @@
 
 use std::process::Command;
 
-use super::{Machine, Verdict};
+use super::machine::{Machine, Verdict};
 
 /// Lines of an option and the reason for it. The build checks a kernel against the same list.
 const REQUIRED: &str = include_str!("../../../../packaging/required-options");

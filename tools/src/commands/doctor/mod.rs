@@ -5,6 +5,7 @@
 mod characters;
 mod contents;
 mod kernel;
+mod machine;
 mod namespaces;
 mod persistence;
 
@@ -16,6 +17,7 @@ use anyhow::Result;
 use serde_json::{json, Value};
 
 use crate::output;
+use machine::{Diagnosis, Machine, Verdict};
 
 /// Check the kernel, the modules and the namespaces, and say how to fix each problem
 #[derive(clap::Args)]
@@ -32,70 +34,6 @@ pub struct Doctor {
     /// Where to find /boot, /dev, /lib, /proc and /sys
     #[arg(long, value_name = "DIR", default_value = "/")]
     root: PathBuf,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Verdict {
-    Ok,
-    Warning,
-    Problem,
-}
-
-impl Verdict {
-    const fn name(self) -> &'static str {
-        match self {
-            Self::Ok => "ok",
-            Self::Warning => "warning",
-            Self::Problem => "problem",
-        }
-    }
-}
-
-struct Diagnosis {
-    verdict: Verdict,
-    subject: String,
-    message: String,
-    /// A shell command.
-    fix: Option<String>,
-}
-
-/// The machine under examination, and what has been found so far.
-struct Machine {
-    root: PathBuf,
-    found: Vec<Diagnosis>,
-}
-
-impl Machine {
-    fn path(&self, path: &str) -> PathBuf {
-        self.root.join(path.trim_start_matches('/'))
-    }
-
-    fn read(&self, path: &str) -> Option<String> {
-        Some(std::fs::read_to_string(self.path(path)).ok()?.trim().into())
-    }
-
-    /// The names in a directory, sorted.
-    fn list(&self, path: &str) -> Vec<String> {
-        let entries = self.path(path).read_dir().into_iter().flatten().flatten();
-        let mut names: Vec<_> = entries
-            .map(|e| output::shown(e.file_name().as_ref()))
-            .collect();
-        names.sort_unstable();
-        names
-    }
-
-    fn say(&mut self, verdict: Verdict, subject: &str, message: &str, fix: Option<&str>) {
-        self.found.push(Diagnosis {
-            verdict,
-            subject: subject.into(),
-            message: message.into(),
-            fix: fix.map(Into::into),
-        });
-    }
-
-    fn ok(&mut self, subject: &str, message: &str) {
-        self.say(Verdict::Ok, subject, message, None);
-    }
 }
 
 fn print(found: &[Diagnosis]) -> std::io::Result<()> {

@@ -5,7 +5,7 @@
 use pmfs_core::Error;
 
 use super::contents::examine;
-use super::{Machine, Verdict};
+use super::machine::{Machine, Verdict};
 use crate::disk::{Access, Disk};
 use crate::output;
 

@@ -2,7 +2,7 @@
 
 //! How far a store must get to survive a power cut, and so what the module does for a sync.
 
-use super::{Machine, Verdict};
+use super::machine::{Machine, Verdict};
 
 const FLUSHES: &str = "it has flush hints, so each sync also flushes the device";
 

@@ -4,6 +4,7 @@
 
 mod customary;
 mod like;
+mod limits;
 mod plan;
 
 use std::fs::{self, File};
@@ -11,10 +12,11 @@ use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
 use anyhow::{bail, ensure, Context as _, Result};
-use pmfs_core::format::layout::{MAX_PAGES, MIN_PAGES, PAGE};
+use pmfs_core::format::layout::PAGE;
 use pmfs_core::Media as _;
 use uuid::Uuid;
 
+pub use self::limits::pages_in;
 use super::info::Description;
 use crate::disk::{signature, Access, Disk};
 use crate::output::{self, shown};
@@ -98,23 +100,6 @@ struct Chosen {
 fn uuid(text: &str) -> Result<Chosen, String> {
     let is_random = parse::asks_for_random(text);
     parse::uuid(text).map(|uuid| Chosen { uuid, is_random })
-}
-
-/// The pages of a file system of `size` bytes, if the format allows that many.
-pub fn pages_in(size: u64) -> Result<u64> {
-    let least = MIN_PAGES * PAGE;
-    ensure!(
-        size >= least,
-        "{size} bytes is too small: the minimum size is {} KiB ({least} bytes)",
-        least >> 10
-    );
-    ensure!(
-        size / PAGE <= MAX_PAGES,
-        "{} is too large: the maximum size is {}",
-        output::size(size),
-        output::size(MAX_PAGES * PAGE)
-    );
-    Ok(size / PAGE)
 }
 
 impl Mkfs {

@@ -9,7 +9,7 @@ use pmfs_core::{Attrs, Error, MkfsOptions, Offset, Platform as _};
 use uuid::Uuid;
 
 use super::customary::Extras;
-use super::pages_in;
+use super::limits::pages_in;
 use crate::commands::info::Description;
 use crate::disk::{Disk, Draft};
 use crate::offline::{self, Inode};

@@ -1,0 +1,594 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Each request of the kernel, as a call of `pmfs_posix`.
+//!
+//! The kernel checks permissions. It is told that opening, creating with an open and closing need no
+//! request, since an inode's number is all that a read or a write takes.
+
+use std::ffi::OsStr;
+use std::io;
+use std::os::unix::ffi::OsStrExt as _;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use fuser::*;
+use pmfs_core::format::layout::PAGE;
+use pmfs_core::{DirEntry, Error::NotFound, Kind, Stat, XattrMode, MAX_NAME};
+use pmfs_posix::{Allocation, Caller, Change, Move, NewFile, Sought};
+
+use super::convert::{attributes, blank, file_type, time};
+use super::server::{Open, Server};
+use crate::disk::{Incoming, Outgoing};
+
+/// Every change comes through the kernel, so what it has cached never goes stale.
+const TTL: &Duration = &Duration::from_secs(365 * 24 * 60 * 60);
+
+/// The write-back cache stays off: with it a rename could overtake the data that it should follow.
+const NEEDED: InitFlags = InitFlags::FUSE_POSIX_ACL
+    .union(InitFlags::FUSE_DONT_MASK)
+    .union(InitFlags::FUSE_NO_OPEN_SUPPORT)
+    .union(InitFlags::FUSE_NO_OPENDIR_SUPPORT)
+    .union(InitFlags::FUSE_DO_READDIRPLUS)
+    .union(InitFlags::FUSE_READDIRPLUS_AUTO)
+    .union(InitFlags::FUSE_PARALLEL_DIROPS)
+    .union(InitFlags::FUSE_CACHE_SYMLINKS);
+
+/// Answers with an error, or as the last argument does.
+macro_rules! answer {
+    ($reply:ident, $outcome:expr) => {
+        answer!($reply, $outcome, |()| $reply.ok())
+    };
+    ($reply:ident, $outcome:expr, |$value:pat_param| $answer:expr) => {
+        match $outcome {
+            Ok($value) => $answer,
+            Err(errno) => $reply.error(errno),
+        }
+    };
+}
+
+pub struct Requests(pub Arc<Server>);
+
+fn caller(request: &Request) -> Caller {
+    Caller {
+        uid: request.uid(),
+        gid: request.gid(),
+    }
+}
+
+fn generation(stat: &Stat) -> Generation {
+    Generation(stat.generation.into())
+}
+
+/// A `size` of zero asks only for the length.
+fn give_xattr(reply: ReplyXattr, size: u32, bytes: &[u8]) {
+    match size as usize {
+        0 => reply.size(bytes.len() as u32),
+        size if size < bytes.len() => reply.error(Errno::ERANGE),
+        _ => reply.data(bytes),
+    }
+}
+
+/// Gives `add` the dots and the names from position `from`, each with the position after it, until
+/// it says that it is full. An error comes only once nothing else is left to give.
+fn list(
+    dir: &Open<'_>,
+    from: u64,
+    mut add: impl FnMut(DirEntry<'_>, u64) -> bool,
+) -> pmfs_posix::Result {
+    let dots: [(&[u8], _); 2] = [(b".", dir.ino()), (b"..", dir.stat().parent)];
+    let mut has_any = false;
+    let mut emit = |entry: DirEntry<'_>| {
+        has_any = true;
+        !add(entry, entry.cookie + 1)
+    };
+    let mut dots = (0..).zip(dots).skip(from as usize);
+    let has_room = dots.all(|(cookie, (name, ino))| {
+        emit(DirEntry {
+            name,
+            ino,
+            kind: Kind::Directory,
+            cookie,
+        })
+    });
+    let listed = if has_room {
+        dir.list(from, &mut emit)
+    } else {
+        Ok(())
+    };
+    listed.or_else(|error| has_any.then_some(()).ok_or(error))
+}
+
+impl Requests {
+    fn attributes(&self, stat: &Stat) -> FileAttr {
+        attributes(self.0.node(stat.ino), stat)
+    }
+
+    /// Describes an inode that the kernel is about to be told of.
+    fn introduce(&self, file: &Open<'_>) -> Stat {
+        self.0.known.remember(file.ino());
+        file.stat()
+    }
+
+    fn give_entry(&self, reply: ReplyEntry, outcome: Result<Stat, Errno>) {
+        answer!(reply, outcome, |stat| reply.entry(
+            TTL,
+            &self.attributes(&stat),
+            generation(&stat)
+        ));
+    }
+
+    fn make(
+        &self,
+        request: &Request,
+        dir: INodeNo,
+        name: &OsStr,
+        new: NewFile<'_>,
+        reply: ReplyEntry,
+    ) {
+        let new = NewFile {
+            caller: caller(request),
+            ..new
+        };
+        let made = self.0.call(request, dir, |dir| {
+            Ok(self.introduce(&dir.make(name.as_bytes(), &new)?))
+        });
+        self.give_entry(reply, made);
+    }
+
+    fn remove(
+        &self,
+        request: &Request,
+        dir: INodeNo,
+        name: &OsStr,
+        is_directory: bool,
+    ) -> Result<(), Errno> {
+        self.0.call(request, dir, |dir| {
+            dir.remove(name.as_bytes(), is_directory, |file| self.0.keep(file))
+        })
+    }
+}
+
+impl Filesystem for Requests {
+    fn init(&mut self, _: &Request, config: &mut KernelConfig) -> io::Result<()> {
+        let lacking = |flags| io::Error::other(format!("this kernel's FUSE lacks {flags:?}"));
+        config.add_capabilities(NEEDED).map_err(lacking)
+    }
+
+    fn lookup(&self, request: &Request, dir: INodeNo, name: &OsStr, reply: ReplyEntry) {
+        let found = self
+            .0
+            .call(request, dir, |dir| match dir.child(name.as_bytes()) {
+                Err(pmfs_posix::Error::Core(NotFound)) => Ok(None),
+                found => Ok(Some(self.introduce(&found?))),
+            });
+        match found.transpose() {
+            Some(found) => self.give_entry(reply, found),
+            // The kernel caches this answer, as it would not `ENOENT`.
+            None => reply.entry(TTL, &blank(INodeNo(0), Kind::File), Generation(0)),
+        }
+    }
+
+    fn forget(&self, _: &Request, node: INodeNo, count: u64) {
+        self.0.release(self.0.known.forget(self.0.ino(node), count));
+    }
+
+    fn getattr(&self, request: &Request, node: INodeNo, _: Option<FileHandle>, reply: ReplyAttr) {
+        let stat = self.0.call(request, node, |file| Ok(file.stat()));
+        answer!(reply, stat, |stat| reply.attr(TTL, &self.attributes(&stat)));
+    }
+
+    fn setattr(
+        &self,
+        request: &Request,
+        node: INodeNo,
+        mode: Option<u32>,
+        uid: Option<u32>,
+        gid: Option<u32>,
+        size: Option<u64>,
+        atime: Option<TimeOrNow>,
+        mtime: Option<TimeOrNow>,
+        _ctime: Option<SystemTime>,
+        _: Option<FileHandle>,
+        _: Option<SystemTime>,
+        _: Option<SystemTime>,
+        _: Option<SystemTime>,
+        _: Option<BsdFileFlags>,
+        reply: ReplyAttr,
+    ) {
+        let change = Change {
+            permissions: mode.map(|mode| mode as u16 & 0o7777),
+            uid,
+            gid,
+            size,
+            atime: atime.map(time),
+            mtime: mtime.map(time),
+        };
+        let stat = self.0.call(request, node, |file| {
+            file.change(&change).map(|()| file.stat())
+        });
+        answer!(reply, stat, |stat| reply.attr(TTL, &self.attributes(&stat)));
+    }
+
+    fn readlink(&self, request: &Request, node: INodeNo, reply: ReplyData) {
+        let target = self.0.call(request, node, |link| link.target());
+        answer!(reply, target, |target| reply.data(&target));
+    }
+
+    fn mknod(
+        &self,
+        request: &Request,
+        dir: INodeNo,
+        name: &OsStr,
+        mode: u32,
+        umask: u32,
+        rdev: u32,
+        reply: ReplyEntry,
+    ) {
+        let new = NewFile {
+            mode: mode as u16,
+            umask: umask as u16,
+            rdev,
+            ..NewFile::default()
+        };
+        self.make(request, dir, name, new, reply);
+    }
+
+    fn mkdir(
+        &self,
+        request: &Request,
+        dir: INodeNo,
+        name: &OsStr,
+        mode: u32,
+        umask: u32,
+        reply: ReplyEntry,
+    ) {
+        self.mknod(request, dir, name, mode | libc::S_IFDIR, umask, 0, reply);
+    }
+
+    fn symlink(
+        &self,
+        request: &Request,
+        dir: INodeNo,
+        name: &OsStr,
+        target: &Path,
+        reply: ReplyEntry,
+    ) {
+        let (mode, target) = (
+            Kind::Symlink.mode_bits() | 0o777,
+            target.as_os_str().as_bytes(),
+        );
+        self.make(
+            request,
+            dir,
+            name,
+            NewFile {
+                mode,
+                target,
+                ..NewFile::default()
+            },
+            reply,
+        );
+    }
+
+    fn link(
+        &self,
+        request: &Request,
+        node: INodeNo,
+        dir: INodeNo,
+        name: &OsStr,
+        reply: ReplyEntry,
+    ) {
+        let linked = self.0.call(request, node, |file| {
+            self.0
+                .files
+                .open(self.0.ino(dir))?
+                .link(name.as_bytes(), &file)?;
+            Ok(self.introduce(&file))
+        });
+        self.give_entry(reply, linked);
+    }
+
+    fn unlink(&self, request: &Request, dir: INodeNo, name: &OsStr, reply: ReplyEmpty) {
+        answer!(reply, self.remove(request, dir, name, false));
+    }
+
+    fn rmdir(&self, request: &Request, dir: INodeNo, name: &OsStr, reply: ReplyEmpty) {
+        answer!(reply, self.remove(request, dir, name, true));
+    }
+
+    fn rename(
+        &self,
+        request: &Request,
+        from_dir: INodeNo,
+        from: &OsStr,
+        to_dir: INodeNo,
+        to: &OsStr,
+        flags: RenameFlags,
+        reply: ReplyEmpty,
+    ) {
+        let how = match flags.bits() {
+            0 => Move::Replace,
+            libc::RENAME_NOREPLACE => Move::NoReplace,
+            libc::RENAME_EXCHANGE => Move::Exchange,
+            _ => return reply.error(Errno::EINVAL),
+        };
+        let renamed = self.0.call(request, from_dir, |from_dir| {
+            let to_dir = self.0.files.open(self.0.ino(to_dir))?;
+            from_dir.rename(from.as_bytes(), (&to_dir, to.as_bytes()), how, |file| {
+                self.0.keep(file)
+            })
+        });
+        answer!(reply, renamed);
+    }
+
+    fn open(&self, _: &Request, _: INodeNo, _: OpenFlags, reply: ReplyOpen) {
+        reply.error(Errno::ENOSYS);
+    }
+
+    fn opendir(&self, _: &Request, _: INodeNo, _: OpenFlags, reply: ReplyOpen) {
+        reply.error(Errno::ENOSYS);
+    }
+
+    fn read(
+        &self,
+        request: &Request,
+        node: INodeNo,
+        _: FileHandle,
+        pos: u64,
+        len: u32,
+        _: OpenFlags,
+        _: Option<LockOwner>,
+        reply: ReplyData,
+    ) {
+        let mut sink = Outgoing {
+            bytes: Vec::with_capacity(len as usize),
+            has_failed: false,
+        };
+        // The kernel takes a short answer for the end of the file, so an error must not make one.
+        let read = self.0.call(request, node, |file| loop {
+            let done = sink.bytes.len();
+            let left = len as usize - done;
+            let count = file.read(pos + done as u64, left, &mut sink)?;
+            if count == 0 || count == left || sink.has_failed {
+                return Ok(());
+            }
+        });
+        let read = if sink.has_failed {
+            Err(Errno::EIO)
+        } else {
+            read
+        };
+        answer!(reply, read, |()| reply.data(&sink.bytes));
+    }
+
+    fn write(
+        &self,
+        request: &Request,
+        node: INodeNo,
+        _: FileHandle,
+        pos: u64,
+        bytes: &[u8],
+        flags: WriteFlags,
+        _: OpenFlags,
+        _: Option<LockOwner>,
+        reply: ReplyWrite,
+    ) {
+        let mut source = Incoming {
+            bytes,
+            has_failed: false,
+        };
+        let written = self.0.call(request, node, |file| {
+            file.write(pos, bytes.len(), &mut source)
+        });
+        // The kernel does not look at the count when it writes back a mapping.
+        let is_enough = |count| {
+            count == bytes.len() || count > 0 && !flags.contains(WriteFlags::FUSE_WRITE_CACHE)
+        };
+        let written = written.and_then(|count| match is_enough(count) {
+            true => Ok(count),
+            false if source.has_failed => Err(Errno::EIO),
+            false => Err(Errno::ENOSPC),
+        });
+        answer!(reply, written, |count| reply.written(count as u32));
+    }
+
+    fn fallocate(
+        &self,
+        request: &Request,
+        node: INodeNo,
+        _: FileHandle,
+        pos: u64,
+        len: u64,
+        mode: i32,
+        reply: ReplyEmpty,
+    ) {
+        let keep_size = mode & libc::FALLOC_FL_KEEP_SIZE != 0;
+        let what = match mode & !libc::FALLOC_FL_KEEP_SIZE {
+            0 => Allocation::Fill { keep_size },
+            libc::FALLOC_FL_ZERO_RANGE => Allocation::Zero { keep_size },
+            libc::FALLOC_FL_PUNCH_HOLE => Allocation::Punch,
+            _ => return reply.error(Errno::EOPNOTSUPP),
+        };
+        answer!(
+            reply,
+            self.0
+                .call(request, node, |file| file.allocate(what, pos, len))
+        );
+    }
+
+    fn lseek(
+        &self,
+        request: &Request,
+        node: INodeNo,
+        _: FileHandle,
+        pos: i64,
+        whence: i32,
+        reply: ReplyLseek,
+    ) {
+        // The kernel deals with the other kinds itself.
+        let sought = if whence == libc::SEEK_DATA {
+            Sought::Data
+        } else {
+            Sought::Hole
+        };
+        let found = self
+            .0
+            .call(request, node, |file| file.seek(pos as u64, sought));
+        answer!(reply, found, |pos| reply.offset(pos as i64));
+    }
+
+    fn fsync(
+        &self,
+        request: &Request,
+        node: INodeNo,
+        _: FileHandle,
+        data_only: bool,
+        reply: ReplyEmpty,
+    ) {
+        let volume = &self.0.files.volume;
+        let synced = self.0.call(request, node, |file| match node {
+            // It stands in for `syncfs`, which the kernel does not pass on.
+            INodeNo::ROOT => Ok(volume.sync_and_reap(|error| self.0.report(error))?),
+            _ => Ok(volume.fsync(&file, data_only)?),
+        });
+        answer!(reply, synced);
+    }
+
+    fn fsyncdir(
+        &self,
+        request: &Request,
+        node: INodeNo,
+        handle: FileHandle,
+        data_only: bool,
+        reply: ReplyEmpty,
+    ) {
+        self.fsync(request, node, handle, data_only, reply);
+    }
+
+    fn readdir(
+        &self,
+        request: &Request,
+        node: INodeNo,
+        _: FileHandle,
+        from: u64,
+        mut reply: ReplyDirectory,
+    ) {
+        let listed = self.0.call(request, node, |dir| {
+            list(&dir, from, |entry, next| {
+                reply.add(
+                    self.0.node(entry.ino),
+                    next,
+                    file_type(entry.kind),
+                    OsStr::from_bytes(entry.name),
+                )
+            })
+        });
+        answer!(reply, listed);
+    }
+
+    fn readdirplus(
+        &self,
+        request: &Request,
+        node: INodeNo,
+        _: FileHandle,
+        from: u64,
+        mut reply: ReplyDirectoryPlus,
+    ) {
+        let listed = self.0.call(request, node, |dir| {
+            list(&dir, from, |entry, next| {
+                let (node, name) = (self.0.node(entry.ino), OsStr::from_bytes(entry.name));
+                let is_dot = matches!(entry.name, b"." | b"..");
+                let file = (!is_dot).then(|| dir.child(entry.name).ok()).flatten();
+                let is_full = match file.as_ref().map(Open::stat) {
+                    Some(stat) => reply.add(
+                        node,
+                        next,
+                        name,
+                        TTL,
+                        &self.attributes(&stat),
+                        generation(&stat),
+                    ),
+                    // A damaged inode is listed too. This expires at once, and a lookup gives the error.
+                    None => reply.add(
+                        node,
+                        next,
+                        name,
+                        &Duration::ZERO,
+                        &blank(node, entry.kind),
+                        Generation(0),
+                    ),
+                };
+                if !is_full && !is_dot {
+                    self.0.known.remember(entry.ino);
+                }
+                is_full
+            })
+        });
+        answer!(reply, listed);
+    }
+
+    fn statfs(&self, _: &Request, _: INodeNo, reply: ReplyStatfs) {
+        let usage = self.0.files.volume.usage();
+        let (free_inodes, page) = (usage.free_inodes(), PAGE as u32);
+        reply.statfs(
+            usage.pages,
+            usage.free_pages,
+            usage.available_pages(),
+            usage.inodes + free_inodes,
+            free_inodes,
+            page,
+            MAX_NAME as u32,
+            page,
+        );
+    }
+
+    fn getxattr(
+        &self,
+        request: &Request,
+        node: INodeNo,
+        name: &OsStr,
+        size: u32,
+        reply: ReplyXattr,
+    ) {
+        let value = self
+            .0
+            .call(request, node, |file| file.xattr(name.as_bytes()));
+        answer!(reply, value, |value| give_xattr(reply, size, &value));
+    }
+
+    fn listxattr(&self, request: &Request, node: INodeNo, size: u32, reply: ReplyXattr) {
+        let names = self
+            .0
+            .call(request, node, |file| file.xattr_names(caller(request)));
+        answer!(reply, names, |names| give_xattr(reply, size, &names));
+    }
+
+    fn setxattr(
+        &self,
+        request: &Request,
+        node: INodeNo,
+        name: &OsStr,
+        value: &[u8],
+        flags: i32,
+        _: u32,
+        reply: ReplyEmpty,
+    ) {
+        let mode = match flags {
+            0 => XattrMode::Any,
+            libc::XATTR_CREATE => XattrMode::Create,
+            libc::XATTR_REPLACE => XattrMode::Replace,
+            _ => return reply.error(Errno::EINVAL),
+        };
+        let set =
+            |file: Open<'_>| file.set_xattr(caller(request), name.as_bytes(), Some(value), mode);
+        answer!(reply, self.0.call(request, node, set));
+    }
+
+    fn removexattr(&self, request: &Request, node: INodeNo, name: &OsStr, reply: ReplyEmpty) {
+        let remove = |file: Open<'_>| {
+            file.set_xattr(caller(request), name.as_bytes(), None, XattrMode::Replace)
+        };
+        answer!(reply, self.0.call(request, node, remove));
+    }
+}
