@@ -80,6 +80,8 @@ pub fn wall_clock() -> i64 {
 }
 
 /// Stops the machine, for an administrator who asked for that.
+// objtool knows that `panic` never returns, but not that this does not.
+#[inline(always)]
 pub fn halt_machine(reason: kernel::fmt::Arguments<'_>) -> ! {
     // SAFETY: `%pA` takes a pointer to `Arguments`.
     unsafe { bindings::panic(c"%pA".as_char_ptr(), &raw const reason) }

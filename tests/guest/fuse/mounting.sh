@@ -98,7 +98,7 @@ test_the_server_and_the_module_take_turns_on_a_device() {
 	serve
 	diff -r /src/docs by-module
 	cp -a /src/docs by-server
-	assert_fails busy mount -t pmfs_rs "$DEV" "$TMP"
+	assert_fails "Can't open blockdev" mount -t pmfs_rs "$DEV" "$TMP"
 	assert_fails "it is mounted on $MNT" mkfs.pmfs_rs -f "$DEV"
 	end_sound
 	enter_fs
@@ -107,7 +107,7 @@ test_the_server_and_the_module_take_turns_on_a_device() {
 	leave_fs
 	serve ro
 	assert_eq "$(<by-server/format.md)" again
-	assert_fails busy mount -t pmfs_rs "$DEV" "$TMP"
+	assert_fails "Can't open blockdev" mount -t pmfs_rs "$DEV" "$TMP"
 	end_sound
 }
 

@@ -125,6 +125,10 @@ impl Mount {
     /// Opens the mount point, which must not have been covered by another mount.
     pub fn open(&self) -> Result<File> {
         let name = shown(&self.point);
+        ensure!(
+            !self.is_served,
+            "it is mounted on {name} through FUSE; unmount it first"
+        );
         ensure!(self.is_ours, "{name} is not a pmfs_rs");
         let dir = File::open(&self.point).context(name.clone())?;
         let is_visible = dir.metadata()?.dev() == self.device;
