@@ -87,7 +87,7 @@ impl DirOps for Pmfs {
 
     #[inline]
     fn peek(&self, dir: &Handle, name: &[u8], report: Option<impl FnOnce(&Status)>) -> Peeked {
-        if self.volume.check_readable().is_err() || !self.dax().is_fresh() {
+        if !self.dax().is_fresh() {
             return Peeked::Unknown;
         }
         let Some(report) = report else {

@@ -115,15 +115,18 @@ pub(crate) unsafe extern "C" fn peek<T: DirOps>(
     // SAFETY: The superblock outlives its inodes, and `s_dev` never changes.
     let device = unsafe { (*dir.sb().raw()).s_dev };
     let mut unanswered = ptr::NonNull::new(question.stat);
-    let report = unanswered.is_some().then_some(|status: &Status| {
-        if let Some(answer) = unanswered.take() {
-            let mut stat = bindings::kstat::default();
-            status.report(device, question.request_mask, &mut stat);
-            // SAFETY: The hook passes null or room for a `kstat` that nothing else uses.
-            unsafe { answer.write(stat) };
-            question.no_acl = !status.has_xattrs;
-        }
-    });
+    let report = unanswered.is_some().then_some(
+        #[inline(always)]
+        |status: &Status| {
+            if let Some(answer) = unanswered.take() {
+                let mut stat = bindings::kstat::default();
+                status.report(device, question.request_mask, &mut stat);
+                // SAFETY: The hook passes null or room for a `kstat` that nothing else uses.
+                unsafe { answer.write(stat) };
+                question.no_acl = !status.has_xattrs;
+            }
+        },
+    );
     match dir.fs().peek(dir.node(), name, report) {
         // Success promises the hook that its `kstat` is initialized.
         Peeked::Present if unanswered.is_none() => 0,

@@ -106,40 +106,48 @@ impl<M: Media, P: Platform> Calls<M, P> {
     }
 
     /// What `name` in `dir` is. It never sleeps or allocates, and `dir` may have been released.
+    #[inline(always)]
     pub fn peek(&self, dir: &Handle<P>, name: &[u8]) -> Peek {
         let device = self.latest.reader();
-        let answer = glance(&self.latest, dir, name, |found| {
-            let Some(found) = found else {
-                return Some(Peek::Absent);
-            };
-            let mut in_use = false;
-            let stat = self
-                .latest
-                .inodes
-                .try_look(found.ino, |cached| match cached {
-                    Some(cached) => {
-                        let state = cached.try_read()?;
-                        in_use = cached.users() != 0;
-                        Some(cached.stat(&state))
-                    }
-                    None => {
-                        let Stored {
-                            identity,
-                            links,
-                            inode,
-                        } = named_inode(device, dir.ino(), &found).ok()?;
-                        let xattr_bytes = blob::len(device, inode.xattrs);
-                        Some(stat(found.ino, &identity, links, &inode, xattr_bytes))
-                    }
-                })?;
-            let sound = stat.kind == found.kind
-                && stat.nlink > 0
-                && !is_ancestor(device, dir.ino(), found.ino);
-            sound.then_some(match in_use {
-                true => Peek::InUse(stat),
-                false => Peek::Found(stat),
-            })
-        });
+        let answer = glance(
+            &self.latest,
+            dir,
+            name,
+            #[inline(always)]
+            |found| {
+                let Some(found) = found else {
+                    return Some(Peek::Absent);
+                };
+                let mut in_use = false;
+                let stat = self.latest.inodes.try_look(
+                    found.ino,
+                    #[inline(always)]
+                    |cached| match cached {
+                        Some(cached) => {
+                            let state = cached.try_read()?;
+                            in_use = cached.users() != 0;
+                            Some(cached.stat(&state))
+                        }
+                        None => {
+                            let Stored {
+                                identity,
+                                links,
+                                inode,
+                            } = named_inode(device, dir.ino(), &found).ok()?;
+                            let xattr_bytes = blob::len(device, inode.xattrs);
+                            Some(stat(found.ino, &identity, links, &inode, xattr_bytes))
+                        }
+                    },
+                )?;
+                let sound = stat.kind == found.kind
+                    && stat.nlink > 0
+                    && !is_ancestor(device, dir.ino(), found.ino);
+                sound.then_some(match in_use {
+                    true => Peek::InUse(stat),
+                    false => Peek::Found(stat),
+                })
+            },
+        );
         answer.unwrap_or(Peek::Unknown)
     }
 

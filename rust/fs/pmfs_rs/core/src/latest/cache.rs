@@ -101,7 +101,7 @@ impl<P: Platform> InodeCache<P> {
 
     /// Calls `look` with inode `ino` if it is in memory, and keeps it from coming or going
     /// meanwhile. Gives up if that would need a wait.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn try_look<T>(
         &self,
         ino: Ino,
