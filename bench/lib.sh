@@ -14,6 +14,12 @@ prepare_bench() {
 	in_root strip -o "/out/${scratch#"$out"/}/$1" "/out/cargo/debug/$1"
 }
 
+# Adds the server of `pmfs mount`, built as users build it.
+prepare_server() {
+	in_root cargo build --quiet --release --bin pmfs </dev/null || die "pmfs did not build"
+	cp "$out/cargo/release/pmfs" "$scratch/pmfs-bench"
+}
+
 # on_host PROGRAM ARGUMENT...: runs a prepared program in `scratch`.
 on_host() {
 	in_root env -C "/out/${scratch#"$out"/}" "./$1" "${@:2}"

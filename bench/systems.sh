@@ -18,7 +18,7 @@ mount_dax() {
 fresh() {
 	! mountpoint -q /mnt || umount /mnt
 	# A FUSE server outlives its mount for a moment.
-	while pgrep -r D,R,S -x 'pmfs|fuse2fs' >/dev/null; do sleep 0.1; done
+	while pgrep -r D,R,S -x 'pmfs-bench|fuse2fs' >/dev/null; do sleep 0.1; done
 	if [[ $1 == pmfs_rs ]]; then
 		[[ ! -e /usr/lib/modules/$(uname -r)/extra/vfs_bypass.ko ]] || modprobe vfs_bypass
 	elif [[ -d /sys/module/vfs_bypass ]]; then
@@ -33,7 +33,7 @@ fresh() {
 	ext4-tuned) "${ext4[@]}" -E "$extended,stride=512" -O fast_commit,orphan_file "$device" && mount_dax ext4 ;;
 	xfs) "${xfs[@]}" -m reflink=0 "$device" && mount_dax xfs ;;
 	xfs-aligned) "${xfs[@]}" -m reflink=0 -d su=2m,sw=1 "$device" && mount_dax xfs ;;
-	pmfs-fuse) mkfs.pmfs_rs -f "$device" && pmfs mount "$device" /mnt ;;
+	pmfs-fuse) mkfs.pmfs_rs -f "$device" && pmfs-bench mount "$device" /mnt ;;
 	fuse2fs) "${ext4[@]}" -O ^has_journal -E "$extended" "$device" && fuse2fs -o "$FUSE2FS" "$device" /mnt ;;
 	tmpfs) mount -t tmpfs tmpfs /mnt ;;
 	*) echo "FS=$1: choose from pmfs_rs, pmfs_rs-alone, ext4, ext4-tuned, xfs, xfs-aligned, tmpfs, pmfs-fuse and fuse2fs" >&2 && false ;;

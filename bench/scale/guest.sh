@@ -86,8 +86,8 @@ use_mirror() {
 serve_mirror() {
 	local pid listed
 	mkfs.pmfs_rs -fq "$device"
-	pmfs mount "$device" /mnt
-	pid=$(pgrep -x pmfs)
+	pmfs-bench mount "$device" /mnt
+	pid=$(pgrep -x pmfs-bench)
 	mkdir /mnt/mirror
 	in_mirror add 0 "$1"
 	report "after $1 creates" grep VmHWM "/proc/$pid/status"

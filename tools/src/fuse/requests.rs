@@ -34,6 +34,10 @@ const NEEDED: InitFlags = InitFlags::FUSE_POSIX_ACL
     .union(InitFlags::FUSE_PARALLEL_DIROPS)
     .union(InitFlags::FUSE_CACHE_SYMLINKS);
 
+/// The kernel asks for attributes at the start of each listing, and later only if they were used.
+/// They cost several times what a name does, so it gets only this many on that guess.
+const FIRST_WITH_ATTRIBUTES: usize = 32;
+
 /// Answers with an error, or as the last argument does.
 macro_rules! answer {
     ($reply:ident, $outcome:expr) => {
@@ -495,9 +499,18 @@ impl Filesystem for Requests {
         from: u64,
         mut reply: ReplyDirectoryPlus,
     ) {
+        let mut left = if from == 0 {
+            FIRST_WITH_ATTRIBUTES
+        } else {
+            usize::MAX
+        };
         let listed = self.0.call(request, node, |dir| {
             list(&dir, from, |entry, next| {
                 let (node, name) = (self.0.node(entry.ino), OsStr::from_bytes(entry.name));
+                let Some(less) = left.checked_sub(1) else {
+                    return true;
+                };
+                left = less;
                 let is_dot = matches!(entry.name, b"." | b"..");
                 let file = (!is_dot).then(|| dir.child(entry.name).ok()).flatten();
                 let is_full = match file.as_ref().map(Open::stat) {

@@ -83,7 +83,7 @@ fn wrong_ways(sources: &Sources) -> Vec<String> {
         let used = named_after("crate", code).into_iter();
         let refused = used.filter(|used| used != layer && !allowed.contains(&used.as_str()));
         wrong.extend(refused.map(|used| format!("{module} uses {used}")));
-        if Regex::new(r"\bsuper::super\b").unwrap().is_match(code) {
+        if named_after("super", code).contains("super") {
             wrong.push(format!("{module} climbs out of its folder"));
         }
     }

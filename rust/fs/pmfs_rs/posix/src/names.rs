@@ -34,7 +34,7 @@ pub enum Move {
     Exchange,
 }
 
-impl<'a, M: Media, P: Platform> Open<'a, M, P> {
+impl<M: Media, P: Platform> Open<'_, M, P> {
     /// Finds `name`.
     pub fn child(&self, name: &[u8]) -> Result<Self> {
         Ok(self.files.adopt(self.volume().lookup(self, name)?))

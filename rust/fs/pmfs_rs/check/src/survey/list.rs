@@ -166,7 +166,7 @@ impl<M: Media> Survey<'_, M> {
         while let Some(at) = starts.pop() {
             if let Some(entry) = seen.insert(at).then(|| self.member(dir, at)).flatten() {
                 names.extend(self.as_name(at, &entry, true));
-                starts.extend(self.reader.sealed(at).map(|line| Offset::of_line(line)));
+                starts.extend(self.reader.sealed(at).map(Offset::of_line));
             }
         }
         // Stable, so that of two entries for one name the listed one stays first.
