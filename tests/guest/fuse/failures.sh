@@ -45,6 +45,20 @@ test_the_timer_and_each_kind_of_sync_make_a_change_durable() {
 	end_sound
 }
 
+test_a_file_that_replaces_another_has_what_was_stored_through_a_mapping() {
+	local commands
+	serve_new 16M "$NO_TIMER"
+	echo old >name
+	exec {commands}> >(xfs_io -f new)
+	printf '%s\n' 'truncate 8k' 'mmap -w 0 8k' 'mwrite -S 0x78' "open -f $TMP/stored" >&"$commands"
+	until [[ -e $TMP/stored ]]; do sleep 0.05; done
+	mv new name
+	sync .
+	kill_server
+	exec {commands}>&-
+	assert_eq "$(pmfs cat "$IMAGE" /name | tr -cd x | wc -c)" 8192
+}
+
 test_a_full_host_is_an_error_and_nothing_is_lost() {
 	mkdir host
 	mount -t tmpfs -o size=12M none host
@@ -85,6 +99,7 @@ test_a_failing_disk_is_an_error_and_nothing_synced_is_lost() {
 	assert_fails 'Input/output error' cat kept
 	map_device "linear $loop 0"
 	assert_fails 'Input/output error' sync .
+	assert_fails 'Input/output error' cat new
 	assert_fails 'Read-only' touch other
 	end_sound
 	pmfs cat "$IMAGE" /kept | cmp - /src/LICENSE

@@ -64,6 +64,8 @@ test_the_flags_of_chattr_hold() {
 		'fallocate -p -l 1 log' 'rm log' 'rm growing/file' 'mv growing/file new'; do
 		assert_fails 'not permitted' bash -c "$command"
 	done
+	assert_fails 'not permitted' xfs_io -c 'mmap -w 0 1' immutable
+	assert_contains "$(xfs_io -a -c 'mmap -w 0 1' log 2>&1 || :)" 'mmap: '
 	echo b >>log
 	mv other growing/
 	assert_eq "$(cat immutable log)" $'a\na\nb'
@@ -91,8 +93,10 @@ test_a_deleted_file_lives_until_it_is_closed() {
 test_roots_reserve_is_kept_from_others() {
 	mkfs.pmfs_rs -q -m 25 -E root_perms=777 "$IMAGE" 16M
 	serve
+	as_user 9 touch mapped
 	assert_fails 'No space' as_user 9 dd if=/dev/zero of=filler bs=64k
 	assert_eq "$(stat -f -c %a .)" 0
+	assert_contains "$(as_user 9 xfs_io -f -c 'truncate 1m' -c 'mmap -w 0 1m' -c 'mwrite' -c 'msync -s' mapped 2>&1 || :)" 'No space'
 	head -c 2M /dev/zero >roots
 	end_sound
 }

@@ -13,10 +13,12 @@ mod raw;
 mod served;
 mod shared_cache;
 pub mod signature;
+mod transfer;
 pub mod undo;
 mod undo_file;
 
 pub use access::Access;
 pub use draft::Draft;
 pub use media::Disk;
-pub use served::{Incoming, Outgoing, Served};
+pub use served::Served;
+pub use transfer::{Incoming, Outgoing};

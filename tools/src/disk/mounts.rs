@@ -151,6 +151,12 @@ impl Mount {
     }
 }
 
+/// Whether the topmost mount on `point` is one of `pmfs mount` that has this [`source_name`].
+pub fn is_served_on(source: &str, point: &Path) -> bool {
+    let top = all().into_iter().rfind(|mount| mount.point == point);
+    top.is_some_and(|mount| mount.is_served && mount.source == Path::new(source))
+}
+
 /// `path`, or the device that is mounted there if it is a directory.
 pub fn device_of(path: &Path) -> Result<PathBuf> {
     let Some(about) = fs::metadata(path).ok().filter(fs::Metadata::is_dir) else {

@@ -122,6 +122,9 @@ impl Raw {
         if access.writes() {
             // A killed program may have left writes in the page cache. Recovery builds on them.
             file.sync_data()?;
+            // Pages that an earlier sync failed to write are still there, and look clean.
+            rustix::fs::fadvise(&file, 0, None, rustix::fs::Advice::DontNeed)
+                .map_err(io::Error::from)?;
         }
         Ok(Self { file, size, kind })
     }

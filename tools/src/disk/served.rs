@@ -9,11 +9,11 @@ use std::collections::BTreeSet;
 use std::fs::File;
 use std::io;
 use std::os::unix::fs::FileExt as _;
-use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
 
 use parking_lot::Mutex;
 use pmfs_core::format::layout::{mark_offset, CHUNK_PAGES, FIRST_POOL_PAGE, PAGE};
-use pmfs_core::{Damage, Drain, Error, Fence, Flush, Media, Offset, Result, Sink, Source};
+use pmfs_core::{Damage, Drain, Error, Fence, Flush, Media, Offset, Result};
 use rustix::fs::{fadvise, fallocate, fcntl_getfl, fcntl_setfl, Advice, FallocateFlags, OFlags};
 use rustix::io::Errno;
 
@@ -32,9 +32,12 @@ pub struct Served {
     size: u64,
     kind: Kind,
     cache: SharedCache,
-    /// Held over each write-back and its sync. Once one has failed, what the file holds is unknown,
-    /// so it is gone.
-    writer: Mutex<Option<Writer>>,
+    /// Held over each write-back and its sync.
+    writer: Mutex<Writer>,
+    /// One of those has failed. What the file holds is then unknown, and may be another file's bytes.
+    has_failed: AtomicBool,
+    /// How often zeros could not be written.
+    pub(super) failed_zeroings: AtomicU64,
     /// The pages that the next fence must write.
     flushed: Mutex<BTreeSet<u64>>,
     /// Something has been written since the last sync.
@@ -66,7 +69,9 @@ impl Served {
             size: size - size % PAGE,
             kind,
             cache,
-            writer: Mutex::new(Some(writer)),
+            writer: Mutex::new(writer),
+            has_failed: AtomicBool::new(false),
+            failed_zeroings: AtomicU64::new(0),
             flushed: Mutex::default(),
             unsynced: AtomicBool::new(false),
             backed: Mutex::new(vec![0; size.div_ceil(8 * GRANULE) as usize]),
@@ -95,21 +100,25 @@ impl Served {
         }
     }
 
+    /// Vets what has just been read from the file at `at`.
+    fn trust(&self, at: u64, read: io::Result<()>) -> Result {
+        let is_sound = read.is_ok() && !self.has_failed.load(SeqCst);
+        is_sound.then_some(()).ok_or(Error::Io { at: Offset(at) })
+    }
+
     fn fetch(&self, number: u64) -> Result {
-        let at = Offset(number * PAGE);
-        self.cache
-            .fetch(&self.file, number)
-            .map_err(|_| Error::Io { at })
+        self.trust(number * PAGE, Ok(()))?;
+        self.trust(number * PAGE, self.cache.fetch(&self.file, number))
     }
 
     /// Runs `work` as the only writer. A failure is the last thing that is ever tried.
     fn writing(&self, work: impl FnOnce(&mut Writer) -> io::Result<()>) -> Result {
         let mut writer = self.writer.lock();
-        let outcome = work(writer.as_mut().ok_or(Error::NotDurable)?);
-        outcome.map_err(|_| {
-            *writer = None;
-            Error::NotDurable
-        })
+        if self.has_failed.load(SeqCst) || work(&mut writer).is_err() {
+            self.has_failed.store(true, SeqCst);
+            return Err(Error::NotDurable);
+        }
+        Ok(())
     }
 
     fn write_back(&self, writer: &mut Writer, pages: &BTreeSet<u64>) -> io::Result<()> {
@@ -120,13 +129,11 @@ impl Served {
     }
 
     /// Reads file data, which is not worth keeping.
-    fn read_data(&self, at: Offset, into: &mut [u8]) -> Result {
+    pub(super) fn read_data(&self, at: Offset, into: &mut [u8]) -> Result {
         let at = self.check(at, into.len())?;
         let from_file = |into: &mut [u8], done: usize| {
             let at = at + done as u64;
-            self.file
-                .read_exact_at(into, at)
-                .map_err(|cause| failure(cause, at))
+            self.trust(at, self.file.read_exact_at(into, at))
         };
         let mut done = 0;
         for (number, start, part) in pieces(at, into.len()) {
@@ -233,6 +240,7 @@ impl Media for Served {
         let mut starts = (0..len).step_by(CHUNK as usize);
         starts
             .try_for_each(|done| self.stream(at + done, &zeros[..(len - done).min(CHUNK) as usize]))
+            .inspect_err(|_| _ = self.failed_zeroings.fetch_add(1, SeqCst))
     }
 
     fn flush(&self, _name: Flush, at: Offset, len: u64) -> Result {
@@ -275,47 +283,6 @@ impl Media for Served {
             }
         }
         Ok(())
-    }
-}
-
-/// The buffer of a read. An error of its own concerns one file's data, so it is no damage.
-pub struct Outgoing {
-    pub bytes: Vec<u8>,
-    pub has_failed: bool,
-}
-
-impl Sink<Served> for Outgoing {
-    fn copy_from(&mut self, media: &Served, at: Offset, len: usize) -> Result<usize> {
-        let start = self.bytes.len();
-        self.bytes.resize(start + len, 0);
-        match media.read_data(at, &mut self.bytes[start..]) {
-            Err(Error::Io { .. }) => self.has_failed = true,
-            outcome => outcome?,
-        }
-        Ok(if self.has_failed { 0 } else { len })
-    }
-
-    fn zeros(&mut self, len: usize) -> Result<usize> {
-        self.bytes.resize(self.bytes.len() + len, 0);
-        Ok(len)
-    }
-}
-
-/// The bytes of a write, likewise.
-pub struct Incoming<'a> {
-    pub bytes: &'a [u8],
-    pub has_failed: bool,
-}
-
-impl Source<Served> for Incoming<'_> {
-    fn copy_to(&mut self, media: &Served, at: Offset, len: usize) -> Result<usize> {
-        match self.bytes.copy_to(media, at, len) {
-            Err(Error::Io { .. }) => {
-                self.has_failed = true;
-                Ok(0)
-            }
-            outcome => outcome,
-        }
     }
 }
 

@@ -4,6 +4,7 @@
 
 mod convert;
 mod known;
+mod moves;
 mod options;
 mod requests;
 mod server;

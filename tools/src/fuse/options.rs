@@ -3,7 +3,7 @@
 //! Mount options, as users and mount(8) give them.
 
 use anyhow::{anyhow, bail, Result};
-use fuser::{MountOption, SessionACL};
+use fuser::MountOption;
 use pmfs_posix::{Atime, Policy};
 
 use crate::output::Escaped;
@@ -32,8 +32,7 @@ pub struct Options {
     pub is_remount: bool,
     pub core: pmfs_core::Options,
     pub policy: Policy,
-    /// Who besides the user who mounts it may use the mount.
-    pub access: Option<SessionACL>,
+    pub allow_other: bool,
     dev: bool,
     suid: bool,
     noexec: bool,
@@ -63,8 +62,9 @@ impl Options {
             "dirsync" => self.policy.dirsync = true,
             "noatime" => self.policy.atime = Atime::Never,
             "atime" | "relatime" => self.policy.atime = Atime::Relative,
-            "allow_other" => self.access = Some(SessionACL::All),
-            "allow_root" => self.access = Some(SessionACL::RootAndOwner),
+            "allow_other" => self.allow_other = true,
+            // The kernel would admit everybody to what it has cached.
+            "allow_root" => bail!("it cannot be enforced; use allow_other and permissions"),
             "remount" => self.is_remount = true,
             _ if IGNORED.contains(&key) || key.to_lowercase().starts_with("x-") => {}
             _ if ["persist_ms", "errors", "acl", "user_xattr"].contains(&key) => {
@@ -121,7 +121,14 @@ mod tests {
 
     #[test]
     fn a_bad_option_is_named() {
-        for bad in ["persist_ms=0", "errors", "dax", "ro=1", "discard"] {
+        for bad in [
+            "persist_ms=0",
+            "errors",
+            "dax",
+            "ro=1",
+            "discard",
+            "allow_root",
+        ] {
             assert!(flags(bad)
                 .unwrap_err()
                 .to_string()

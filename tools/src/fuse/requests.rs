@@ -2,8 +2,8 @@
 
 //! Each request of the kernel, as a call of `pmfs_posix`.
 //!
-//! The kernel checks permissions. It is told that opening, creating with an open and closing need no
-//! request, since an inode's number is all that a read or a write takes.
+//! The kernel checks permissions. An inode's number is all that a read or a write takes, so nothing
+//! is kept for an open file, and opening a directory needs no request.
 
 use std::ffi::OsStr;
 use std::io;
@@ -18,16 +18,18 @@ use pmfs_core::{DirEntry, Error::NotFound, Kind, Stat, XattrMode, MAX_NAME};
 use pmfs_posix::{Allocation, Caller, Change, Move, NewFile, Sought};
 
 use super::convert::{attributes, blank, file_type, time};
-use super::server::{Open, Server};
+use super::moves::Moving;
+use super::server::{Open, Server, Who};
 use crate::disk::{Incoming, Outgoing};
 
 /// Every change comes through the kernel, so what it has cached never goes stale.
 const TTL: &Duration = &Duration::from_secs(365 * 24 * 60 * 60);
 
+const CACHED: FopenFlags = FopenFlags::FOPEN_KEEP_CACHE;
+
 /// The write-back cache stays off: with it a rename could overtake the data that it should follow.
 const NEEDED: InitFlags = InitFlags::FUSE_POSIX_ACL
     .union(InitFlags::FUSE_DONT_MASK)
-    .union(InitFlags::FUSE_NO_OPEN_SUPPORT)
     .union(InitFlags::FUSE_NO_OPENDIR_SUPPORT)
     .union(InitFlags::FUSE_DO_READDIRPLUS)
     .union(InitFlags::FUSE_READDIRPLUS_AUTO)
@@ -317,17 +319,88 @@ impl Filesystem for Requests {
             libc::RENAME_EXCHANGE => Move::Exchange,
             _ => return reply.error(Errno::EINVAL),
         };
-        let renamed = self.0.call(request, from_dir, |from_dir| {
-            let to_dir = self.0.files.open(self.0.ino(to_dir))?;
-            from_dir.rename(from.as_bytes(), (&to_dir, to.as_bytes()), how, |file| {
-                self.0.keep(file)
-            })
-        });
-        answer!(reply, renamed);
+        let (from, to) = ((from_dir, from.into()), (to_dir, to.into()));
+        Moving {
+            who: request.into(),
+            from,
+            to,
+            how,
+        }
+        .start(&self.0, |outcome| answer!(reply, outcome));
     }
 
-    fn open(&self, _: &Request, _: INodeNo, _: OpenFlags, reply: ReplyOpen) {
-        reply.error(Errno::ENOSYS);
+    fn create(
+        &self,
+        request: &Request,
+        dir: INodeNo,
+        name: &OsStr,
+        mode: u32,
+        umask: u32,
+        flags: i32,
+        reply: ReplyCreate,
+    ) {
+        let new = NewFile {
+            caller: caller(request),
+            mode: mode as u16,
+            umask: umask as u16,
+            ..NewFile::default()
+        };
+        let made = self.0.call(request, dir, |dir| {
+            Ok(self.introduce(&dir.make(name.as_bytes(), &new)?))
+        });
+        answer!(reply, made, |stat| {
+            let handle = self.0.note_open(stat.ino, flags);
+            reply.created(
+                TTL,
+                &self.attributes(&stat),
+                generation(&stat),
+                handle,
+                CACHED,
+            )
+        });
+    }
+
+    fn open(
+        &self,
+        request: &Request,
+        node: INodeNo,
+        OpenFlags(flags): OpenFlags,
+        reply: ReplyOpen,
+    ) {
+        let (writes, appends) = (
+            flags & libc::O_ACCMODE != libc::O_RDONLY,
+            flags & libc::O_APPEND != 0,
+        );
+        let may_map = self.0.call(request, node, |file| {
+            if writes {
+                file.admit_writer(appends)
+            } else {
+                Ok(true)
+            }
+        });
+        // Without the page cache the kernel allows no shared mapping.
+        answer!(reply, may_map, |may_map| reply.opened(
+            self.0.note_open(self.0.ino(node), flags),
+            if may_map {
+                CACHED
+            } else {
+                CACHED | FopenFlags::FOPEN_DIRECT_IO
+            }
+        ));
+    }
+
+    fn release(
+        &self,
+        _: &Request,
+        node: INodeNo,
+        handle: FileHandle,
+        _: OpenFlags,
+        _: Option<LockOwner>,
+        _: bool,
+        reply: ReplyEmpty,
+    ) {
+        self.0.note_close(self.0.ino(node), handle);
+        reply.ok();
     }
 
     fn opendir(&self, _: &Request, _: INodeNo, _: OpenFlags, reply: ReplyOpen) {
@@ -378,17 +451,17 @@ impl Filesystem for Requests {
         _: Option<LockOwner>,
         reply: ReplyWrite,
     ) {
-        let mut source = Incoming {
-            bytes,
-            has_failed: false,
+        let mut source = Incoming::new(bytes);
+        // The write-back of a mapping comes as root, whoever stored to it.
+        let is_write_back = flags.contains(WriteFlags::FUSE_WRITE_CACHE);
+        let who = Who {
+            is_root: request.uid() == 0 && !is_write_back,
         };
-        let written = self.0.call(request, node, |file| {
-            file.write(pos, bytes.len(), &mut source)
-        });
+        let written = self
+            .0
+            .call(who, node, |file| file.write(pos, bytes.len(), &mut source));
         // The kernel does not look at the count when it writes back a mapping.
-        let is_enough = |count| {
-            count == bytes.len() || count > 0 && !flags.contains(WriteFlags::FUSE_WRITE_CACHE)
-        };
+        let is_enough = |count| count == bytes.len() || count > 0 && !is_write_back;
         let written = written.and_then(|count| match is_enough(count) {
             true => Ok(count),
             false if source.has_failed => Err(Errno::EIO),
@@ -522,17 +595,20 @@ impl Filesystem for Requests {
                         &self.attributes(&stat),
                         generation(&stat),
                     ),
-                    // A damaged inode is listed too. This expires at once, and a lookup gives the error.
-                    None => reply.add(
-                        node,
-                        next,
-                        name,
-                        &Duration::ZERO,
-                        &blank(node, entry.kind),
-                        Generation(0),
-                    ),
+                    // A damaged inode is listed too. The kernel caches no name that claims to be the root.
+                    None => {
+                        let node = if is_dot { node } else { INodeNo::ROOT };
+                        reply.add(
+                            node,
+                            next,
+                            name,
+                            TTL,
+                            &blank(node, entry.kind),
+                            Generation(0),
+                        )
+                    }
                 };
-                if !is_full && !is_dot {
+                if !is_full && file.is_some() {
                     self.0.known.remember(entry.ino);
                 }
                 is_full

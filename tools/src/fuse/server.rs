@@ -5,13 +5,15 @@
 use std::cell::Cell;
 use std::fmt::Display;
 use std::os::unix::net::UnixDatagram;
+use std::sync::OnceLock;
 use std::time::{Duration, Instant};
 
-use fuser::{Errno, INodeNo, Request};
+use fuser::{Errno, INodeNo, Notifier, Request};
 use parking_lot::{Condvar, Mutex};
 use pmfs_core::host::Process;
 use pmfs_core::{Error, Handle, Ino, Response};
 use pmfs_posix::{now, Files};
+use rustc_hash::FxHashMap;
 
 use super::known::Known;
 use crate::disk::Served;
@@ -64,9 +66,26 @@ impl Process for Threads {
 
 pub type Open<'a> = pmfs_posix::Open<'a, Served, Threads>;
 
+/// Whether a request may use root's reserve.
+#[derive(Clone, Copy)]
+pub struct Who {
+    pub is_root: bool,
+}
+
+impl From<&Request> for Who {
+    fn from(request: &Request) -> Self {
+        Self {
+            is_root: request.uid() == 0,
+        }
+    }
+}
+
 pub struct Server {
     pub files: Files<Served, Threads>,
     pub known: Known<Handle<Threads>>,
+    /// How often each file is open in a way that lets it be mapped for writing.
+    pub mappable: Mutex<FxHashMap<Ino, u64>>,
+    pub notifier: OnceLock<Notifier>,
     root: Ino,
     /// The device, for the log.
     name: String,
@@ -78,6 +97,8 @@ impl Server {
         Self {
             files,
             known: Known::new(),
+            mappable: Mutex::default(),
+            notifier: OnceLock::new(),
             root,
             name,
         }
@@ -103,11 +124,11 @@ impl Server {
     /// Runs a request about `node`.
     pub fn call<'a, T>(
         &'a self,
-        request: &Request,
+        caller: impl Into<Who>,
         node: INodeNo,
         work: impl FnOnce(Open<'a>) -> pmfs_posix::Result<T>,
     ) -> Result<T, Errno> {
-        CALLER_IS_ROOT.set(request.uid() == 0);
+        CALLER_IS_ROOT.set(caller.into().is_root);
         self.files
             .open(self.ino(node))
             .and_then(work)

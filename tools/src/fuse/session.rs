@@ -20,7 +20,7 @@ use rustix::mount::UnmountFlags;
 use super::options::Options;
 use super::requests::Requests;
 use super::server::{Server, Threads};
-use crate::disk::mounts::{source_name, FUSE_SUBTYPE};
+use crate::disk::mounts::{is_served_on, source_name, FUSE_SUBTYPE};
 use crate::disk::{signature, Access, Disk, Served};
 use crate::output::{self, shown};
 use crate::parse;
@@ -67,13 +67,13 @@ fn open(device: &Path, options: &Options) -> Result<Server> {
 
 fn attach(
     server: &Arc<Server>,
-    device: &Path,
+    source: &str,
     directory: &Path,
     options: &Options,
 ) -> Result<Session<Requests>> {
     let mut config = fuser::Config::default();
     config.mount_options = vec![
-        MountOption::FSName(source_name(device)?),
+        MountOption::FSName(source.into()),
         // As `Subtype`, fuser would pass it only to fusermount3.
         MountOption::CUSTOM(format!("subtype={FUSE_SUBTYPE}")),
         MountOption::DefaultPermissions,
@@ -82,10 +82,9 @@ fn attach(
         .mount_options
         .extend(options.flags().map(|(flag, _)| flag));
     // Root's mount is for everybody whom the permissions admit, as the kernel's is.
-    let for_root = rustix::process::geteuid()
-        .is_root()
-        .then_some(SessionACL::All);
-    config.acl = options.access.or(for_root).unwrap_or(SessionACL::Owner);
+    if options.allow_other || rustix::process::geteuid().is_root() {
+        config.acl = SessionACL::All;
+    }
     let cpus = thread::available_parallelism().map_or(1, usize::from);
     config.n_threads = Some((2 * cpus).clamp(*THREADS.start(), *THREADS.end()));
     Session::new(Requests(server.clone()), directory, &config).map_err(|error| match error.kind() {
@@ -104,6 +103,7 @@ fn attach(
 fn end_at_a_signal(
     server: Arc<Server>,
     mut mount: SessionUnmounter,
+    source: String,
     directory: &Path,
 ) -> Result<()> {
     let signals = SigSet::from_iter([Signal::SIGTERM, Signal::SIGINT, Signal::SIGHUP]);
@@ -116,7 +116,8 @@ fn end_at_a_signal(
                 .volume
                 .sync()
                 .unwrap_or_else(|error| server.report(error));
-            if mount.unmount().is_err() {
+            // Another file system may have taken its place.
+            if is_served_on(&source, &directory) && mount.unmount().is_err() {
                 _ = rustix::mount::unmount(&directory, UnmountFlags::DETACH);
             }
         }
@@ -134,7 +135,9 @@ pub fn serve(device: &Path, directory: &Path, options: &Options, foreground: boo
     );
     let server = Arc::new(open(device, options)?);
     let run = || {
-        let mut session = attach(&server, device, directory, options)?;
+        let source = source_name(device)?;
+        let mut session = attach(&server, &source, directory, options)?;
+        server.notifier.get_or_init(|| session.notifier());
         if !foreground {
             nix::unistd::daemon(false, false)?;
         }
@@ -144,7 +147,12 @@ pub fn serve(device: &Path, directory: &Path, options: &Options, foreground: boo
             logger.log(panic);
             std::process::abort();
         }));
-        end_at_a_signal(server.clone(), session.unmount_callable(), directory)?;
+        end_at_a_signal(
+            server.clone(),
+            session.unmount_callable(),
+            source,
+            directory,
+        )?;
         let interval = options
             .core
             .persist_ms

@@ -41,6 +41,13 @@ impl<M: Media, P: Platform> Open<'_, M, P> {
         Ok(count)
     }
 
+    /// Decides on opening it for writing, with `O_APPEND` if `appends`. Tells whether the writer
+    /// may also map it.
+    pub fn admit_writer(&self, appends: bool) -> Result<bool> {
+        let stat = self.unless(if appends { Attrs::IMMUTABLE } else { PROTECTED })?;
+        Ok(stat.attrs.flags & Attrs::APPEND == 0)
+    }
+
     /// Writes up to `len` bytes at `pos`.
     pub fn write(&self, pos: u64, len: usize, source: &mut impl Source<M>) -> Result<usize> {
         let stat = self.unless(Attrs::IMMUTABLE)?;
