@@ -111,6 +111,19 @@ impl Served {
         self.trust(number * PAGE, self.cache.fetch(&self.file, number))
     }
 
+    #[inline(never)]
+    fn read_slowly(&self, at: Offset, into: &mut [u8]) -> Result {
+        for (number, start, part) in pieces(self.check(at, into.len())?, into.len()) {
+            let into = &mut into[part];
+            let mut copy =
+                |page: &[u8; PAGE_BYTES]| into.copy_from_slice(&page[start..][..into.len()]);
+            while self.cache.read(number, &mut copy).is_none() {
+                self.fetch(number)?;
+            }
+        }
+        Ok(())
+    }
+
     /// Runs `work` as the only writer. A failure is the last thing that is ever tried.
     fn writing(&self, work: impl FnOnce(&mut Writer) -> io::Result<()>) -> Result {
         let mut writer = self.writer.lock();
@@ -176,6 +189,7 @@ impl Media for Served {
         self.size
     }
 
+    #[inline]
     fn load(&self, at: Offset) -> Result<u64> {
         let mut bytes = [0; 8];
         self.read(at, &mut bytes)
@@ -186,21 +200,15 @@ impl Media for Served {
         self.write(at, &value.to_le_bytes())
     }
 
-    #[inline]
+    #[inline(always)]
     fn read(&self, at: Offset, into: &mut [u8]) -> Result {
-        for (number, start, part) in pieces(self.check(at, into.len())?, into.len()) {
-            let into = &mut into[part];
-            while self
-                .cache
-                .read(number, |page| {
-                    into.copy_from_slice(&page[start..][..into.len()])
-                })
-                .is_none()
-            {
-                self.fetch(number)?;
-            }
+        let (start, len) = (at.in_page() as usize, into.len());
+        let copy = |page: &[u8; PAGE_BYTES]| into.copy_from_slice(&page[start..][..len]);
+        // Nearly all lie in one page that is here, and so within the device.
+        match start + len <= PAGE_BYTES && self.cache.read(at.page().0, copy).is_some() {
+            true => Ok(()),
+            false => self.read_slowly(at, into),
         }
-        Ok(())
     }
 
     fn write(&self, at: Offset, from: &[u8]) -> Result {

@@ -17,8 +17,8 @@ use rustc_hash::FxHashMap;
 
 use super::page::PAGE_BYTES;
 
-const SHARDS: usize = 251;
-/// A shard keeps so many pages, and any that have yet to be written: 126 MiB in all.
+const SHARDS: usize = 256;
+/// A shard keeps so many pages, and any that have yet to be written: 128 MiB in all.
 const SHARD_PAGES: usize = 128;
 /// Past this many changed pages, they are written back: 32 MiB.
 const MOST_DIRTY: usize = 1 << 13;
@@ -60,6 +60,7 @@ impl SharedCache {
         (cache, Writer(()))
     }
 
+    #[inline(always)]
     fn shard(&self, number: u64) -> &Mutex<Shard> {
         &self.shards[number as usize % SHARDS]
     }
@@ -74,6 +75,7 @@ impl SharedCache {
     }
 
     /// Shows `look` page `number`, if it is here.
+    #[inline(always)]
     pub fn read<T>(&self, number: u64, look: impl FnOnce(&Bytes) -> T) -> Option<T> {
         let mut shard = self.shard(number).lock();
         let page = shard.get_mut(&number)?;
