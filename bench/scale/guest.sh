@@ -82,18 +82,19 @@ use_mirror() {
 	rmdir /mnt/mirror
 }
 
-# serve_mirror FILES: the mirror through FUSE, with the server's memory.
+# serve_mirror FILES: the module makes the mirror, as an emulated guest takes an hour to do that
+# through FUSE. The server then adds one file for each 100, and shows them all.
 serve_mirror() {
-	local pid listed
-	mkfs.pmfs_rs -fq "$device"
-	pmfs-bench mount "$device" /mnt
-	pid=$(pgrep -x pmfs-bench)
+	local total=$(($1 + $1 / 100))
+	fresh pmfs_rs-alone
 	mkdir /mnt/mirror
 	in_mirror add 0 "$1"
-	report "after $1 creates" grep VmHWM "/proc/$pid/status"
-	listed=$(find /mnt/mirror -type f -size 0 -printf . | wc -c)
-	report "after a stat of each of the $listed that are listed" grep VmHWM "/proc/$pid/status"
-	((listed == $1))
+	umount /mnt
+	pmfs-bench mount "$device" /mnt
+	in_mirror add "$1" "$total"
+	report "after $((total - $1)) creates" grep VmHWM "/proc/$(pgrep -x pmfs-bench)/status"
+	in_mirror visit "$total"
+	report "after a stat of all $total" grep VmHWM "/proc/$(pgrep -x pmfs-bench)/status"
 	umount /mnt
 	pmfs info "$device"
 }

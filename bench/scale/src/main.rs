@@ -19,6 +19,8 @@ enum Step {
     Fill { from: usize, to: usize },
     /// Removes the mirror's names FROM up to TO from the working directory
     Empty { from: usize, to: usize },
+    /// Lists the working directory with a stat of each name, and expects NAMES empty files
+    Visit { names: usize },
     /// Prices create, lookup, rename and unlink in the working directory
     Probe,
     /// Lists the working directory, which holds the first NAMES names, while others come and go
@@ -58,6 +60,7 @@ fn main() -> Result<()> {
         Step::Add { from, to } => mounted::mirror::add(from..to),
         Step::Fill { from, to } => mounted::mirror::fill(from..to),
         Step::Empty { from, to } => mounted::mirror::empty(from..to),
+        Step::Visit { names } => mounted::mirror::visit(names),
         Step::Probe => mounted::mirror::probe(),
         Step::Churn { names } => mounted::mirror::churn(names),
         Step::Mount { device, directory } => mounted::mount(&device, &directory),

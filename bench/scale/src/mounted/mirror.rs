@@ -23,6 +23,16 @@ pub fn add(numbers: Range<usize>) -> Result<()> {
     sync()
 }
 
+pub fn visit(names: usize) -> Result<()> {
+    let mut found = 0;
+    for entry in std::fs::read_dir(".")? {
+        let about = entry?.metadata()?;
+        found += usize::from(about.is_file() && about.len() == 0);
+    }
+    ensure!(found == names, "found {found} of {names} files");
+    Ok(())
+}
+
 pub fn fill(numbers: Range<usize>) -> Result<()> {
     // So that no create waits for room in the queue, which is not a cost of growth.
     const BETWEEN_SYNCS: usize = 1000;
