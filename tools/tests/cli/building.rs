@@ -92,8 +92,9 @@ fn the_magic_numbers_have_flushes_to_themselves() {
         _ => line.contains('(').then_some('w'),
     };
     let order: String = log.lines().filter_map(letter).collect();
+    // The first flush is for what an earlier program left in the page cache.
     let middle = order
-        .strip_prefix("ww|")
+        .strip_prefix("|ww|")
         .and_then(|it| it.strip_suffix("|M|M|"));
     assert!(middle.is_some_and(|it| !it.contains('M')), "{order}");
 }
