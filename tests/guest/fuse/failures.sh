@@ -67,6 +67,7 @@ test_a_full_host_is_an_error_and_nothing_is_lost() {
 	cp /src/LICENSE kept
 	sync .
 	assert_fails 'No space' dd if=/dev/zero of=filler bs=64k
+	# shellcheck disable=SC2016 # The inner shell expands this.
 	assert_fails 'No space' bash -ec 'for ((i = 0; ; i++)); do : >$i; done'
 	sync .
 	mount -o remount,size=32M "$TMP/host"
