@@ -189,6 +189,8 @@ test_msync_fails_if_a_store_may_have_missed_the_copy() {
 	local below
 	start_stacked
 	start_mapper
+	# The fault has stored to the device. Until that is confirmed, a copy that differs stops the mount.
+	sleep 2
 	dmsetup suspend --nolockfs stacked
 	copy_volume 0 $SECTORS
 	tell_mapper 'mwrite -S 0x45 1 1'
