@@ -2,8 +2,8 @@
 
 //! Each request of the kernel, as a call of `pmfs_posix`.
 //!
-//! The kernel checks permissions. An inode's number is all that a read or a write takes, so nothing
-//! is kept for an open file, and opening a directory needs no request.
+//! The kernel checks permissions. An inode's number is all that a read or a write takes, so open
+//! files are only counted, for `moves`, and opening a directory needs no request.
 
 use std::ffi::OsStr;
 use std::io;
@@ -130,16 +130,14 @@ impl Requests {
         dir: INodeNo,
         name: &OsStr,
         new: NewFile<'_>,
-        reply: ReplyEntry,
-    ) {
+    ) -> Result<Stat, Errno> {
         let new = NewFile {
             caller: caller(request),
             ..new
         };
-        let made = self.0.call(request, dir, |dir| {
+        self.0.call(request, dir, |dir| {
             Ok(self.introduce(&dir.make(name.as_bytes(), &new)?))
-        });
-        self.give_entry(reply, made);
+        })
     }
 
     fn remove(
@@ -237,7 +235,7 @@ impl Filesystem for Requests {
             rdev,
             ..NewFile::default()
         };
-        self.make(request, dir, name, new, reply);
+        self.give_entry(reply, self.make(request, dir, name, new));
     }
 
     fn mkdir(
@@ -264,17 +262,12 @@ impl Filesystem for Requests {
             Kind::Symlink.mode_bits() | 0o777,
             target.as_os_str().as_bytes(),
         );
-        self.make(
-            request,
-            dir,
-            name,
-            NewFile {
-                mode,
-                target,
-                ..NewFile::default()
-            },
-            reply,
-        );
+        let new = NewFile {
+            mode,
+            target,
+            ..NewFile::default()
+        };
+        self.give_entry(reply, self.make(request, dir, name, new));
     }
 
     fn link(
@@ -340,14 +333,11 @@ impl Filesystem for Requests {
         reply: ReplyCreate,
     ) {
         let new = NewFile {
-            caller: caller(request),
             mode: mode as u16,
             umask: umask as u16,
             ..NewFile::default()
         };
-        let made = self.0.call(request, dir, |dir| {
-            Ok(self.introduce(&dir.make(name.as_bytes(), &new)?))
-        });
+        let made = self.make(request, dir, name, new);
         answer!(reply, made, |stat| {
             let handle = self.0.note_open(stat.ino, flags);
             reply.created(

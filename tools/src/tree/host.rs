@@ -16,11 +16,11 @@ pub const HERE: &CStr = c".";
 
 /// The flags of chattr(1) that an inode keeps, each with its bit in [`Attrs::flags`].
 pub const FLAGS: [(IFlags, u16); 6] = [
-    (IFlags::SYNC, IFlags::SYNC.bits() as u16),
-    (IFlags::IMMUTABLE, IFlags::IMMUTABLE.bits() as u16),
-    (IFlags::APPEND, IFlags::APPEND.bits() as u16),
-    (IFlags::NODUMP, IFlags::NODUMP.bits() as u16),
-    (IFlags::NOATIME, IFlags::NOATIME.bits() as u16),
+    (IFlags::SYNC, Attrs::SYNC),
+    (IFlags::IMMUTABLE, Attrs::IMMUTABLE),
+    (IFlags::APPEND, Attrs::APPEND),
+    (IFlags::NODUMP, Attrs::NODUMP),
+    (IFlags::NOATIME, Attrs::NOATIME),
     (IFlags::DIRSYNC, Attrs::DIRSYNC),
 ];
 

@@ -7,6 +7,7 @@ use std::io::{BufRead, Read as _};
 
 use anyhow::{bail, ensure, Context as _, Result};
 use pmfs_core::{Attrs, Kind, Time};
+use pmfs_posix::{ACCESS_ACL, DEFAULT_ACL};
 use rustix::fs::IFlags;
 use tar::{GnuExtSparseHeader, GnuSparseHeader, Header};
 
@@ -15,9 +16,6 @@ use super::records::{number, Records};
 use super::stream::Stream;
 use crate::output::Escaped;
 use crate::tree::fill::Template;
-
-const ACCESS_ACL: &[u8] = b"system.posix_acl_access";
-const DEFAULT_ACL: &[u8] = b"system.posix_acl_default";
 
 pub struct Member {
     header: Header,

@@ -14,6 +14,7 @@ mod error;
 mod files;
 mod names;
 
+pub use acl::{ACCESS as ACCESS_ACL, DEFAULT as DEFAULT_ACL};
 pub use attrs::Change;
 pub use data::{Allocation, Sought};
 pub use error::{Error, Result};
