@@ -90,9 +90,12 @@ kernel-package: ## Build Debian packages of a patched kernel and its headers fro
 kernel-patch: ## Print a patch that adds the modules to a Linux tree; use it with make -s
 	@packaging/kernel-patch
 
-.PHONY: fuzz fuzz-module
+.PHONY: fuzz fuzz-module sweep
 fuzz: ## Run FUZZ_CASES damaged images, by default a million, through the core and fsck (slow)
 	@vm/enter cargo run -q -p pmfs_fuzz -- $(or $(FUZZ_SEED),0) $(or $(FUZZ_CASES),1000000)
+
+sweep: ## Damage each sector of metadata in turn, and look for a wrong answer (slow)
+	@vm/enter cargo test -q --workspace --test repair -- --ignored --nocapture no_damaged_sector
 
 fuzz-module: ## Mount 300 damaged images with the debug kernel (slow)
 	@KERNEL=debug SLOW=1 TESTS=host/fuzz tests/run

@@ -14,10 +14,13 @@ pmfs_rs_has() {
 }
 
 blkid() (
+	# It would say sysv.
+	case "$*" in
+	'-o value -s TYPE '*) pmfs_rs_has "$5" TYPE=pmfs_rs && echo pmfs_rs && exit ;;
+	esac
 	command blkid "$@" && exit
 	status=$?
 	case "$*" in
-	'-o value -s TYPE '*) pmfs_rs_has "$5" TYPE=pmfs_rs && echo pmfs_rs && exit ;;
 	'-l -t '*' -o device')
 		for device in /dev/pmem* /dev/dm-*; do
 			pmfs_rs_has "$device" "$3" && echo "$device" && exit

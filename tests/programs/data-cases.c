@@ -45,10 +45,10 @@ CASE(allocate)
 CASE(punch_and_zero)
 {
 	int fd = create_filled("file", 'a', 20 * PAGE);
-	long pages = pages_of(fd);
 
 	ok(fallocate(fd, PUNCH_HOLE, PAGE - 1, 4 * PAGE + 2));
-	check_eq(pages_of(fd), pages - 4);
+	/* One of them is its node. */
+	check_eq(pages_of(fd), 20 - 4 + 1);
 	ok(fallocate(fd, FALLOC_FL_ZERO_RANGE, 10 * PAGE + 1, 2 * PAGE));
 	ok(fallocate(fd, FALLOC_FL_ZERO_RANGE | FALLOC_FL_KEEP_SIZE, 20 * PAGE - 1, 5 * PAGE));
 	check_eq(status(fd).st_size, 20 * PAGE);
@@ -362,8 +362,6 @@ CASE(unsupported)
 	int compressed = FS_COMPR_FL;
 
 	check_errno(ioctl(create("clone"), FICLONE, fd), EOPNOTSUPP);
-	check_errno(fallocate(fd, FALLOC_FL_COLLAPSE_RANGE, 0, PAGE), EOPNOTSUPP);
-	check_errno(fallocate(fd, FALLOC_FL_INSERT_RANGE, 0, PAGE), EOPNOTSUPP);
 	check_errno(fallocate(fd, FALLOC_FL_UNSHARE_RANGE, 0, PAGE), EOPNOTSUPP);
 	check_errno(ioctl(fd, FS_IOC_SETFLAGS, &compressed), EOPNOTSUPP);
 	check_errno(syscall(SYS_quotactl_fd, root, 0, 0, NULL), ENOSYS);

@@ -98,9 +98,10 @@ CASE(blocks)
 
 	check_eq(sectors_of(fd), 0);
 	fill(fd, 'a', 0, 1);
-	check_eq(sectors_of(fd), PAGE / SECTOR);
-	ok(ftruncate(fd, 2 * PAGE));
-	map(fd, 2 * PAGE, MAP_SHARED | MAP_NORESERVE)[PAGE] = 'b';
+	check_eq(sectors_of(fd), 1);
+	ok(ftruncate(fd, 3 * PAGE));
+	check_eq(sectors_of(fd), 1);
+	map(fd, 3 * PAGE, MAP_SHARED | MAP_NORESERVE)[2 * PAGE] = 'b';
 	check_eq(sectors_of(fd), 3 * PAGE / SECTOR);
 	ok(fallocate(fd, 0, 0, 3 * PAGE));
 	check_eq(sectors_of(fd), 4 * PAGE / SECTOR);

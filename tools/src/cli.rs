@@ -83,6 +83,12 @@ fn standalone(name: &'static str, subcommand: &str) -> clap::Command {
 
 fn alias(arguments: &[OsString]) -> Option<(&'static str, &'static str)> {
     let called = Path::new(arguments.first()?).file_name()?;
+    // fsck(8) asks blkid for the type, and today's says sysv.
+    let called = if called == "fsck.sysv" {
+        OsStr::new("fsck.pmfs_rs")
+    } else {
+        called
+    };
     ALIASES.into_iter().find(|(name, _)| called == *name)
 }
 

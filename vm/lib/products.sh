@@ -68,6 +68,7 @@ link_rust_programs() {
 	done < <(sed -n 's/.*"executable":"\([^"]*\)".*/\1/p' <<<"$built")
 	ln -s pmfs "$1/mkfs.pmfs_rs"
 	ln -s pmfs "$1/fsck.pmfs_rs"
+	ln -s pmfs "$1/fsck.sysv"
 }
 
 # link_programs DIRECTORY: the same, with the C programs.

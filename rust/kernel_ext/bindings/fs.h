@@ -54,12 +54,16 @@ KEXT_CONST(int, I_DIRTY_PAGES);
 KEXT_CONST(u16, IOMAP_HOLE);
 KEXT_CONST(u16, IOMAP_MAPPED);
 KEXT_CONST(u16, IOMAP_UNWRITTEN);
+KEXT_CONST(u16, IOMAP_INLINE);
 KEXT_CONST(u16, IOMAP_F_NEW);
 KEXT_CONST(u16, IOMAP_F_DIRTY);
 KEXT_CONST(u64, IOMAP_NULL_ADDR);
 KEXT_CONST(unsigned int, IOMAP_WRITE);
 KEXT_CONST(int, FALLOC_FL_KEEP_SIZE);
 KEXT_CONST(int, FALLOC_FL_PUNCH_HOLE);
+KEXT_CONST(int, FALLOC_FL_WRITE_ZEROES);
+KEXT_CONST(int, FALLOC_FL_COLLAPSE_RANGE);
+KEXT_CONST(int, FALLOC_FL_INSERT_RANGE);
 KEXT_CONST(int, FALLOC_FL_ZERO_RANGE);
 KEXT_CONST(int, FILEID_INO64_GEN);
 KEXT_CONST(int, FILEID_INO64_GEN_PARENT);
@@ -158,6 +162,7 @@ struct address_space **kext_pfn_mapping_field(unsigned long pfn);
 bool kext_daxdev_mapping_supported(struct vm_area_desc *desc, struct dax_device *dax);
 void kext_vma_desc_set_hugepage(struct vm_area_desc *desc);
 bool kext_is_shared_write(struct vm_fault *vmf);
+bool kext_is_shared(struct vm_fault *vmf);
 
 /* fs.c */
 struct kmem_cache *kext_inode_cache_create(const char *name, unsigned int size,
@@ -168,6 +173,7 @@ void kext_inode_has_no_xattr(struct inode *inode);
 void kext_sb_start_intwrite(struct super_block *sb);
 void kext_sb_end_intwrite(struct super_block *sb);
 void kext_sb_start_pagefault(struct super_block *sb);
+bool kext_sb_start_pagefault_trylock(struct super_block *sb);
 void kext_sb_end_pagefault(struct super_block *sb);
 void kext_super_set_ids(struct super_block *sb, const u8 *uuid);
 struct dentry *kext_dget(struct dentry *dentry);

@@ -69,9 +69,9 @@ pub use self::objects::file_system::{
 };
 pub use self::objects::kind::Type;
 pub use self::operations::{
-    Allocation, AttrOps, Change, DirOps, ExportOps, Extent, FileOps, IoctlOps, MappingOps,
-    Operations, Peeked, Purpose, Rename, RenameKind, TimeUpdate, Write, XattrChange, XattrOps,
-    XattrRule,
+    Allocation, AttrOps, Change, Contents, DirOps, ExportOps, Extent, FileOps, IoctlOps,
+    MappingOps, Operations, Peeked, Purpose, Rename, RenameKind, TimeUpdate, Write, XattrChange,
+    XattrOps, XattrRule,
 };
 pub use self::values::attributes::{flags, AccessAcl, Attributes, Status, Timestamp};
 pub use self::values::listing::Listing;

@@ -124,7 +124,7 @@ pub const ALLOWED: &[Allowance] = &[
         name: "punching past the end",
         reason:
             "pmfs_rs frees just the range, as fallocate(2) says. ext4 keeps preallocated pages, \
-                 and frees all of the last page.",
+                 and frees all of the last page. A collapse frees preallocated pages, as on XFS.",
         covers: |d| {
             let Some(Shape { size, .. }) = punched_past_the_end(d.call, d.outcome) else {
                 return false;
@@ -212,25 +212,38 @@ pub const ALLOWED: &[Allowance] = &[
     },
     Allowance {
         name: "unwritten extents",
-        reason: "pmfs_rs has none inside a file: it zeroes those pages, and they count as data.",
+        reason:
+            "Which pages of zeros are unwritten is each side's choice: ext4 writes those beside a \
+                 small write. A seek must lie between the answers with and without them.",
         covers: |d| match *d.call {
-            _ if d.fact == "unwritten" => d
-                .our_view
-                .ranges(d.fact)
-                .iter()
-                .all(|&range| lies_in(range, d.their_view.ranges(d.fact))),
-            Call::Seek(_, whence, offset)
-                if d.fact == "result" && !d.their_view.ranges("unwritten").is_empty() =>
-            {
-                seek_by_allocation(d.their_view, whence, offset).as_ref() == Some(d.ours)
+            _ if d.fact == "unwritten" => true,
+            Call::Seek(_, whence, offset) if d.fact == "result" => {
+                let view = d.our_view;
+                let has_any = [view, d.their_view]
+                    .iter()
+                    .any(|it| !it.ranges("unwritten").is_empty());
+                let allocated = view.ranges("allocated").to_vec();
+                let written = view
+                    .ranges("unwritten")
+                    .iter()
+                    .fold(allocated.clone(), |all, &it| outside(&all, it));
+                let place =
+                    |value: &Value| value.number().or(value.is(Errno::NXIO).then_some(i64::MAX));
+                let [one, other] =
+                    [allocated, written].map(|data| place(&seek_in(view, &data, whence, offset)?));
+                has_any
+                    && one.is_some()
+                    && (one.min(other)..=one.max(other)).contains(&place(d.ours))
             }
             _ => false,
         },
     },
     Allowance {
-        name: "collapse and insert",
-        reason: "pmfs_rs does not have them.",
-        covers: |d| d.fact == "result" && shifts(d.call) && d.ours.is(Errno::OPNOTSUPP),
+        name: "small files",
+        reason: "Their data lies in a cell, which FIEMAP calls inline and not aligned.",
+        covers: |d| {
+            d.fact == "extent flags" && (d.ours, d.theirs) == (&Value::Bits(0x300), &Value::Bits(0))
+        },
     },
     Allowance {
         name: "the real-time flag",
@@ -241,7 +254,7 @@ pub const ALLOWED: &[Allowance] = &[
 
 /// Whether our side has refused a feature that it lacks. The reference is then spared the call.
 pub fn is_unsupported(call: &Call, result: &Value) -> bool {
-    result.is(Errno::OPNOTSUPP) && (shifts(call) || asks_for_real_time(call))
+    result.is(Errno::OPNOTSUPP) && asks_for_real_time(call)
 }
 
 /// Takes out of the reference's call what ext4 would get wrong, and gives the fact to note.
@@ -265,11 +278,6 @@ pub fn disarm(call: &mut Call, ours: &Report) -> Option<&'static str> {
         }
         _ => None,
     }
-}
-
-fn shifts(call: &Call) -> bool {
-    let modes = FallocateFlags::COLLAPSE_RANGE | FallocateFlags::INSERT_RANGE;
-    matches!(call, Call::Fallocate { mode, .. } if mode.intersects(modes))
 }
 
 fn asks_for_real_time(call: &Call) -> bool {
@@ -311,7 +319,9 @@ fn left_without_acl<'a>(call: &'a Call, outcome: &View) -> Option<&'a Target> {
 fn fails_late_on_ext4(call: &Call, outcome: &View) -> bool {
     match call {
         Call::Read(_) => outcome.get("result").is(Errno::FAULT),
-        Call::Fallocate { .. } => outcome.get("result").is(Errno::FBIG),
+        Call::Fallocate { .. } => [Errno::FBIG, Errno::INVAL]
+            .iter()
+            .any(|&it| outcome.get("result").is(it)),
         _ => false,
     }
 }
@@ -326,6 +336,14 @@ fn punched_past_the_end(call: &Call, outcome: &View) -> Option<Shape> {
         return None;
     };
     let size = outcome.get("old size").number()? as u64;
+    if mode.contains(FallocateFlags::COLLAPSE_RANGE) {
+        let size = size - len;
+        return Some(Shape {
+            at: size,
+            len: 0,
+            size,
+        });
+    }
     // ext4 frees more only if the range stops within the last page.
     let in_last_page = at + len < size.next_multiple_of(PAGE) && at < size;
     let (start, count) = if in_last_page {
@@ -390,22 +408,13 @@ fn lacks_only(d: &Difference<'_>, bits: u64) -> bool {
     matches!((d.ours, d.theirs), (&Value::Bits(ours), &Value::Bits(theirs)) if ours == theirs & !bits)
 }
 
-fn lies_in((start, end): (u64, u64), ranges: &[(u64, u64)]) -> bool {
-    ranges
-        .iter()
-        .any(|range| range.0 <= start && end <= range.1)
-}
-
-/// What `SEEK_DATA` or `SEEK_HOLE` would give if every allocated page were data.
-fn seek_by_allocation(view: &View, whence: Whence, offset: i64) -> Option<Value> {
+/// Where a seek ends if only `data` is data.
+fn seek_in(view: &View, data: &[(u64, u64)], whence: Whence, offset: i64) -> Option<Value> {
     let (size, offset) = (
         view.get("size").number()? as u64,
         u64::try_from(offset).ok()?,
     );
-    let next = view
-        .ranges("allocated")
-        .iter()
-        .find(|range| range.1 > offset);
+    let next = data.iter().find(|range| range.1 > offset);
     Some(match (whence, next) {
         _ if offset >= size => Errno::NXIO.into(),
         (Whence::Data, Some(&(start, _))) if start < size => start.max(offset).into(),

@@ -56,6 +56,13 @@ pub fn plan(depth: Depth, seed: u64) -> Vec<Family> {
         family("singles", families::singles(), [40, 1000], [100, 20]),
         family("pairs", families::pairs(), [1, 24], [1000, 300]),
         family("large", families::large(), [8, 100], [5000, 500]),
+        family("upgrades", families::upgrades(), [12, 300], [50, 20]),
+        family(
+            "large-upgrades",
+            families::large_upgrades(),
+            [1, 12],
+            [5000, 5000],
+        ),
         family(
             "seeded",
             families::seeded(seeds([150, 2000])),

@@ -14,7 +14,7 @@ use pmfs_core::{Attrs, Config, Damage, Error, Handle, Kind, Media, NewInode, Res
 use pmfs_core::{Rename, RenameMode, Volume, XattrMode};
 
 use crate::model::touched;
-use crate::script::{is_descriptor, split, Action, Control, Edit, Move};
+use crate::script::{bytes_of, is_descriptor, split, Action, Control, Edit, Move};
 use crate::sim::cpu::elsewhere;
 use crate::sim::platform::Machine;
 use crate::sim::Device;
@@ -100,13 +100,13 @@ impl Driver {
         match split(path) {
             (_, ".") => self.hold(self.core.root()),
             _ if is_descriptor(path) => self.open.get(path).cloned().ok_or(Error::Invalid),
-            (dir, name) => self.hold(self.core.lookup(&*self.resolve(dir)?, name.as_bytes())),
+            (dir, name) => self.hold(self.core.lookup(&*self.resolve(dir)?, &bytes_of(name))),
         }
     }
 
-    fn parent<'a>(&self, path: &'a str) -> Result<(Arc<Held>, &'a [u8])> {
+    fn parent(&self, path: &str) -> Result<(Arc<Held>, Vec<u8>)> {
         let (dir, name) = split(path);
-        Ok((self.resolve(dir)?, name.as_bytes()))
+        Ok((self.resolve(dir)?, bytes_of(name)))
     }
 
     /// Makes a call that the VFS would pass on. Returns the length of an edit that fell short.
@@ -116,11 +116,11 @@ impl Driver {
             Action::Make { path, kind, len } => self.make(path, *kind, *len, tag)?,
             Action::Link(from, to) => {
                 let (inode, (dir, name)) = (self.resolve(from)?, self.parent(to)?);
-                core.link(&dir, name, &inode, now)?;
+                core.link(&dir, &name, &inode, now)?;
             }
             Action::Remove(path) => {
                 let ((dir, name), inode) = (self.parent(path)?, self.resolve(path)?);
-                core.unlink(&dir, name, &inode, now)?;
+                core.unlink(&dir, &name, &inode, now)?;
             }
             Action::Rename(how, from, to) => self.rename(*how, from, to, tag)?,
             Action::Open(path, name) => drop(self.open.insert(name.clone(), self.resolve(path)?)),
@@ -128,6 +128,9 @@ impl Driver {
             Action::Edit(edit, path, pos, len) => {
                 let done = self.edit(*edit, &*self.resolve(path)?, *pos, *len, tag)?;
                 return Ok((done < *len).then_some(done));
+            }
+            Action::Shift(how, path, pos, len) => {
+                core.shift(&*self.resolve(path)?, *how, *pos, *len, now)?
             }
             Action::Truncate(path, size) => {
                 let stamp = |attrs: &mut Attrs| attrs.modified(now);
@@ -163,7 +166,7 @@ impl Driver {
             return Ok(());
         }
         let (dir, name) = self.parent(path)?;
-        self.hold(self.core.create(&dir, name, &new)).map(drop)
+        self.hold(self.core.create(&dir, &name, &new)).map(drop)
     }
 
     fn rename(&self, how: Move, from: &str, to: &str, tag: Tag) -> Result {
@@ -185,10 +188,10 @@ impl Driver {
         };
         self.core.rename(&Rename {
             from_dir: &from_dir,
-            from_name,
+            from_name: &from_name,
             inode: &inode,
             to_dir: &to_dir,
-            to_name,
+            to_name: &to_name,
             replaced: replaced.as_ref().map(|held| &held.handle),
             mode,
             now: tag.now(),
@@ -222,6 +225,7 @@ impl Driver {
             Edit::Allocate { keep_size } => core.allocate(file, pos, len, keep_size, now)?,
             Edit::Zero { keep_size } => core.zero_range(file, pos, len, keep_size, now)?,
             Edit::Punch => core.punch(file, pos, len, now)?,
+            Edit::WriteZeros => core.write_zeros(file, pos, len, now)?,
         }
         Ok(len)
     }
@@ -263,6 +267,13 @@ impl Driver {
                 Ok(())
             }
             Control::Persist => core.commit_closed().and_then(|()| core.reap()),
+            Control::Upgrade => {
+                let mut outcome = Ok(());
+                while core.is_upgrading() && outcome.is_ok() {
+                    core.work(false, |error| outcome = Err(error));
+                }
+                outcome
+            }
             Control::Freeze => core
                 .set_read_only(true)
                 .and_then(|()| core.set_read_only(false)),
@@ -273,7 +284,7 @@ impl Driver {
             }
             Control::Grow => {
                 let pages = Page(core.superblock().pages.get())..Offset(core.media().size()).page();
-                elsewhere(|| clear_maps(core.media(), pages.clone()))?;
+                elsewhere(|| clear_maps(core.media(), core.superblock().salt(), pages.clone()))?;
                 core.update_superblock(|superblock| {
                     superblock.pages = pages.end.0.into();
                     Ok(())

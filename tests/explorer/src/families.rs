@@ -6,6 +6,7 @@ use fastrand::Rng;
 
 use crate::model::Model;
 use crate::random::{self, Scale};
+use crate::released;
 use crate::script::{is_descriptor, Script};
 use crate::tag::Tag;
 use crate::workload::Workload;
@@ -17,6 +18,7 @@ pub const POOL: u64 = 96;
 pub const TREE: &str = "\
     mkdir p; mkdir q; mkdir p/s; mkdir q/e; create p/s/x 30; \
     create p/a; write p/a 0 5000; link p/a q/l; create p/b; write p/b 0 100; write p/b 12k 10; \
+    create q/c; write q/c 0 100; create q/u; allocate q/u 0 12k; write q/u 4k 9; \
     create q/z; symlink q/old 20; create q/older 9; write q/older 0 9000; sync; \
     remove q/old; remove q/older";
 
@@ -67,6 +69,21 @@ pub const CALLS: &[&str] = &[
     "punch p/a 100 8092",
     "punch p/b 0 16k",
     "zero p/b 50 5000",
+    "zero p/a 0 8k",
+    "zero p/b 0 4k",
+    "write-zeros q/u 100 4k",
+    "write q/u 8000 300",
+    "store q/u 10 4",
+    "punch p/a 0 4k",
+    "collapse p/b 0 4k",
+    "insert p/a 4k 8k",
+    "write q/c 50 60",
+    "write q/c 120 900",
+    "write q/c 3000 2000",
+    "store q/c 7 4",
+    "truncate q/c 9",
+    "truncate q/c 5000",
+    "remove q/c",
     "chmod p/a",
     "chmod q",
     "setxattr p/a user.a 5000",
@@ -154,6 +171,7 @@ pub fn seeded(seeds: std::ops::Range<u64>) -> Vec<Workload> {
 /// shrinks that take several batches, 2 MiB runs, the tallest file map, a full device.
 pub fn large() -> Vec<Workload> {
     let sparse = "create f; write f {0..30}0k 1; write f 20m 1";
+    let unwritten = "create f; allocate f 2m 2m";
     let cases = [
         (POOL, "mkdir d; create f", "link f d/{0..90}"),
         (
@@ -201,6 +219,43 @@ pub fn large() -> Vec<Workload> {
         ),
         (1100, "create f; truncate f 4m", "fault f 2m 2m; fsync f"),
         (
+            1100,
+            "create f; truncate f 2m",
+            "allocate f 2m 2m; write f 3m 9; write f 2m 9",
+        ),
+        (
+            1100,
+            unwritten,
+            "write f 2m 2m; sync; zero f 2m 2m; write f 4000k 9",
+        ),
+        (1100, unwritten, "punch f 2m 8k; sync; truncate f 0"),
+        (1100, unwritten, "insert f 0 2m; collapse f 0 4k; remove f"),
+        (
+            1100,
+            "create f; write f 2m 2m",
+            "zero f 3m 8k; sync; truncate f 2100k",
+        ),
+        (
+            200,
+            sparse,
+            "write f {1..12}000000 1; insert f 4k 2m; persist",
+        ),
+        (
+            POOL,
+            "create f; setxattr f user.{0..32} 9",
+            "setxattr f user.a 9; sync; setxattr f user.7 500; rmxattr f user.8; sync; remove f",
+        ),
+        (
+            POOL,
+            "create f; setxattr f user.{0..33} 9; rmxattr f user.{2..33}",
+            "rmxattr f user.{0..2}",
+        ),
+        (
+            16,
+            "create f; write f 0 12k; create g; write g 0 99k",
+            "punch f 4k 4k; zero g 4k 4k",
+        ),
+        (
             16,
             "create f; create g",
             "write f 0 99k; remove f; write g 0 99k; mkdir d; truncate g 0",
@@ -218,13 +273,39 @@ pub fn for_sabotage() -> Vec<Workload> {
         "write p/a 10 70; fdatasync p/a; truncate p/a 20k; store p/b 8190 4",
         "fault p/b 4k 1; sync; fault p/a 4k 1; write p/a 5000 9",
         "create q/n; write q/n 0 1; write q/n 20k 1; write q/n 900k 1",
+        "write q/z 0 9; sync; write q/c 900 9; sync; allocate-keep q/c 0 4k",
+        "zero p/b 0 4k; fdatasync p/b",
         "complain",
         "grow",
         "format",
     ];
-    scripts
-        .map(|script| Workload::new(POOL, TREE, script))
-        .into()
+    let workloads = scripts.map(|script| Workload::new(POOL, TREE, script));
+    workloads
+        .into_iter()
+        .chain([Workload::new(0, released::CUT, "upgrade")])
+        .collect()
+}
+
+/// Devices of version 1, from their first writable mount to the end of their upgrade.
+pub fn upgrades() -> Vec<Workload> {
+    let scripts = [
+        "upgrade",
+        "write a/data 20k 9; create n; write n 0 9; sync; upgrade; punch a/data 0 8k",
+        "truncate a/data 0; remove hard; upgrade",
+        "insert a/data 0 4k; remount 1; upgrade",
+        "create fill; write fill 0 9m; upgrade; remove fill",
+    ];
+    let workloads = scripts.map(|script| Workload::new(0, released::CUT, script));
+    workloads.into()
+}
+
+/// The same, on the image that has every structure of version 1.
+pub fn large_upgrades() -> Vec<Workload> {
+    vec![Workload::new(
+        0,
+        released::CLEAN,
+        "write height2 8k 9; upgrade",
+    )]
 }
 
 /// Two threads have names of their own, which end in `1` and `2`, in the same two directories.

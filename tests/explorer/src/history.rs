@@ -52,7 +52,7 @@ impl Call {
         let end = pos + len;
         match edit {
             Edit::Fault => vec![self.clone()],
-            Edit::Write => by_page(end).map(|part| step(*edit, &part)).collect(),
+            Edit::Write | Edit::WriteZeros => by_page(end).map(|part| step(*edit, &part)).collect(),
             Edit::Store => by_page(end)
                 .flat_map(|part| [step(Edit::Fault, &part), step(Edit::Store, &part)])
                 .collect(),

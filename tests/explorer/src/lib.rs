@@ -17,6 +17,7 @@ pub mod guest;
 pub mod history;
 pub mod model;
 pub mod random;
+pub mod released;
 pub mod sabotage;
 pub mod script;
 pub mod session;

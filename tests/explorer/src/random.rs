@@ -50,6 +50,9 @@ const TEMPLATES: &[(u32, &str)] = &[
     (1, "zero-keep F P L"),
     (4, "punch F P L"),
     (1, "punch F P W"),
+    (1, "write-zeros F P L"),
+    (2, "collapse F Q R"),
+    (2, "insert F Q R"),
     (3, "chmod A"),
     (4, "setxattr A X V"),
     (2, "rmxattr A X"),
@@ -73,6 +76,11 @@ const BULK: &[(u32, &str)] = &[
     (1, "allocate F P 5m"),
     (1, "fault F 2m 2m"),
     (1, "setxattr A X 64k"),
+    (1, "zero F Q 5m"),
+    (1, "write F 2m 4m"),
+    (1, "allocate F 2m 4m"),
+    (1, "setxattr A Y V"),
+    (1, "rmxattr A Y"),
 ];
 
 struct Writer {
@@ -131,7 +139,7 @@ impl Writer {
             "a", "b", "c", "d", "e*24", "f*25", "g*100", "h*200", "i*255",
         ];
         let values = [0, 1, 40, 112, 113, 500, 1400, 4016, 4017, 9000];
-        let lengths = [1, 7, 63, 65, 1000, 4095, 4096, 4097, 8192, 13000];
+        let lengths = [1, 7, 63, 65, 200, 1000, 1792, 4095, 4096, 4097, 8192, 13000];
         match letter {
             "A" => self.path(|_| true),
             "F" => self.path(|node| node.kind == Kind::File),
@@ -143,6 +151,9 @@ impl Writer {
             "V" => self.pick(&values).to_string(),
             "T" => self.pick(&values).clamp(1, 4095).to_string(),
             "P" => self.position().to_string(),
+            "Q" => (self.position() / PAGE * PAGE).to_string(),
+            "R" => self.pick(&["4k", "4k", "8k", "2m", "1"]).to_owned(),
+            "Y" => format!("user.n{{0..{}}}", self.pick(&[20, 40, 90])),
             "S" => "{1..90}0k".to_owned(),
             "L" => self.pick(&lengths).to_string(),
             "W" => self.pick(&["2m", "3g", "999t"]).to_owned(),

@@ -7,10 +7,10 @@
 //! operation that holds `{3..9}` is repeated for each number from 3 to 8.
 
 use std::fmt;
-use std::str::FromStr;
+use std::str::{self, FromStr};
 
 use anyhow::{bail, Context as _, Error, Result};
-use pmfs_core::Kind;
+use pmfs_core::{Kind, Shift};
 
 /// What a rename does beside moving a name.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -44,6 +44,8 @@ pub enum Edit {
     },
     /// `FALLOC_FL_PUNCH_HOLE`.
     Punch,
+    /// `FALLOC_FL_WRITE_ZEROES`.
+    WriteZeros,
 }
 
 /// What acts on the whole volume.
@@ -55,6 +57,8 @@ pub enum Control {
     Seal,
     /// The persister commits the sealed batches and frees orphans.
     Persist,
+    /// The persister finishes the upgrade from version 1.
+    Upgrade,
     /// To read-only and back.
     Freeze,
     /// Closes every file, unmounts, and mounts with this many CPUs.
@@ -93,6 +97,8 @@ pub enum Action {
     Close(String),
     /// Changes this many bytes from this position.
     Edit(Edit, String, u64, u64),
+    /// Removes or inserts this many bytes at this position.
+    Shift(Shift, String, u64, u64),
     /// `ftruncate`.
     Truncate(String, u64),
     /// Changes every attribute that callers may set.
@@ -144,6 +150,24 @@ pub fn split(path: &str) -> (&str, &str) {
     path.rsplit_once('/').unwrap_or((".", path))
 }
 
+/// Stands for byte 0 in a name that is not UTF-8. The other bytes follow it.
+const RAW_BYTES: u32 = 0xf700;
+
+/// A name on the device, as a script has it.
+pub fn name_of(bytes: &[u8]) -> String {
+    let raw = |&byte: &u8| char::from_u32(RAW_BYTES + u32::from(byte));
+    str::from_utf8(bytes).map_or_else(|_| bytes.iter().filter_map(raw).collect(), str::to_owned)
+}
+
+/// The reverse of [`name_of`].
+pub fn bytes_of(name: &str) -> Vec<u8> {
+    let raw = |each| u8::try_from(u32::from(each).checked_sub(RAW_BYTES)?).ok();
+    name.chars()
+        .map(raw)
+        .collect::<Option<_>>()
+        .unwrap_or_else(|| name.into())
+}
+
 /// Whether `path` stands for an open file.
 pub fn is_descriptor(path: &str) -> bool {
     path.starts_with('#') && !path.contains('/')
@@ -163,6 +187,14 @@ fn action(words: &[&str]) -> Result<Action> {
     let edit = |edit| -> Result<_> {
         let (pos, len) = (number(word(2)?)?, number(word(3)?)?);
         Ok(Action::Edit(edit, first()?, pos, len))
+    };
+    let shift = |how| -> Result<_> {
+        Ok(Action::Shift(
+            how,
+            first()?,
+            number(word(2)?)?,
+            number(word(3)?)?,
+        ))
     };
     Ok(match *word(0)? {
         "create" => make(Kind::File)?,
@@ -185,6 +217,10 @@ fn action(words: &[&str]) -> Result<Action> {
         "zero" => edit(Edit::Zero { keep_size: false })?,
         "zero-keep" => edit(Edit::Zero { keep_size: true })?,
         "punch" => edit(Edit::Punch)?,
+        "write-zeros" => edit(Edit::WriteZeros)?,
+        "collapse" => shift(Shift::Collapse)?,
+        "insert" => shift(Shift::Insert)?,
+        "upgrade" => Action::Control(Control::Upgrade),
         "truncate" => Action::Truncate(first()?, number(word(2)?)?),
         "chmod" => Action::Chmod(first()?),
         "setxattr" => Action::Xattr(first()?, second()?, Some(length(word(3)?)?)),

@@ -6,6 +6,7 @@ use std::collections::BTreeMap;
 
 use anyhow::{anyhow, bail, ensure, Context as _, Result};
 use pmfs_check::Mode;
+use pmfs_core::format::inode::MAX_HEIGHT;
 use pmfs_core::format::layout::{CHUNK_PAGES, FIRST_POOL_PAGE, PAGE};
 use pmfs_core::{Error, Kind};
 
@@ -144,9 +145,19 @@ impl Session {
                 bail!("a call that needs no space fails for lack of it")
             }
             Action::Make { len, .. } => self.confirm_full(*len as u64),
-            Action::Edit(Edit::Allocate { .. } | Edit::Zero { .. }, _, _, len) => {
-                self.confirm_full(*len)
+            Action::Shift(_, path, ..) => {
+                let id = self.model.resolve(path).ok().context("no such inode")?;
+                // Each page may need a path of its own.
+                self.confirm_full(
+                    self.model.node(id).data.pages.len() as u64 * u64::from(MAX_HEIGHT) * PAGE,
+                )
             }
+            Action::Edit(
+                Edit::Allocate { .. } | Edit::Zero { .. } | Edit::WriteZeros,
+                _,
+                _,
+                len,
+            ) => self.confirm_full(*len),
             Action::Xattr(path, _, len) => {
                 let id = self.model.resolve(path).ok().context("no such inode")?;
                 let kept = self.model.node(id).xattrs.values().map(Vec::len);

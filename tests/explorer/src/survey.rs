@@ -11,6 +11,7 @@ use pmfs_core::{Ino, Kind, PageIndex, Peek, Stat, MAX_FILE_SIZE, MAX_TARGET};
 
 use crate::driver::{Driver, Held};
 use crate::model::{Data, Id, Model, Node, Page, ZEROS};
+use crate::script::{bytes_of, name_of};
 use crate::sim::MARKER;
 use crate::tag::Tag;
 
@@ -75,6 +76,13 @@ impl Survey<'_> {
             ..Node::default()
         };
         ensure!(stat.has_xattrs != node.xattrs.is_empty(), "{stat:?}");
+        let mut stored = 0;
+        for (name, value) in &node.xattrs {
+            let agrees = core.with_xattr(inode, name, |found| found == Some(value))?;
+            ensure!(agrees, "an attribute differs from its listing");
+            stored += 4 + name.len() + value.len();
+        }
+        ensure!(stat.xattr_bytes as usize == stored, "{stat:?}");
         // Holds the place, so that a cycle is an error and not endless.
         self.model.nodes.insert(id, Arc::default());
         match stat.kind {
@@ -104,7 +112,7 @@ impl Survey<'_> {
             self.driver.core.read_dir(dir, from, |entry| {
                 rising &= entry.cookie >= from;
                 from = entry.cookie + 1;
-                let name = String::from_utf8_lossy(entry.name).into_owned();
+                let name = name_of(entry.name);
                 listing.push((name, entry.ino, entry.kind));
                 listing.len() < full
             })?;
@@ -128,7 +136,7 @@ impl Survey<'_> {
         let absent = driver.core.peek(dir, b"never a name");
         ensure!(matches!(absent, Peek::Absent), "peek finds no absent name");
         for (name, ino, kind) in listing {
-            let id = self.entry(dir, name.as_bytes(), ino, kind);
+            let id = self.entry(dir, &bytes_of(&name), ino, kind);
             let id = id.with_context(|| name.clone())?;
             ensure!(
                 node.names.insert(name, (id, 0)).is_none(),
@@ -177,7 +185,7 @@ impl Survey<'_> {
             }
             index += extent.pages;
         }
-        let owned = data.pages.len() as u64;
+        let owned = data.pages.len() as u64 - u64::from(stat.cell_bytes != 0);
         ensure!(stat.pages >= owned, "{owned} pages count as {}", stat.pages);
         Ok(data)
     }

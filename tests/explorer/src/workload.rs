@@ -7,14 +7,16 @@ use std::panic::{self, AssertUnwindSafe};
 
 use anyhow::{anyhow, Context as _, Result};
 
+use crate::driver::Driver;
 use crate::explore::{Effort, Explorer, Recording};
 use crate::model::Model;
 use crate::script::Script;
 use crate::session::Session;
 use crate::sim::cache::Digested;
 use crate::sim::Device;
+use crate::survey::survey;
 use crate::tag::Tag;
-use crate::threads;
+use crate::{released, threads};
 
 /// How many runs the search for a shorter workload may take.
 const SHRINK_RUNS: usize = 400;
@@ -25,7 +27,7 @@ pub struct Workload {
     /// The pages that the file system can allocate
     #[arg(long, default_value_t = 96)]
     pub pool: u64,
-    /// What is done, and unmounted, before the first cut
+    /// What is done, and unmounted, before the first cut; or v1/cut or v1/clean, for that device
     #[arg(long, default_value = "")]
     pub setup: String,
     /// Chooses the schedule and the images
@@ -67,6 +69,14 @@ impl Workload {
 
     /// Does the set-up.
     pub fn start(&self) -> Result<Start> {
+        if let Some(image) = released::image(&self.setup)? {
+            let model = survey(&Driver::mount(&Device::new(image.clone()), 1, true)?)?;
+            return Ok(Start {
+                image: image.into(),
+                model,
+                tag: Tag(1),
+            });
+        }
         let mut session = Session::fresh(self.pool, 1)?;
         session.run(&self.setup.parse()?)?;
         session.unmount()?;

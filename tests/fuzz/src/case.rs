@@ -13,8 +13,8 @@ use crate::sample::{self, Sample};
 use crate::session::Session;
 use crate::verdict::Verdict;
 
-/// How often each sample is picked. The last two take longest.
-const WEIGHTS: [usize; 8] = [32, 24, 12, 16, 12, 12, 7, 1];
+/// How often each sample is picked. The last three take longest.
+const WEIGHTS: [usize; 11] = [32, 24, 12, 16, 12, 12, 16, 12, 7, 1, 2];
 
 /// How a case ended, if no promise was broken.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -48,6 +48,9 @@ fn use_it(image: &Image, rng: &mut Rng) -> Result<(), Error> {
     assert_eq!(image.writes(), 0, "a read-only mount has written");
     fs.fs.set_read_only(false)?;
     fs.exercise(&mut names, rng);
+    if rng.bool() {
+        fs.upgrade();
+    }
     let keep = if rng.u8(..4) == 0 {
         0
     } else {
@@ -125,7 +128,8 @@ impl Case {
         };
         verdict.assert_shared_pages_go_to_neither(&image);
         // A forgery that other damage hides from a mount cannot be told from the repair's work.
-        let is_plain = self.mutations.len() == 1 || self.mutations.iter().all(|it| !it.is_forged);
+        let changes: u32 = self.mutations.iter().map(|it| it.changes).sum();
+        let is_plain = changes == 1 || self.mutations.iter().all(|it| !it.is_forged);
         if is_plain && !is_used {
             verdict.assert_none_is_more_open(&self.sample.census);
             verdict.assert_every_change_is_listed(&self.sample.census);

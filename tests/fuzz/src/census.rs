@@ -5,9 +5,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use pmfs_core::format::layout::{state, PAGE};
-use pmfs_core::format::word::MAX_EPOCH;
+use pmfs_core::format::word::MAX_MOUNTS;
 use pmfs_core::host::Host;
-use pmfs_core::{recovery, Ino, Kind, Page, PageIndex};
+use pmfs_core::{recovery, Ino, Kind, Offset, PageIndex};
 
 use crate::image::Image;
 use crate::session::{Contents, Fd, Session, MOST_EXTENTS, ROOT};
@@ -21,8 +21,8 @@ pub struct File {
     pub xattrs: BTreeMap<Vec<u8>, Vec<u8>>,
     /// Its names, each with its directory. The root has none.
     pub names: BTreeSet<(Ino, Vec<u8>)>,
-    /// For each index of a page of its data, the page of the device.
-    pub pages: BTreeMap<u64, Page>,
+    /// For each index of a page of its data, where that or its cell lies.
+    pub pages: BTreeMap<u64, Offset>,
 }
 
 /// Every inode that has a name, and the root.
@@ -34,7 +34,7 @@ pub struct Census {
     pub paths: BTreeMap<Ino, Vec<Vec<u8>>>,
 }
 
-fn pages(fs: &Session, fd: Fd) -> BTreeMap<u64, Page> {
+fn pages(fs: &Session, fd: Fd) -> BTreeMap<u64, Offset> {
     let (handle, mut pages, mut index) = (fs.handle(fd), BTreeMap::new(), 0);
     let end = match handle.kind() {
         Kind::File => fs.fs.stat(handle).size.div_ceil(PAGE),
@@ -47,7 +47,7 @@ fn pages(fs: &Session, fd: Fd) -> BTreeMap<u64, Page> {
             break;
         };
         if let Some(at) = extent.at {
-            pages.extend((index..index + extent.pages).zip((at.page().0..).map(Page)));
+            pages.extend((index..index + extent.pages).zip((0..).map(|page| at + page * PAGE)));
         }
         index += extent.pages;
     }
@@ -60,7 +60,7 @@ impl Census {
         let (image, mut census) = (image.clone(), Self::default());
         // A stray word of an epoch that has not begun has never been written through.
         if let Ok(device) = recovery::open::<_, Host>(&image, false) {
-            _ = device.store_sealed(state::EPOCH, (device.epoch() + 8) % (MAX_EPOCH - 1));
+            _ = device.store_sealed(state::MOUNTS, (device.mount() + 8) % (MAX_MOUNTS - 1));
         }
         let Ok(mut fs) = Session::mount(&image, true) else {
             return census;

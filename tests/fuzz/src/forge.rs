@@ -9,8 +9,9 @@ use pmfs_core::format::entry::{self, Entry, BODY, LATEST};
 use pmfs_core::format::inode::{header, twin_offset, Identity, Twin};
 use pmfs_core::format::intent::{self, Change, LogHeader, RawIntent, Step};
 use pmfs_core::format::layout::{self, INODE_SIZE, LINE, PAGE, REPLICA, SUPERBLOCK};
-use pmfs_core::format::marks::{Class, Mark};
-use pmfs_core::format::word::{self, Pointer, Salt, FANOUT, MAX_EPOCH};
+use pmfs_core::format::marks::{Cell, Class, Mark};
+use pmfs_core::format::slot::{Form, Pointer, Turn, FANOUT};
+use pmfs_core::format::word::{self, Salt, MAX_EPOCH};
 use pmfs_core::format::U40;
 use pmfs_core::host::Host;
 use pmfs_core::{Ino, Kind, Media as _, Offset, Page, Platform as _};
@@ -23,6 +24,8 @@ pub(crate) struct Forger<'a> {
     pub(crate) image: &'a Image,
     pub(crate) parts: &'a Parts,
     pub(crate) rng: &'a mut Rng,
+    /// How many things it has changed.
+    pub(crate) changes: u32,
 }
 
 impl Forger<'_> {
@@ -75,7 +78,7 @@ impl Forger<'_> {
 
     fn page(&mut self) -> Page {
         let page = self.pick(&self.parts.pages).unwrap_or_default();
-        Page(self.address(&[page.start()], PAGE) & ((1 << 36) - 1))
+        Page(self.address(&[page.start()], PAGE) & ((1 << 34) - 1))
     }
 
     fn ino(&mut self) -> u64 {
@@ -86,8 +89,12 @@ impl Forger<'_> {
         Kind::from_code(self.rng.u8(..=6) * 2).unwrap_or(Kind::Directory)
     }
 
+    fn form(&mut self) -> Form {
+        Form::from_bits(self.rng.u64(..8).saturating_sub(4))
+    }
+
     fn epoch(&mut self) -> u64 {
-        self.pick(&[0, 1, 2, 2, 3, MAX_EPOCH]).unwrap_or(0)
+        self.pick(&[0, 3, 5, 5, 6, MAX_EPOCH]).unwrap_or(0)
     }
 
     fn sealed_word(&mut self) -> Option<Offset> {
@@ -114,7 +121,7 @@ impl Forger<'_> {
         let mut inode =
             twin.decode::<Host>(salt, self.parts.superblock.pages.get(), ino, &identity)?;
         for _ in 0..self.rng.u8(1..3) {
-            match self.rng.u8(..13) {
+            match self.rng.u8(..17) {
                 0 => inode.kind = self.kind(),
                 1 | 2 => inode.size = self.number(inode.size),
                 3 | 4 => inode.root.page = self.page(),
@@ -125,6 +132,19 @@ impl Forger<'_> {
                 9 => inode.parent = Ino(self.ino()),
                 10 => inode.subdirs = self.number(inode.subdirs.into()) as u32,
                 11 => inode.sentinels = self.number(inode.sentinels.into()) as u32,
+                12 => inode.root.more = self.number(inode.root.more.into()) as u16 & 0x3fff,
+                13 => inode.root.form = self.form(),
+                14 => {
+                    let class = self.rng.choice(
+                        Class::all()
+                            .filter(|it| it.holds_data())
+                            .collect::<Vec<_>>(),
+                    )?;
+                    let at =
+                        Offset::of_line(self.address(&self.parts.cells, LINE) & ((1 << 40) - 1));
+                    inode.set_cell(Some(Cell { class, at }));
+                }
+                15 => inode.borrows = !inode.borrows,
                 _ => inode.trimming = !inode.trimming,
             }
         }
@@ -183,10 +203,21 @@ impl Forger<'_> {
             2 => ((slot + 8).words(1), self.page()),
             _ => (slot.words(1), self.page()),
         };
-        let pointer = match self.rng.u8(..4) {
-            0 => Pointer::Tentative { page, epoch },
-            1 => Pointer::Doomed { page, epoch },
-            _ => Pointer::Final(page),
+        let turns = [
+            Turn::Tentative,
+            Turn::Doomed,
+            Turn::Ripening,
+            Turn::Unfolding,
+        ];
+        let form = self.form();
+        let pointer = match turns.get(self.rng.usize(..2 * turns.len())) {
+            Some(&turn) => Pointer::Pending {
+                page,
+                form,
+                turn,
+                epoch,
+            },
+            None => Pointer::Final(page, form),
         };
         let stored = slots.try_for_each(|at| self.image.store(at, pointer.encode(self.salt(), at)));
         stored.ok().map(|()| slot)
@@ -257,12 +288,21 @@ impl Forger<'_> {
 
     fn change(&mut self) -> Option<Change> {
         let count = (self.number(1) as u16) & 0x1fff;
-        Some(match self.rng.u8(..3) {
+        Some(match self.rng.u8(..4) {
+            3 => Change::Cells {
+                page: self.page(),
+                old: self.number(1),
+                new: self.number(1),
+            },
             0 => {
                 let at = Offset(self.address(&self.parts.sealed, 1) & ((1 << 46) - 1));
                 let [old, new] = [self.number(1), self.ino()].map(|it| self.salt().seal(at, it));
                 Change::Word { at, old, new }
             }
+            1 if self.rng.u8(..4) == 0 => Change::FreeSums {
+                at: layout::sum_offset(self.page().chunk()),
+                count,
+            },
             1 => {
                 let (page, old, new) = (self.page(), self.mark_byte(), self.mark_byte());
                 Change::Marks {
@@ -274,13 +314,19 @@ impl Forger<'_> {
             }
             _ => {
                 let (at, page) = (self.pick(&self.parts.slots)?, self.page());
-                Change::Slots { at, count, page }
+                Change::Slots {
+                    at,
+                    count,
+                    page,
+                    form: self.form(),
+                }
             }
         })
     }
 
     fn log(&mut self) -> Option<Offset> {
         let count = self.rng.u32(1..4);
+        self.changes = count;
         let intents =
             (0..count).map(|_| Some(RawIntent::new(self.rng.choice(Step::ALL)?, self.change()?)));
         let intents: Vec<RawIntent> = intents.collect::<Option<_>>()?;
@@ -292,7 +338,13 @@ impl Forger<'_> {
         header.checksum = Host::crc32c(header.seed(self.salt()), intents.as_bytes()).into();
         self.image.write(intent::INTENTS, intents.as_bytes()).ok()?;
         self.image
-            .store(intent::COMMIT, header.sequence.get() ^ self.rng.u64(..2))
+            .store(
+                intent::COMMIT,
+                header
+                    .sequence
+                    .get()
+                    .wrapping_sub(intent::STRIDE * self.rng.u64(..2)),
+            )
             .ok()?;
         self.image
             .write(intent::HEADER, header.as_bytes())

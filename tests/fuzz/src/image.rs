@@ -213,7 +213,7 @@ impl Media for Image {
 
     fn clear(&self, at: Offset, len: u64) -> Result {
         let end = at + len;
-        let mut starts = at.up_to(end).step_by(PAGE_BYTES);
+        let mut starts = (at.0..end.0).step_by(PAGE_BYTES).map(Offset);
         starts
             .try_for_each(|at| self.write(at, &[0; PAGE_BYTES][..PAGE.min(end.since(at)) as usize]))
     }

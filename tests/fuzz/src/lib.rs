@@ -16,4 +16,5 @@ pub mod parts;
 pub mod rights;
 pub mod sample;
 pub mod session;
+pub mod sweep;
 pub mod verdict;

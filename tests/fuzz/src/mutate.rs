@@ -58,6 +58,8 @@ pub struct Mutation {
     pub what: String,
     /// It passes the checksums.
     pub is_forged: bool,
+    /// The places that it changes: one, but for a log.
+    pub changes: u32,
 }
 
 /// Damages `image` in one to eight places, of which half get the right checksums, and says how.
@@ -67,11 +69,21 @@ pub fn mutate(image: &Image, parts: &Parts, rng: &mut Rng) -> Vec<Mutation> {
     while done.len() < count {
         // An attempt fails if it finds nothing to work on, or what an earlier one has ruined.
         let is_forged = !rng.bool();
-        let what = match is_forged {
-            true => Forger { image, parts, rng }.forge(),
-            false => scramble(image, parts, rng).ok(),
+        let mut forger = Forger {
+            image,
+            parts,
+            rng,
+            changes: 1,
         };
-        done.extend(what.map(|what| Mutation { what, is_forged }));
+        let what = match is_forged {
+            true => forger.forge(),
+            false => scramble(image, parts, forger.rng).ok(),
+        };
+        done.extend(what.map(|what| Mutation {
+            what,
+            is_forged,
+            changes: forger.changes,
+        }));
     }
     done
 }

@@ -10,10 +10,10 @@ use pmfs_core::format::inode::header;
 use pmfs_core::format::intent;
 use pmfs_core::format::layout::{self, state, FIRST_POOL_PAGE, LINE, PAGE, REPLICA, SUPERBLOCK};
 use pmfs_core::format::marks::{Class, Mark};
+use pmfs_core::format::slot::{Pointer, FANOUT};
 use pmfs_core::format::superblock::Superblock;
-use pmfs_core::format::word::Pointer;
 use pmfs_core::host::Host;
-use pmfs_core::{Offset, Page};
+use pmfs_core::{Media as _, Offset, Page};
 
 use crate::image::Image;
 
@@ -27,6 +27,8 @@ pub struct Parts {
     pub entries: Vec<Offset>,
     /// The cells of blobs.
     pub blobs: Vec<Offset>,
+    /// The cells of small files.
+    pub cells: Vec<Offset>,
     /// The slots of file maps that are not holes.
     pub slots: Vec<Offset>,
     /// The pages that are marked used.
@@ -42,7 +44,10 @@ impl Parts {
     pub fn of(image: &Image) -> Self {
         let superblock: Superblock = device::read(image, SUPERBLOCK).expect("a superblock");
         let device = Device::<_, Host>::as_is(image, superblock);
-        let size = size_of::<Superblock>() as u64;
+        let (size, sum) = (
+            size_of::<Superblock>() as u64,
+            layout::sum_offset(FIRST_POOL_PAGE.chunk()),
+        );
         let mut parts = Self {
             superblock,
             inodes: Vec::new(),
@@ -50,11 +55,18 @@ impl Parts {
             blobs: Vec::new(),
             slots: Vec::new(),
             pages: Vec::new(),
-            sealed: state::START.up_to(state::IN_USE + 8).step_by(8).collect(),
+            cells: Vec::new(),
+            sealed: state::START
+                .up_to(state::USED_PAGES + 8)
+                .step_by(8)
+                .chain([sum])
+                .collect(),
             ranges: vec![
                 SUPERBLOCK..SUPERBLOCK + size,
                 REPLICA..REPLICA + size,
-                state::START..state::IN_USE + 8,
+                state::START..state::USED_PAGES + 8,
+                sum..sum + 24,
+                layout::SIGNATURE..layout::SIGNATURE + 8,
                 intent::HEADER..intent::INTENTS + LINE,
             ],
         };
@@ -85,21 +97,18 @@ impl Parts {
     /// A whole page is known by what passes its checks.
     fn add_page(&mut self, device: &Device<&Image, Host>, start: Offset) {
         let (image, salt) = (device.media(), device.salt());
-        let is_plausible = |pointer: &Pointer| match *pointer {
-            Pointer::Tentative { epoch, .. } | Pointer::Doomed { epoch, .. } => epoch == 1,
-            _ => true,
+        let pointer = |at| match Pointer::decode(salt, at, image.load(at).ok()?)? {
+            Pointer::Final(..) => Some(at),
+            Pointer::Pending {
+                page, epoch: 1..=3, ..
+            } if device.in_pool(page.start()) => Some(at),
+            _ => None,
         };
-        let words = start.up_to(start + PAGE).step_by(8);
-        let pointers = words.map(|at| Some((at, device.pointer(at).ok().filter(is_plausible)?)));
-        let pointers: Option<Vec<_>> = pointers.collect();
-        for (at, _) in pointers
-            .into_iter()
-            .flatten()
-            .filter(|(_, it)| *it != Pointer::Hole)
-        {
-            self.slots.push(at);
-            self.ranges.push(at..at + 8);
-        }
+        let mut slots = Vec::from_iter(start.words(FANOUT).filter_map(pointer));
+        // A few stand for a long run, and for the holes.
+        slots.truncate(8);
+        self.ranges.extend(slots.iter().map(|&at| at..at + 16));
+        self.slots.extend(slots);
         for at in start.up_to(start + PAGE).step_by(LINE as usize) {
             let entry = device::read::<Entry>(image, at + BODY);
             if entry.is_ok_and(|it| it.header.checksum.get() == it.sum::<Host>(salt, at)) {
@@ -109,11 +118,13 @@ impl Parts {
     }
 
     fn add_cells(&mut self, device: &Device<&Image, Host>, class: Class, page: Page) {
-        self.ranges.push(page.start()..page.start() + 8);
+        self.ranges.push(page.start()..page.start() + 16);
         let cells = (0..class.cells()).map(|index| class.cell(page, index));
         for at in cells.filter(|&at| device.holds(class, at) == Ok(true)) {
             if class.holds_entries() {
                 self.add_entry(at, class.size());
+            } else if class.holds_data() {
+                self.cells.push(at);
             } else if class.holds_blobs() {
                 self.blobs.push(at);
                 self.ranges.push(at..at + LINE);

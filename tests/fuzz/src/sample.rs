@@ -2,6 +2,7 @@
 
 //! Sound file systems that between them use every structure of the format.
 
+use std::io::Read as _;
 use std::sync::OnceLock;
 
 use pmfs_core::format::layout::{FIRST_POOL_PAGE, PAGE};
@@ -17,6 +18,8 @@ use crate::session::{Fd, Session, NOW, ROOT};
 /// What a device holds before it is formatted.
 pub const MARKER: u8 = 0xa5;
 const POOL_PAGES: u64 = 96;
+/// Room for two folded nodes with their pages, beside the rest.
+pub const LARGE_POOL_PAGES: u64 = 3 * 512;
 
 /// An image and what is where in it.
 pub struct Sample {
@@ -80,7 +83,7 @@ fn unlink(fs: &mut Session, path: &str) {
 }
 
 /// Every type of inode, both twins, links, holes, a tall map, chained blobs, and deleted things.
-fn tree(fs: &mut Session) {
+pub fn tree(fs: &mut Session) {
     make(fs, "/a", Kind::Directory);
     make(fs, "/a/b", Kind::Directory);
     let deep = make(fs, "/a/b/deep", Kind::File);
@@ -102,7 +105,7 @@ fn tree(fs: &mut Session) {
 
 /// Files whose last change took a right away, each in another way, and a `lost+found` that
 /// everybody may read.
-fn guarded(fs: &mut Session) {
+pub fn guarded(fs: &mut Session) {
     type Edit = fn(&mut Attrs);
     let edits: [(&str, Kind, Edit); 11] = [
         ("/lost+found", Kind::Directory, |_| {}),
@@ -151,8 +154,52 @@ fn guarded(fs: &mut Session) {
     }
 }
 
+/// A file in each size of cell, a run at a root, unwritten pages, and an index of attributes.
+pub fn forms(fs: &mut Session) {
+    for len in [100, 200, 400, 700, 1000, 1700, 13000] {
+        let file = make(fs, &format!("/bytes{len}"), Kind::File);
+        fs.write(file, 0, &vec![len as u8; len]).expect("write");
+    }
+    for (name, len) in [(&b"one-unwritten"[..], PAGE), (b"unwritten", 4 * PAGE)] {
+        let file = fs.create(ROOT, name, Kind::File, b"").expect("room");
+        fs.fs
+            .allocate(fs.handle(file), 0, len, false, NOW)
+            .expect("fallocate");
+    }
+    let file = fs.open("/unwritten").expect("the file");
+    fs.write(file, 5000, b"written").expect("write");
+    for number in 0..36 {
+        let name = format!("user.{number}");
+        fs.set_xattr(file, name.as_bytes(), Some(name.as_bytes()))
+            .expect("xattr");
+    }
+}
+
+/// A file with a folded node of written pages, and one of unwritten ones.
+pub fn folded(fs: &mut Session) {
+    let file = make(fs, "/folded", Kind::File);
+    fs.write(
+        file,
+        2 << 20,
+        &Vec::from_iter((0..2 << 20).map(|at| (at % 251) as u8)),
+    )
+    .expect("write");
+    fs.fs
+        .allocate(fs.handle(file), 4 << 20, 2 << 20, false, NOW)
+        .expect("fallocate");
+    make(fs, "/beside", Kind::File);
+}
+
+/// The image of version 1 that was cut in a batch.
+pub fn version_1() -> Image {
+    let (packed, mut bytes) = (include_bytes!("../../format/v1/cut.img.zst"), Vec::new());
+    let mut unpacked = ruzstd::StreamingDecoder::new(&packed[..]).expect("zstd");
+    unpacked.read_to_end(&mut bytes).expect("an image");
+    Image::new(bytes)
+}
+
 /// A directory with `names` pipes, which is enough for an index.
-fn indexed(fs: &mut Session, names: u32) {
+pub fn indexed(fs: &mut Session, names: u32) {
     let dir = make(fs, "/big", Kind::Directory);
     make(fs, "/big/sub", Kind::Directory);
     for number in 0..names {
@@ -219,8 +266,11 @@ pub fn all() -> &'static [Sample] {
             ("unsettled", cut_in_a_batch(0)),
             ("claimed", cut_in_a_batch(5)),
             ("committed", cut_in_a_batch(8)),
+            ("forms", unmounted(POOL_PAGES, forms)),
+            ("version-1", version_1()),
             ("indexed", unmounted(POOL_PAGES, |fs| indexed(fs, 44))),
             ("mapped-index", unmounted(POOL_PAGES, |fs| indexed(fs, 230))),
+            ("folded", unmounted(LARGE_POOL_PAGES, folded)),
         ];
         let samples = images.iter().map(|(name, image)| Sample::new(name, image));
         samples.collect()

@@ -9,7 +9,7 @@ use pmfs_core::format::layout::PAGE;
 use pmfs_core::host::Host;
 use pmfs_core::{
     Attrs, Config, Error, Handle, Kind, NewInode, PageIndex, Platform as _, Rename, RenameMode,
-    Result, Time, Volume, XattrMode, MAX_TARGET,
+    Result, Shift, Time, Volume, XattrMode, MAX_TARGET,
 };
 
 use crate::image::Image;
@@ -83,6 +83,15 @@ impl<'a> Session<'a> {
         })
     }
 
+    /// Runs the persister until it has finished the upgrade from version 1, or has met damage.
+    pub fn upgrade(&mut self) {
+        let mut outcome = Ok(());
+        while self.fs.is_upgrading() && outcome.is_ok() && self.fs.check_changeable().is_ok() {
+            self.fs.work(false, |error| outcome = Err(error));
+        }
+        self.note(outcome);
+    }
+
     /// Unmounts, and returns the first sign of damage.
     pub fn unmount(mut self) -> Result {
         self.close_all();
@@ -122,6 +131,20 @@ impl<'a> Session<'a> {
         names.try_fold(ROOT, |dir, name| {
             self.keep(self.fs.lookup(&self.handles[dir], name.as_bytes()))
         })
+    }
+
+    /// Like [`open`](Self::open), with the reason for a failure.
+    pub fn try_open(&mut self, path: &str) -> Result<Fd> {
+        path.split('/')
+            .filter(|name| !name.is_empty())
+            .try_fold(ROOT, |dir, name| {
+                let exists = self.fs.peek_exists(&self.handles[dir], name.as_bytes());
+                let found = self.fs.lookup(&self.handles[dir], name.as_bytes());
+                let is_absent = matches!(found, Err(Error::NotFound));
+                assert!(exists != Some(false) || is_absent, "a peek misses {path}");
+                self.handles.push(found?);
+                Ok(self.handles.len() - 1)
+            })
     }
 
     /// Makes `name` in `dir`. `target` is for a symlink.
@@ -287,7 +310,7 @@ impl<'a> Session<'a> {
             let (inode, handle) = (name.inode, &self.handles[name.inode]);
             let bits = *rng.choice(&[13, 15, 23, 42]).unwrap_or(&0);
             let (pos, len) = (rng.u64(..1 << bits), rng.u64(1..3 * PAGE));
-            match (handle.kind(), rng.u8(..10)) {
+            match (handle.kind(), rng.u8(..13)) {
                 (_, 0) => _ = self.set_xattr(inode, b"user.a", rng.bool().then_some(&fresh)),
                 (_, 1) => {
                     if self
@@ -313,6 +336,18 @@ impl<'a> Session<'a> {
                     _ = self.note(self.fs.allocate(handle, pos, len, rng.bool(), NOW))
                 }
                 (Kind::File, 8) => _ = self.note(self.fs.map(handle, PageIndex(pos % 4), 1, true)),
+                (Kind::File, 9) => {
+                    _ = self.note(self.fs.zero_range(handle, pos, len, rng.bool(), NOW))
+                }
+                (Kind::File, 10) => {
+                    let how = if rng.bool() {
+                        Shift::Collapse
+                    } else {
+                        Shift::Insert
+                    };
+                    _ = self.note(self.fs.shift(handle, how, pos % 2 * PAGE, PAGE, NOW));
+                }
+                (Kind::File, 11) => _ = self.write(inode, pos % 300, &fresh),
                 _ => _ = self.link(name.dir, &fresh, inode),
             }
         }

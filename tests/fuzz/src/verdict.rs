@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use pmfs_check::Report;
 use pmfs_core::device::read;
 use pmfs_core::format::layout::PAGE;
-use pmfs_core::{Ino, Page};
+use pmfs_core::{Ino, Offset};
 
 use crate::census::{Census, File};
 use crate::image::Image;
@@ -87,8 +87,13 @@ impl Verdict<'_> {
 
     /// Of two files that showed one page, each is listed, and has a hole or zeros there.
     pub fn assert_shared_pages_go_to_neither(&self, image: &Image) {
-        let is_zeros = |page: Page| read(image, page.start()) == Ok([0u8; PAGE as usize]);
-        let mut users = BTreeMap::<Page, Vec<(Ino, u64)>>::new();
+        // A page, or the smallest cell.
+        let is_zeros = |at: Offset| {
+            (0..if at.in_page() == 0 { PAGE } else { 128 })
+                .step_by(8)
+                .all(|skip| read(image, at + skip) == Ok(0u64))
+        };
+        let mut users = BTreeMap::<Offset, Vec<(Ino, u64)>>::new();
         for (&ino, file) in &self.damaged.files {
             // A file that is gone, name and all, holds nothing that a repair could weigh.
             if self.repaired.files.contains_key(&ino) {

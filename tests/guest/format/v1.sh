@@ -46,7 +46,14 @@ opens() {
 	copy_to_device
 	mount -t pmfs_rs -o ro "$DEV" "$MNT"
 	assert_listed "$1" "$MNT"
+	assert_contains "$(pmfs info --json "$DEV")" '"version":1'
 	cycle_mount noatime
+	assert_listed "$1" "$MNT"
+	until [[ $(pmfs info --json "$DEV") == *'"upgrading":false'* ]]; do sleep 1; done
+	umount "$MNT"
+	assert_contains "$(pmfs info --json "$DEV")" '"version":2'
+	pmfs check -f -n "$DEV"
+	mount -o noatime "$DEV" "$MNT"
 	assert_listed "$1" "$MNT"
 	chattr -Rf -i "$MNT" || true
 	cp /src/LICENSE "$MNT"

@@ -80,16 +80,20 @@ first_page() {
 
 # Makes a file "original", and sets `twin` to the name of one that has the same 2 MiB.
 make_twins() {
-	local page
+	local page sum
 	twin=0
 	enter_new_fs 32M
-	fallocate -l 2M original
+	dd if="$DEV" of="$TMP/empty" bs=2M count=1 iflag=direct status=none
+	xfs_io -f -c 'pwrite -q -b 2m 0 2m' original
 	page=$(first_page original)
 	leave_sound_fs
 	# A page's mark is its byte in the map that follows the first page.
 	dd if=/dev/zero of="$DEV" bs=512 count=1 seek=$((4096 + page))B conv=fsync status=none
+	# The sum of those marks must agree.
+	sum=$((0x1fe000 / 8 + (page >> 9)))
+	dd if="$TMP/empty" of="$DEV" bs=8 count=1 skip="$sum" seek="$sum" conv=fsync status=none
 	enter_fs errors=continue
-	while fallocate -l 2M $((++twin)); (($(first_page "$twin") != page)); do :; done
+	while ((++twin)) && xfs_io -f -c 'pwrite -q -b 2m 0 2m' "$twin"; (($(first_page "$twin") != page)); do :; done
 }
 
 # The kernel would warn, and later mistake the page's owner.

@@ -98,9 +98,10 @@ test_a_bad_file_map_gives_errors_and_fsck_names_the_file() {
 	local number sector
 	enter_new_fs 16M
 	echo sound >other
-	xfs_io -f -c 'pwrite -q -b 12k 0 12k' -c fsync file
+	# With no hole, it would need no node.
+	xfs_io -f -c 'pwrite -q -b 12k 4k 12k' -c fsync file
 	number=$(stat -c %i file)
-	sector=$(xfs_io -c fiemap file | awk -F '[][ .:]+' 'NR == 2 { print $4 }')
+	sector=$(xfs_io -c fiemap file | awk -F '[][ .:]+' 'NR == 3 { print $4 }')
 	leave_fs
 	# A write takes its node just before its pages.
 	poison $((sector * SECTOR - PAGE))

@@ -270,6 +270,7 @@ impl Check {
         Disk::with(device, access, |disk| {
             signature::ensure_ours(disk)?;
             disk.step_over_dead_sectors();
+            disk.be_frugal();
             if let Some(path) = self.undo_file.as_ref().filter(|_| access.writes()) {
                 undo::record(disk, path)?;
             }
@@ -298,7 +299,10 @@ impl Check {
     }
 
     fn consents(&self, report: &Report) -> bool {
-        let harmless = report.losses().next().is_none();
+        // Somebody may have erased the signature on purpose, unless the state beside it went too.
+        let has = |problem| report.findings.iter().any(|it| it.problem == problem);
+        let is_wiped = has(Problem::Signature) && !has(Problem::State);
+        let harmless = report.losses().next().is_none() && !is_wiped;
         self.yes || self.preen && harmless || self.asks() && ask()
     }
 

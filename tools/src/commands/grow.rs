@@ -57,7 +57,11 @@ impl Grow {
         disk.extend_to(new * PAGE)?;
         offline::change(disk, |volume| {
             // The new marks mean nothing until the superblock counts their pages.
-            clear_maps(volume.media(), Page(old)..Page(new))?;
+            clear_maps(
+                volume.media(),
+                volume.superblock().salt(),
+                Page(old)..Page(new),
+            )?;
             Ok(volume.update_superblock(|superblock| {
                 let scaled =
                     u128::from(superblock.reserved_pages.get()) * u128::from(pool_pages(new));

@@ -7,7 +7,7 @@ use std::io::{self, Write as _};
 use std::path::PathBuf;
 
 use anyhow::{Context as _, Result};
-use pmfs_core::device::{self, Device};
+use pmfs_core::device::{self, Age, Device};
 use pmfs_core::format::layout::{self, state, PAGE, SUPERBLOCK};
 use pmfs_core::format::superblock::{ErrorEvent, ErrorLog, Superblock};
 use pmfs_core::host::Host;
@@ -50,6 +50,7 @@ impl Info {
                 _ => device::read(disk, SUPERBLOCK)?,
             };
             superblock.check::<Host>(SUPERBLOCK, disk.size())?;
+            superblock.check_signature(disk)?;
             Ok(io::stdout().write_all(udev_properties(&superblock).as_bytes())?)
         })
     }
@@ -97,6 +98,7 @@ pub struct Description {
     mounts: Option<u64>,
     used_pages: Option<u64>,
     inodes: Option<u64>,
+    is_upgrading: bool,
     errors: ErrorLog,
 }
 
@@ -128,9 +130,10 @@ impl Description {
             mount_point,
             device_bytes: disk.size(),
             in_use: word(state::IN_USE),
-            mounts: word(state::EPOCH),
-            used_pages: word(state::USED_PAGES),
+            mounts: word(state::MOUNTS),
+            used_pages: word(device.superblock().used_pages_at()),
             inodes: word(state::INODES),
+            is_upgrading: device.age() == Age::Upgrading,
             errors: device::read(disk, state::ERRORS).unwrap_or_default(),
         })
     }
@@ -201,6 +204,7 @@ impl Description {
         let mut object = json!({
             "uuid": Uuid::from_bytes(superblock.uuid).to_string(),
             "version": superblock.version.get(),
+            "upgrading": self.is_upgrading,
             "features": Value::from_iter(self.features()),
             "created": output::seconds(superblock.created.get()),
             "state": self.state(),
@@ -255,6 +259,12 @@ impl Description {
             ("State", self.state().into()),
         ];
         rows.extend(self.mount_point.clone().map(|place| ("Mounted on", place)));
+        if self.is_upgrading {
+            rows.push((
+                "Upgrade",
+                "from version 1; it goes on while mounted writable".into(),
+            ));
+        }
         if self.from_replica {
             rows.push(("Superblock", "damaged; this is its replica".into()));
         }

@@ -16,6 +16,8 @@ use super::undo_file::Recorder;
 
 /// Past this many unchanged pages, half are dropped: 1 GiB.
 const MOST_CLEAN: usize = 1 << 18;
+/// The same for a cache that is frugal: 4 MiB.
+const FRUGAL_CLEAN: usize = 1 << 10;
 /// Past this many changed pages, they are written back: 32 MiB.
 const MOST_DIRTY: usize = 1 << 13;
 /// The most pages in one write.
@@ -31,6 +33,8 @@ pub struct Cache {
     writes_back: bool,
     /// Going on past a sector that can be neither read nor written beats stopping.
     pub steps_over_dead_sectors: bool,
+    /// Memory must not grow with the number of files.
+    pub is_frugal: bool,
     pub undo: Option<Recorder>,
     /// These pages are not written back. While there are any, a sync has nothing to order.
     pub withheld: BTreeSet<u64>,
@@ -55,7 +59,12 @@ impl Cache {
     }
 
     pub fn page(&mut self, raw: &Raw, number: u64) -> io::Result<&mut Page> {
-        if self.pages.len() - self.dirty.len() > MOST_CLEAN {
+        let most = if self.is_frugal {
+            FRUGAL_CLEAN.max(self.dirty.len())
+        } else {
+            MOST_CLEAN
+        };
+        if self.pages.len() - self.dirty.len() > most {
             let mut keep = false;
             self.pages.retain(|number, _| {
                 keep = !keep;

@@ -5,7 +5,7 @@
 use std::ops::Deref;
 
 use anyhow::Result;
-use pmfs_core::format::layout::{PAGE, REPLICA, SUPERBLOCK};
+use pmfs_core::format::layout::{PAGE, REPLICA, SIGNATURE, SUPERBLOCK};
 use pmfs_core::format::superblock::MAGIC;
 use pmfs_core::{Fence, Media as _, Offset};
 use rustix::fs::{fallocate, FallocateFlags};
@@ -55,13 +55,17 @@ impl<'a> Draft<'a> {
     /// Makes everything durable, and then the magic numbers.
     pub fn publish(self) -> Result<()> {
         let publish = || {
-            for at in COPIES {
+            let signature = self.load(SIGNATURE)?;
+            for at in [REPLICA, SUPERBLOCK, SIGNATURE] {
                 self.clear(at, MAGIC.len() as u64)?;
             }
             self.cache().withheld.clear();
             self.fence(Fence::Outside)?;
             COPIES.into_iter().try_for_each(|at| {
                 self.write(at, &MAGIC)?;
+                if at == SUPERBLOCK {
+                    self.store(SIGNATURE, signature)?;
+                }
                 self.fence(Fence::Outside)
             })
         };

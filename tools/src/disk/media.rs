@@ -133,6 +133,11 @@ impl Disk {
         self.cache().steps_over_dead_sectors = true;
     }
 
+    /// Keeps only a few of the pages that it has read.
+    pub fn be_frugal(&self) {
+        self.cache().is_frugal = true;
+    }
+
     pub(super) fn cache(&self) -> MutexGuard<'_, Cache> {
         self.cache.lock().unwrap_or_else(PoisonError::into_inner)
     }

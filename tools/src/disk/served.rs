@@ -12,7 +12,7 @@ use std::os::unix::fs::FileExt as _;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
 
 use parking_lot::Mutex;
-use pmfs_core::format::layout::{mark_offset, CHUNK_PAGES, FIRST_POOL_PAGE, PAGE};
+use pmfs_core::format::layout::{mark_offset, sum_offset, CHUNK_PAGES, FIRST_POOL_PAGE, PAGE};
 use pmfs_core::{Damage, Drain, Error, Fence, Flush, Media, Offset, Result};
 use rustix::fs::{fadvise, fallocate, fcntl_getfl, fcntl_setfl, Advice, FallocateFlags, OFlags};
 use rustix::io::Errno;
@@ -278,10 +278,12 @@ impl Media for Served {
         for granule in at / GRANULE..(at + len).div_ceil(GRANULE) {
             let (byte, bit, start) = (granule as usize / 8, 1 << (granule % 8), granule * GRANULE);
             if self.backed.lock()[byte] & bit == 0 {
-                let marks = mark_offset(Offset(start).page()).page().start();
+                let page = Offset(start).page();
+                let marks =
+                    [mark_offset(page), sum_offset(page.chunk())].map(|at| at.page().start());
                 let backed = self
                     .back(start, GRANULE.min(self.size - start))
-                    .and_then(|()| self.back(marks.0, PAGE));
+                    .and_then(|()| marks.iter().try_for_each(|at| self.back(at.0, PAGE)));
                 backed.map_err(|cause| match failure(cause, start) {
                     Error::NoSpace => Error::NoSpace,
                     // `Io` would have the core try every other page.

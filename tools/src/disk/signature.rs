@@ -12,11 +12,11 @@ use std::process::{Command, Output};
 
 use anyhow::{bail, ensure, Context as _, Result};
 use pmfs_core::device::{self, Device};
-use pmfs_core::format::layout::{PAGE, SUPERBLOCK};
+use pmfs_core::format::layout::{PAGE, REPLICA, SIGNATURE, SUPERBLOCK};
 use pmfs_core::format::marks::Mark;
 use pmfs_core::format::superblock::{Superblock, MAGIC};
 use pmfs_core::host::Host;
-use pmfs_core::{Fence, Media as _, Offset};
+use pmfs_core::{Error, Fence, Media as _, Offset, Refusal};
 use rustix::fs::{memfd_create, MemfdFlags};
 
 use super::media::Disk;
@@ -107,13 +107,18 @@ pub fn foreign(disk: &Disk) -> Result<Vec<Signature>> {
     ensure!(output.status.success(), "wipefs failed: {complaint}");
     let lines = String::from_utf8_lossy(&output.stdout);
     let signatures = lines.lines().filter(|line| !line.starts_with('#'));
-    signatures
-        .map(|line| Signature::parse(line).with_context(|| format!("wipefs printed {line:?}")))
-        .collect()
+    let parse = |line| Signature::parse(line).with_context(|| format!("wipefs printed {line:?}"));
+    let mut signatures = signatures.map(parse).collect::<Result<Vec<_>>>()?;
+    // A libblkid that knows pmfs_rs finds the first of these, and any other the second.
+    let has_superblock = |at| disk.load(at).map(u64::to_le_bytes) == Ok(MAGIC);
+    if has_superblock(SUPERBLOCK) || has_superblock(REPLICA) {
+        signatures.retain(|it| it.kind != "pmfs_rs" && (it.at, &*it.kind) != (SIGNATURE.0, "sysv"));
+    }
+    Ok(signatures)
 }
 
 /// Every signature, ours first.
-pub fn all(disk: &Disk) -> Result<Vec<Signature>> {
+fn all(disk: &Disk) -> Result<Vec<Signature>> {
     let is_ours = disk.load(SUPERBLOCK).map(u64::to_le_bytes) == Ok(MAGIC);
     let ours = is_ours.then(|| Signature {
         at: SUPERBLOCK.0,
@@ -121,6 +126,25 @@ pub fn all(disk: &Disk) -> Result<Vec<Signature>> {
         kind: "pmfs_rs".into(),
     });
     Ok(ours.into_iter().chain(foreign(disk)?).collect())
+}
+
+/// Whether it held pmfs_rs, and a tool such as wipefs has erased the signature that it knows.
+pub fn is_wiped(disk: &Disk) -> bool {
+    let superblock = device::read::<Superblock>(disk, SUPERBLOCK);
+    superblock.is_ok_and(|it| {
+        it.check::<Host>(SUPERBLOCK, disk.size()).is_ok()
+            && it.check_signature(disk) == Err(Error::Refused(Refusal::Wiped))
+    })
+}
+
+/// The signature that should keep a formatter away.
+pub fn in_use(disk: &Disk) -> Result<Option<Signature>> {
+    let found = if is_wiped(disk) {
+        foreign(disk)
+    } else {
+        all(disk)
+    };
+    Ok(found?.into_iter().next())
 }
 
 /// Erases every signature.

@@ -21,7 +21,7 @@ use super::undo_file::{Header, Record, Recorder, MAGIC};
 use crate::output::shown;
 
 fn epoch(disk: &Disk) -> U64 {
-    disk.load(state::EPOCH).unwrap_or(0).into()
+    disk.load(state::MOUNTS).unwrap_or(0).into()
 }
 
 fn salt(disk: &Disk) -> Result<U64> {

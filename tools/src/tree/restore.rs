@@ -8,7 +8,7 @@ use std::os::unix::fs::FileExt as _;
 use anyhow::{ensure, Context as _, Result};
 use indicatif::ProgressBar;
 use pmfs_core::format::layout::PAGE;
-use pmfs_core::{Attrs, Damage, Error, Kind, PageIndex, Time};
+use pmfs_core::{Attrs, Damage, Error, ExtentKind, Kind, PageIndex, Time};
 use rustix::fs::{self, AtFlags, Gid, IFlags, Mode, OFlags, Timespec, Timestamps, Uid, XattrFlags};
 use rustix::io::Errno;
 
@@ -32,7 +32,7 @@ pub(super) fn data(inode: &Inode, file: &File, progress: &ProgressBar) -> Result
     while page < end && allowance > 0 {
         let most = if page < careful_until { 1 } else { end - page };
         let (pages, read) = match inode.volume.extent(inode, PageIndex(page), most) {
-            Ok(extent) if extent.at.is_none() => {
+            Ok(extent) if extent.kind == ExtentKind::Zeros => {
                 page += extent.pages;
                 continue;
             }

@@ -138,10 +138,10 @@ fn with_no_size_the_image_is_the_least_that_will_do() {
             0,
             &format!("{build}; pmfs check -n {name} >&2; pmfs info --json {name}"),
         );
-        assert_eq!([&info["size_bytes"], &info["device_bytes"]], [26 << 20; 2]);
+        assert_eq!([&info["size_bytes"], &info["device_bytes"]], [24 << 20; 2]);
         shell.ok(&format!("pmfs cat {name} big | cmp - tree/big"));
     }
-    shell.refuses("pmfs mkfs -d tree img 24M", "no space left");
+    shell.refuses("pmfs mkfs -d tree img 22M", "no space left");
     assert_eq!(
         shell.ok("pmfs mkfs -q -d empty small; stat -c %s small"),
         "4194304\n"

@@ -52,9 +52,22 @@ fn mkfs_erases_no_signature_unless_forced_and_then_all() {
         let shell = Shell::new();
         shell.ok(&format!("truncate -s 4M img; {make}"));
         shell.refuses("yes | mkfs.pmfs_rs img", &format!("signature of {kind}"));
-        assert_eq!(shell.ok("mkfs.pmfs_rs -qf img; wipefs img"), "");
+        let left = shell.ok("mkfs.pmfs_rs -qf img; wipefs -i -O TYPE img");
+        assert_eq!(left.trim(), "sysv");
         shell.ok("fsck.pmfs_rs -n img");
     }
+}
+
+#[test]
+fn what_wipefs_erased_is_free_to_format_and_comes_back_only_on_request() {
+    let shell = Shell::new();
+    shell.ok("pmfs mkfs img 4M; wipefs -aq img");
+    let wiped = shell.image();
+    shell.exits(4, "fsck.pmfs_rs -pf img");
+    assert!(shell.image() == wiped);
+    shell.exits(1, "fsck.pmfs_rs -y img");
+    shell.refuses("pmfs mkfs img", "signature of pmfs_rs");
+    shell.ok("wipefs -aq img; pmfs mkfs img; fsck.pmfs_rs -n img");
 }
 
 #[test]

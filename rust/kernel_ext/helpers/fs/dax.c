@@ -144,3 +144,8 @@ bool kext_is_shared_write(struct vm_fault *vmf)
 {
 	return (vmf->flags & FAULT_FLAG_WRITE) && (vmf->vma->vm_flags & VM_SHARED);
 }
+
+bool kext_is_shared(struct vm_fault *vmf)
+{
+	return vmf->vma->vm_flags & VM_MAYSHARE;
+}

@@ -44,6 +44,11 @@ void kext_sb_start_pagefault(struct super_block *sb)
 	sb_start_pagefault(sb);
 }
 
+bool kext_sb_start_pagefault_trylock(struct super_block *sb)
+{
+	return __sb_start_write_trylock(sb, SB_FREEZE_PAGEFAULT);
+}
+
 void kext_sb_end_pagefault(struct super_block *sb)
 {
 	sb_end_pagefault(sb);

@@ -95,6 +95,8 @@ void kext_wait_event(struct wait_queue_head *queue, const bool *rung, unsigned i
 {
 	wait_event_freezable_timeout(*queue, READ_ONCE(*rung) || kthread_should_stop(),
 				     msecs_to_jiffies(millis));
+	/* A thread that always has work never sleeps above. */
+	try_to_freeze();
 }
 
 struct module *kext_this_module(void)

@@ -250,41 +250,37 @@ impl Dax {
         }
     }
 
-    /// Stores `len` bytes of whole aligned words through the cache. `word` gives the one at each
-    /// offset into the range.
-    #[inline(always)]
-    fn store_words(&self, at: u64, len: usize, word: impl Fn(usize) -> u64) -> Result<(), Fault> {
-        require_words(at, len)?;
-        self.change_all(Change::Store, at, len, move |to, done, len| {
-            for offset in (0..len / WORD).map(|index| index.wrapping_mul(WORD)) {
-                // SAFETY: The word is aligned and inside the piece.
-                if !unsafe { arch::store(to.add(offset), word(done.wrapping_add(offset))) } {
-                    return offset;
-                }
-            }
-            len
-        })
-    }
-
     /// Stores an aligned word through the cache, with release ordering.
     #[inline]
     pub fn store(&self, at: u64, value: u64) -> Result<(), Fault> {
-        self.store_words(at, WORD, move |_| value)
+        require_words(at, WORD)?;
+        self.change_all(Change::Store, at, WORD, move |to, _, _| {
+            // SAFETY: The word is aligned, so it is the one piece.
+            match unsafe { arch::store(to, value) } {
+                true => WORD,
+                false => 0,
+            }
+        })
     }
 
     /// Copies whole aligned words in through the cache.
     #[inline]
     pub fn write(&self, at: u64, from: &[u8]) -> Result<(), Fault> {
-        self.store_words(at, from.len(), move |offset| {
-            // SAFETY: `store_words` asks only for whole words below `from.len()`.
-            unsafe { from.as_ptr().add(offset).cast::<u64>().read_unaligned() }
+        require_words(at, from.len())?;
+        // SAFETY: The piece is whole aligned words, and `from` has as many after those that are done.
+        self.change_all(Change::Store, at, from.len(), |to, done, len| unsafe {
+            arch::store_words(to, from.as_ptr().add(done), WORD, len)
         })
     }
 
-    /// Zeroes whole aligned words through the cache.
+    /// Stores `word` into whole aligned words through the cache.
     #[inline]
-    pub fn clear(&self, at: u64, len: usize) -> Result<(), Fault> {
-        self.store_words(at, len, |_| 0)
+    pub fn fill(&self, at: u64, len: usize, word: u64) -> Result<(), Fault> {
+        require_words(at, len)?;
+        // SAFETY: The piece is whole aligned words, and only `word` is read.
+        self.change_all(Change::Store, at, len, |to, _, len| unsafe {
+            arch::store_words(to, (&raw const word).cast(), 0, len)
+        })
     }
 
     /// Copies in past the cache.

@@ -9,7 +9,7 @@
 #[cfg_attr(target_arch = "x86_64", path = "arch/x86_64.rs")]
 mod instructions;
 
-pub(super) use instructions::{fence, load, load_words, store, stream_zeros};
+pub(super) use instructions::{fence, load, load_words, store, store_words, stream_zeros};
 
 #[cfg(not(any(target_arch = "aarch64", target_arch = "x86_64")))]
 compile_error!("pmfs_rs runs on x86-64 and arm64 only");
@@ -51,6 +51,23 @@ mod tests {
         assert_eq!(zeroed, [9 * WORD, 0, 128, 0]);
         assert_eq!(page.iter().position(|&word| word == 0), Some(2));
         assert_eq!(page.iter().filter(|&&word| word == 0).count(), 9 + 16);
+        Ok(())
+    }
+
+    #[test]
+    fn a_store_of_words_copies_or_repeats_and_stops_at_an_unmapped_page() -> Result {
+        let mut page = VVec::from_elem(0u64, PAGE_SIZE / WORD, GFP_KERNEL)?;
+        let (start, words) = (page.as_mut_ptr().cast::<u8>(), [1u64, 2, 3]);
+        let from = words.as_ptr().cast();
+        // SAFETY: Each word is aligned, and is in `page` or is not mapped. At most three are read.
+        let stored = unsafe {
+            [
+                store_words(start, from, 0, 4 * WORD),
+                store_words(start.add(PAGE_SIZE - 2 * WORD), from, WORD, 3 * WORD),
+            ]
+        };
+        assert_eq!(stored, [4 * WORD, 2 * WORD]);
+        assert!(page.starts_with(&[1, 1, 1, 1, 0]) && page.ends_with(&[0, 1, 2]));
         Ok(())
     }
 

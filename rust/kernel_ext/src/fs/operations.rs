@@ -159,7 +159,7 @@ pub trait ExportOps: FileSystem {
 /// What `fallocate` is to do with a range.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Allocation {
-    /// Fill its holes with zeroed pages.
+    /// Fill its holes with pages that read as zeros.
     Fill {
         /// Whether the size stays, even if the range goes past it.
         keep_size: bool,
@@ -171,6 +171,12 @@ pub enum Allocation {
     },
     /// Make it a hole.
     Punch,
+    /// Write zeros to it, and let the file grow over it.
+    WriteZeros,
+    /// Remove it, and move up what follows.
+    Collapse,
+    /// Make it a hole, and move what was there to after it.
+    Insert,
 }
 
 /// How a write is to be made.
@@ -203,7 +209,7 @@ pub trait FileOps: FileSystem {
     fn commit(inode: &Inode<Self>, data_only: bool) -> Result;
 
     /// Does `fallocate`, under `i_rwsem`, and sets the mtime and the ctime to `now` if that is
-    /// given. If it is to remove data, the range has been unmapped.
+    /// given. What it is to remove or move has been unmapped.
     fn allocate(
         inode: &Inode<Self>,
         what: Allocation,
@@ -238,17 +244,30 @@ pub struct Extent {
     pub at: Option<u64>,
     /// Its length in pages.
     pub pages: u64,
+    /// What lies there, unless it is a hole. A fault gets nothing but data.
+    pub contents: Contents,
     /// Whether it has just been allocated.
     pub is_new: bool,
     /// Whether a power cut could still take it from the file.
     pub needs_commit: bool,
 }
 
+/// What an [`Extent`] holds.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Contents {
+    /// The file's bytes.
+    Data,
+    /// Anything. It reads as zeros.
+    Unwritten,
+    /// The file's bytes, in a part of a page.
+    Inline,
+}
+
 /// The map from a file's pages to the device's.
 pub trait MappingOps: FileSystem {
     /// The extent that starts at the file's page `page`. Up to `pages` are of interest.
     ///
-    /// `None`, for [`Purpose::Read`] alone, says that the last page cannot be shown as it is. A copy from
+    /// `None`, for [`Purpose::Read`] alone, says that the page cannot be shown as it is. A copy from
     /// [`read`](FileOps::read) is then mapped in its place, until the file changes.
     fn extent(
         inode: &Inode<Self>,

@@ -11,13 +11,15 @@ use std::os::unix::fs::FileExt as _;
 use std::path::{Path, PathBuf};
 
 use anyhow::{bail, Result};
-use pmfs_core::Kind;
+use pmfs_core::{Kind, Shift};
 use rustix::fs::{self as sys, AtFlags, FallocateFlags, FileType, Mode, OFlags, RenameFlags};
 use rustix::fs::{XattrFlags, CWD};
 
 use crate::history::Call;
 use crate::model::Model;
 use crate::script::{Action, Control, Edit, Move};
+
+const WRITE_ZEROES: u32 = 0x80;
 
 /// A program at work below a mount point.
 pub(super) struct Process {
@@ -112,9 +114,17 @@ impl Process {
                 let (mut flags, keep_size) = match *edit {
                     Edit::Allocate { keep_size } => (FallocateFlags::empty(), keep_size),
                     Edit::Zero { keep_size } => (FallocateFlags::ZERO_RANGE, keep_size),
+                    Edit::WriteZeros => (FallocateFlags::from_bits_retain(WRITE_ZEROES), false),
                     _ => (FallocateFlags::PUNCH_HOLE, true),
                 };
                 flags.set(FallocateFlags::KEEP_SIZE, keep_size);
+                sys::fallocate(self.writable(path)?, flags, *pos, *len)?;
+            }
+            Action::Shift(how, path, pos, len) => {
+                let flags = match how {
+                    Shift::Collapse => FallocateFlags::COLLAPSE_RANGE,
+                    Shift::Insert => FallocateFlags::INSERT_RANGE,
+                };
                 sys::fallocate(self.writable(path)?, flags, *pos, *len)?;
             }
             Action::Truncate(path, size) => self.writable(path)?.set_len(*size)?,

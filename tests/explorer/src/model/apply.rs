@@ -2,7 +2,8 @@
 
 //! What each call does to the model.
 
-use pmfs_core::{Error, Kind};
+use pmfs_core::format::layout::PAGE;
+use pmfs_core::{Error, Kind, Shift};
 use pmfs_core::{MAX_FILE_SIZE, MAX_NAME, MAX_TARGET, MAX_XATTR_TOTAL, MAX_XATTR_VALUE};
 
 use super::{Id, Model, Promise, Refusal};
@@ -44,6 +45,7 @@ impl Model {
             Action::Chmod(path) => self.change(self.resolve(path)?, tag).attrs = tag.attrs(),
             Action::Xattr(path, name, len) => self.set_xattr(path, name, *len, tag)?,
             Action::Edit(edit, path, pos, len) => return self.edit(*edit, path, *pos, *len, tag),
+            Action::Shift(how, path, pos, len) => return self.shift(*how, path, *pos, *len, tag),
             Action::Truncate(path, size) => return self.truncate(path, *size, tag),
             Action::Fsync(path, data_only) => {
                 return Ok(self.fsync(self.resolve(path)?, *data_only))
@@ -197,11 +199,13 @@ impl Model {
         };
         match edit {
             Edit::Write | Edit::Store => data.fill(&range, tag),
-            Edit::Zero { .. } => data.zero(&range),
+            Edit::Zero { .. } | Edit::WriteZeros => data.zero(&range),
             _ => {}
         }
-        if let Edit::Write | Edit::Allocate { keep_size: false } | Edit::Zero { keep_size: false } =
-            edit
+        if let Edit::Write
+        | Edit::WriteZeros
+        | Edit::Allocate { keep_size: false }
+        | Edit::Zero { keep_size: false } = edit
         {
             data.size = size.max(range.end);
         }
@@ -212,6 +216,29 @@ impl Model {
             Edit::Store | Edit::Punch => self.fsync(id, true),
             _ => Promise::default(),
         })
+    }
+
+    fn shift(&mut self, how: Shift, path: &str, pos: u64, len: u64, tag: Tag) -> Result<Promise> {
+        let (id, now) = (self.file(path, pos.saturating_add(len))?, self.now);
+        let size = self.node(id).data.size;
+        require(len > 0, Refusal::ByVfs)?;
+        let is_within = if how == Shift::Collapse {
+            pos + len
+        } else {
+            pos
+        } < size;
+        require(
+            is_within && pos % PAGE == 0 && len % PAGE == 0,
+            Error::Invalid,
+        )?;
+        require(
+            how == Shift::Collapse || size + len <= MAX_FILE_SIZE,
+            Error::FileTooLarge,
+        )?;
+        let node = self.change(id, tag);
+        (node.attrs.mtime, node.reshaped) = (tag.now(), now);
+        node.data.shift(how, &(pos..pos + len), tag);
+        Ok(self.fsync(id, true))
     }
 
     fn truncate(&mut self, path: &str, size: u64, tag: Tag) -> Result<Promise> {
@@ -246,7 +273,7 @@ impl Model {
 
     fn control(&mut self, control: Control, tag: Tag) -> Promise {
         match control {
-            Control::Seal | Control::Persist => return Promise::default(),
+            Control::Seal | Control::Persist | Control::Upgrade => return Promise::default(),
             Control::Sync | Control::Freeze => {}
             Control::Remount(_) | Control::Grow => self.open.clear(),
             Control::Format => {

@@ -7,6 +7,7 @@ use std::ops::Range;
 use std::sync::{Arc, LazyLock};
 
 use pmfs_core::format::layout::PAGE;
+use pmfs_core::Shift;
 
 use crate::sim::pieces;
 use crate::tag::Tag;
@@ -80,6 +81,28 @@ impl Data {
         self.pages.retain(|index, _| !whole.contains(index));
         self.zero(bytes);
         self.pages.len() < before
+    }
+
+    /// Removes `bytes`, which are whole pages, or makes them a new hole.
+    pub fn shift(&mut self, how: Shift, bytes: &Range<u64>, tag: Tag) {
+        let (pages, len) = (touched(bytes), bytes.end - bytes.start);
+        let moved = self
+            .pages
+            .split_off(&pages.start)
+            .into_iter()
+            .filter_map(|(index, page)| {
+                let index = match how {
+                    Shift::Insert => index + len / PAGE,
+                    Shift::Collapse => (index >= pages.end).then(|| index - len / PAGE)?,
+                };
+                Some((index, Page { since: tag, ..page }))
+            });
+        self.pages.extend(moved);
+        self.resize(if how == Shift::Insert {
+            self.size + len
+        } else {
+            self.size - len
+        });
     }
 
     /// Sets the size. Unless the file grows, the pages past the new end go, as on ext4.

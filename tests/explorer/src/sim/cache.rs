@@ -138,8 +138,7 @@ impl Cache {
             Access::Drain => self.drain(cpu),
             Access::Fence => {
                 self.drain(cpu);
-                let flushed = self.flushed.remove(&cpu).unwrap_or_default();
-                for ticket in std::mem::take(&mut self.drained).into_iter().chain(flushed) {
+                for ticket in std::mem::take(&mut self.drained) {
                     self.settle(ticket);
                 }
             }
@@ -162,8 +161,8 @@ impl Cache {
 
     fn drain(&mut self, cpu: u32) {
         self.in_flight.retain(|(owner, ..)| *owner != cpu);
-        self.drained
-            .extend(self.streamed.remove(&cpu).unwrap_or_default());
+        let sent = [self.streamed.remove(&cpu), self.flushed.remove(&cpu)];
+        self.drained.extend(sent.into_iter().flatten().flatten());
     }
 
     fn store(&mut self, event: usize, at: u64, from: &[u8]) {

@@ -71,10 +71,11 @@ fn a_fence_covers_only_what_its_own_cpu_flushed_before() {
         outcomes([(0, Flush(0, 8)), (0, word(0, 1)), (0, Fence)]),
         either
     );
-    assert_eq!(
-        outcomes([(0, word(0, 1)), (0, Flush(0, 8)), (0, Drain), (1, Fence)]),
-        either
-    );
+    // A drain is the same instruction as a fence, with no flush of the device.
+    let drained = || [(0, word(0, 1)), (0, Flush(0, 8)), (0, Drain)];
+    assert_eq!(outcomes(drained()), either);
+    let [store, flush, drain] = drained();
+    assert_eq!(outcomes([store, flush, drain, (1, Fence)]), only_new);
 
     let stream = || (0, Stream(0, vec![1; 8]));
     assert_eq!(outcomes([stream(), (0, Fence)]), only_new);

@@ -10,6 +10,7 @@ use pmfs_core::format::layout::INODE_SIZE;
 use pmfs_core::host::Host;
 use pmfs_core::{Attrs, Kind, Media as _};
 use pmfs_fuzz::sample::{self, Sample};
+use pmfs_fuzz::session::ROOT;
 
 use crate::{at_every_cut, entry_of, ino_of, judged, listed, live_inode, problems, repaired};
 
@@ -123,6 +124,8 @@ fn with_no_room_for_lost_and_found_the_nameless_stay_out_of_the_root() {
         fs.write(filler, 0, &[1; 16 << 12]);
         let mut names = (0..).map(|number| format!("p{number}"));
         names.find(|name| fs.create(dir, name.as_bytes(), Kind::Fifo, b"").is_none());
+        // One page is always left, so the repair must need two.
+        names.find(|name| fs.link(ROOT, name.as_bytes(), filler).is_none());
     });
     let sample = Sample::new("", &image);
     image.clear(entry_of(&sample, "secret") + BODY, 8).unwrap();

@@ -4,6 +4,7 @@
 
 mod access;
 mod sharing;
+mod sweep;
 
 use std::collections::BTreeSet;
 
@@ -288,7 +289,7 @@ fn what_can_be_worked_out_again_costs_nothing() {
         ),
         (big, 8, Problem::Chain),
         (big + header::LINKS, 8, Problem::Header),
-        (state::EPOCH, 8, Problem::State),
+        (state::MOUNTS, 8, Problem::State),
     ] {
         let image = sample.image.clone();
         image.clear(at, len).unwrap();
@@ -463,7 +464,7 @@ fn a_newer_format_is_refused_and_not_replaced_by_its_replica() {
         assert_eq!(image.writes(), 1);
         why
     };
-    assert_eq!(refusal(|it| it.version = 2.into()), Refusal::Version(2));
+    assert_eq!(refusal(|it| it.version = 3.into()), Refusal::Version(3));
     assert_eq!(
         refusal(|it| it.incompatible = Features::from_bits(4)),
         Refusal::Incompatible(Features::from_bits(4))

@@ -3,10 +3,12 @@
 //! What two files both claim goes to neither, and both are listed.
 
 use pmfs_core::format::inode::{header, twin_offset, Inode, Twin};
-use pmfs_core::format::layout::{mark_offset, PAGE};
-use pmfs_core::format::word::Pointer;
+use pmfs_core::format::layout::{mark_offset, sum_offset, PAGE};
+use pmfs_core::format::marks::Mark;
+use pmfs_core::format::slot::{Form, Pointer};
+use pmfs_core::format::sums::MarkSum;
 use pmfs_core::host::Host;
-use pmfs_core::{device, Kind, Media as _, Page};
+use pmfs_core::{device, Kind, Media as _, Page, Run};
 use pmfs_fuzz::census::Census;
 use pmfs_fuzz::image::Image;
 use pmfs_fuzz::sample::{self, Sample};
@@ -20,8 +22,10 @@ fn two_files() -> Sample {
     let image = sample::unmounted(32, |fs| {
         for letter in ["a", "b"] {
             let file = sample::make(fs, &format!("/{letter}"), Kind::File);
-            fs.write(file, 0, letter.repeat(2 * PAGE as usize).as_bytes())
-                .unwrap();
+            // The hole gives it a node.
+            for (pos, len) in [(3 * PAGE, 1), (0, 2 * PAGE as usize)] {
+                fs.write(file, pos, letter.repeat(len).as_bytes()).unwrap();
+            }
             fs.set_xattr(file, b"user.x", Some(letter.as_bytes()))
                 .unwrap();
         }
@@ -47,7 +51,7 @@ fn with_first_page(sample: &Sample, path: &str, page: Page) -> Image {
         sample.image.clone(),
         live_inode(sample, path).root.page.start(),
     );
-    let pointer = Pointer::Final(page).encode(sample.parts.superblock.salt(), slot);
+    let pointer = Pointer::Final(page, Form::PLAIN).encode(sample.parts.superblock.salt(), slot);
     image.store(slot, pointer).unwrap();
     image
 }
@@ -69,7 +73,7 @@ fn initials(image: &Image, path: &str) -> [u8; 2] {
 fn a_page_of_two_files_is_a_hole_in_both() {
     let sample = two_files();
     for (taker, owner) in [("/a", "/b"), ("/b", "/a")] {
-        let page = sample.census.files[&ino_of(&sample.image, owner)].pages[&0];
+        let page = sample.census.files[&ino_of(&sample.image, owner)].pages[&0].page();
         let image = with_first_page(&sample, taker, page);
         for image in at_every_cut(&sample, &image) {
             assert_eq!(
@@ -129,8 +133,13 @@ fn attributes_of_two_files_go_to_neither() {
 fn a_page_given_out_again_after_its_mark_was_lost_is_a_hole_in_both() {
     let sample = two_files();
     let image = sample.image.clone();
-    let page = sample.census.files[&ino_of(&image, "/a")].pages[&1];
+    let page = sample.census.files[&ino_of(&image, "/a")].pages[&1].page();
     image.write(mark_offset(page), &[0]).unwrap();
+    // As a bug would lose it, with a sum to match.
+    let (salt, at) = (sample.parts.superblock.salt(), sum_offset(page.chunk()));
+    let mut sum = MarkSum(image.load(at).unwrap());
+    sum.change(salt, Run { page, count: 1 }, Mark::Whole.encode(), 0);
+    image.store(at, salt.seal(at, sum.value())).unwrap();
     let mut fs = Session::mount(&image, false).unwrap();
     let file = fs.open("/b").unwrap();
     fs.write(file, 2 * PAGE, &[b'b'; 8 << 12]);
@@ -152,4 +161,39 @@ fn an_older_twin_takes_no_page_from_the_file_that_has_it_now() {
         [initials(&image, "/a"), initials(&image, "/b")],
         [[0; 2], *b"bb"]
     );
+}
+
+#[test]
+fn a_run_or_a_folded_node_loses_only_the_page_that_is_shared() {
+    let image = sample::unmounted(sample::LARGE_POOL_PAGES, |fs| {
+        sample::folded(fs);
+        for (path, pos) in [("/run", 0), ("/taker", 2 * PAGE)] {
+            let file = sample::make(fs, path, Kind::File);
+            fs.write(file, pos, &[7; 3 * PAGE as usize]).unwrap();
+        }
+    });
+    let sample = Sample::new("", &image);
+    for (owner, index) in [("/folded", 700), ("/run", 1)] {
+        let ino = ino_of(&sample.image, owner);
+        let mut kept = sample.census.files[&ino].pages.clone();
+        let image = with_first_page(&sample, "/taker", kept.remove(&index).unwrap().page());
+        assert_eq!(listed(&judged(&sample, &image).0), [owner, "/taker"]);
+        image.repair().unwrap();
+        assert_eq!(Census::of(&image).files[&ino].pages, kept);
+    }
+}
+
+#[test]
+fn a_cell_of_two_small_files_goes_to_neither() {
+    let image = sample::unmounted(32, |fs| {
+        _ = ["/a", "/b"].map(|it| sample::make(fs, it, Kind::File))
+    });
+    let sample = Sample::new("", &image);
+    let image = with_inode(&sample, "/a", |it| {
+        it.set_cell(live_inode(&sample, "/b").cell())
+    });
+    for image in at_every_cut(&sample, &image) {
+        assert_eq!(["/a", "/b"].map(|path| initials(&image, path)[0]), [0; 2]);
+    }
+    assert_eq!(listed(&judged(&sample, &image).0), ["/a", "/b"]);
 }

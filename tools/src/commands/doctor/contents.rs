@@ -58,6 +58,14 @@ pub(super) fn examine(disk: &Disk, device: &str) -> Result<Judgement> {
             return Ok((Verdict::Ok, format!("holds {signature}"), None));
         }
     }
+    if signature::is_wiped(disk) {
+        let message = "held a pmfs_rs that has been wiped; 'fsck.pmfs_rs -y' would bring it back";
+        return Ok((
+            Verdict::Ok,
+            message.into(),
+            Some(format!("pmfs mkfs {device}")),
+        ));
+    }
     let pages = match pmfs_check::find_superblock(disk) {
         Err(Error::Refused(Refusal::NotPmfs)) => return Ok(without_signature(disk, device)),
         found => found?.0.pages.get(),

@@ -193,7 +193,7 @@ impl Mkfs {
         };
         Disk::with(&self.device, access, |disk| {
             let whole = Some(disk.size()).filter(|&size| size > 0 || disk.is_device());
-            if let Some(signature) = signature::all(disk)?.first().filter(|_| !self.force) {
+            if let Some(signature) = signature::in_use(disk)?.filter(|_| !self.force) {
                 bail!("it holds {signature}; -f erases it, and all that it stands for");
             }
             let description = self.sized(plan, size.or(whole), |plan, pages| {

@@ -52,6 +52,7 @@ problems! {
     State "state" Repairable "a word of the superblock's state is damaged" => "write it again",
     Total "total" Leftover "a total in the superblock is wrong" => "correct it",
     Intents "intents" Repairable "the last batch cannot be recovered" => "discard its intents",
+    Signature "signature" Repairable "the signature for other tools is missing" => "write it again",
     Unreadable "unreadable" Repairable "a sector cannot be read" => "write it again",
     BadPage "bad-page" Repairable
         "the kernel refuses its page, which has a bad sector" => "write that sector again",
@@ -60,6 +61,7 @@ problems! {
 
     Leak "leak" Leftover "space that nothing reaches is marked used" => "free it",
     FullBit "full-bit" Leftover "a mark is wrong about its page being full" => "correct it",
+    MarkCheck "mark-check" Leftover "a check of the allocation marks is wrong" => "write it again",
     Unmarked "unmarked" Repairable "space that is in use is not marked so" => "mark it",
     Mark "mark" Repairable "a free page has a damaged mark" => "free it",
 
@@ -74,6 +76,8 @@ problems! {
     Nameless "nameless" Loss "the inode has lost its name" => "put it in lost+found",
     Attributes "attributes" Loss "the extended attributes are damaged or shared" => "remove them",
     FileMap "file-map" Loss "the file map is damaged" => "leave a hole",
+    Holes "holes" Repairable "holes in the file map are damaged" => "write them again",
+    Data "data" Loss "the file's data lies in a bad sector" => "leave zeros",
     SharedPage "shared-page" Loss "a page of the file is in use elsewhere too" => "leave a hole",
     SharedNode "shared-node" Repairable
         "a page of the file's map is in use elsewhere too" => "keep what passes its checks",

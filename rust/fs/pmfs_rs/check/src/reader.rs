@@ -5,13 +5,19 @@
 use std::cell::RefCell;
 use std::collections::BTreeSet;
 
+use pmfs_core::device::Age;
 use pmfs_core::format::blob::{Piece, MAX_BLOB};
 use pmfs_core::format::entry::{self, Entry};
 use pmfs_core::format::inode::{header, Identity, Inode, Twin};
-use pmfs_core::format::layout::{self, GROUP_PAGES, INODE_SIZE, LINE, PAGE, REPLICA, SUPERBLOCK};
+use pmfs_core::format::layout::{
+    self, state, CHUNK_PAGES, GROUP_PAGES, INODE_SIZE, LINE, PAGE, REPLICA, SUPERBLOCK,
+};
 use pmfs_core::format::marks::{Class, Mark};
+use pmfs_core::format::slot::Pointer;
+use pmfs_core::format::sums::{marks_of, MarkSum};
 use pmfs_core::format::superblock::Superblock;
 use pmfs_core::format::word::Salt;
+use pmfs_core::format::xattrs::{listed_len, Index, Xattrs, BUCKETS};
 use pmfs_core::host::Host;
 use pmfs_core::{Damage, Error, Ino, Kind, Media, Offset, Page, Refusal, Result};
 use zerocopy::{FromBytes, FromZeros, IntoBytes};
@@ -95,19 +101,63 @@ pub(crate) struct Reader<'a, M> {
     pub(crate) superblock: Superblock,
     pub(crate) salt: Salt,
     pub(crate) pages: u64,
+    pub(crate) age: Age,
     /// The offsets of the sectors that have failed so far.
     pub(crate) unreadable: RefCell<BTreeSet<Offset>>,
 }
 
 impl<'a, M: Media> Reader<'a, M> {
     pub(crate) fn new(media: &'a M, superblock: Superblock) -> Self {
-        Self {
+        let mut reader = Self {
             media,
             superblock,
             salt: superblock.salt(),
             pages: superblock.pages.get(),
+            age: Age::Version1,
             unreadable: RefCell::default(),
+        };
+        if !superblock.is_version_1() {
+            let is_done = reader.sealed(state::UPGRADE) == Some(0);
+            reader.age = if is_done {
+                Age::Current
+            } else {
+                Age::Upgrading
+            };
         }
+        reader
+    }
+
+    /// The word for `pointer` in the slot at `at`.
+    pub(crate) fn encode(&self, pointer: Pointer, at: Offset) -> u64 {
+        self.age.encode(pointer, self.salt, at)
+    }
+
+    /// The pointer that `word` holds in the slot at `at`, unless it is damaged.
+    pub(crate) fn decode(&self, at: Offset, word: u64) -> Option<Pointer> {
+        match word {
+            0 if self.age != Age::Current => Some(Pointer::Hole),
+            _ => Pointer::decode(self.salt, at, word),
+        }
+    }
+
+    /// The place of each chunk's sum, and what it should be for the marks as they are.
+    pub(crate) fn sums(&self) -> impl Iterator<Item = (Offset, u64)> + '_ {
+        let chunks = layout::pooled_chunks(self.pages).take_while(|_| self.age != Age::Version1);
+        chunks.map(|(chunk, _)| self.sum(chunk))
+    }
+
+    fn sum(&self, chunk: u64) -> (Offset, u64) {
+        let sector: [u8; CHUNK_PAGES as usize] =
+            self.get(layout::mark_offset(Page::of_chunk(chunk)));
+        let pool = layout::chunk_pool(chunk, self.pages);
+        let sum = MarkSum::of(self.salt, pool.page, marks_of(&sector, pool));
+        (layout::sum_offset(chunk), sum.value())
+    }
+
+    /// Whether the mark of `page` agrees with its sum.
+    pub(crate) fn vouches_for(&self, page: Page) -> bool {
+        let (at, sum) = self.sum(page.chunk());
+        self.sealed(at) == Some(sum)
     }
 
     /// Fills `into`, with zeros for what cannot be read. Returns whether all could be.
@@ -269,6 +319,30 @@ impl<'a, M: Media> Reader<'a, M> {
             self.read(at + LINE, &mut entry.as_mut_bytes()[Entry::FIRST_LINE..len]);
         }
         (entry.header.checksum.get() == entry.sum::<Host>(self.salt, at)).then_some(entry)
+    }
+
+    /// The extended attributes that start at `at`, end to end, if they are whole.
+    pub(crate) fn xattrs(&self, at: Offset) -> Option<Blob> {
+        let top = self.blob(at)?;
+        let Some(index) = Index::within(&top.bytes) else {
+            return Xattrs(&top.bytes).is_well_formed().then_some(top);
+        };
+        let mut all = Blob {
+            bytes: Vec::new(),
+            cells: top.cells.clone(),
+        };
+        for number in (0..BUCKETS).filter(|&number| index.bucket(number) != (Offset::NONE, 0)) {
+            let (at, len) = index.bucket(number);
+            let bucket = self.blob(at).filter(|it| it.bytes.len() == len as usize)?;
+            let belongs = |(name, _)| Index::bucket_of::<Host>(&self.superblock, name) == number;
+            (Xattrs(&bucket.bytes).is_well_formed() && Xattrs(&bucket.bytes).all(belongs))
+                .then_some(())?;
+            all.bytes.extend(bucket.bytes);
+            all.cells.extend(bucket.cells);
+        }
+        let totals = [all.bytes.len(), listed_len(Xattrs(&all.bytes))];
+        let is_whole = totals == [index.stored, index.listed].map(|it| it.get() as usize);
+        (is_whole && (1..=MAX_BLOB).contains(&all.bytes.len())).then_some(all)
     }
 
     /// The blob that starts at `at`, if it is whole.

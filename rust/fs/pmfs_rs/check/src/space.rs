@@ -86,17 +86,12 @@ impl Space {
     }
 
     /// Whether a cell of `class` can start at `at`, and nothing has claimed its bytes.
-    fn is_free_cell(&self, class: Class, at: Offset) -> bool {
+    pub(crate) fn is_free_cell(&self, class: Class, at: Offset) -> bool {
         match (self.byte(at.page()), class.bit(at)) {
             (Some(FREE), Some(_)) => true,
             (Some(byte), Some(bit)) => byte == cells_of(class) && self.cells[&at.page()] & bit == 0,
             _ => false,
         }
-    }
-
-    /// Whether the cell at `at`, of whatever class, has gone to nobody.
-    pub(crate) fn is_unclaimed(&self, at: Offset) -> bool {
-        Class::all().any(|class| self.is_free_cell(class, at))
     }
 
     pub(crate) fn claim_cell(&mut self, class: Class, at: Offset) -> bool {

@@ -6,8 +6,9 @@
 mod common;
 
 use common::*;
-use pmfs_core::format::layout::{mark_offset, CHUNK_PAGES, FIRST_POOL_PAGE, PAGE};
-use pmfs_core::format::word::Pointer;
+use pmfs_core::format::intent;
+use pmfs_core::format::layout::{mark_offset, state, CHUNK_PAGES, FIRST_POOL_PAGE, PAGE};
+use pmfs_core::format::slot::{Form, Pointer, Turn};
 use pmfs_core::host::Host;
 use pmfs_core::{
     recovery, Config, Damage, Error, Handle, Kind, Mapping, Media, NewInode, PageIndex, Peek,
@@ -191,7 +192,8 @@ fn a_pointer_that_no_batch_will_settle_is_damage() {
         let media = device(4 * MIB);
         let (fs, root) = mount(&media, false);
         let file = create(&fs, &root, "f", Kind::File);
-        write(&fs, &file, 0, &[1; 8192]);
+        write(&fs, &file, 2 * PAGE, &[1]);
+        write(&fs, &file, 0, &[1]);
         fs.set_read_only(true).unwrap();
 
         let device = recovery::open::<_, Host>(&media, true).unwrap();
@@ -203,14 +205,20 @@ fn a_pointer_that_no_batch_will_settle_is_damage() {
             .root
             .page
             .start();
-        let (page, epoch) = (
-            device.pointer(slot).unwrap().page(0).unwrap(),
+        let ((page, form), epoch) = (
+            device.pointer(slot).unwrap().target(0).unwrap(),
             device.epoch(),
         );
-        let forged = if doomed {
-            Pointer::Doomed { page, epoch }
+        let turn = if doomed {
+            Turn::Doomed
         } else {
-            Pointer::Tentative { page, epoch }
+            Turn::Tentative
+        };
+        let forged = Pointer::Pending {
+            page,
+            form,
+            turn,
+            epoch,
         };
         media
             .store(slot, forged.encode(device.salt(), slot))
@@ -246,9 +254,11 @@ fn a_map_whose_nodes_are_reached_by_many_paths_is_damage() {
     let mut node = top.page;
     for height in (1..=top.height).rev() {
         let slots = node.start().up_to((node + 1).start()).step_by(8);
-        let mut children = slots.clone().map(|at| device.pointer(at).unwrap().page(0));
-        node = children.find_map(|child| child).unwrap();
-        let pointer = [Pointer::Hole, Pointer::Final(node)][usize::from(height > 1)];
+        let mut children = slots
+            .clone()
+            .map(|at| device.pointer(at).unwrap().target(0));
+        node = children.find_map(|child| child).unwrap().0;
+        let pointer = [Pointer::Hole, Pointer::Final(node, Form::PLAIN)][usize::from(height > 1)];
         slots.for_each(|at| media.store(at, pointer.encode(device.salt(), at)).unwrap());
     }
 
@@ -310,8 +320,11 @@ fn a_file_and_a_directory_take_links_up_to_the_limit() {
     let forger = recovery::open::<_, Host>(media.clone(), false).unwrap();
     let [mut linked, mut parent] = [file, dir].map(|ino| forger.inode(ino).unwrap().unwrap());
     (linked.links, parent.inode.subdirs) = (MAX_LINKS - 1, MAX_LINKS - 3);
-    forger.write_inode(file, &linked).unwrap();
-    forger.write_inode(dir, &parent).unwrap();
+    for (ino, it) in [(file, linked), (dir, parent)] {
+        forger
+            .write_inode(ino, &it.identity, it.links, &it.inode)
+            .unwrap();
+    }
 
     let (fs, root) = mount(&media, false);
     let [file, dir] = ["file", "dir"].map(|name| fs.lookup(&root, name.as_bytes()).unwrap());
@@ -330,4 +343,51 @@ fn a_file_and_a_directory_take_links_up_to_the_limit() {
         Some(Error::TooManyLinks)
     );
     assert_eq!([&file, &dir].map(|it| fs.stat(it).nlink), [MAX_LINKS; 2]);
+}
+
+#[test]
+fn a_flipped_bit_in_the_commit_mark_undoes_no_finished_batch() {
+    let media = device(4 * MIB);
+    let (fs, root) = mount(&media, false);
+    for name in ["a", "b"] {
+        write(&fs, &create(&fs, &root, name, Kind::File), 5000, b"data");
+        fs.sync().unwrap();
+        for bit in 0..64 {
+            let cut = media.snapshot();
+            let mark = cut.load(intent::COMMIT).unwrap();
+            cut.store(intent::COMMIT, mark ^ (1 << bit)).unwrap();
+            let opened = recovery::open::<_, Host>(cut, false);
+            assert_eq!(opened.err(), Some(Damage::Intents.at(intent::COMMIT)));
+        }
+    }
+}
+
+#[test]
+fn an_upgrade_skips_nothing_if_the_file_that_it_is_in_goes() {
+    let media = device(16 * MIB);
+    let (fs, root) = mount(&media, false);
+    let [long, next] = ["long", "next"].map(|name| create(&fs, &root, name, Kind::File));
+    assert!(long.ino().offset() < next.ino().offset());
+    (0..700).for_each(|node| write(&fs, &long, node * 2 * MIB, b"data"));
+    write(&fs, &next, 9 * PAGE, b"data");
+    let ino = next.ino();
+    [long, next].iter().for_each(|file| fs.release(file));
+    fs.set_read_only(true).unwrap();
+    // As version 1 had it: a hole is a zero.
+    let forger = recovery::open::<_, Host>(media.clone(), false).unwrap();
+    let node = forger.inode(ino).unwrap().unwrap().inode.root.page;
+    media.store(node.start(), 0).unwrap();
+    forger
+        .store_sealed(state::UPGRADE, FIRST_POOL_PAGE.chunk())
+        .unwrap();
+
+    let (fs, root) = mount(&media, false);
+    fs.work(true, |error| panic!("{error}"));
+    assert!(fs.is_upgrading());
+    remove(&fs, &root, "long");
+    while fs.is_upgrading() {
+        fs.work(true, |error| panic!("{error}"));
+    }
+    let next = fs.lookup(&root, b"next").unwrap();
+    assert_eq!(fs.extent(&next, PageIndex(0), 1).unwrap().at, None);
 }

@@ -124,8 +124,8 @@ impl Media for Device {
         self.put(from.len() as u64, |dax| dax.write(at, from))
     }
 
-    fn clear(&self, Offset(at): Offset, len: u64) -> Result {
-        self.put(len, |dax| dax.clear(at, len as usize))
+    fn fill(&self, Offset(at): Offset, len: u64, word: u64) -> Result {
+        self.put(len, |dax| dax.fill(at, len as usize, word))
     }
 
     fn stream(&self, Offset(at): Offset, from: &[u8]) -> Result {

@@ -13,7 +13,7 @@ use kernel_ext::dax::{Destination, Fault, Source, HUGE_PAGE};
 use kernel_ext::fs::{Allocation, FileOps, Timestamp, Write};
 use kernel_ext::task;
 use pmfs_core::format::layout::PAGE;
-use pmfs_core::Offset;
+use pmfs_core::{Offset, Shift};
 
 use crate::attr::time;
 use crate::device::Device;
@@ -291,6 +291,9 @@ impl FileOps for Pmfs {
                 fs.volume.zero_range(file, start, len, keep_size, now)
             }
             Allocation::Punch => fs.volume.punch(file, start, len, now),
+            Allocation::WriteZeros => fs.volume.write_zeros(file, start, len, now),
+            Allocation::Collapse => fs.volume.shift(file, Shift::Collapse, start, len, now),
+            Allocation::Insert => fs.volume.shift(file, Shift::Insert, start, len, now),
         }
         .checked(inode)
     }

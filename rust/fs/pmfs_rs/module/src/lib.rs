@@ -38,7 +38,7 @@ module! {
     name: "pmfs_rs",
     description: "File system for persistent memory",
     license: "GPL",
-    alias: ["fs-pmfs_rs"],
+    alias: ["fs-pmfs_rs", "fs-sysv"],
 }
 
 /// A VFS inode.

@@ -4,9 +4,9 @@
 
 use kernel::prelude::*;
 use kernel_ext::dax::Fault;
-use kernel_ext::fs::{Extent, MappingOps, Purpose};
+use kernel_ext::fs::{Contents, Extent, MappingOps, Purpose};
 use pmfs_core::format::layout::PAGE;
-use pmfs_core::{Damage, Mapping, Offset, PageIndex};
+use pmfs_core::{Damage, ExtentKind, Mapping, Offset, PageIndex};
 
 use crate::counters::Event;
 use crate::health::Checked;
@@ -55,6 +55,11 @@ impl MappingOps for Pmfs {
         Ok(Some(Extent {
             at: extent.at.map(|at| at.0),
             pages: extent.pages,
+            contents: match extent.kind {
+                ExtentKind::Written => Contents::Data,
+                ExtentKind::Zeros => Contents::Unwritten,
+                ExtentKind::Cell(_) => Contents::Inline,
+            },
             is_new: matches!(mapping, Mapping::New(_)),
             needs_commit: write && volume.needs_sync(file),
         }))

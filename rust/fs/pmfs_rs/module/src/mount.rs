@@ -171,6 +171,8 @@ impl Pmfs {
 
 impl FileSystem for Pmfs {
     const NAME: &'static CStr = c"pmfs_rs";
+    // A libblkid that does not know us goes by the signature.
+    const OTHER_NAME: &'static CStr = c"sysv";
 
     type Shared = Directories;
     type Options = Options;

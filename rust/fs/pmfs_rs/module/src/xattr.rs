@@ -4,7 +4,6 @@
 
 use kernel_ext::fs::{XattrChange, XattrOps, XattrRule};
 use kernel_ext::prelude::*;
-use pmfs_core::format::blob::Xattrs;
 use pmfs_core::{Attrs, XattrMode};
 
 use crate::attr::{changing, time};
@@ -12,30 +11,27 @@ use crate::health::Checked;
 use crate::mount::Pmfs;
 use crate::Inode;
 
-fn with_xattrs<R>(inode: &Inode, read: impl FnOnce(Xattrs<'_>) -> Result<R>) -> Result<R> {
-    inode
-        .fs()
-        .volume
-        .with_xattrs(inode.node(), read)
-        .checked(inode)?
-}
-
 impl XattrOps for Pmfs {
     fn get_xattr<R>(
         inode: &Inode,
         name: &[u8],
         take: impl FnOnce(&[u8]) -> Result<R>,
     ) -> Result<R> {
-        with_xattrs(inode, |mut xattrs| {
-            let (_, value) = xattrs.find(|&(other, _)| other == name).ok_or(ENODATA)?;
-            take(value)
-        })
+        let look = |value: Option<&[u8]>| take(value.ok_or(ENODATA)?);
+        inode
+            .fs()
+            .volume
+            .with_xattr(inode.node(), name, look)
+            .checked(inode)?
     }
 
     fn list_xattrs(inode: &Inode, mut take: impl FnMut(&[u8]) -> Result) -> Result {
-        with_xattrs(inode, |mut xattrs| {
-            xattrs.try_for_each(|(name, _)| take(name))
-        })
+        let volume = &inode.fs().volume;
+        volume
+            .with_xattrs(inode.node(), |mut all| {
+                all.try_for_each(|(name, _)| take(name))
+            })
+            .checked(inode)?
     }
 
     fn set_xattr(inode: &Inode, change: &XattrChange<'_>) -> Result {

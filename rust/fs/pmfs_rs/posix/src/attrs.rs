@@ -80,10 +80,9 @@ impl<M: Media, P: Platform> Open<'_, M, P> {
         if !stat.has_xattrs {
             return Ok(None);
         }
-        Ok(self.volume().with_xattrs(self, |mut all| {
-            all.find(|&(other, _)| other == name)
-                .map(|(_, value)| value.to_vec())
-        })?)
+        Ok(self
+            .volume()
+            .with_xattr(self, name, |value| value.map(<[u8]>::to_vec))?)
     }
 
     /// The value of an extended attribute.

@@ -2,7 +2,7 @@
 
 //! The contents of files and symlinks.
 
-use pmfs_core::{Attrs, Media, PageIndex, Platform, Sink, Source, MAX_TARGET};
+use pmfs_core::{Attrs, ExtentKind, Media, PageIndex, Platform, Sink, Source, MAX_TARGET};
 
 use crate::error::{Error, Result};
 use crate::files::{now, Open, PROTECTED};
@@ -91,7 +91,7 @@ impl<M: Media, P: Platform> Open<'_, M, P> {
                 index,
                 PageIndex::not_before(size).since(index),
             )?;
-            if run.at.is_some() == (sought == Sought::Data) {
+            if (run.kind == ExtentKind::Zeros) == (sought == Sought::Hole) {
                 return Ok(pos);
             }
             pos = (index + run.pages).position();

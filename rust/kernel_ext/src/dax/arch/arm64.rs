@@ -107,6 +107,28 @@ pub(in crate::dax) unsafe fn store(to: *mut u8, word: u64) -> bool {
     stored != 0
 }
 
+/// Stores `len` bytes by words, each as [`store`] does, and returns how many came before the first
+/// trap. The words come from `from`, `step` bytes apart.
+///
+/// # Safety
+///
+/// As for [`store`], for the whole range. `len` is a multiple of [`WORD`](super::WORD) and not zero,
+/// and each of those words is valid for reads.
+#[inline(always)]
+pub(in crate::dax) unsafe fn store_words(
+    to: *mut u8,
+    from: *const u8,
+    step: usize,
+    len: usize,
+) -> usize {
+    let (mut from, mut done) = (from, 0);
+    // SAFETY: By the contract.
+    while done < len && unsafe { store(to.add(done), from.cast::<u64>().read_unaligned()) } {
+        (from, done) = (from.wrapping_add(step), done.wrapping_add(super::WORD));
+    }
+    done
+}
+
 /// Stores zeros and writes them back, and returns how many bytes came before the first trap.
 ///
 /// # Safety

@@ -100,6 +100,43 @@ pub(in crate::dax) unsafe fn store(to: *mut u8, word: u64) -> bool {
     stored != 0
 }
 
+/// Stores `len` bytes by words, each as [`store`] does, and returns how many came before the first
+/// trap. The words come from `from`, `step` bytes apart.
+///
+/// # Safety
+///
+/// As for [`store`], for the whole range. `len` is a multiple of [`WORD`](super::WORD) and not zero,
+/// and each of those words is valid for reads.
+#[inline(always)]
+pub(in crate::dax) unsafe fn store_words(
+    to: *mut u8,
+    from: *const u8,
+    step: usize,
+    len: usize,
+) -> usize {
+    let minus_left: usize;
+    // SAFETY: The index runs from `-len` up to zero, from the end of the range.
+    unsafe {
+        asm!(
+            "4: movq ({from}), {word}",
+            "2: movq {word}, ({to}, {index})",
+            recoverable!(),
+            "addq {step}, {from}",
+            "addq $8, {index}",
+            "jnz 4b",
+            "3:",
+            to = in(reg) to.wrapping_add(len),
+            from = inout(reg) from => _,
+            step = in(reg) step,
+            index = inout(reg) len.wrapping_neg() => minus_left,
+            word = out(reg) _,
+            kind = const KEXT_EX_TYPE_DEFAULT_MCE_SAFE,
+            options(att_syntax, nostack),
+        );
+    }
+    len.wrapping_add(minus_left)
+}
+
 /// Stores zeros past the cache, and returns how many bytes came before the first trap.
 ///
 /// # Safety

@@ -32,6 +32,31 @@ impl<T: MappingOps + FileOps> Inode<T> {
         })
     }
 
+    #[inline]
+    fn unmap_copies(&self) {
+        if self.state().shows_copy.load(Ordering::SeqCst) {
+            let _locked = self.exclude_faults();
+            self.state().shows_copy.store(false, Ordering::SeqCst);
+            // SAFETY: The mapping is valid.
+            unsafe { bindings::unmap_mapping_pages(self.mapping(), 0, 0, false) };
+        }
+    }
+
+    /// Tries to make page `index` fit to be mapped itself, without waiting for a freeze.
+    #[cold]
+    fn avoids_a_copy(&self, index: u64) -> bool {
+        let sb = self.sb().raw();
+        // SAFETY: The superblock outlives the inode, and the write ends only if it began.
+        unsafe {
+            bindings::kext_sb_start_pagefault_trylock(sb) && {
+                let extent = T::extent(self, index, 1, Purpose::Write);
+                self.count_blocks();
+                bindings::kext_sb_end_pagefault(sb);
+                extent.is_ok()
+            }
+        }
+    }
+
     /// Answers a fault with a page of DRAM that holds what a read gives, and then zeros.
     ///
     /// # Safety
@@ -39,11 +64,20 @@ impl<T: MappingOps + FileOps> Inode<T> {
     /// `fault` is a fault in progress on this file, which does not write to a shared mapping.
     #[cold]
     unsafe fn map_copy(&self, fault: *mut bindings::vm_fault) -> Result<bindings::vm_fault_t> {
+        // SAFETY: By the contract.
+        let (index, is_shared) = unsafe {
+            (
+                (*fault).__bindgen_anon_1.pgoff as u64,
+                bindings::kext_is_shared(fault),
+            )
+        };
+        // A copy belongs to no file, so a futex in it cannot be shared.
+        if is_shared && self.avoids_a_copy(index) {
+            return Ok(bindings::vm_fault_reason_VM_FAULT_NOPAGE);
+        }
         self.state().shows_holes.store(true, Ordering::SeqCst);
         self.state().shows_copy.store(true, Ordering::SeqCst);
-        // SAFETY: By the contract.
-        let index = unsafe { (*fault).__bindgen_anon_1.pgoff } as u64;
-        // After a thaw, a store may have just missed the flag, and would not unmap the copy.
+        // A store may have just missed the flag, and would not unmap the copy.
         if !matches!(T::extent(self, index, 1, Purpose::Read), Ok(None)) {
             return Ok(bindings::vm_fault_reason_VM_FAULT_NOPAGE);
         }
@@ -60,8 +94,9 @@ impl<T: MappingOps + FileOps> Inode<T> {
             bindings::iov_iter_bvec(&mut buffers, bindings::ITER_DEST, &vector, 1, PAGE_SIZE);
             let position = index.saturating_mul(PAGE);
             let mut to = Destination(IovIterDest::from_raw(&mut buffers));
-            let read = T::read(self, position, &mut to)? as u64;
-            if read < self.size().saturating_sub(position).min(PAGE) {
+            // Before the read, since the file may grow.
+            let expected = self.size().saturating_sub(position).min(PAGE);
+            if (T::read(self, position, &mut to)? as u64) < expected {
                 return Err(EIO);
             }
             Ok(bindings::vmf_insert_page_mkwrite(
@@ -97,11 +132,7 @@ unsafe extern "C" fn huge_fault<T: MappingOps + FileOps>(
             }
             bindings::kext_sb_start_pagefault(sb);
             bindings::file_update_time(file);
-            if inode.state().shows_copy.load(Ordering::SeqCst) {
-                let _locked = inode.exclude_faults();
-                inode.state().shows_copy.store(false, Ordering::SeqCst);
-                bindings::unmap_mapping_pages(inode.mapping(), 0, 0, false);
-            }
+            inode.unmap_copies();
         }
         let is_stuck = dax.is_stacked() && !inode.keeps_up_with_moves();
         bindings::down_read(inode.invalidate_lock());
@@ -117,7 +148,10 @@ unsafe extern "C" fn huge_fault<T: MappingOps + FileOps>(
                 result = bindings::vm_fault_reason_VM_FAULT_NOPAGE;
             }
         }
-        if error == NEEDS_COPY.to_errno() && !writes {
+        if error == NEEDS_COPY.to_errno() && writes {
+            // A copy may be mapped here. It goes below, and the fault starts again.
+            result = bindings::vm_fault_reason_VM_FAULT_NOPAGE;
+        } else if error == NEEDS_COPY.to_errno() {
             result = inode.map_copy(fault).unwrap_or_else(|error| match error {
                 ENOMEM => bindings::vm_fault_reason_VM_FAULT_OOM,
                 _ => SIGBUS,
@@ -130,6 +164,8 @@ unsafe extern "C" fn huge_fault<T: MappingOps + FileOps>(
         }
         bindings::up_read(inode.invalidate_lock());
         if writes {
+            // Another fault may have made a copy before this one gave the data a page.
+            inode.unmap_copies();
             inode.count_blocks();
             bindings::kext_sb_end_pagefault(sb);
         }

@@ -200,6 +200,9 @@ unsafe extern "C" fn fallocate<T: Operations>(
             0 => Allocation::Fill { keep_size },
             bindings::KEXT_FALLOC_FL_ZERO_RANGE => Allocation::Zero { keep_size },
             bindings::KEXT_FALLOC_FL_PUNCH_HOLE => Allocation::Punch,
+            bindings::KEXT_FALLOC_FL_WRITE_ZEROES if !keep_size => Allocation::WriteZeros,
+            bindings::KEXT_FALLOC_FL_COLLAPSE_RANGE => Allocation::Collapse,
+            bindings::KEXT_FALLOC_FL_INSERT_RANGE => Allocation::Insert,
             _ => return Err(EOPNOTSUPP),
         };
         {
@@ -207,24 +210,32 @@ unsafe extern "C" fn fallocate<T: Operations>(
             if inode.is_immutable() {
                 return Err(EPERM);
             }
+            let shifts = matches!(what, Allocation::Collapse | Allocation::Insert);
             // SAFETY: By the contract; we hold `i_rwsem`.
             unsafe {
-                if !keep_size {
+                if !keep_size && !shifts {
                     to_result(bindings::inode_newsize_ok(inode.raw(), range.end as i64))?;
                 }
                 drop_privileges(inode, file)?;
             }
             let removes_data = !matches!(what, Allocation::Fill { .. });
-            let _unmapped = removes_data
-                .then(|| inode.unmap(range.clone()))
+            let end = if shifts { u64::MAX } else { range.end };
+            let unmapped = removes_data
+                .then(|| inode.unmap(range.start..end))
                 .transpose()?;
             // SAFETY: By the contract.
             let now = unsafe { moves_times(file) }.then(|| inode.stamp());
-            let result = T::allocate(inode, what, range, now);
+            let result = T::allocate(inode, what, range.clone(), now);
             // Even a failure may have changed something.
             let status = T::status(inode);
             inode.set_attributes(&status.attributes);
-            inode.grow_to(status.size);
+            match unmapped.filter(|_| shifts && status.size != inode.size()) {
+                Some(unmapped) => {
+                    unmapped.set_size(status.size);
+                    unmapped.drop_private_pages(range.start);
+                }
+                None => inode.grow_to(status.size),
+            }
             result?;
         }
         match open_flags & bindings::O_DSYNC != 0 || inode.is_sync() {

@@ -3,7 +3,7 @@
 //! Where a file's pages are: for mappings straight onto the device, `FIEMAP` and `SEEK_HOLE`.
 
 use crate::fs::objects::file_system::{FileSystem, Inode};
-use crate::fs::operations::{Extent, MappingOps, Purpose};
+use crate::fs::operations::{Contents, Extent, MappingOps, Purpose};
 use crate::fs::values::abi::status;
 use crate::fs::values::claims::{is_unmapped_huge_page, Claim, Claims, PAGES};
 use crate::{bindings, dax::PAGE, prelude::*};
@@ -15,21 +15,36 @@ pub(crate) const NEEDS_COPY: Error = ENOTBLK;
 
 impl<T: MappingOps> Inode<T> {
     /// Claims the `pages` from `frame`, which lie at `at` on the device, for this file's pages from
-    /// `page`. Fails if another place has one of them mapped. The caller must unlock the result.
+    /// `page`. Fails if another place has one of them mapped. The caller must unlock any result.
     ///
     /// # Safety
     ///
     /// They are pages of the device, and the caller is a fault, which a removal waits for.
-    #[inline]
-    unsafe fn claim(&self, page: u64, (at, frame): (u64, usize), pages: u64) -> Result<&Claim> {
+    #[inline(always)]
+    unsafe fn claim(
+        &self,
+        page: u64,
+        (at, frame): (u64, usize),
+        pages: u64,
+    ) -> Result<Option<&Claim>> {
+        let owner = |step: u64| {
+            let mut index = 0;
+            // SAFETY: By the contract.
+            let mapping = unsafe {
+                bindings::kext_pfn_mapping(frame.wrapping_add(step as usize), &mut index)
+            };
+            (mapping, index as u64)
+        };
+        // A page that has its entry keeps it while a fault holds `invalidate_lock`.
+        if pages == 1 && owner(0) == (self.mapping(), page) {
+            return Ok(None);
+        }
         let claims = &self.sb().info().claims.0;
         let claim = claims.get(frame / PAGES % Claims::COUNT).ok_or(EIO)?;
         let locked = claim.lock.lock();
         let is_shared = |&step: &u64| {
-            let (mut index, frame) = (0, frame.wrapping_add(step as usize));
-            // SAFETY: By the contract.
-            let owner = unsafe { bindings::kext_pfn_mapping(frame, &mut index) };
-            !owner.is_null() && (owner, index as u64) != (self.mapping(), page.wrapping_add(step))
+            let owner = owner(step);
+            !owner.0.is_null() && owner != (self.mapping(), page.wrapping_add(step))
         };
         // SAFETY: By the contract.
         if !unsafe { is_unmapped_huge_page(frame, pages) } {
@@ -39,11 +54,12 @@ impl<T: MappingOps> Inode<T> {
             }
         }
         core::mem::forget(locked);
-        Ok(claim)
+        Ok(Some(claim))
     }
 
     /// The extent for a fault. Its pages are inside the device. If they can be mapped, no other
-    /// fault has mapped them anywhere else, and they come with a claim that the caller must unlock.
+    /// fault has mapped them anywhere else, and they come with any claim that the caller must unlock.
+    #[inline(always)]
     fn extent_to_map(
         &self,
         page: u64,
@@ -60,6 +76,10 @@ impl<T: MappingOps> Inode<T> {
             // A write that fills the hole from here on sees the flag. One may have just missed it.
             shows_holes.store(true, Ordering::SeqCst);
         };
+        // `fs/dax.c` cannot put a page in the place of a copy.
+        if purpose == Purpose::Write && self.state().shows_copy.load(Ordering::SeqCst) {
+            return Err(NEEDS_COPY);
+        }
         let Some(at) = extent.at else {
             return (purpose == Purpose::Read)
                 .then_some((extent, None))
@@ -78,7 +98,7 @@ impl<T: MappingOps> Inode<T> {
         }
         // SAFETY: These are pages of the device, and this is a fault.
         let claim = unsafe { self.claim(page, (at, frame), pages) }?;
-        Ok((extent, Some(claim)))
+        Ok((extent, claim))
     }
 }
 
@@ -112,6 +132,8 @@ unsafe extern "C" fn begin<T: MappingOps, const FAULT: bool>(
                 T::extent(inode, page, pages, Purpose::Report)?.ok_or(EIO)?,
                 None,
             )),
+            // The commonest fault gets code of its own.
+            (true, 0) if pages == 1 => inode.extent_to_map(page, 1, Purpose::Read),
             (true, 0) => inode.extent_to_map(page, pages, Purpose::Read),
             (true, _) => inode.extent_to_map(page, pages, Purpose::Write),
         }?;
@@ -123,7 +145,10 @@ unsafe extern "C" fn begin<T: MappingOps, const FAULT: bool>(
         answer.length = extent.pages.min(pages) << PAGE_SHIFT;
         (answer.type_, answer.addr) = match extent.at {
             Some(at) if FAULT => (bindings::KEXT_IOMAP_MAPPED, at.wrapping_add(start)),
-            Some(at) if past_the_end => (bindings::KEXT_IOMAP_UNWRITTEN, at),
+            Some(at) if past_the_end || extent.contents == Contents::Unwritten => {
+                (bindings::KEXT_IOMAP_UNWRITTEN, at)
+            }
+            Some(at) if extent.contents == Contents::Inline => (bindings::KEXT_IOMAP_INLINE, at),
             Some(at) => (bindings::KEXT_IOMAP_MAPPED, at),
             None => (bindings::KEXT_IOMAP_HOLE, bindings::KEXT_IOMAP_NULL_ADDR),
         };

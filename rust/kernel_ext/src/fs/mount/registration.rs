@@ -20,8 +20,8 @@ impl<T: Operations> Type<T> {
         if self.claimed.swap(true, Ordering::Relaxed) {
             return Err(EBUSY);
         }
-        let raw = self.raw.get();
-        // SAFETY: We have claimed the fields, and the VFS cannot reach them before the last call.
+        let (raw, other) = (self.raw.get(), self.other.get());
+        // SAFETY: We have claimed the fields, and the VFS cannot reach them before they are registered.
         // They are static, as it requires.
         unsafe {
             *self.resources.get() = Some(Resources { inodes, shared });
@@ -34,8 +34,30 @@ impl<T: Operations> Type<T> {
             (*raw).owner = bindings::kext_this_module();
             to_result(bindings::register_filesystem(raw))
                 .inspect_err(|_| *self.resources.get() = None)?;
+            let registration = Registration(self);
+            (*other).name = T::OTHER_NAME.as_char_ptr();
+            ((*other).fs_flags, (*other).owner) = ((*raw).fs_flags, (*raw).owner);
+            (*other).init_fs_context = Some(init_as_first::<T>);
+            to_result(bindings::register_filesystem(other)).map(|()| registration)
         }
-        Ok(Registration(self))
+    }
+}
+
+/// # Safety
+///
+/// Called as `init_fs_context` of [`Type::other`].
+unsafe extern "C" fn init_as_first<T: Operations>(
+    context: *mut kernel::bindings::fs_context,
+) -> c_int {
+    // SAFETY: By the contract the context is ours, and its type lies in a `Type`. The count that it
+    // holds is on the module, which the two types share.
+    unsafe {
+        let kind = &mut (*context.cast::<bindings::fs_context>()).fs_type;
+        let both = (*kind)
+            .byte_sub(core::mem::offset_of!(Type<T>, other))
+            .cast::<Type<T>>();
+        *kind = (*both).raw.get().cast();
+        context::init::<T>(context)
     }
 }
 
@@ -44,9 +66,10 @@ pub struct Registration<T: FileSystem>(&'static Type<T>);
 
 impl<T: FileSystem> Drop for Registration<T> {
     fn drop(&mut self) {
-        // SAFETY: The type is registered. Every context and superblock holds the module, so if
+        // SAFETY: A type that is not registered is only looked for. Every context and superblock holds the module, so if
         // that is going, none is left to use the resources. Otherwise they are leaked.
         unsafe {
+            bindings::unregister_filesystem(self.0.other.get());
             bindings::unregister_filesystem(self.0.raw.get());
             if bindings::kext_module_is_going() {
                 // Inodes are freed after a grace period.

@@ -25,10 +25,16 @@ impl<T: FileSystem> Unmapped<'_, T> {
     pub fn set_size(&self, size: u64) {
         let shrinks = size < self.inode.size();
         self.inode.set_size(size);
-        if shrinks && self.inode.is_mapped() {
-            let first = size.div_ceil(PAGE) as usize;
-            // Private copies of the pages go too. A length of zero means all the rest.
-            // SAFETY: The mapping is valid.
+        if shrinks {
+            self.drop_private_pages(size);
+        }
+    }
+
+    /// Discards what private mappings have changed in the pages from the byte `start` on.
+    pub(crate) fn drop_private_pages(&self, start: u64) {
+        if self.inode.is_mapped() {
+            let first = start.div_ceil(PAGE) as usize;
+            // SAFETY: The mapping is valid. A length of zero means all the rest.
             unsafe { bindings::unmap_mapping_pages(self.inode.mapping(), first, 0, true) };
         }
     }

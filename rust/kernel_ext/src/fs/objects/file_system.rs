@@ -12,6 +12,8 @@ use kernel::{error::to_result, fmt, seq_file::SeqFile, sync::Arc, types::Opaque}
 pub trait FileSystem: Sized + Send + Sync + 'static {
     /// The name that `mount -t` takes.
     const NAME: &'static CStr;
+    /// Another type that `mount` may ask for. The mount then has the first.
+    const OTHER_NAME: &'static CStr;
 
     /// What all mounts share.
     type Shared: Send + Sync;

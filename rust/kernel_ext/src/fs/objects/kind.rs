@@ -54,6 +54,8 @@ pub(crate) struct Resources<T: FileSystem> {
 #[repr(C)]
 pub struct Type<T: FileSystem> {
     pub(crate) raw: Opaque<bindings::file_system_type>,
+    /// Under [`FileSystem::OTHER_NAME`]. No context keeps it, and no superblock has it.
+    pub(crate) other: Opaque<bindings::file_system_type>,
     pub(crate) claimed: AtomicBool,
     pub(crate) resources: UnsafeCell<Option<Resources<T>>>,
 }
@@ -67,6 +69,7 @@ impl<T: FileSystem> Type<T> {
     pub const fn new() -> Self {
         Self {
             raw: Opaque::zeroed(),
+            other: Opaque::zeroed(),
             claimed: AtomicBool::new(false),
             resources: UnsafeCell::new(None),
         }

@@ -7,21 +7,21 @@
 //!
 //! 1. record an error, so that fsck at boot does not pass over a half-repaired device;
 //! 2. mark all that is kept, erase what was in dispute, and replace single words;
-//! 3. write new entries, tables and lost+found, which nothing reaches yet;
+//! 3. write new entries, tables, nodes and lost+found, which nothing reaches yet;
 //! 4. write the idle twins, then make them live: from here a list that is short of its
 //!    directory's count is searched for its names;
 //! 5. link the lists, and raise the link counts of the inodes that have been closed;
 //! 6. free what is not kept, and clear the record of errors.
 
 mod lost;
+mod maps;
 mod relink;
 mod writer;
 
-use pmfs_core::device::Device;
-use pmfs_core::format::blob::Piece;
+use pmfs_core::device::{Age, Device};
 use pmfs_core::format::inode::{header, twin_offset, Inode, Twin};
 use pmfs_core::format::layout::{self, state, LOG, PAGE, REPLICA, SUPERBLOCK};
-use pmfs_core::format::marks::{cells_word, Mark};
+use pmfs_core::format::marks::{cells_check, cells_word, Mark};
 use pmfs_core::format::superblock::ErrorLog;
 use pmfs_core::host::Host;
 use pmfs_core::{recovery, Error, Media, Offset, Result};
@@ -99,6 +99,7 @@ impl<M: Media> Repair<'_, M> {
 
         self.release_tables(|listing| listing.relink);
         let all_named = self.name_the_lost()?;
+        self.mend_runs()?;
         self.prepare_lists()?;
         self.out.fence()?;
 
@@ -113,7 +114,13 @@ impl<M: Media> Repair<'_, M> {
 
         self.write_marks(Marks::Exact)?;
         let (survey, out) = (&self.survey, self.out);
-        out.seal(state::USED_PAGES, survey.space.used_pages())?;
+        for (at, sum) in survey.reader.sums() {
+            out.seal(at, sum)?;
+        }
+        out.seal(
+            survey.reader.superblock.used_pages_at(),
+            survey.space.used_pages(),
+        )?;
         out.seal(state::INODES, survey.nodes.len() as u64)?;
         out.fence()?;
         all_named.then_some(()).ok_or(Error::NoSpace)
@@ -148,9 +155,9 @@ impl<M: Media> Repair<'_, M> {
                 self.out.wipe(page.start(), PAGE)?;
             }
         }
-        for at in disputes.blob_cells() {
-            if space.is_unclaimed(at) {
-                self.out.bytes(at, &[0; Piece::SIZE])?;
+        for (class, at) in disputes.cells() {
+            if space.is_free_cell(class, at) {
+                self.out.bytes(at, &vec![0; class.size() as usize])?;
             }
         }
         self.out.fence()
@@ -195,6 +202,11 @@ impl<M: Media> Repair<'_, M> {
                 }
                 let word = cells_word(used);
                 words.extend((stored != word).then_some((page.start(), word)));
+                let (at, check) = (page.start() + 8, cells_check(reader.salt, page, word));
+                words.extend(
+                    (reader.age != Age::Version1 && reader.word(at) != check)
+                        .then_some((at, check)),
+                );
             }
             if byte != mark.encode() && (which == Marks::Exact || mark != Mark::Free) {
                 marks.push((layout::mark_offset(page), mark.encode()));

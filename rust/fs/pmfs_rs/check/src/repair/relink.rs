@@ -3,11 +3,9 @@
 //! Builds a directory's list and index anew from its entries, which stay where they are.
 
 use pmfs_core::format::entry::{self, Entry, BODY, SENTINELS_PER_PAGE};
-use pmfs_core::format::inode::Root;
-use pmfs_core::format::layout::PAGE;
-use pmfs_core::format::word::{Pointer, FANOUT};
+use pmfs_core::format::slot::FANOUT;
 use pmfs_core::host::Host;
-use pmfs_core::{sentinels_for, Error, Media, Offset, Page, Result};
+use pmfs_core::{sentinels_for, Media, Offset, Result};
 
 use super::Repair;
 use crate::survey::{Listing, Member, NodeId};
@@ -54,12 +52,6 @@ impl<M: Media> Repair<'_, M> {
         Ok(())
     }
 
-    fn blank_page(&mut self) -> Result<Page> {
-        let page = self.allocator.page(&mut self.survey.space);
-        let page = page.ok_or(Error::NoSpace)?;
-        self.out.wipe(page.start(), PAGE).map(|()| page)
-    }
-
     /// Adds sentinels to `members`: as many as suit them, or as there is room for.
     fn build_index(&mut self, dir: NodeId, members: &mut Vec<Member>) -> Result {
         let mut sentinels = sentinels_for(members.len() as u64);
@@ -85,22 +77,5 @@ impl<M: Media> Repair<'_, M> {
         (contents.root, contents.pages) = (root, table_pages(sentinels));
         contents.sentinels = sentinels as u32;
         Ok(())
-    }
-
-    fn build_map(&mut self, mut level: Vec<Page>) -> Result<Root> {
-        let (salt, mut height) = (self.survey.reader.salt, 0);
-        while level.len() > 1 {
-            let mut above = Vec::new();
-            for children in level.chunks(FANOUT as usize) {
-                let node = self.blank_page()?;
-                for (at, &child) in node.start().words(FANOUT).zip(children) {
-                    self.out.word(at, Pointer::Final(child).encode(salt, at))?;
-                }
-                above.push(node);
-            }
-            (level, height) = (above, height + 1);
-        }
-        let page = level.first().copied().unwrap_or(Page::NONE);
-        Ok(Root { page, height })
     }
 }

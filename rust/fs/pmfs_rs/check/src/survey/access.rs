@@ -6,7 +6,7 @@
 //! somebody, or a security label. Only a file that nobody can use is sure to be no more open than
 //! it was.
 
-use pmfs_core::format::blob::Xattrs;
+use pmfs_core::format::xattrs::Xattrs;
 use pmfs_core::{Attrs, Kind, Media, Offset};
 
 use super::{Health, NodeId, Subject, Survey};
@@ -45,7 +45,7 @@ impl<M: Media> Survey<'_, M> {
             // It forbids all that the append-only flag does too.
             inode.attrs.flags |= Attrs::IMMUTABLE;
         }
-        let blob = self.reader.blob(inode.xattrs);
+        let blob = self.reader.xattrs(inode.xattrs);
         if let Some(blob) = blob.filter(|it| !Xattrs(&it.bytes).all(|(name, _)| is_inert(name))) {
             self.note(Problem::DoubtfulAttributes, inode.xattrs, subject);
             for (class, at) in blob.cells {

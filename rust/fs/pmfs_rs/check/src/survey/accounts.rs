@@ -2,10 +2,11 @@
 
 //! The superblock, its state, and the allocation marks.
 
-use pmfs_core::format::layout::{state, PAGE, REPLICA, SUPERBLOCK};
-use pmfs_core::format::marks::Mark;
-use pmfs_core::format::superblock::Superblock;
-use pmfs_core::format::word::MAX_EPOCH;
+use pmfs_core::device::Age;
+use pmfs_core::format::layout::{self, state, FIRST_POOL_PAGE, PAGE, REPLICA, SUPERBLOCK};
+use pmfs_core::format::marks::{cells_check, Mark};
+use pmfs_core::format::superblock::{Superblock, SIGNATURE};
+use pmfs_core::format::word::{epoch_of, MAX_MOUNTS};
 use pmfs_core::{Media, Offset};
 
 use super::{mismatch, Subject, Survey};
@@ -42,7 +43,21 @@ impl<M: Media> Survey<'_, M> {
             }
         }
         // A count that has reached its end starts again, like a damaged one.
-        self.epoch = self.reader.sealed(state::EPOCH).filter(|&n| n < MAX_EPOCH);
+        let (mounts, age) = (
+            self.reader
+                .sealed(state::MOUNTS)
+                .filter(|&n| n < MAX_MOUNTS),
+            self.reader.age,
+        );
+        self.epoch = mounts.map(|n| if age == Age::Version1 { n } else { epoch_of(n) });
+        if age != Age::Version1 && self.reader.word(layout::SIGNATURE) != SIGNATURE {
+            self.note(Problem::Signature, layout::SIGNATURE, Subject::Device);
+            self.words.push((layout::SIGNATURE, SIGNATURE));
+        }
+        if age == Age::Upgrading && self.reader.sealed(state::UPGRADE).is_none() {
+            self.note(Problem::State, state::UPGRADE, Subject::Device);
+            self.reseal(state::UPGRADE, FIRST_POOL_PAGE.chunk());
+        }
         if self.reader.sealed(state::IN_USE).is_none_or(|n| n > 1) {
             self.note(Problem::State, state::IN_USE, Subject::Device);
             self.reseal(state::IN_USE, 0);
@@ -69,14 +84,33 @@ impl<M: Media> Survey<'_, M> {
                 Mark::Cells { .. } => self.reader.word(page.start()),
                 _ => 0,
             };
-            wrong.extend(judge((Mark::decode(byte), word), right).map(|problem| (page, problem)));
+            let fails_its_check = || {
+                right.1 != 0
+                    && self.reader.age == Age::Current
+                    && self.reader.word(page.start() + 8)
+                        != cells_check(self.reader.salt, page, word)
+            };
+            let problem = judge((Mark::decode(byte), word), right);
+            let problem = problem.or_else(|| fails_its_check().then_some(Problem::MarkCheck));
+            wrong.extend(problem.map(|problem| (page, problem)));
         });
         for (page, problem) in wrong {
             self.note_run(problem, page.start(), PAGE, Subject::Device);
         }
 
+        let sums = self
+            .reader
+            .sums()
+            .filter(|&(at, sum)| self.reader.sealed(at) != Some(sum));
+        for (at, _) in Vec::from_iter(sums) {
+            self.note_run(Problem::MarkCheck, at, 8, Subject::Device);
+        }
         for (at, field, right) in [
-            (state::USED_PAGES, "used pages", self.space.used_pages()),
+            (
+                self.reader.superblock.used_pages_at(),
+                "used pages",
+                self.space.used_pages(),
+            ),
             (state::INODES, "inodes", self.nodes.len() as u64),
         ] {
             match self.reader.sealed(at) {
@@ -88,10 +122,10 @@ impl<M: Media> Survey<'_, M> {
             }
         }
         if self.epoch.is_none() {
-            let stored = self.reader.sealed(state::EPOCH);
+            let stored = self.reader.sealed(state::MOUNTS);
             let problem = stored.map_or(Problem::State, |_| Problem::EpochsSpent);
-            self.note(problem, state::EPOCH, Subject::Device);
-            self.reseal(state::EPOCH, self.latest_epoch_seen % (MAX_EPOCH / 2) + 1);
+            self.note(problem, state::MOUNTS, Subject::Device);
+            self.reseal(state::MOUNTS, self.latest_epoch_seen % (MAX_MOUNTS / 2) + 1);
         }
     }
 }

@@ -6,6 +6,7 @@
 use std::collections::BTreeSet;
 
 use pmfs_core::format::layout::{self, GROUP_PAGES, LOG, PAGE, REPLICA, SUPERBLOCK};
+use pmfs_core::format::marks::Cell;
 use pmfs_core::{Media, Page};
 
 use super::{Place, Subject, Survey};
@@ -17,12 +18,18 @@ impl<M: Media> Survey<'_, M> {
         let mut buffer = [0; PAGE as usize];
         let mut probe = |page: Page| _ = self.reader.read(page.start(), &mut buffer);
         let fixed = [SUPERBLOCK, REPLICA].into_iter();
-        for at in fixed.chain(LOG.start.up_to(LOG.end).step_by(PAGE as usize)) {
+        for at in fixed.chain(
+            LOG.start
+                .page()
+                .up_to(LOG.end.page())
+                .map(|page| page.start()),
+        ) {
             probe(at.page());
         }
         for group in 0..self.reader.pages.div_ceil(GROUP_PAGES) {
             let pool = layout::group_pool(group, self.reader.pages);
             if !pool.is_empty() {
+                probe(layout::sum_offset(pool.start.chunk()).page());
                 probe(layout::mark_offset(pool.start).page());
                 probe(layout::mark_offset(pool.end.minus(1)).page());
             }
@@ -44,8 +51,18 @@ impl<M: Media> Survey<'_, M> {
             if let Place::Named { entry, .. } = node.place {
                 parts.push(entry);
             }
-            let blobs = [inode.target(), inode.xattrs].into_iter();
-            for blob in blobs.filter_map(|at| self.reader.blob(at)) {
+            if let Some(Cell { class, at }) = inode.cell() {
+                let data = at.minus(at.0 % SECTOR)..at + inode.size.min(class.size());
+                if let Some(&bad) = sectors.range(data).next() {
+                    self.note(Problem::Data, bad, Subject::Inode(id));
+                }
+                parts.push(at);
+            }
+            let blobs = [
+                self.reader.blob(inode.target()),
+                self.reader.xattrs(inode.xattrs),
+            ];
+            for blob in blobs.into_iter().flatten() {
                 parts.extend(blob.cells.iter().map(|&(_, at)| at));
             }
             if let Some(at) = parts.into_iter().find(|at| pages.contains(&at.page())) {

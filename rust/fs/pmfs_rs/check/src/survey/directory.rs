@@ -47,7 +47,11 @@ impl<M: Media> Survey<'_, M> {
         let node = self.nodes[dir];
         let stored = self.contents(dir, &self.raw_inode(dir));
         let sound = node.health == Health::Sound;
-        let table = self.walk_map(dir, if sound { stored.root } else { Root::default() });
+        let table = self.walk_map(
+            dir,
+            if sound { stored.root } else { Root::default() },
+            false,
+        );
         self.table_pages
             .extend(table.leaves.iter().map(|&(_, page)| page));
         let mut list = self.follow_list(dir, &table, stored.sentinels);
@@ -113,8 +117,8 @@ impl<M: Media> Survey<'_, M> {
     fn doubt_the_freed(&mut self, names: &[Name]) {
         let is_freed = |name: &&Name| !self.reader.is_marked(Class::INODE, name.ino.offset());
         let freed = names.iter().filter(is_freed);
-        self.doubtful
-            .extend(freed.filter_map(|name| self.by_ino.get(&name.ino)));
+        let freed = Vec::from_iter(freed.filter_map(|name| self.node_of(name.ino)));
+        self.doubtful.extend(freed);
     }
 
     /// `entries` counts the whole ones, even those that were not kept and have their own findings.
@@ -172,14 +176,15 @@ impl<M: Media> Survey<'_, M> {
             return self.tolerate(Problem::Entry, dir, name);
         }
         let stays = (!self.repeats(name, kept) || self.tolerate(Problem::SameName, dir, name))
-            && match self.by_ino.get(&name.ino) {
-                Some(&id) => self.add_name(id, dir, name),
+            && match self.node_of(name.ino) {
+                Some(id) => self.add_name(id, dir, name),
                 None => self.admit_named(dir, name),
             };
         if !stays {
             self.space.release_cell(name.class, name.at);
         } else if name.salvaged && name.kind != Kind::Directory {
-            self.salvaged.push((dir, *name, self.by_ino[&name.ino]));
+            self.salvaged
+                .extend(self.node_of(name.ino).map(|id| (dir, *name, id)));
         }
         stays
     }

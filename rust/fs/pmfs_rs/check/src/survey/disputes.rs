@@ -9,12 +9,11 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use pmfs_core::format::inode::Root;
-use pmfs_core::format::marks::{Class, Mark};
+use pmfs_core::format::marks::{Cell, Class, Mark};
 use pmfs_core::{Media, Offset, Page};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::{Health, NodeId, Subject, Survey};
-use crate::reader::Blob;
+use super::{Health, NodeId, Subject, Survey, Trust};
 use crate::Problem;
 
 /// What a disputed page may no longer be.
@@ -30,7 +29,7 @@ enum Ban {
 #[derive(Default)]
 pub(crate) struct Disputes {
     pages: BTreeMap<Page, Ban>,
-    blob_cells: BTreeSet<Offset>,
+    cells: BTreeSet<(Class, Offset)>,
     /// This walk has found another, so its results do not stand.
     pub(super) grown: bool,
 }
@@ -40,14 +39,26 @@ impl Disputes {
         self.pages.keys().copied()
     }
 
-    pub(crate) fn blob_cells(&self) -> impl Iterator<Item = Offset> + '_ {
-        self.blob_cells.iter().copied()
+    pub(crate) fn cells(&self) -> impl Iterator<Item = (Class, Offset)> + '_ {
+        self.cells.iter().copied()
     }
 
     fn ban(&mut self, page: Page, ban: Ban) {
         if self.pages.get(&page) < Some(&ban) {
             self.pages.insert(page, ban);
             self.grown = true;
+        }
+    }
+
+    /// Bans the cells of `class` that `claimed` overlaps, and that one too if it has no checksum.
+    fn ban_cells(&mut self, class: Class, claimed: Cell) {
+        if claimed.class.holds_data() {
+            self.grown |= self.cells.insert((claimed.class, claimed.at));
+        }
+        for at in (0..class.cells()).map(|index| class.cell(claimed.at.page(), index)) {
+            if at < claimed.at + claimed.class.size() && claimed.at < at + class.size() {
+                self.grown |= self.cells.insert((class, at));
+            }
         }
     }
 }
@@ -100,19 +111,27 @@ impl<M: Media> Survey<'_, M> {
         claimed
     }
 
-    /// Claims the blob at `at` if it is whole, is nobody else's, and holds what `fits`. A pointer
-    /// that `may_be_outdated` is followed only to cells that are in use, and disputes none.
-    pub(super) fn claim_blob(
-        &mut self,
-        at: Offset,
-        may_be_outdated: bool,
-        fits: impl Fn(&[u8]) -> bool,
-    ) -> bool {
-        let Some(Blob { cells, .. }) = self.reader.blob(at).filter(|blob| fits(&blob.bytes)) else {
-            return false;
-        };
+    /// Claims the cell with the data of `id`. That has no checksum, so where something else has the
+    /// page too, only the mark can speak for it.
+    pub(super) fn claim_data(&mut self, id: NodeId, Cell { class, at }: Cell) -> bool {
+        if let Some(Mark::Cells { class: marked, .. }) = self.reader.mark(at.page()) {
+            if marked != class && self.reader.vouches_for(at.page()) {
+                if marked.holds_data() && self.is_recovered() && self.trust(id) == Trust::Believed {
+                    self.disputes.ban_cells(marked, Cell { class, at });
+                }
+                return false;
+            }
+        }
+        let is_contested =
+            self.disputes.pages.contains_key(&at.page()) && !self.reader.is_marked(class, at);
+        !is_contested && self.claim_cells(&[(class, at)], self.trust(id) == Trust::Doubted)
+    }
+
+    /// Claims all of `cells` if they are nobody else's, or none. A pointer that `may_be_outdated` is
+    /// followed only to cells that are in use, and disputes none.
+    pub(super) fn claim_cells(&mut self, cells: &[(Class, Offset)], may_be_outdated: bool) -> bool {
         let is_barred = |&(class, at): &(Class, Offset)| {
-            self.disputes.blob_cells.contains(&at)
+            self.disputes.cells.contains(&(class, at))
                 || may_be_outdated && !self.reader.is_marked(class, at)
         };
         if cells.iter().any(is_barred) {
@@ -130,9 +149,19 @@ impl<M: Media> Survey<'_, M> {
             self.space.release_cell(class, at);
         }
         let (mark, _) = self.space.mark(refused.page());
-        let is_taken = matches!(mark, Mark::Cells { class, .. } if class == refused_class);
-        if is_taken && self.is_recovered() && !may_be_outdated {
-            self.disputes.grown |= self.disputes.blob_cells.insert(refused);
+        if let Mark::Cells { class, .. } = mark {
+            if (class == refused_class || class.holds_data())
+                && self.is_recovered()
+                && !may_be_outdated
+            {
+                self.disputes.ban_cells(
+                    class,
+                    Cell {
+                        class: refused_class,
+                        at: refused,
+                    },
+                );
+            }
         }
         false
     }

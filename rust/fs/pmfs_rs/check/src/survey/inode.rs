@@ -2,18 +2,19 @@
 
 //! Inodes: taking one into the walk, and checking its header and contents at the end.
 
+use std::hash::BuildHasher as _;
 use std::time::SystemTime;
 
-use pmfs_core::format::blob::Xattrs;
 use pmfs_core::format::entry::LATEST;
 use pmfs_core::format::inode::{header, Inode};
 use pmfs_core::format::marks::Class;
 use pmfs_core::format::word::VALUE_BITS;
 use pmfs_core::{Attrs, Ino, Kind, Media, Offset, Time};
+use rustc_hash::FxBuildHasher;
 
 use super::strays::Neighbours;
 use super::{mismatch, Health, Node, NodeId, Place, Subject, Survey, Trust, ROOT};
-use crate::reader::{Chosen, RawInode};
+use crate::reader::{Blob, Chosen, RawInode};
 use crate::Problem;
 
 /// A directory that only root may enter: whose the names in it were is not known.
@@ -48,8 +49,9 @@ impl<M: Media> Survey<'_, M> {
         }
         if let Some(Chosen { inode, .. }) = twin.as_ref().filter(|t| t.inode.kind == Kind::Symlink)
         {
-            let fits = |target: &[u8]| target.len() as u64 == inode.size && !target.contains(&0);
-            if !self.claim_blob(inode.target(), false, fits) {
+            let fits = |it: &Blob| it.bytes.len() as u64 == inode.size && !it.bytes.contains(&0);
+            let target = self.reader.blob(inode.target()).filter(fits);
+            if !target.is_some_and(|target| self.claim_cells(&target.cells, false)) {
                 self.space.release_cell(Class::INODE, ino.offset());
                 return None;
             }
@@ -68,7 +70,9 @@ impl<M: Media> Survey<'_, M> {
             twin: twin.as_ref().map_or(0, |chosen| chosen.twin as u8),
             names: (place != Place::Orphan).into(),
         });
-        self.by_ino.insert(ino, id);
+        let hash_of = |&id: &u32| FxBuildHasher.hash_one(self.nodes[id as usize].ino);
+        self.by_ino
+            .insert_unique(hash_of(&(id as u32)), id as u32, hash_of);
         if twin.as_ref().is_some_and(|chosen| chosen.inode.trimming) {
             self.trimming.push(id);
         }
@@ -83,6 +87,14 @@ impl<M: Media> Survey<'_, M> {
             self.doubtful.insert(id);
         }
         Some(id)
+    }
+
+    /// The node of `ino`, if that has been reached.
+    pub(super) fn node_of(&self, ino: Ino) -> Option<NodeId> {
+        let is_it = |&id: &u32| self.nodes[id as usize].ino == ino;
+        self.by_ino
+            .find(FxBuildHasher.hash_one(ino), is_it)
+            .map(|&id| id as usize)
     }
 
     pub(crate) fn raw_inode(&self, id: NodeId) -> RawInode {
@@ -177,21 +189,38 @@ impl<M: Media> Survey<'_, M> {
             let numbers = mismatch("sentinels", stored.sentinels.into(), 0);
             self.compare(Problem::Summary, at, subject, numbers);
             right.sentinels = 0;
-            let map = self.walk_map(id, stored.root);
+            right.borrows &= self.nodes[id].names == 0;
+            let numbers = mismatch("borrowing", stored.borrows.into(), right.borrows.into());
+            self.compare(Problem::Summary, at, subject, numbers);
+            let first_finding = self.findings.len();
+            let map = self.walk_map(id, stored.root, right.borrows);
             (right.root, right.pages) = (map.root, map.pages);
             if !map.damaged {
                 let numbers = mismatch("pages", stored.pages, right.pages);
-                // Zeros in a node read as holes, so only the count shows that pages are gone.
+                // In version 1 zeros read as holes, so only the count shows that pages are gone.
                 let problem = match self.is_recovered() && right.pages < stored.pages {
                     true => Problem::FileMap,
                     false => Problem::Summary,
                 };
                 self.compare(problem, at, subject, numbers);
+            } else if right.pages == stored.pages && self.trust(id) == Trust::Believed {
+                let findings = self.findings[first_finding..]
+                    .iter_mut()
+                    .map(|(it, _)| &mut it.problem);
+                findings
+                    .filter(|it| **it == Problem::FileMap)
+                    .for_each(|it| *it = Problem::Holes);
             }
         }
-        let well_formed = |bytes: &[u8]| Xattrs(bytes).is_well_formed();
+        if let Some(cell) = stored.cell().filter(|&cell| !self.claim_data(id, cell)) {
+            self.note(Problem::SharedPage, cell.at, subject);
+            right.set_cell(None);
+        }
         let is_older = self.nodes[id].health == Health::OlderTwin;
-        if !stored.xattrs.is_none() && !self.claim_blob(stored.xattrs, is_older, well_formed) {
+        let xattrs = self.reader.xattrs(stored.xattrs);
+        if !stored.xattrs.is_none()
+            && !xattrs.is_some_and(|it| self.claim_cells(&it.cells, is_older))
+        {
             self.note(Problem::Attributes, stored.xattrs, subject);
             self.doubtful.insert(id);
             right.xattrs = Offset::NONE;

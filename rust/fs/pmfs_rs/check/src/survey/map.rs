@@ -3,14 +3,19 @@
 //! File maps, which hold both the data of files and the tables of directories.
 
 use pmfs_core::format::inode::Root;
+use pmfs_core::format::layout::run_in_pool;
 use pmfs_core::format::marks::Mark;
-use pmfs_core::format::word::{Pointer, FANOUT, MAX_EPOCH};
-use pmfs_core::{Kind, Media, Offset, Page, PageIndex};
+use pmfs_core::format::slot::{Form, Pointer, Turn, FANOUT};
+use pmfs_core::format::word::MAX_EPOCH;
+use pmfs_core::{Kind, Media, Offset, Page, PageIndex, Run};
 use zerocopy::byteorder::little_endian::U64;
 use zerocopy::IntoBytes as _;
 
 use super::{NodeId, Subject, Survey, Trust};
 use crate::Problem;
+
+/// An epoch that no word has.
+const CONSISTENT: u64 = u64::MAX;
 
 /// What is left of a map once its damaged parts are cut off.
 #[derive(Default)]
@@ -19,6 +24,8 @@ pub(super) struct Map {
     /// How many pages it has claimed.
     pub(super) pages: u64,
     pub(super) damaged: bool,
+    /// It owns only its nodes.
+    borrows: bool,
     /// For a directory, those pages.
     pub(super) owned: Vec<Page>,
     /// For a directory, the index and number of each page of its table, in order.
@@ -26,17 +33,46 @@ pub(super) struct Map {
 }
 
 impl<M: Media> Survey<'_, M> {
-    pub(super) fn walk_map(&mut self, id: NodeId, root: Root) -> Map {
-        let mut map = Map::default();
-        let claimed =
-            (!root.page.is_none()).then(|| self.descend(id, root, PageIndex(0), &mut map));
-        match claimed {
-            Some(Err(problem)) => {
-                self.map_damage(id, problem, self.nodes[id].ino.offset(), &mut map);
+    pub(super) fn walk_map(&mut self, id: NodeId, root: Root, borrows: bool) -> Map {
+        let (mut map, at) = (
+            Map {
+                borrows,
+                ..Map::default()
+            },
+            self.nodes[id].ino.offset(),
+        );
+        if root.more != 0 {
+            map.root = root;
+            if let Some(kept) = self.claim_run(id, root.run(), at, &mut map) {
+                let whole = kept.iter().take_while(|page| !page.is_none()).count() as u16;
+                map.root = whole
+                    .checked_sub(1)
+                    .map_or(Root::default(), |more| Root { more, ..root });
+                self.broken_runs.push((id, kept));
             }
-            _ => map.root = root,
+        } else if !root.page.is_none() {
+            match self.descend(id, root, PageIndex(0), &mut map) {
+                Ok(()) => map.root = root,
+                Err(problem) => self.map_damage(id, problem, at, &mut map),
+            }
         }
         map
+    }
+
+    /// Claims pages of data that the one word at `at` names. If any cannot be had, it returns them all,
+    /// with none in the place of those.
+    fn claim_run(&mut self, id: NodeId, run: Run, at: Offset, map: &mut Map) -> Option<Vec<Page>> {
+        let pages = run.page.up_to(run.page + run.count);
+        let (mut kept, mut first_problem) = (None::<Vec<_>>, None);
+        for page in pages.clone() {
+            if let Err(problem) = self.descend(id, Root::new(page, 0), PageIndex(0), map) {
+                kept.get_or_insert_with(|| pages.clone().collect())
+                    [page.since(run.page) as usize] = Page::NONE;
+                first_problem.get_or_insert(problem);
+            }
+        }
+        self.map_damage(id, first_problem?, at, map);
+        kept
     }
 
     fn map_damage(&mut self, id: NodeId, problem: Problem, at: Offset, map: &mut Map) {
@@ -73,10 +109,66 @@ impl<M: Media> Survey<'_, M> {
             map.leaves
                 .extend((top.height == 0).then_some((first, top.page)));
         }
-        if let Some(height) = top.height.checked_sub(1) {
-            self.walk_node(id, top.page.start(), height, first, map);
+        let has_slots = !top.form.is(Form::FOLDED) && top.height > u8::from(map.borrows);
+        if has_slots {
+            self.walk_node(id, top.page.start(), top.height - 1, first, map);
         }
         Ok(())
+    }
+
+    /// Claims the folded node `top`, which the slot at `at` points to, and its pages. It is unfolded
+    /// if it cannot keep them all.
+    fn claim_folded(
+        &mut self,
+        id: NodeId,
+        top: Root,
+        at: Offset,
+        map: &mut Map,
+    ) -> Result<(), Problem> {
+        let (start, before) = (top.page.start(), map.pages);
+        if map.borrows {
+            return self.descend(id, top, PageIndex(0), map);
+        }
+        let first = self
+            .reader
+            .in_pool(start)
+            .then(|| self.reader.decode(start, self.reader.word(start)));
+        let first = first.flatten().ok_or(Problem::FileMap)?;
+        let run = first.target(CONSISTENT).map(|(page, _)| Run {
+            page,
+            count: FANOUT,
+        });
+        let run = run
+            .filter(|&run| run_in_pool(run, self.reader.pages))
+            .ok_or(Problem::FileMap)?;
+        self.descend(id, top, PageIndex(0), map)?;
+        if map.pages == before {
+            return Ok(());
+        }
+        self.check_pending(id, start, first);
+        if let Some(kept) = self.claim_run(id, run, at, map) {
+            let form = top.form.without(Form::FOLDED);
+            for (slot, page) in start.words(FANOUT).zip(kept) {
+                let pointer = if page.is_none() {
+                    Pointer::Hole
+                } else {
+                    Pointer::Final(page, form)
+                };
+                self.words.push((slot, self.reader.encode(pointer, slot)));
+            }
+            let unfolded = Pointer::Final(top.page, Form::PLAIN);
+            self.last_words.push((at, self.reader.encode(unfolded, at)));
+        }
+        Ok(())
+    }
+
+    fn check_pending(&mut self, id: NodeId, at: Offset, pointer: Pointer) {
+        if let Pointer::Pending { epoch, .. } = pointer {
+            // No mount has the epoch 0, so it is none that has ended.
+            let epoch = if epoch == 0 { MAX_EPOCH } else { epoch };
+            let settled = self.reader.encode(pointer.settled(CONSISTENT), at);
+            self.check_epoch(at, epoch, settled, Subject::Inode(id));
+        }
     }
 
     /// Whether `id` is an orphan that a batch was handing a truncated file's `page` to.
@@ -97,37 +189,40 @@ impl<M: Media> Survey<'_, M> {
         if !self.reader.read(node, slots.as_mut_bytes()) {
             self.map_damage(id, Problem::FileMap, node, map);
         }
-        for (slot, word) in (0..).zip(slots).filter(|(_, word)| word.get() != 0) {
-            let (at, salt) = (node + slot * 8, self.reader.salt);
-            let first = first + slot * Root::span(height);
-            let pointer = Pointer::decode(salt, at, word.get()).ok_or(Problem::FileMap);
-            let whole = pointer.and_then(|pointer| match pointer {
-                Pointer::Final(page) | Pointer::Doomed { page, .. } => {
-                    let claimed = self.descend(id, Root { page, height }, first, map);
-                    claimed.map(|()| pointer)
+        let is_file = self.nodes[id].kind == Kind::File;
+        for (slot, word) in (0..).zip(slots) {
+            let (at, first) = (node + slot * 8, first + slot * Root::span(height));
+            let pointer = self.reader.decode(at, word.get()).ok_or(Problem::FileMap);
+            let claimed = pointer.and_then(|pointer| match (pointer.target(CONSISTENT), pointer) {
+                (Some((_, form)), _) if !form.suits(height) || form != Form::PLAIN && !is_file => {
+                    Err(Problem::FileMap)
                 }
-                Pointer::Tentative { page, epoch }
-                    if epoch != 0 && self.reader.in_pool(page.start()) =>
-                {
-                    Ok(pointer)
+                (Some((page, form)), _) => {
+                    let top = Root {
+                        form,
+                        ..Root::new(page, height)
+                    };
+                    match form.is(Form::FOLDED) {
+                        true => self.claim_folded(id, top, at, map),
+                        false => self.descend(id, top, first, map),
+                    }
+                    .map(|()| pointer)
                 }
-                Pointer::Hole => Ok(pointer),
-                _ => Err(Problem::FileMap),
+                (
+                    None,
+                    Pointer::Pending {
+                        page,
+                        turn: Turn::Tentative,
+                        ..
+                    },
+                ) if !self.reader.in_pool(page.start()) => Err(Problem::FileMap),
+                (None, _) => Ok(pointer),
             });
-            match whole {
-                Ok(Pointer::Tentative { epoch, .. }) => {
-                    self.check_epoch(at, epoch, 0, Subject::Inode(id));
-                }
-                Ok(Pointer::Doomed { page, epoch }) => {
-                    let settled = Pointer::Final(page).encode(salt, at);
-                    // No mount has the epoch 0, so every mount takes this for the page.
-                    let epoch = if epoch == 0 { MAX_EPOCH } else { epoch };
-                    self.check_epoch(at, epoch, settled, Subject::Inode(id));
-                }
-                Ok(_) => {}
+            match claimed {
+                Ok(pointer) => self.check_pending(id, at, pointer),
                 Err(problem) => {
                     self.map_damage(id, problem, at, map);
-                    self.words.push((at, 0));
+                    self.words.push((at, self.reader.encode(Pointer::Hole, at)));
                 }
             }
         }

@@ -19,6 +19,7 @@ mod strays;
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use hashbrown::HashTable;
 use pmfs_core::format::inode::Inode;
 use pmfs_core::format::layout::{self, state};
 use pmfs_core::{Error, Ino, Kind, Media, Offset, Page, Result};
@@ -94,12 +95,15 @@ pub struct Survey<'a, M> {
     pub(crate) nodes: Vec<Node>,
     /// Words to be replaced, which is safe in any order.
     pub(crate) words: Vec<(Offset, u64)>,
-    /// Words that are the only sign that an inode must be closed, and so must outlast its twin.
+    /// Words that must follow those: the slots of unfolded nodes, and what is the only sign that an
+    /// inode must be closed, and so must outlast its twin.
     pub(crate) last_words: Vec<(Offset, u64)>,
     /// The inodes that need a new twin.
     pub(crate) twins: BTreeMap<NodeId, Inode>,
     /// The directories to be linked again, and those that a repair may add names to.
     pub(crate) listings: BTreeMap<NodeId, Listing>,
+    /// The files whose root names pages that they cannot all keep, with none in the place of those.
+    pub(crate) broken_runs: Vec<(NodeId, Vec<Page>)>,
     pub(crate) home: Home,
     pub(crate) disputes: Disputes,
     pub(crate) log_is_unreadable: bool,
@@ -116,7 +120,8 @@ pub struct Survey<'a, M> {
     /// No word may belong to a later epoch. `None` if the superblock has lost count.
     epoch: Option<u64>,
     latest_epoch_seen: u64,
-    by_ino: FxHashMap<Ino, NodeId>,
+    /// Each node, by the hash of its inode number. A map would take four times the memory.
+    by_ino: HashTable<u32>,
     /// The nodes before this one have had their names read.
     listed: NodeId,
     /// The entries that are marked used, by directory. It is made for the first broken list.
@@ -190,7 +195,8 @@ impl<'a, M: Media> Survey<'a, M> {
             table_pages: Vec::new(),
             epoch: None,
             latest_epoch_seen: 0,
-            by_ino: FxHashMap::default(),
+            by_ino: HashTable::new(),
+            broken_runs: Vec::new(),
             listed: ROOT,
             marked_entries: None,
             salvaged: Vec::new(),

@@ -36,7 +36,7 @@ impl<M: Media> Survey<'_, M> {
 
     /// Takes in a member of the orphan list, and returns whether it is an inode at all.
     fn admit_orphan(&mut self, ino: Ino) -> bool {
-        if let Some(&id) = self.by_ino.get(&ino) {
+        if let Some(id) = self.node_of(ino) {
             self.orphans.push(id);
             return true;
         }
@@ -62,7 +62,7 @@ impl<M: Media> Survey<'_, M> {
 
     /// The inode `ino`, if it is whole, has not been reached, and believes that it has a name.
     fn unreached(&self, ino: Ino) -> Option<Chosen> {
-        if self.by_ino.contains_key(&ino) {
+        if self.node_of(ino).is_some() {
             return None;
         }
         let raw = self.reader.inode(ino)?;

@@ -27,8 +27,10 @@ barriers! {
         NewInode,
         /// An entry that the consistent list does not reach yet.
         NewEntry,
-        /// A new node of a file map.
+        /// A node of a file map that is new, or has been unfolded.
         NewNode,
+        /// Slots whose pages have become unwritten.
+        Unwritten,
         /// Slots in a new inode's map.
         NewSlots,
         /// A cell of a new blob.
@@ -53,12 +55,22 @@ barriers! {
         Clean,
         /// The record of errors.
         ErrorLog,
+        /// The sums of new chunks.
+        FirstSums,
         /// The counters and marks of a new file system.
         FirstCounters,
         /// Its superblocks.
         FirstSuperblocks,
         /// Its magic number.
         Magic,
+        /// What a device of version 1 lacks, before its version changes.
+        Groundwork,
+        /// Its new version.
+        Version,
+        /// A page of cells that an upgrade has given its check.
+        RenewedCells,
+        /// A node in which an upgrade has marked the holes.
+        RenewedNode,
     }
 }
 
@@ -69,12 +81,18 @@ barriers! {
         Overwrite,
         /// Data in new pages.
         NewData,
-        /// Zeros in new pages.
+        /// Data in a new cell.
+        NewCell,
+        /// Zeros in whole pages.
         NewZeros,
         /// Zeros in pages that the file had.
         ZeroedRange,
+        /// The flush of slots whose pages have become unwritten.
+        Unwritten,
         /// Zeros past the end of a file, in a page that is about to be mapped.
         HiddenTail,
+        /// The data of a small file, in its new cell or page.
+        MovedData,
     }
 }
 
@@ -111,6 +129,10 @@ barriers! {
         Formatted,
         /// That number.
         Magic,
+        /// The change of version, in each copy of the superblock.
+        Version,
+        /// A round of an upgrade.
+        Renewed,
         /// A sync, on a device with no [`settle`](crate::Media::settle) of its own.
         Settle,
     }

@@ -138,6 +138,8 @@ impl Damage {
 pub enum Refusal {
     /// The device is blank or holds something else.
     NotPmfs,
+    /// The signature that other tools know it by has been erased.
+    Wiped,
     /// The format has this version, which is not ours.
     Version(u32),
     /// These incompatible features are unknown.
@@ -162,9 +164,12 @@ impl fmt::Display for Refusal {
                 "no pmfs_rs file system: the device is blank or holds something else; \
                  mkfs.pmfs_rs formats it",
             ),
+            Self::Wiped => f.write_str(
+                "the signature has been erased, as by wipefs; fsck.pmfs_rs -y writes it again",
+            ),
             Self::Version(version) => write!(
                 f,
-                "format version {version} is not supported, only {FORMAT_VERSION}; \
+                "format version {version} is not supported, only 1 to {FORMAT_VERSION}; \
                  use a newer pmfs_rs"
             ),
             Self::Incompatible(features) => {

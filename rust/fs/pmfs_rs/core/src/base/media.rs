@@ -31,9 +31,21 @@ pub trait Media: Send + Sync {
     /// Copies metadata in through the cache. The offset and the length are multiples of 8.
     fn write(&self, at: Offset, from: &[u8]) -> Result;
 
-    /// Stores zeros through the cache. The offset and the length are multiples of 8.
+    /// Stores `word` all over a range, through the cache. The offset and the length are multiples of 8.
+    fn fill(&self, at: Offset, len: u64, word: u64) -> Result {
+        let sector = [word.to_le_bytes(); 64];
+        let mut starts = (at.0..(at + len).0)
+            .step_by(size_of_val(&sector))
+            .map(Offset);
+        starts.try_for_each(|start| {
+            let (bytes, left) = (sector.as_flattened(), (at + len).since(start) as usize);
+            self.write(start, bytes.get(..left).unwrap_or(bytes))
+        })
+    }
+
+    /// [`fill`](Self::fill) with zeros.
     fn clear(&self, at: Offset, len: u64) -> Result {
-        at.words(len / 8).try_for_each(|at| self.store(at, 0))
+        self.fill(at, len, 0)
     }
 
     /// Copies file data in past the cache, at any alignment. It needs no flush, but a
@@ -46,7 +58,7 @@ pub trait Media: Send + Sync {
     /// Starts writing back the cache lines of a range, whichever CPU stored to them.
     fn flush(&self, name: Flush, at: Offset, len: u64) -> Result;
 
-    /// Waits for this CPU's streamed stores. They are durable no later than the next
+    /// Waits for this CPU's streamed stores and flushes. They are durable no later than the next
     /// [`fence`](Self::fence) on any CPU.
     fn drain(&self, name: Drain);
 
@@ -99,6 +111,10 @@ impl<M: Media> Media for &M {
 
     fn write(&self, at: Offset, from: &[u8]) -> Result {
         (**self).write(at, from)
+    }
+
+    fn fill(&self, at: Offset, len: u64, word: u64) -> Result {
+        (**self).fill(at, len, word)
     }
 
     fn clear(&self, at: Offset, len: u64) -> Result {

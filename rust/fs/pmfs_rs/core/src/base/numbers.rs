@@ -235,9 +235,11 @@ impl Ino {
 
 /// Pages that follow one another on the device.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(crate) struct Run {
-    pub(crate) page: Page,
-    pub(crate) count: u64,
+pub struct Run {
+    /// The first.
+    pub page: Page,
+    /// How many.
+    pub count: u64,
 }
 
 impl Run {

@@ -4,8 +4,8 @@
 
 use super::numbers::{Ino, Offset, INODE_SIZE, LINE, PAGE};
 
-/// The version of the format.
-pub const FORMAT_VERSION: u32 = 1;
+/// The version of the format that is written. Version 1 is read, and upgraded.
+pub const FORMAT_VERSION: u32 = 2;
 /// The longest name, of a directory entry or of an extended attribute.
 pub const MAX_NAME: usize = 255;
 /// The longest target of a symlink.
@@ -193,6 +193,8 @@ pub struct Stat {
     pub has_xattrs: bool,
     /// The bytes that those take.
     pub xattr_bytes: u32,
+    /// The size of the cell that holds a small file's data.
+    pub cell_bytes: u16,
 }
 
 impl Stat {
@@ -209,17 +211,21 @@ impl Stat {
     /// `st_blocks`.
     #[inline(always)]
     pub fn sectors(&self) -> u64 {
-        sectors(self.kind, self.pages, self.xattr_bytes)
+        sectors(self.kind, self.pages, self.xattr_bytes, self.cell_bytes)
     }
 }
 
 /// `st_blocks`. Each directory counts one for its names, which lie among those of others.
 #[inline]
-pub(crate) fn sectors(kind: Kind, pages: u64, xattr_bytes: u32) -> u64 {
+pub(crate) fn sectors(kind: Kind, pages: u64, xattr_bytes: u32, cell_bytes: u16) -> u64 {
     const SECTOR: u64 = 512;
     pages
         .wrapping_mul(PAGE / SECTOR)
-        .wrapping_add(u64::from(xattr_bytes).div_ceil(SECTOR))
+        .wrapping_add(
+            u64::from(xattr_bytes)
+                .wrapping_add(cell_bytes.into())
+                .div_ceil(SECTOR),
+        )
         .wrapping_add((kind == Kind::Directory).into())
 }
 
@@ -259,6 +265,31 @@ pub struct Extent {
     pub at: Option<Offset>,
     /// Its length in pages, at least one.
     pub pages: u64,
+    /// What lies there.
+    pub kind: ExtentKind,
+}
+
+impl Extent {
+    /// So many pages that have no place on the device.
+    #[inline]
+    pub const fn hole(pages: u64) -> Self {
+        Self {
+            at: None,
+            pages,
+            kind: ExtentKind::Zeros,
+        }
+    }
+}
+
+/// What an [`Extent`] holds.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ExtentKind {
+    /// The file's bytes.
+    Written,
+    /// It reads as zeros: a hole, or unwritten pages, which hold anything.
+    Zeros,
+    /// The first bytes of the file, in a cell of this size. Zeros follow them.
+    Cell(u16),
 }
 
 /// Sizes and use, for `statfs`.

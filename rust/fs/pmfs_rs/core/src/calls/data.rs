@@ -9,12 +9,17 @@
 use super::context::Calls;
 use super::ration::allocating_if;
 use super::trim::prepare_growth;
-use crate::base::{Drain, Error, Media, PageIndex, Platform, Result, Sink, Source, Time};
+use crate::base::{
+    Drain, Error, Media, Offset, PageIndex, Platform, Result, Run, Sink, Source, Time,
+};
 use crate::base::{CHUNK_PAGES, MAX_FILE_SIZE, PAGE};
 use crate::device::Reader;
-use crate::latest::{fill, Attempt, FileData, Handle, Hole, InodeRef, Latest, Locked};
+use crate::format::marks::Class;
+use crate::format::slot::Form;
+use crate::latest::{fill, move_to_cell, move_to_page, ripen};
+use crate::latest::{Attempt, FileData, Handle, Hole, InodeRef, Latest, Locked};
 use crate::space::Need;
-use crate::structures::file_map::{self, Located};
+use crate::structures::file_map::{self, Located, Spot};
 
 /// The most pages that are copied for each hold of a file's lock.
 pub(super) const PAGES_AT_ONCE: u64 = CHUNK_PAGES;
@@ -88,8 +93,21 @@ impl<M: Media, P: Platform> Calls<M, P> {
         source: &mut impl Source<M>,
         now: Option<Time>,
     ) -> Result<usize> {
-        let (file, may_wait) = (file.file()?, source.may_wait());
-        let _one_writer = self.begin_writing(file, may_wait)?;
+        let file = file.file()?;
+        let _one_writer = self.begin_writing(file, source.may_wait())?;
+        self.write_alone(file, (pos, len), source, now)
+    }
+
+    /// [`write`](Self::write), for a caller that keeps other writers off.
+    #[inline(always)]
+    pub(super) fn write_alone(
+        &self,
+        file: &InodeRef<P>,
+        (pos, len): (u64, usize),
+        source: &mut impl Source<M>,
+        now: Option<Time>,
+    ) -> Result<usize> {
+        let may_wait = source.may_wait();
         if len > 0 && pos >= MAX_FILE_SIZE {
             return Err(Error::FileTooLarge);
         }
@@ -140,19 +158,100 @@ fn read_some<M: Media, P: Platform>(
     if left == 0 {
         return Ok((0, false));
     }
-    let (page, pages) = file_map::locate(
-        device,
-        state.map(),
-        PageIndex::holding(pos),
-        pages_of(pos, left),
-    )?
-    .pages();
-    let want = fitting(pos, left, pages);
-    let count = match page {
-        Some(page) => device.copy_out(page.start() + pos % PAGE, want, sink)?,
+    let in_cell = state.inode.cell().filter(|cell| pos < cell.class.size());
+    let (at, want) = if let Some(cell) = in_cell {
+        (
+            Some(cell.at + pos),
+            left.min(cell.class.size().wrapping_sub(pos)) as usize,
+        )
+    } else {
+        let (index, most) = (PageIndex::holding(pos), pages_of(pos, left));
+        let (page, pages) = file_map::locate(device, state.map(), index, most)?.pages();
+        (
+            page.map(|page| page.start() + pos % PAGE),
+            fitting(pos, left, pages),
+        )
+    };
+    let count = match at {
+        Some(at) => device.copy_out(at, want, sink)?,
         None => sink.zeros(want)?,
     };
     Ok((count.min(want), count == want && (want as u64) < left))
+}
+
+/// Where the start of a write goes.
+enum Place {
+    /// So many bytes that the file has, from here.
+    Old(Offset, usize),
+    NewCell(Class),
+    /// A hole, or unwritten pages.
+    Zeros(Spot),
+}
+
+/// That for `len` bytes at `pos`. A file that they take past any cell moves to a page first.
+#[inline(always)]
+fn place_for<M: Media, P: Platform>(
+    latest: &Latest<M, P>,
+    file: &mut Locked<'_, P>,
+    pos: u64,
+    len: u64,
+) -> Attempt<Place> {
+    if file.inode.root.page.is_none() {
+        let (cell, end) = (file.inode.cell(), pos.wrapping_add(len));
+        if let Some(cell) = cell.filter(|cell| end <= cell.class.size()) {
+            return Ok(Place::Old(cell.at + pos, len as usize));
+        }
+        let is_small = |bytes| bytes <= Class::LARGEST_DATA;
+        let stays_small = is_small(end) && (cell.is_some() || is_small(file.inode.size));
+        if let Some(class) = stays_small.then(|| Class::for_data(end)).flatten() {
+            return Ok(Place::NewCell(class));
+        }
+        if cell.is_some() {
+            move_to_page(latest, file, pos)?;
+        }
+    }
+    let (index, most) = (PageIndex::holding(pos), pages_of(pos, len));
+    Ok(
+        match file_map::locate(latest.reader(), file.map(), index, most)? {
+            Located::Written(run) => {
+                Place::Old(run.page.start() + pos % PAGE, fitting(pos, len, run.count))
+            }
+            Located::Zeros(spot) => Place::Zeros(spot),
+        },
+    )
+}
+
+/// A write of `len` bytes at `pos`, in a file of `size` bytes, to pages that hold anything.
+struct NewData<'a, M: Media> {
+    data: FileData<'a, M>,
+    pos: u64,
+    len: u64,
+    size: u64,
+    /// The bytes that fit in the pages, and those that the source gave.
+    want: usize,
+    count: usize,
+}
+
+impl<M: Media> NewData<'_, M> {
+    /// Returns how many pages of `run` it has filled.
+    #[inline(always)]
+    fn write(&mut self, run: Run, source: &mut impl Source<M>) -> Result<u64> {
+        let (start, skip) = (run.page.start(), self.pos % PAGE);
+        self.want = fitting(self.pos, self.len, run.count);
+        self.count = self.data.copy_in(start + skip, self.want, source)?;
+        if self.count == 0 {
+            return Ok(0);
+        }
+        let end = start + skip + self.count as u64;
+        if skip > 0 {
+            self.data.zero(start, skip)?;
+        }
+        if self.pos.wrapping_add(self.count as u64) < self.size && end.in_page() != 0 {
+            self.data.zero(end, end.left_in_page())?;
+        }
+        self.data.drain(Drain::NewData);
+        Ok(end.since(start).div_ceil(PAGE))
+    }
 }
 
 #[inline]
@@ -165,49 +264,50 @@ fn write_some<M: Media, P: Platform>(
     now: Option<Time>,
 ) -> Attempt<Wrote> {
     let (data, size) = (FileData::of(latest), file.inode.size);
-    let (index, skip) = (PageIndex::holding(pos), pos % PAGE);
+    let index = PageIndex::holding(pos);
     let end_after = |count: usize| pos.wrapping_add(count as u64);
-    let (mut want, mut count) = (0, 0);
+    let (want, count);
 
-    let edit = match file_map::locate(latest.reader(), file.map(), index, pages_of(pos, len))? {
-        Located::Pages(run) => {
-            want = fitting(pos, len, run.count);
+    let edit = match place_for(latest, file, pos, len)? {
+        Place::Old(at, room) => {
+            want = room;
             let edit = match now {
                 _ if end_after(want) > size => Some(latest.edit(file)?),
                 Some(_) => Some(latest.edit_times(file)?),
                 None => None,
             };
-            count = data.copy_in(run.page.start() + skip, want, source)?;
+            count = data.copy_in(at, want, source)?;
             data.drain(Drain::Overwrite);
             edit
         }
-        Located::Hole(spot) => {
-            let (hole, place) = (
-                Hole::new(index, spot)?,
-                file.cached().placement(index, pos == size),
-            );
-            let take = || latest.allocator(Need::Growth).file_pages(place, hole.count);
-            let (_, edit) = fill(latest, file, hole, take, |run| {
-                let (start, first) = (run.page.start(), run.page.start() + skip);
-                want = fitting(pos, len, run.count);
-                count = data.copy_in(first, want, source)?;
-                if count == 0 {
-                    return Ok(0);
-                }
-                let end = first + count as u64;
-                if skip > 0 {
-                    data.zero(start, skip)?;
-                }
-                if end_after(count) < size && end.in_page() != 0 {
-                    data.zero(end, end.left_in_page())?;
-                }
-                data.drain(Drain::NewData);
-                Ok(end.since(start).div_ceil(PAGE))
-            })?;
+        Place::NewCell(class) => {
+            let (at, edit) = move_to_cell(latest, file, class, pos)?;
+            want = len as usize;
+            count = data.copy_in(at + pos, want, source)?;
+            data.drain(Drain::NewCell);
+            Some(edit)
+        }
+        Place::Zeros(spot) => {
+            let mut new = NewData {
+                data,
+                pos,
+                len,
+                size,
+                want: 0,
+                count: 0,
+            };
+            let (_, edit) = if spot.holds.page().is_some() {
+                ripen(latest, file, (index, spot), |run| new.write(run, source))?
+            } else {
+                let hole = Hole::new(index, spot, Form::PLAIN)?;
+                let place = file.cached().placement(index, pos == size);
+                let take = || latest.allocator(Need::Growth).file_pages(place, hole.count);
+                fill(latest, file, hole, take, |run| new.write(run, source))?
+            };
+            (want, count) = (new.want, new.count);
             Some(edit)
         }
     };
-
     if let Some(mut edit) = edit.filter(|_| count > 0) {
         edit.set_size(size.max(end_after(count)));
         edit.attrs().modified_if(now);

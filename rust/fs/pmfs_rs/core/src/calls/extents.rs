@@ -6,11 +6,14 @@ use super::context::Calls;
 use super::data::PAGES_AT_ONCE;
 use super::ration::allocating;
 use crate::base::{
-    bytes_in, Damage, Drain, Error, Extent, Media, Offset, PageIndex, Platform, Result, Run,
+    bytes_in, Damage, Drain, Error, Extent, ExtentKind, Media, Offset, PageIndex, Platform, Result,
+    Run,
 };
 use crate::base::{CHUNK_PAGES, PAGE};
 use crate::device::Reader;
-use crate::latest::{fill, FileData, Handle, Hole, InodeRef, InodeState, Latest, Locked};
+use crate::format::slot::Form;
+use crate::latest::{fill, move_to_page, ripen};
+use crate::latest::{FileData, Handle, Hole, InodeRef, InodeState, Latest, Locked};
 use crate::space::Need;
 use crate::structures::file_map;
 
@@ -21,12 +24,12 @@ const PIECES_PER_PAGE: u64 = 4;
 /// What a process may see of a file.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Mapping {
-    /// Pages that the file had, or a hole.
+    /// Written pages that the file had, or a hole in the place of all that reads as zeros.
     Existing(Extent),
-    /// Zeroed pages that it has just been given.
+    /// Pages that have just become written.
     New(Extent),
-    /// A copy of its last page. The page itself has bytes past the end of the file, which a volume
-    /// that stores nothing cannot zero.
+    /// A copy of one page, to be read. The data lies in a cell, or the page has bytes past the end of
+    /// the file that a volume which stores nothing cannot zero.
     Copy,
 }
 
@@ -46,9 +49,9 @@ impl<M: Media, P: Platform> Calls<M, P> {
     pub fn extent(&self, file: &Handle<P>, index: PageIndex, most: u64) -> Result<Extent> {
         self.begin_read()?;
         let state = file.file()?.read();
-        file_map::extent(
+        extent_at(
             self.latest.reader(),
-            state.map(),
+            &state,
             index,
             most.clamp(1, file_map::END.0),
         )
@@ -66,7 +69,7 @@ impl<M: Media, P: Platform> Calls<M, P> {
                 return Ok(run);
             }
             let next = self.extent(file, index + run.pages, most.saturating_sub(run.pages))?;
-            if next.at != run.at.map(|at| at + bytes_in(run.pages)) {
+            if (next.at, next.kind) != (run.at.map(|at| at + bytes_in(run.pages)), run.kind) {
                 return Ok(run);
             }
             run.pages = run.pages.saturating_add(next.pages);
@@ -75,8 +78,8 @@ impl<M: Media, P: Platform> Calls<M, P> {
     }
 
     /// Like [`extent`](Self::extent), for pages that a process is about to see. If it is to `write`
-    /// to them, a hole gets zeroed pages: one, or a whole chunk if 2 MiB are asked for. All that lies
-    /// past the end of the file is a hole.
+    /// to them, what reads as zeros becomes zeroed pages: one, or a whole chunk if 2 MiB are asked for. All
+    /// that lies past the end of the file is a hole.
     #[inline(always)]
     pub fn map(
         &self,
@@ -94,11 +97,28 @@ impl<M: Media, P: Platform> Calls<M, P> {
         let _no_resize = self.exclude_writers(file, true)?;
         let mapping = mappable(&self.latest, &file.read(), index, most, write)?;
         match mapping {
-            Mapping::Existing(Extent { at: None, .. }) if write => {
+            Mapping::Existing(Extent { at: None, .. }) | Mapping::Copy if write => {
                 fill_to_map(self, file, index, most)
             }
             mapping => Ok(mapping),
         }
+    }
+}
+
+#[inline(always)]
+fn extent_at<M: Media, P: Platform>(
+    device: &Reader<M, P>,
+    state: &InodeState,
+    index: PageIndex,
+    most: u64,
+) -> Result<Extent> {
+    match state.inode.cell().filter(|_| index.0 == 0) {
+        Some(cell) => Ok(Extent {
+            at: Some(cell.at),
+            pages: 1,
+            kind: ExtentKind::Cell(cell.class.size() as u16),
+        }),
+        None => file_map::extent(device, state.map(), index, most),
     }
 }
 
@@ -113,27 +133,39 @@ fn fill_to_map<M: Media, P: Platform>(
     allocating(calls, || {
         let mut locked = Locked::new(file);
         let is_within = index < PageIndex::not_before(locked.inode.size);
+        let has_moved = is_within && move_to_page(latest, &mut locked, 0)?;
         let pages = match mappable(latest, &locked, index, most, true)? {
-            Mapping::Existing(Extent { at: None, pages }) if is_within => pages,
+            Mapping::Existing(Extent {
+                at: None, pages, ..
+            }) if is_within => pages,
+            Mapping::Existing(extent) if has_moved => return Ok(Mapping::New(extent)),
             mapping => return Ok(mapping),
         };
-        let hole = Hole::new(
-            index,
-            file_map::find(latest.reader(), locked.inode.root, index, pages)?,
-        )?;
-        let take = || {
-            let allocator = latest.allocator(Need::Growth);
-            let chunk = match hole.count {
-                CHUNK_PAGES => allocator.chunk_pages(file.placement(index, false), CHUNK_PAGES)?,
-                _ => None,
-            };
-            chunk.map_or_else(|| allocator.pages(1), Ok)
-        };
+        let mut spot = file_map::find(latest.reader(), locked.inode.root, index, pages)?;
         let zero = |run: Run| FileData::of(latest).zero_new(run).map(|()| run.count);
-        let (run, _) = fill(latest, &mut locked, hole, take, zero)?;
+        let (run, _) = if let Some(page) = spot.holds.page() {
+            if spot.count < CHUNK_PAGES || page.in_chunk() != 0 {
+                spot.count = 1;
+            }
+            ripen(latest, &mut locked, (index, spot), zero)?
+        } else {
+            let hole = Hole::new(index, spot, Form::PLAIN)?;
+            let take = || {
+                let allocator = latest.allocator(Need::Growth);
+                let chunk = match hole.count {
+                    CHUNK_PAGES => {
+                        allocator.chunk_pages(file.placement(index, false), CHUNK_PAGES)?
+                    }
+                    _ => None,
+                };
+                chunk.map_or_else(|| allocator.pages(1), Ok)
+            };
+            fill(latest, &mut locked, hole, take, zero)?
+        };
         Ok(Mapping::New(Extent {
             at: Some(run.page.start()),
             pages: run.count,
+            kind: ExtentKind::Written,
         }))
     })
 }
@@ -149,14 +181,13 @@ fn mappable<M: Media, P: Platform>(
     let size = state.inode.size;
     let left = PageIndex::not_before(size).since(index);
     if left == 0 {
-        return Ok(Mapping::Existing(Extent {
-            at: None,
-            pages: most,
-        }));
+        return Ok(Mapping::Existing(Extent::hole(most)));
     }
-    let extent = file_map::extent(latest.reader(), state.map(), index, most.min(left))?;
-    match extent.at {
-        Some(at) if extent.pages == left && size % PAGE != 0 => hide_tail(
+    let extent = extent_at(latest.reader(), state, index, most.min(left))?;
+    match (extent.kind, extent.at) {
+        (ExtentKind::Zeros, _) => Ok(Mapping::Existing(Extent::hole(extent.pages))),
+        (ExtentKind::Cell(_), _) => Ok(Mapping::Copy),
+        (_, Some(at)) if extent.pages == left && size % PAGE != 0 => hide_tail(
             latest,
             extent,
             at + size.saturating_sub(index.position()),

@@ -9,7 +9,7 @@ use crate::latest::{delete, Handle, InodeRef, Latest, Locked};
 use crate::structures::blob;
 
 /// Pins inode `ino`, whatever its state.
-pub(super) fn pin<M: Media, P: Platform>(latest: &Latest<M, P>, ino: Ino) -> Result<InodeRef<P>> {
+pub(crate) fn pin<M: Media, P: Platform>(latest: &Latest<M, P>, ino: Ino) -> Result<InodeRef<P>> {
     let device = latest.reader();
     latest
         .inodes

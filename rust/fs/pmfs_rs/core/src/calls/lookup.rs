@@ -10,9 +10,9 @@ use crate::base::{Damage, DirEntry, Error, Ino, Kind, Media, Platform, Result, S
 use crate::device::{Reader, Stored};
 use crate::format::entry::Entry;
 use crate::latest::{stat, Handle, Latest};
-use crate::structures::blob;
 use crate::structures::directory::{Found, Search};
 use crate::structures::name::Name;
+use crate::structures::xattrs;
 
 /// What a look that may not wait found.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -134,7 +134,7 @@ impl<M: Media, P: Platform> Calls<M, P> {
                                 links,
                                 inode,
                             } = named_inode(device, dir.ino(), &found).ok()?;
-                            let xattr_bytes = blob::len(device, inode.xattrs);
+                            let xattr_bytes = xattrs::len(device, inode.xattrs);
                             Some(stat(found.ino, &identity, links, &inode, xattr_bytes))
                         }
                     },
@@ -165,7 +165,7 @@ impl<M: Media, P: Platform> Calls<M, P> {
         while from < i64::MAX as u64 {
             let state = dir.read();
             let (list, version) = (state.list(self.latest.reader(), dir.ino), dir.version());
-            let mut gap = list.seek(from)?;
+            let mut gap = list.resume(from)?;
             // The first step keeps the lock, so that changes cannot hold a listing still.
             let mut locked = Some(state);
             loop {

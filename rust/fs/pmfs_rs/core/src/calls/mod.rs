@@ -3,6 +3,7 @@
 //! The calls, with all their policy. Each locks its inodes, does everything that can fail, begins a
 //! transaction, and then changes the latest view. They may come from any threads, in any order.
 
+mod allocate;
 mod context;
 mod create;
 mod data;
@@ -15,12 +16,15 @@ mod reap;
 mod rename;
 mod resize;
 mod retry;
+mod shift;
 mod sync;
 mod trim;
 mod xattr;
 
 pub use context::Calls;
 pub use extents::Mapping;
+pub(crate) use handles::pin;
 pub use lookup::Peek;
 pub use rename::{Rename, RenameMode};
+pub use shift::Shift;
 pub use xattr::XattrMode;

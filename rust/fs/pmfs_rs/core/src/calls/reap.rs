@@ -11,7 +11,7 @@ use super::trim::{between_steps, finish_trim};
 use crate::base::{Damage, Error, Ino, Media, Mutex, PageIndex, Platform, Result};
 use crate::format::inode::header::{FIRST_ORPHAN, ORPHAN_NEXT, ORPHAN_PREV};
 use crate::format::layout::state;
-use crate::latest::{table, unmap_some, Handle, InodeRef, Latest, Locked};
+use crate::latest::{shed_node, table, unmap_some, Handle, InodeRef, Latest, Locked};
 use crate::structures::file_map;
 
 /// How many orphans are taken from the list for each walk of it.
@@ -138,6 +138,8 @@ fn strip<M: Media, P: Platform>(calls: &Calls<M, P>, orphan: &InodeRef<P>) -> Re
             }
             if locked.inode.sentinels > 0 {
                 table::remove_sentinel(latest, &mut locked, &orphan.changing())?;
+            } else if locked.inode.borrows {
+                shed_node(latest, &mut locked)?;
             } else if pages.is_empty() {
                 return Err(Damage::FileMap.at(orphan.ino.offset()).into());
             } else {

@@ -6,7 +6,9 @@ use core::ops::Range;
 
 use super::context::Calls;
 use super::retry::retry;
-use crate::base::{bytes_in, Drain, Error, Media, PageIndex, Platform, Result, PAGE};
+use crate::base::{
+    bytes_in, Drain, Error, Media, Page, PageIndex, Platform, Result, CHUNK_PAGES, PAGE,
+};
 use crate::latest::{unmap_some, Attempt, FileData, InodeRef, Latest, Locked};
 use crate::structures::file_map;
 
@@ -63,7 +65,23 @@ pub(super) fn prepare_growth<M: Media, P: Platform>(
     zero_mapped(&calls.latest, file, old..size)
 }
 
-/// Zeroes the parts of `bytes` that have pages.
+/// Zeroes those of `bytes` that lie within the file, and in no page that they cover whole.
+pub(super) fn zero_edges<M: Media, P: Platform>(
+    latest: &Latest<M, P>,
+    file: &InodeRef<P>,
+    bytes: &Range<u64>,
+) -> Result {
+    let end = bytes.end.min(file.read().inode.size);
+    let first = PageIndex::not_before(bytes.start);
+    zero_mapped(latest, file, bytes.start..first.position().min(end))?;
+    zero_mapped(
+        latest,
+        file,
+        PageIndex::holding(bytes.end).max(first).position()..end,
+    )
+}
+
+/// Zeroes the parts of `bytes` that lie in written pages, or in a cell.
 pub(super) fn zero_mapped<M: Media, P: Platform>(
     latest: &Latest<M, P>,
     file: &InodeRef<P>,
@@ -74,13 +92,25 @@ pub(super) fn zero_mapped<M: Media, P: Platform>(
         let state = file.read();
         let (index, skip) = (PageIndex::holding(bytes.start), bytes.start % PAGE);
         let most = PageIndex::not_before(bytes.end).since(index);
-        let spot = file_map::find(latest.reader(), state.inode.root, index, most)?;
-        let len = bytes_in(spot.count)
+        let (at, room) = match state
+            .inode
+            .cell()
+            .filter(|cell| bytes.start < cell.class.size())
+        {
+            Some(cell) => (Some(cell.at), cell.class.size()),
+            None => {
+                let spot = file_map::find_far(latest.reader(), state.inode.root, index, most)?;
+                let written = spot.holds.written();
+                let pages = written.map_or(spot.count, |_| spot.count.min(CHUNK_PAGES));
+                (written.map(Page::start), bytes_in(pages))
+            }
+        };
+        let len = room
             .saturating_sub(skip)
             .min(bytes.end.saturating_sub(bytes.start));
-        if let Some(page) = spot.holds.page() {
+        if let Some(at) = at {
             let data = FileData::of(latest);
-            data.zero(page.start() + skip, len)?;
+            data.zero(at + skip, len)?;
             data.drain(Drain::ZeroedRange);
         }
         drop(state);

@@ -4,12 +4,11 @@
 
 use super::context::Calls;
 use super::ration::allocating;
-use crate::base::{Attrs, Damage, Error, Media, Platform, Result};
+use crate::base::{Attrs, Error, Media, Platform, Result};
 use crate::base::{MAX_NAME, MAX_XATTR_LIST, MAX_XATTR_TOTAL, MAX_XATTR_VALUE};
-use crate::device::Reader;
-use crate::format::blob::{stored_len, Xattrs};
-use crate::latest::{replace_xattrs, Handle, InodeState, Locked};
-use crate::structures::blob::{self, Blob};
+use crate::format::xattrs::Xattrs;
+use crate::latest::{replace_xattrs, Handle, Locked, Totals};
+use crate::structures::xattrs::{self, Part};
 
 /// What must be so before an attribute is set.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -32,17 +31,11 @@ fn check(name: &[u8], value: &[u8]) -> Result {
     }
 }
 
-/// Checks that a blob can hold a set and, if it has a new name, that one listing can.
+/// Checks that an inode can hold so much and, if there is a new name, that one listing can.
 #[inline]
-fn check_limits<'a>(
-    xattrs: impl Iterator<Item = (&'a [u8], &'a [u8])> + Clone,
-    has_new_name: bool,
-) -> Result {
-    let listed: usize = xattrs
-        .clone()
-        .map(|(name, _)| name.len().saturating_add(1))
-        .sum();
-    let fits = stored_len(xattrs) <= MAX_XATTR_TOTAL && !(has_new_name && listed > MAX_XATTR_LIST);
+fn check_limits(totals: Totals, has_new_name: bool) -> Result {
+    let fits =
+        totals.stored <= MAX_XATTR_TOTAL && !(has_new_name && totals.listed > MAX_XATTR_LIST);
     fits.then_some(()).ok_or(Error::NoSpace)
 }
 
@@ -51,20 +44,7 @@ pub(super) fn check_all(xattrs: &[(&[u8], &[u8])]) -> Result {
     for (name, value) in xattrs {
         check(name, value)?;
     }
-    check_limits(xattrs.iter().copied(), true)
-}
-
-pub(super) fn load<M: Media, P: Platform>(
-    device: &Reader<M, P>,
-    state: &InodeState,
-) -> Result<(Blob, P::Slice<u8>)> {
-    let stored = blob::at(device, state.inode.xattrs)?;
-    let mut bytes = P::slice(stored.len as usize, || Ok(0))?;
-    blob::load(device, stored, &mut bytes)?;
-    match Xattrs(&bytes).is_well_formed() {
-        true => Ok((stored, bytes)),
-        false => Err(Damage::Blob.at(stored.at)),
-    }
+    check_limits(Totals::of(xattrs.iter().copied()), true)
 }
 
 impl<M: Media, P: Platform> Calls<M, P> {
@@ -75,8 +55,24 @@ impl<M: Media, P: Platform> Calls<M, P> {
         look: impl FnOnce(Xattrs<'_>) -> T,
     ) -> Result<T> {
         self.begin_read()?;
-        let (_, bytes) = load(self.latest.reader(), &handle.inode.read())?;
+        let state = handle.inode.read();
+        let bytes = xattrs::all(self.latest.reader(), state.inode.xattrs)?;
+        drop(state);
         Ok(look(Xattrs(&bytes)))
+    }
+
+    /// Shows `look` a copy of the value of the attribute `name`, if there is one, with no lock held.
+    pub fn with_xattr<T>(
+        &self,
+        handle: &Handle<P>,
+        name: &[u8],
+        look: impl FnOnce(Option<&[u8]>) -> T,
+    ) -> Result<T> {
+        self.begin_read()?;
+        let state = handle.inode.read();
+        let part = Part::read(self.latest.reader(), state.inode.xattrs, name)?;
+        drop(state);
+        Ok(look(part.xattrs().value_of(name)))
     }
 
     /// Sets the attribute `name`, or with no value removes it, and in the same instant lets `change`
@@ -94,20 +90,21 @@ impl<M: Media, P: Platform> Calls<M, P> {
         let latest = &self.latest;
         allocating(self, || {
             let mut locked = Locked::new(&handle.inode);
-            let (old, bytes) = load(latest.reader(), &locked)?;
-            let exists = Xattrs(&bytes).any(|(other, _)| other == name);
+            let part = Part::read(latest.reader(), locked.inode.xattrs, name)?;
+            let exists = part.xattrs().value_of(name).is_some();
             let mut edit = match mode {
                 XattrMode::Create if exists => return Err(Error::Exists.into()),
                 XattrMode::Replace if !exists => return Err(Error::NoAttribute.into()),
                 _ if !exists && value.is_none() => latest.edit(&mut locked)?,
                 _ => {
-                    let others = Xattrs(&bytes).filter(|(other, _)| *other != name);
+                    let others = part.xattrs().filter(|(other, _)| *other != name);
                     let all = others.chain(value.map(|value| (name, value)));
+                    let totals = Totals::after(&part, all.clone());
                     // No batch would help, so this is no reason to wait for space.
-                    if let Err(error) = check_limits(all.clone(), !exists) {
+                    if let Err(error) = check_limits(totals, !exists) {
                         return Ok(Err(error));
                     }
-                    replace_xattrs(latest, &mut locked, old, all)?
+                    replace_xattrs(latest, &mut locked, &part, all, totals)?
                 }
             };
             change(edit.attrs());

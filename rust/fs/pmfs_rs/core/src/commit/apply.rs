@@ -2,16 +2,30 @@
 
 //! Carries out one intent, for a batch and for recovery alike.
 
-use crate::base::{Media, Offset, Page, Result, Run};
+use crate::base::{Media, Offset, Page, Platform, Result, Run, CHUNK_PAGES};
+use crate::device::Reader;
 use crate::format::intent::Change;
 use crate::format::layout::mark_offset;
-use crate::format::word::{Pointer, Salt};
+use crate::format::marks::{cells_check, Mark};
+use crate::format::slot::Pointer;
 use crate::structures::file_map::SlotRun;
+
+const FREE: u8 = Mark::Free.encode();
+const WHOLE: u8 = Mark::Whole.encode();
 
 /// Where changes go.
 pub(super) trait Words {
     fn load(&self, at: Offset) -> Result<u64>;
     fn store(&mut self, at: Offset, word: u64) -> Result;
+
+    fn fill(&mut self, at: Offset, len: u64, word: u64) -> Result {
+        at.words(len / 8).try_for_each(|at| self.store(at, word))
+    }
+
+    fn store_two(&mut self, at: Offset, [first, second]: [u64; 2]) -> Result {
+        self.store(at, first)?;
+        self.store(at + 8, second)
+    }
 }
 
 /// The device itself.
@@ -27,6 +41,16 @@ impl<M: Media> Words for Direct<'_, M> {
     fn store(&mut self, at: Offset, word: u64) -> Result {
         self.0.store(at, word)
     }
+
+    #[inline]
+    fn fill(&mut self, at: Offset, len: u64, word: u64) -> Result {
+        self.0.fill(at, len, word)
+    }
+
+    #[inline]
+    fn store_two(&mut self, at: Offset, words: [u64; 2]) -> Result {
+        self.0.write(at, words.map(u64::to_le_bytes).as_flattened())
+    }
 }
 
 /// The bytes that a change covers.
@@ -39,8 +63,22 @@ pub(super) struct Touched {
 
 /// Stores `change`, with no flush.
 #[inline]
-pub(super) fn apply(words: &mut impl Words, salt: Salt, change: Change) -> Result<Touched> {
+pub(super) fn apply<M: Media, P: Platform>(
+    words: &mut impl Words,
+    device: &Reader<M, P>,
+    change: Change,
+) -> Result<Touched> {
+    let salt = device.salt();
     match change {
+        Change::Cells { page, new, .. } => {
+            let at = page.start();
+            words.store_two(at, [new, cells_check(salt, page, new)])?;
+            Ok(Touched {
+                at,
+                len: 16,
+                surprised: false,
+            })
+        }
         Change::Word { at, new, .. } => {
             words.store(at, new)?;
             Ok(Touched {
@@ -62,14 +100,29 @@ pub(super) fn apply(words: &mut impl Words, salt: Salt, change: Change) -> Resul
                 surprised: !swap_bytes(words, at, len, old, new)?,
             })
         }
-        Change::Slots { at, count, page } => {
+        Change::FreeSums { at, count } => {
+            for at in at.words(count.into()) {
+                words.store(at, salt.seal(at, 0))?;
+            }
+            Ok(Touched {
+                at,
+                len: u64::from(count) << 3,
+                surprised: false,
+            })
+        }
+        Change::Slots {
+            at,
+            count,
+            page,
+            form,
+        } => {
             let run = Run::new(page, count.into());
             for (slot, each) in (SlotRun { slot: at, run }).each() {
-                let pointer = match page {
-                    Page::NONE => Pointer::Hole,
-                    _ => Pointer::Final(each),
+                let word = match page {
+                    Page::NONE => device.age().encode(Pointer::Hole, salt, slot),
+                    _ => Pointer::Final(each, form).encode(salt, slot),
                 };
-                words.store(slot, pointer.encode(salt, slot))?;
+                words.store(slot, word)?;
             }
             Ok(Touched {
                 at,
@@ -82,6 +135,13 @@ pub(super) fn apply(words: &mut impl Words, salt: Salt, change: Change) -> Resul
 
 /// Turns each `old` byte of a range into `new`, and tells whether all were `old`.
 fn swap_bytes(words: &mut impl Words, start: Offset, len: u64, old: u8, new: u8) -> Result<bool> {
+    // The batch has checked the sums of whole chunks, which costs less than reading their marks.
+    let is_fill = matches!((old, new), (WHOLE, FREE) | (FREE, WHOLE));
+    if is_fill && (start.0 | len) % CHUNK_PAGES == 0 {
+        return words
+            .fill(start, len, u64::from_le_bytes([new; 8]))
+            .map(|()| true);
+    }
     let (mut at, end, mut all) = (start, start + len, true);
     while at < end {
         let base = at.word();

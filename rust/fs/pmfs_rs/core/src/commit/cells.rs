@@ -9,9 +9,8 @@ use crate::base::{Damage, Flush, Media, Page, Platform, Result, Run};
 use crate::device::Device;
 use crate::format::intent::{Change, Step};
 use crate::format::layout::mark_offset;
-use crate::format::marks::{cells_word, Class, Mark};
+use crate::format::marks::{cells_word, Cell, Class, Mark};
 use crate::space::FreeCells;
-use crate::structures::blob::Cell;
 use crate::structures::directory::{Member, Splice};
 
 #[derive(Clone, Copy, Default)]
@@ -125,9 +124,9 @@ impl<P: Platform> CellChanges<P> {
             let mark = device.mark(page)?;
             let before = match mark {
                 Mark::Free => 0,
-                Mark::Cells { class: marked, .. } if marked == class => class
-                    .used(device.load(at)?)
-                    .ok_or(Damage::Allocation.at(at))?,
+                Mark::Cells { class: marked, .. } if marked == class => {
+                    device.used_cells(class, page)?
+                }
                 _ => return Err(Damage::Allocation.at(mark_offset(page))),
             };
             if before & claimed != 0 || freed & !before != 0 {
@@ -137,13 +136,13 @@ impl<P: Platform> CellChanges<P> {
             let after = during & !freed;
 
             if mark == Mark::Free {
-                device.media().store(at, cells_word(during))?;
-                device.media().flush(Flush::NewCellPage, at, 8)?;
+                device.store_cells_word(page, cells_word(during))?;
+                device.media().flush(Flush::NewCellPage, at, 16)?;
             } else if claimed != 0 {
                 intents.push(
                     Step::Claim,
-                    Change::Word {
-                        at,
+                    Change::Cells {
+                        page,
                         old: cells_word(before),
                         new: cells_word(during),
                     },
@@ -152,16 +151,17 @@ impl<P: Platform> CellChanges<P> {
             if freed != 0 && after != 0 {
                 intents.push(
                     Step::Release,
-                    Change::Word {
-                        at,
+                    Change::Cells {
+                        page,
                         old: cells_word(during),
                         new: cells_word(after),
                     },
                 )?;
             }
             let mark_during = Mark::of_cells(class, during);
-            intents.marks(Step::Claim, Run::one(page), mark, mark_during)?;
+            intents.marks(device, Step::Claim, Run::one(page), mark, mark_during)?;
             intents.marks(
+                device,
                 Step::Release,
                 Run::one(page),
                 mark_during,

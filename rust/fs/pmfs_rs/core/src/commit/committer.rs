@@ -8,7 +8,7 @@ use super::plan::Plan;
 use super::steps::Prepared;
 use crate::base::collections::{Padded, Stack};
 use crate::base::{Error, Lock, LockClass, Media, Mutex, Platform, Result};
-use crate::latest::{weight, InodeRef, Key, Latest, Queued, Record};
+use crate::latest::{fold, weight, InodeRef, Key, Latest, Locked, Owner, Queued, Record};
 
 /// The memory for one batch. It is allocated when writing starts, so that a batch never lacks any.
 struct Workspace<P: Platform> {
@@ -18,11 +18,11 @@ struct Workspace<P: Platform> {
 }
 
 impl<P: Platform> Workspace<P> {
-    fn new(most: usize) -> Result<Self> {
+    fn new(most: usize, chunks: u64) -> Result<Self> {
         Ok(Self {
             inodes: Stack::new(most / weight::INODE)?,
             records: Stack::new(most / weight::RUN)?,
-            plan: Plan::new(most)?,
+            plan: Plan::new(most, chunks)?,
         })
     }
 }
@@ -51,15 +51,15 @@ impl<P: Platform> Committer<P> {
     pub(crate) fn new(key: Key) -> Result<Self> {
         Ok(Self {
             key,
-            workspace: P::mutex(LockClass::Commit, Workspace::new(0)?)?,
+            workspace: P::mutex(LockClass::Commit, Workspace::new(0, 0)?)?,
             handover: P::mutex(LockClass::Handover, ())?,
             tally: Padded(Tally::default()),
         })
     }
 
-    /// Makes room for batches that are closed at a weight of `len`.
-    pub(crate) fn allocate(&self, len: usize) -> Result {
-        let workspace = Workspace::new(len.saturating_add(weight::OPERATION))?;
+    /// Makes room for batches that are closed at a weight of `len`, on a device of so many `chunks`.
+    pub(crate) fn allocate(&self, len: usize, chunks: u64) -> Result {
+        let workspace = Workspace::new(len.saturating_add(weight::OPERATION), chunks)?;
         *self.workspace.lock() = workspace;
         Ok(())
     }
@@ -185,6 +185,14 @@ impl<P: Platform> Committer<P> {
             Prepared::log(device, plan.intents())?.claim()?.finish()?;
         }
 
+        for record in records.iter() {
+            if let Record::Filled(Owner(owner), index) = *record {
+                if let Some(inode) = inodes.get(owner as usize).and_then(|it| it.inode.as_ref()) {
+                    // It only saves time. Whoever reads those slots meets any damage again.
+                    let _ = fold(latest, &Locked::new(inode), index);
+                }
+            }
+        }
         let (tally, size) = (self.tally(), inodes.len().saturating_add(records.len()));
         tally.records.fetch_add(size as u64, Ordering::Relaxed);
         tally

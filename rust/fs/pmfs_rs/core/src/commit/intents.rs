@@ -2,11 +2,13 @@
 
 //! Collects a batch's intents.
 
-use crate::base::collections::Stack;
-use crate::base::{Damage, Media, Offset, Platform, Result, Run};
+use crate::base::collections::{Map, Stack};
+use crate::base::{Damage, Media, Offset, Platform, Result, Run, CHUNK_PAGES};
 use crate::device::Reader;
 use crate::format::intent::{Change, RawIntent, Step};
+use crate::format::layout::{mark_offset, sum_offset};
 use crate::format::marks::Mark;
+use crate::format::sums::MarkSum;
 
 /// How far a batch moves one of the superblock's totals.
 #[derive(Clone, Copy, Default)]
@@ -26,14 +28,19 @@ impl Total {
 /// The intents so far.
 pub(super) struct Intents<P: Platform> {
     all: Stack<P, RawIntent>,
+    /// How far they move the sum of each chunk.
+    sums: Map<P, u64, MarkSum>,
     pub(super) pages: Total,
     pub(super) inodes: Total,
 }
 
 impl<P: Platform> Intents<P> {
-    pub(super) fn new(most: usize) -> Result<Self> {
+    /// Room for a batch of the weight `most`, on a device of so many `chunks`.
+    pub(super) fn new(most: usize, chunks: u64) -> Result<Self> {
+        let sums = most.min(chunks as usize);
         Ok(Self {
-            all: Stack::new(most)?,
+            all: Stack::new(most.saturating_add(sums))?,
+            sums: Map::new(sums)?,
             pages: Total::default(),
             inodes: Total::default(),
         })
@@ -41,6 +48,7 @@ impl<P: Platform> Intents<P> {
 
     pub(super) fn clear(&mut self) {
         self.all.clear();
+        self.sums.clear();
         (self.pages, self.inodes) = Default::default();
     }
 
@@ -77,15 +85,86 @@ impl<P: Platform> Intents<P> {
     }
 
     /// Takes the marks of `run` from `old` to `new`, if they differ, and counts the pages.
-    #[inline]
-    pub(super) fn marks(&mut self, step: Step, run: Run, old: Mark, new: Mark) -> Result {
+    #[inline(always)]
+    pub(super) fn marks<M: Media>(
+        &mut self,
+        device: &Reader<M, P>,
+        step: Step,
+        run: Run,
+        old: Mark,
+        new: Mark,
+    ) -> Result {
         match (old, new) {
             _ if old == new => return Ok(()),
             (Mark::Free, _) => self.pages.add(run.count, 0),
             (_, Mark::Free) => self.pages.add(0, run.count),
             _ => {}
         }
+        match run.count {
+            ..CHUNK_PAGES => self.few_marks(device, step, run, [old, new]),
+            _ => self.many_marks(device, step, run, [old, new]),
+        }
+    }
+
+    /// A run this long is being claimed or released. Its whole chunks are checked by their sums, and
+    /// those that become free need no intent each.
+    #[inline(never)]
+    fn many_marks<M: Media>(
+        &mut self,
+        device: &Reader<M, P>,
+        step: Step,
+        run: Run,
+        [old, new]: [Mark; 2],
+    ) -> Result {
+        let (head, rest) = run.split_at(run.page.0.wrapping_neg() % CHUNK_PAGES);
+        let (chunks, tail) = rest.split_at(rest.count & !(CHUNK_PAGES - 1));
+        for chunk in chunks.by_chunk() {
+            let (number, mut sum) = (chunk.page.chunk(), MarkSum::default());
+            let at = sum_offset(number);
+            sum.change(device.salt(), chunk, old.encode(), 0);
+            let moved = self.sums.get(number).map_or(0, |moved| moved.0);
+            let stored = device.sealed(at, Damage::Allocation)?;
+            if MarkSum(stored.wrapping_add(moved).wrapping_add(sum.0)).value() != 0 {
+                return Err(Damage::Allocation.at(mark_offset(chunk.page)));
+            }
+        }
+        if new != Mark::Free || chunks.count == 0 {
+            return self.few_marks(device, step, run, [old, new]);
+        }
+        for end in [head, tail].into_iter().filter(|end| end.count != 0) {
+            self.few_marks(device, step, end, [old, new])?;
+        }
+        let (page, count, old) = (chunks.page, chunks.count as u16, old.encode());
+        self.push(
+            step,
+            Change::Marks {
+                page,
+                count,
+                old,
+                new: new.encode(),
+            },
+        )?;
+        let (at, count) = (
+            sum_offset(page.chunk()),
+            (chunks.count / CHUNK_PAGES) as u16,
+        );
+        self.push(step, Change::FreeSums { at, count })
+    }
+
+    #[inline(never)]
+    fn few_marks<M: Media>(
+        &mut self,
+        device: &Reader<M, P>,
+        step: Step,
+        run: Run,
+        [old, new]: [Mark; 2],
+    ) -> Result {
         let (old, new) = (old.encode(), new.encode());
+        for part in run.by_chunk() {
+            self.sums
+                .entry(part.page.chunk())?
+                .change(device.salt(), part, old, new);
+        }
         self.push(
             step,
             Change::Marks {
@@ -95,6 +174,20 @@ impl<P: Platform> Intents<P> {
                 new,
             },
         )
+    }
+
+    /// Comes after the last of the marks. A sum that was wrong stays so.
+    #[inline]
+    pub(super) fn sums<M: Media>(&mut self, device: &Reader<M, P>) -> Result {
+        for &(chunk, moved) in self.sums.entries() {
+            let at = sum_offset(chunk);
+            let old = device.sealed(at, Damage::Allocation)?;
+            let [old, new] =
+                [old, old.wrapping_add(moved.0)].map(|sum| device.salt().seal(at, sum));
+            self.all
+                .push(RawIntent::new(Step::Claim, Change::Word { at, old, new }))?;
+        }
+        Ok(())
     }
 
     pub(super) fn total<M: Media>(

@@ -17,6 +17,7 @@ mod cells;
 mod committer;
 mod intents;
 mod lists;
+mod maps;
 mod orphans;
 mod plan;
 pub mod recovery;

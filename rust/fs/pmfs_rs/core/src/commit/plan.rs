@@ -3,26 +3,21 @@
 //! Step 1: turns a batch's snapshots and records into intents, and writes and flushes whatever
 //! those will make reachable.
 
-use zerocopy::IntoBytes;
-
-use super::apply::{apply, Direct};
 use super::cells::CellChanges;
 use super::intents::Intents;
 use super::lists::ListChanges;
+use super::maps::MapChanges;
 use super::orphans::OrphanChanges;
 use crate::base::collections::Stack;
-use crate::base::{
-    Damage, Error, Flush, Media, Offset, Page, Platform, Result, Run, CHUNK_PAGES, PAGE,
-};
-use crate::device::{Device, Stored};
-use crate::format::inode::{header, twin_offset, Root, Twin};
-use crate::format::intent::{Change, RawIntent, Step};
+use crate::base::{Damage, Error, Flush, Media, Platform, Result, Run};
+use crate::device::Device;
+use crate::format::inode::{header, twin_offset, Twin};
+use crate::format::intent::{RawIntent, Step};
 use crate::format::layout::state;
-use crate::format::marks::{Class, Mark};
+use crate::format::marks::{Cell, Class};
 use crate::latest::{weight, CachedInode, Owner, Queued, Record, Snapshot};
 use crate::space::FreeCells;
-use crate::structures::blob::{self, Cell};
-use crate::structures::file_map::{self, SlotRun};
+use crate::structures::blob;
 
 /// The net effect of one batch.
 pub(super) struct Plan<P: Platform> {
@@ -34,9 +29,9 @@ pub(super) struct Plan<P: Platform> {
 }
 
 impl<P: Platform> Plan<P> {
-    pub(super) fn new(most: usize) -> Result<Self> {
+    pub(super) fn new(most: usize, chunks: u64) -> Result<Self> {
         Ok(Self {
-            intents: Intents::new(most)?,
+            intents: Intents::new(most, chunks)?,
             cells: CellChanges::new(most / weight::CELL)?,
             lists: ListChanges::new(most / weight::SPLICE)?,
             orphans: OrphanChanges::new(most / weight::INODE)?,
@@ -95,26 +90,26 @@ impl<P: Platform> Plan<P> {
         };
         for record in records {
             match *record {
-                Record::Nothing => {}
+                Record::Nothing | Record::Filled(..) => {}
                 Record::Splice(dir, splice) => {
                     self.cells.splice(&splice)?;
                     if !owner(dir)?.cancelled() {
                         self.lists.splice(&splice)?;
                     }
                 }
-                Record::AddPages(file, slots) => self.add_pages(device, owner(file)?, slots)?,
-                Record::AddNode(file, slots) => {
-                    self.add_pages(device, owner(file)?, slots)?;
-                    if !owner(file)?.cancelled() {
-                        device
-                            .media()
-                            .flush(Flush::NewNode, slots.run.page.start(), PAGE)?;
-                    }
+                Record::Gain(file, gain) => self.map(device, owner(file)?).gain(gain)?,
+                Record::AddNode(file, slots, form) => {
+                    self.map(device, owner(file)?).add_node(slots, form)?
                 }
-                Record::RemovePages(file, slots) => self.remove_pages(owner(file)?, slots)?,
+                Record::Unfold(file, slots) => self.map(device, owner(file)?).unfold(slots)?,
+                Record::RemovePages(file, slots) => {
+                    self.map(device, owner(file)?).remove_pages(slots)?
+                }
                 Record::RemoveMap(file, root, pages) => {
-                    self.remove_map(device, owner(file)?, root, pages)?
+                    self.map(device, owner(file)?).remove_map(root, pages)?
                 }
+                Record::AddCell(cell) => self.cells.claim(cell)?,
+                Record::RemoveCell(cell) => self.cells.free(cell)?,
                 Record::AddBlob(added) => blob::each_cell(device, added, |cell| {
                     device
                         .media()
@@ -130,6 +125,7 @@ impl<P: Platform> Plan<P> {
         self.lists.plan(device, intents)?;
         self.cells.plan(device, intents)?;
         self.orphans.plan(device, intents)?;
+        intents.sums(device)?;
         intents.total(device, state::USED_PAGES, intents.pages)?;
         intents.total(device, state::INODES, intents.inodes)
     }
@@ -151,18 +147,18 @@ impl<P: Platform> Plan<P> {
         if pending.died {
             self.cells.free(cell)?;
         }
-        if pending.new_pages.run.count > 0 {
-            self.add_pages(device, snapshot, pending.new_pages)?;
+        if pending.gain.slots.run.count > 0 {
+            self.map(device, snapshot).gain(pending.gain)?;
         }
         match (pending.born, pending.died) {
             (true, true) => return Ok(()),
             (true, false) => {
-                let stored = Stored {
-                    identity: cached.identity,
-                    links: snapshot.links,
-                    inode: snapshot.inode,
-                };
-                device.write_inode(cached.ino, &stored)?;
+                device.write_inode(
+                    cached.ino,
+                    &cached.identity,
+                    snapshot.links,
+                    &snapshot.inode,
+                )?;
             }
             // One that gave its map away must let go of it before the new orphan is listed.
             (false, true) if !pending.gave_map_away => {}
@@ -184,10 +180,7 @@ impl<P: Platform> Plan<P> {
         let at = cached.ino.offset();
         let live = device.sealed(at + header::LIVE, Damage::Inode)?;
         let idle = !live & 1;
-        let twin = Twin::new::<P>(device.salt(), cached.ino, &cached.identity, &snapshot.inode);
-        device
-            .media()
-            .write(twin_offset(cached.ino, idle), twin.as_bytes())?;
+        device.write_twin(cached.ino, idle, &cached.identity, &snapshot.inode)?;
         device.media().flush(
             Flush::IdleTwin,
             twin_offset(cached.ino, idle),
@@ -209,79 +202,17 @@ impl<P: Platform> Plan<P> {
         )
     }
 
-    fn add_pages<M: Media>(
-        &mut self,
-        device: &Device<M, P>,
-        owner: &Snapshot,
-        slots: SlotRun,
-    ) -> Result {
-        if owner.cancelled() {
-            return Ok(());
+    #[inline(always)]
+    fn map<'a, M: Media>(
+        &'a mut self,
+        device: &'a Device<M, P>,
+        owner: &'a Snapshot,
+    ) -> MapChanges<'a, M, P> {
+        MapChanges {
+            device,
+            owner,
+            intents: &mut self.intents,
+            freed: &mut self.freed,
         }
-        let SlotRun { slot, run } = slots;
-        self.intents
-            .marks(Step::Claim, run, Mark::Free, Mark::Whole)?;
-        let change = Change::Slots {
-            at: slot,
-            count: run.count as u16,
-            page: run.page,
-        };
-        match slot {
-            Offset::NONE => Ok(()),
-            // Nothing reaches a new inode's map yet, and it must be whole when something does.
-            _ if owner.pending.born => {
-                let touched = apply(&mut Direct(device.media()), device.salt(), change)?;
-                device
-                    .media()
-                    .flush(Flush::NewSlots, touched.at, touched.len)
-            }
-            _ => self.intents.push(Step::Link, change),
-        }
-    }
-
-    fn remove_pages(&mut self, owner: &Snapshot, SlotRun { slot, run }: SlotRun) -> Result {
-        if !slot.is_none() && !owner.cancelled() {
-            self.intents.push(
-                Step::Unlink,
-                Change::Slots {
-                    at: slot,
-                    count: run.count as u16,
-                    page: Page::NONE,
-                },
-            )?;
-        }
-        self.free_pages(owner, run)
-    }
-
-    fn free_pages(&mut self, owner: &Snapshot, run: Run) -> Result {
-        if !owner.cancelled() {
-            self.intents
-                .marks(Step::Release, run, Mark::Whole, Mark::Free)?;
-        }
-        self.freed.push(run)
-    }
-
-    fn remove_map<M: Media>(
-        &mut self,
-        device: &Device<M, P>,
-        owner: &Snapshot,
-        root: Root,
-        pages: u32,
-    ) -> Result {
-        let mut run = Run::default();
-        file_map::each_page(device, root, &mut pages.into(), &mut |page| {
-            if run.count > 0 && (page != run.end() || run.count == CHUNK_PAGES) {
-                self.free_pages(owner, core::mem::take(&mut run))?;
-            }
-            match run.count {
-                0 => run = Run::one(page),
-                _ => run.extend(1),
-            }
-            Ok(())
-        })?;
-        if run.count > 0 {
-            self.free_pages(owner, run)?;
-        }
-        Ok(())
     }
 }

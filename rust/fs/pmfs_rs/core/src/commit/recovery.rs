@@ -7,12 +7,14 @@ use zerocopy::IntoBytes;
 use super::apply::{apply, Direct, Words};
 use super::steps::Committed;
 use crate::base::{bytes_in, CHUNK_PAGES, PAGE};
-use crate::base::{Damage, Error, Fence, Flush, Media, Offset, Page, Platform, Refusal, Result};
+use crate::base::{
+    Damage, Error, Fence, Flush, Media, Offset, Page, Platform, Refusal, Result, Run,
+};
 use crate::device::{read, Device, Overlay};
 use crate::format::intent::{self, Change, LogHeader, RawIntent, Step};
 use crate::format::layout::{self, state, REPLICA, SUPERBLOCK};
 use crate::format::superblock::{Superblock, MAGIC};
-use crate::format::word::MAX_EPOCH;
+use crate::format::word::MAX_MOUNTS;
 
 /// Checks the superblock and finishes or undoes the last batch. If `read_only`, the results stay in
 /// memory.
@@ -32,6 +34,7 @@ pub(crate) fn open_in_memory<M: Media, P: Platform>(
     to_stay: bool,
 ) -> Result<Device<M, P>> {
     let superblock = whole_superblock::<P>(&media)?;
+    superblock.check_signature(&media)?;
     let mut device = Device::as_is(media, superblock);
     device.recover_in_memory(rehearse(&device, to_stay)?)?;
     Ok(device)
@@ -63,7 +66,7 @@ fn whole_superblock<P: Platform>(media: &impl Media) -> Result<Superblock> {
 /// Carries out the recovery that has so far been kept in memory.
 pub(crate) fn allow_writes<M: Media, P: Platform>(device: &Device<M, P>) -> Result {
     device.superblock().check_writable()?;
-    if device.epoch() > MAX_EPOCH {
+    if device.mount() > MAX_MOUNTS {
         return Err(Error::Refused(Refusal::EpochsSpent));
     }
     device.recover_for_good(|| perform(device))
@@ -101,15 +104,25 @@ impl<P: Platform> Log<P> {
         if header.checksum.get() != P::crc32c(header.seed(device.salt()), intents.as_bytes()) {
             return Ok(None);
         }
-        let possible = |raw: &RawIntent| raw.change().is_some_and(|c| is_possible(device, c));
+        let possible = |raw: &RawIntent| is_possible(device, raw.change());
         let slots = intents.iter().map(|raw| match raw.change() {
-            Some(Change::Slots { count, .. }) => count.into(),
+            Change::Slots { count, .. } => count.into(),
+            Change::Marks { count, .. } if u64::from(count) > CHUNK_PAGES => usize::from(count) / 8,
             _ => 0,
         });
         if !intents.iter().all(possible) || slots.sum::<usize>() > intent::MAX_SLOTS {
             return Err(Damage::Intents.at(intent::INTENTS));
         }
-        let committed = media.load(intent::COMMIT)? == header.sequence.get();
+        let committed = match header
+            .sequence
+            .get()
+            .wrapping_sub(media.load(intent::COMMIT)?)
+        {
+            0 => true,
+            intent::STRIDE => false,
+            1 if device.superblock().is_version_1() => false,
+            _ => return Err(Damage::Intents.at(intent::COMMIT)),
+        };
         Ok(Some(Self { intents, committed }))
     }
 
@@ -117,7 +130,7 @@ impl<P: Platform> Log<P> {
         self.intents
             .iter()
             .filter(move |raw| raw.is_in(step))
-            .filter_map(RawIntent::change)
+            .map(RawIntent::change)
     }
 
     /// The changes that undo the claims of a batch that did not commit.
@@ -139,7 +152,15 @@ impl<P: Platform> Log<P> {
                 old: new,
                 new: old,
             }),
+            Change::Cells { page, old, new } => Some(Change::Cells {
+                page,
+                old: new,
+                new: old,
+            }),
+            // An unfolded node means what the folded one did.
             Change::Slots { .. } => None,
+            // It is never a claim.
+            Change::FreeSums { .. } => None,
         })
     }
 }
@@ -147,22 +168,27 @@ impl<P: Platform> Log<P> {
 /// Whether `change` stays within what batches may change.
 fn is_possible<M: Media, P: Platform>(device: &Device<M, P>, change: Change) -> bool {
     let pooled = |page: Page, count: u16| {
-        let last = page.plus(count.into()).minus(1);
-        (1..=CHUNK_PAGES).contains(&count.into())
-            && layout::in_pool(page, device.pages())
-            && layout::in_pool(last, device.pages())
-            && layout::group_of(page) == layout::group_of(last)
+        count != 0 && layout::run_in_pool(Run::new(page, count.into()), device.pages())
     };
     match change {
         Change::Word { at, .. } => {
             let in_copy =
                 |start: Offset| (start..start + size_of::<Superblock>() as u64).contains(&at);
-            let counter = (state::START..=state::ORPHANS).contains(&at);
+            let counter = (state::START..=state::ORPHANS).contains(&at)
+                || at == state::USED_PAGES
+                || layout::holds_sums(at, device.pages());
             at.in_word() == 0
                 && (device.in_pool(at) || counter || in_copy(SUPERBLOCK) || in_copy(REPLICA))
         }
+        Change::FreeSums { at, count } => {
+            let fits = u64::from(count) <= intent::MAX_CHUNKS.min(at.left_in_page() / 8);
+            at.in_word() == 0 && fits && layout::holds_sums(at, device.pages())
+        }
+        Change::Cells { page, .. } => pooled(page, 1),
         Change::Marks { page, count, .. } => pooled(page, count),
-        Change::Slots { at, count, page } => {
+        Change::Slots {
+            at, count, page, ..
+        } => {
             let in_node = at.in_word() == 0 && u64::from(count) <= at.left_in_page() / 8;
             in_node && device.in_pool(at) && (page.is_none() || pooled(page, count))
         }
@@ -206,7 +232,7 @@ fn rehearse<M: Media, P: Platform>(
     };
     let rehearse = |change| match change {
         Change::Slots { .. } if !slots_too => Ok(()),
-        _ => apply(&mut overlay, device.salt(), change).map(drop),
+        _ => apply(&mut overlay, device, change).map(drop),
     };
     if log.committed {
         Step::ALL
@@ -228,7 +254,7 @@ pub fn perform<M: Media, P: Platform>(device: &Device<M, P>) -> Result {
         return Committed::replay(device, &log.intents)?.finish();
     }
     for change in log.undoing() {
-        let touched = apply(&mut Direct(device.media()), device.salt(), change)?;
+        let touched = apply(&mut Direct(device.media()), device, change)?;
         device.media().flush(Flush::Undo, touched.at, touched.len)?;
     }
     device.media().fence(Fence::Undo)

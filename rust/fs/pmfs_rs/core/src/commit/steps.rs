@@ -5,7 +5,7 @@
 //! | step | writes | if power fails here, mount |
 //! |---|---|---|
 //! | 1 prepare | new inodes, entries and nodes, idle twins, the intents | does nothing |
-//! | 2 claim | allocation marks, raised link counts, the commit mark | undoes it, or with the mark finishes |
+//! | 2 claim | allocation marks and their sums, raised link counts, the commit mark | undoes it, or with the mark finishes |
 //! | 3 link | pointers to new things, twin flips | finishes |
 //! | 4 unlink | pointers to old things | finishes |
 //! | 5 release | lowered link counts, free marks | finishes |
@@ -22,37 +22,49 @@ use crate::format::intent::{self, LogHeader, RawIntent, Step};
 struct Batch<'a, M: Media, P: Platform> {
     device: &'a Device<M, P>,
     all: &'a [RawIntent],
+    /// A bit for each step that has a change.
+    steps: u8,
     /// In recovery, any change may already have been made.
     replaying: bool,
 }
 
-impl<M: Media, P: Platform> Batch<'_, M, P> {
-    /// Stores and flushes the changes of `step`, and tells whether there were any.
-    fn write(&self, step: Step) -> Result<bool> {
+impl<'a, M: Media, P: Platform> Batch<'a, M, P> {
+    #[inline]
+    fn new(device: &'a Device<M, P>, all: &'a [RawIntent], replaying: bool) -> Self {
+        let steps = all.iter().fold(0, |steps, raw| steps | raw.step_bit());
+        Self {
+            device,
+            all,
+            steps,
+            replaying,
+        }
+    }
+
+    /// Stores and flushes the changes of `step`.
+    fn write(&self, step: Step) -> Result {
         let media = self.device.media();
-        let mut wrote = false;
         for change in self
             .all
             .iter()
             .filter(|raw| raw.is_in(step))
-            .filter_map(RawIntent::change)
+            .map(RawIntent::change)
         {
-            let touched = apply(&mut Direct(media), self.device.salt(), change)?;
+            let touched = apply(&mut Direct(media), self.device, change)?;
             if touched.surprised && !self.replaying {
                 return Err(Damage::Allocation.at(touched.at));
             }
             media.flush(Flush::Intent, touched.at, touched.len)?;
-            wrote = true;
         }
-        Ok(wrote)
+        Ok(())
     }
 
     /// Does all of a step that needs its fence only if it writes anything.
     fn run(&self, step: Step, end: Fence) -> Result {
-        match self.write(step)? {
-            true => self.device.media().fence(end),
-            false => Ok(()),
+        if self.steps & step.bit() == 0 {
+            return Ok(());
         }
+        self.write(step)?;
+        self.device.media().fence(end)
     }
 }
 
@@ -69,7 +81,7 @@ impl<'a, M: Media, P: Platform> Prepared<'a, M, P> {
     /// Ends step 1. The caller has flushed everything that `all` will make reachable.
     pub(crate) fn log(device: &'a Device<M, P>, all: &'a [RawIntent]) -> Result<Self> {
         let media = device.media();
-        let sequence = media.load(intent::COMMIT)?.wrapping_add(1);
+        let sequence = media.load(intent::COMMIT)?.wrapping_add(intent::STRIDE);
         let count = (all.len() as u32).into();
         let mut header = LogHeader {
             sequence: sequence.into(),
@@ -85,14 +97,7 @@ impl<'a, M: Media, P: Platform> Prepared<'a, M, P> {
             LINE.saturating_add(all.as_bytes().len() as u64),
         )?;
         media.fence(Fence::Prepare)?;
-        Ok(Self(
-            Batch {
-                device,
-                all,
-                replaying: false,
-            },
-            sequence,
-        ))
+        Ok(Self(Batch::new(device, all, false), sequence))
     }
 
     pub(crate) fn claim(self) -> Result<Committed<'a, M, P>> {
@@ -109,11 +114,7 @@ impl<'a, M: Media, P: Platform> Prepared<'a, M, P> {
 impl<'a, M: Media, P: Platform> Committed<'a, M, P> {
     /// Repeats step 2 of a batch whose commit mark is on the device.
     pub(crate) fn replay(device: &'a Device<M, P>, all: &'a [RawIntent]) -> Result<Self> {
-        let batch = Batch {
-            device,
-            all,
-            replaying: true,
-        };
+        let batch = Batch::new(device, all, true);
         batch.run(Step::Claim, Fence::Reclaim)?;
         Ok(Self(batch))
     }

@@ -7,5 +7,5 @@ mod reader;
 mod writer;
 
 pub(crate) use reader::Overlay;
-pub use reader::{read, Reader, Stored};
+pub use reader::{read, Age, Reader, Stored};
 pub use writer::Device;

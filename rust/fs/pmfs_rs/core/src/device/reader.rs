@@ -2,20 +2,22 @@
 
 //! Reads structures, and checks them.
 
-use core::sync::atomic::{AtomicBool, Ordering};
+use core::sync::atomic::{AtomicBool, AtomicU8, Ordering};
 
 use zerocopy::{FromBytes, FromZeros as _, IntoBytes};
 
 use crate::base::collections::Map;
 use crate::base::{
-    Damage, Error, Ino, Kind, Media, Offset, Page, Platform, Result, Sink, LINE, MAX_LINKS,
+    Damage, Error, Ino, Kind, Media, Offset, Page, Platform, Result, Sink, CHUNK_PAGES, LINE,
+    MAX_LINKS,
 };
 use crate::format::entry::{self, Entry, EntryHeader};
 use crate::format::inode::{header, twin_offset, Identity, Inode, Twin};
 use crate::format::layout;
-use crate::format::marks::{Class, Mark};
+use crate::format::marks::{cells_check, Class, Mark};
+use crate::format::slot::Pointer;
 use crate::format::superblock::Superblock;
-use crate::format::word::{self, Pointer, Salt};
+use crate::format::word::{self, Salt};
 
 /// Reads a structure from `at`.
 #[inline(always)]
@@ -48,6 +50,28 @@ pub struct Stored {
     pub inode: Inode,
 }
 
+/// How much of version 1 a device has left.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Age {
+    /// None.
+    Current,
+    /// Some holes may be zeros, and some pages of cells may lack their check.
+    Upgrading,
+    /// All of those do, and the marks have no sums.
+    Version1,
+}
+
+impl Age {
+    /// The word for `pointer` in the slot at `at`.
+    #[inline(always)]
+    pub fn encode(self, pointer: Pointer, salt: Salt, at: Offset) -> u64 {
+        match (pointer, self) {
+            (Pointer::Hole, Self::Version1) => 0,
+            _ => pointer.encode(salt, at),
+        }
+    }
+}
+
 /// The words that recovery would change, were it allowed to write.
 pub(crate) type Overlay<P> = Map<P, Offset, u64>;
 
@@ -55,7 +79,9 @@ pub(crate) type Overlay<P> = Map<P, Offset, u64>;
 pub struct Reader<M: Media, P: Platform> {
     pub(super) media: M,
     pub(super) superblock: Superblock,
+    pub(super) mount: u64,
     pub(super) epoch: u64,
+    pub(super) age: AtomicU8,
     pub(super) overlay: Option<Overlay<P>>,
     pub(super) overlaid: AtomicBool,
 }
@@ -90,10 +116,25 @@ impl<M: Media, P: Platform> Reader<M, P> {
         &self.superblock
     }
 
-    /// The epoch of the latest view: one more than that of the last writable mount.
+    /// The number that this mount has if it writes.
+    pub fn mount(&self) -> u64 {
+        self.mount
+    }
+
+    /// The epoch of the latest view.
     #[inline]
     pub fn epoch(&self) -> u64 {
         self.epoch
+    }
+
+    /// See [`Age`].
+    #[inline]
+    pub fn age(&self) -> Age {
+        match self.age.load(Ordering::Acquire) {
+            age if age == Age::Current as u8 => Age::Current,
+            age if age == Age::Upgrading as u8 => Age::Upgrading,
+            _ => Age::Version1,
+        }
     }
 
     /// What every check is salted with.
@@ -169,6 +210,29 @@ impl<M: Media, P: Platform> Reader<M, P> {
         Mark::decode(byte as u8).ok_or(Damage::Allocation.at(at))
     }
 
+    /// The marks of `chunk`, unchecked.
+    pub(crate) fn marks(&self, chunk: u64, into: &mut [u8; CHUNK_PAGES as usize]) -> Result {
+        let words = layout::mark_offset(Page::of_chunk(chunk)).words(CHUNK_PAGES / 8);
+        for (at, bytes) in words.zip(into.chunks_exact_mut(8)) {
+            bytes.copy_from_slice(&self.load(at)?.to_le_bytes());
+        }
+        Ok(())
+    }
+
+    /// The used cells of `page`, whose mark says that it holds some of `class`.
+    #[inline(always)]
+    pub(crate) fn used_cells(&self, class: Class, page: Page) -> Result<u64> {
+        // First, since an upgrade may write the check and end between the loads.
+        let (age, at) = (self.age(), page.start());
+        let word = self.load(at)?;
+        let is_checked =
+            age != Age::Current || self.load(at + 8)? == cells_check(self.salt(), page, word);
+        class
+            .used(word)
+            .filter(|_| is_checked)
+            .ok_or(Damage::Allocation.at(at))
+    }
+
     /// Whether a cell of `class` at `at` is used in the consistent view.
     #[inline(always)]
     pub fn holds(&self, class: Class, at: Offset) -> Result<bool> {
@@ -207,11 +271,15 @@ impl<M: Media, P: Platform> Reader<M, P> {
         media.read(at + header::IDENTITY, identity.as_mut_bytes())?;
         media.read(twin_offset(ino, live), twin.as_mut_bytes())?;
         match twin.decode::<P>(self.salt(), self.pages(), ino, &identity) {
-            Some(inode) if live <= 1 && links <= MAX_LINKS.into() => Ok(Stored {
-                identity,
-                links: links as u32,
-                inode,
-            }),
+            Some(inode)
+                if live <= 1 && links <= MAX_LINKS.into() && !(inode.borrows && links != 0) =>
+            {
+                Ok(Stored {
+                    identity,
+                    links: links as u32,
+                    inode,
+                })
+            }
             _ => Err(Damage::Inode.at(at)),
         }
     }
@@ -220,12 +288,29 @@ impl<M: Media, P: Platform> Reader<M, P> {
     #[inline(always)]
     pub fn pointer(&self, at: Offset) -> Result<Pointer> {
         let pointer = Pointer::decode(self.salt(), at, self.load(at)?);
-        let sound = |pointer: &Pointer| {
-            pointer
-                .page(self.epoch)
-                .is_none_or(|page| layout::in_pool(page, self.pages()))
-        };
-        pointer.filter(sound).ok_or(Damage::FileMap.at(at))
+        match pointer {
+            Some(sound @ Pointer::Hole) => Ok(sound),
+            Some(sound @ Pointer::Final(page, _)) if layout::in_pool(page, self.pages()) => {
+                Ok(sound)
+            }
+            // It has no seal, and a file's data must not pass for one.
+            Some(sound @ Pointer::Pending { page, epoch, .. })
+                if layout::in_pool(page, self.pages()) && epoch <= self.epoch =>
+            {
+                Ok(sound)
+            }
+            _ => self.old_hole(at),
+        }
+    }
+
+    /// In version 1 a hole is zero. An upgrade may have replaced it, and ended, since it was seen.
+    #[cold]
+    fn old_hole(&self, at: Offset) -> Result<Pointer> {
+        let (age, word) = (self.age(), self.load(at)?);
+        match word == Pointer::Hole.encode(self.salt(), at) || word == 0 && age != Age::Current {
+            true => Ok(Pointer::Hole),
+            false => Err(Damage::FileMap.at(at)),
+        }
     }
 
     #[inline(always)]
@@ -251,6 +336,18 @@ impl<M: Media, P: Platform> Reader<M, P> {
             Some(line) => self.member(at, line),
             None => self.consistent_next(at),
         }
+    }
+
+    /// Fails if the list member at `at` has no link that the latest view could follow.
+    #[inline(always)]
+    pub(crate) fn check_link(&self, at: Offset) -> Result {
+        let consistent = at + entry::CONSISTENT;
+        let is_sound = self
+            .salt()
+            .unseal(consistent, self.media.load(consistent)?)
+            .is_some()
+            || word::of_epoch(self.epoch, self.media.load(at + entry::LATEST)?).is_some();
+        is_sound.then_some(()).ok_or(Damage::Entry.at(at))
     }
 
     /// The key of the entry at `at`. Only [`entry`](Self::entry) checks it.

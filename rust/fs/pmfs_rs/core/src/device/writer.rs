@@ -3,16 +3,19 @@
 //! Writes structures. Only the layers `latest`, `commit` and `volume` get to.
 
 use core::ops::Deref;
-use core::sync::atomic::{AtomicBool, Ordering};
+use core::sync::atomic::{AtomicBool, AtomicU8, Ordering};
 
 use zerocopy::IntoBytes as _;
 
-use super::reader::{padded, Overlay, Reader, Stored};
-use crate::base::{Damage, Flush, Ino, Kind, Media, Offset, Platform, Result, LINE};
+use super::reader::{padded, Age, Overlay, Reader};
+use crate::base::{Damage, Flush, Ino, Kind, Media, Offset, Page, Platform, Result, LINE, PAGE};
 use crate::format::entry::{self, EntryHeader};
-use crate::format::inode::{header, twin_offset, Twin};
+use crate::format::inode::{header, twin_offset, Identity, Inode, Twin};
 use crate::format::layout::{state, SUPERBLOCK};
+use crate::format::marks::cells_check;
+use crate::format::slot::{Pointer, HOLE_SPAN};
 use crate::format::superblock::Superblock;
+use crate::format::word::epoch_of;
 
 /// A [`Reader`] that can also write. [`recovery::open`](crate::recovery::open) makes one.
 pub struct Device<M: Media, P: Platform>(Reader<M, P>);
@@ -29,10 +32,17 @@ impl<M: Media, P: Platform> Deref for Device<M, P> {
 impl<M: Media, P: Platform> Device<M, P> {
     /// The device as it lies, with no recovery, seen in its consistent view.
     pub fn as_is(media: M, superblock: Superblock) -> Self {
+        let age = if superblock.is_version_1() {
+            Age::Version1
+        } else {
+            Age::Current
+        };
         Self(Reader {
             media,
             superblock,
+            mount: 0,
             epoch: 0,
+            age: AtomicU8::new(age as u8),
             overlay: None,
             overlaid: AtomicBool::new(false),
         })
@@ -52,8 +62,16 @@ impl<M: Media, P: Platform> Device<M, P> {
         }
         superblock.check::<P>(SUPERBLOCK, self.media.size())?;
         self.0.superblock = superblock;
-        self.0.epoch = self.sealed(state::EPOCH, Damage::State)?.saturating_add(1);
+        self.0.mount = self.sealed(state::MOUNTS, Damage::State)?.saturating_add(1);
+        self.0.epoch = epoch_of(self.mount);
+        if !superblock.is_version_1() && self.sealed(state::UPGRADE, Damage::State)? != 0 {
+            self.set_age(Age::Upgrading);
+        }
         Ok(())
+    }
+
+    pub(crate) fn set_age(&self, age: Age) {
+        self.age.store(age as u8, Ordering::Release);
     }
 
     /// Has `recover` write what has so far been kept in memory, if there is any such thing.
@@ -75,6 +93,24 @@ impl<M: Media, P: Platform> Device<M, P> {
     #[inline]
     pub fn store_sealed(&self, at: Offset, value: u64) -> Result {
         self.media.store(at, self.salt().seal(at, value))
+    }
+
+    /// Stores the first word of a page of cells, and its check, through the cache.
+    #[inline]
+    pub fn store_cells_word(&self, page: Page, word: u64) -> Result {
+        let words = [word, cells_check(self.salt(), page, word)].map(u64::to_le_bytes);
+        self.media.write(page.start(), words.as_flattened())
+    }
+
+    /// Fills a new node with holes, through the cache.
+    #[inline(never)]
+    pub(crate) fn write_holes(&self, node: Page) -> Result {
+        for sector in 0..PAGE / HOLE_SPAN {
+            let at = node.start() + sector.wrapping_mul(HOLE_SPAN);
+            self.media
+                .fill(at, HOLE_SPAN, Pointer::Hole.encode(self.salt(), at))?;
+        }
+        Ok(())
     }
 
     /// Stores `bytes` through the cache, padded with zeros to whole words.
@@ -105,23 +141,37 @@ impl<M: Media, P: Platform> Device<M, P> {
         self.write_padded(at + entry::NAME, name)
     }
 
+    /// Stores twin `number` of an inode, through the cache.
+    #[inline(always)]
+    pub(crate) fn write_twin(
+        &self,
+        ino: Ino,
+        number: u64,
+        identity: &Identity,
+        inode: &Inode,
+    ) -> Result {
+        let mut twin = Twin::unsigned(inode);
+        twin.sign::<P>(self.salt(), ino, identity);
+        self.media.write(twin_offset(ino, number), twin.as_bytes())
+    }
+
     /// Writes and flushes a new inode: all of it but a directory's latest link.
     #[inline(always)]
-    pub fn write_inode(&self, ino: Ino, stored: &Stored) -> Result {
+    pub fn write_inode(&self, ino: Ino, identity: &Identity, links: u32, inode: &Inode) -> Result {
         let at = ino.offset();
         self.store_sealed(at + entry::CONSISTENT, 0)?;
         let sealed = |field, value| self.salt().seal(at + field, value).to_le_bytes();
+        let [born, generation]: [[u8; 8]; 2] = zerocopy::transmute!(*identity);
         let words = [
             sealed(header::LIVE, 0),
-            sealed(header::LINKS, stored.links.into()),
+            sealed(header::LINKS, links.into()),
             sealed(header::ORPHAN_NEXT, 0),
             sealed(header::ORPHAN_PREV, 0),
+            born,
+            generation,
         ];
         self.media.write(at + header::LIVE, words.as_flattened())?;
-        self.media
-            .write(at + header::IDENTITY, stored.identity.as_bytes())?;
-        let twin = Twin::new::<P>(self.salt(), ino, &stored.identity, &stored.inode);
-        self.media.write(twin_offset(ino, 0), twin.as_bytes())?;
+        self.write_twin(ino, 0, identity, inode)?;
         self.media.flush(
             Flush::NewInode,
             at,

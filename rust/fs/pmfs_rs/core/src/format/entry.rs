@@ -51,18 +51,22 @@ pub const fn sentinel_place(number: u32) -> (PageIndex, u64) {
 }
 
 /// The last of `sentinels` whose key is at most `key`, or 0 for the head of the list.
-#[inline]
-pub const fn sentinel_before(key: u64, sentinels: u32) -> u32 {
+/// With it comes its [key](sentinel_key), for which the bits need not be reversed again.
+#[inline(always)]
+pub const fn sentinel_before(key: u64, sentinels: u32) -> (u32, u64) {
     if sentinels == 0 {
-        return 0;
+        return (0, 0);
     }
-    let mask = u32::MAX >> sentinels.leading_zeros();
-    let number = ((key >> 31) as u32).reverse_bits() & mask;
+    let (top, mut spare) = ((key >> 31) as u32, sentinels.leading_zeros());
+    let mut number = top.reverse_bits() & (u32::MAX >> spare);
     if number > sentinels {
-        number & (mask >> 1)
-    } else {
-        number
+        spare = spare.wrapping_add(1);
+        number &= u32::MAX.wrapping_shr(spare);
     }
+    (
+        number,
+        (top.wrapping_shr(spare) as u64).wrapping_shl(spare) << 31,
+    )
 }
 
 /// The fixed part of an entry, at [`BODY`].
@@ -219,7 +223,8 @@ mod tests {
         fn a_search_starts_at_the_nearest_sentinel(key in 0..1u64 << 63, sentinels in 0..300u32) {
             let earlier = (0..=sentinels).filter(|&number| sentinel_key(number) <= key);
             let nearest = earlier.max_by_key(|&number| sentinel_key(number));
-            assert_eq!(Some(sentinel_before(key, sentinels)), nearest);
+            let wanted = nearest.map(|number| (number, sentinel_key(number)));
+            assert_eq!(Some(sentinel_before(key, sentinels)), wanted);
         }
     }
 }

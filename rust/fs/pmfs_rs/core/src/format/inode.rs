@@ -8,10 +8,12 @@ use zerocopy::byteorder::little_endian::{I64, U16, U32, U64};
 use zerocopy::IntoBytes as _;
 use zerocopy_derive::{FromBytes, Immutable, IntoBytes};
 
-use super::layout::{in_pool, INODE_SIZE, LINE};
+use super::layout::{in_pool, run_in_pool, CHUNK_PAGES, INODE_SIZE, LINE};
+use super::marks::{Cell, Class};
+use super::slot::{Form, FANOUT_BITS};
 use super::u40::U40;
-use super::word::{Salt, FANOUT_BITS};
-use crate::base::{Attrs, Ino, Kind, Offset, Page, PageIndex, Platform, Time};
+use super::word::Salt;
+use crate::base::{Attrs, Ino, Kind, Offset, Page, PageIndex, Platform, Run, Time};
 use crate::base::{MAX_ENTRIES, MAX_FILE_SIZE, MAX_SUBDIRS, MAX_TARGET};
 
 /// The offsets of the header's fields. The first two words are a directory's links to its first
@@ -70,29 +72,82 @@ impl Identity {
     }
 }
 
-/// The top of a file map. Height 0 is one data page; each further level is a page of 512 slots.
+/// The top of a file map. Height 0 is a run of up to 512 pages; each further level is a page of 512
+/// slots.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Root {
     /// Its page, unless the map is empty.
     pub page: Page,
+    /// At height 0, the pages of the run after the first.
+    pub more: u16,
+    /// A run of one page may be unwritten. A longer one would need a node to be written in part.
+    pub form: Form,
     /// The levels of nodes.
     pub height: u8,
 }
 
 impl Root {
-    /// The word: the height in its top byte.
+    /// The node `page`, or at height 0 that one page.
+    #[inline(always)]
+    pub const fn new(page: Page, height: u8) -> Self {
+        Self {
+            page,
+            more: 0,
+            form: Form::PLAIN,
+            height,
+        }
+    }
+
+    /// The word: from its top, 8 bits of height, 2 of form, 14 of `more` and 40 of page.
     #[inline]
     pub const fn encode(self) -> u64 {
-        ((self.height as u64) << 56) | self.page.0
+        ((self.height as u64) << 56)
+            | (self.form.bits() << 54)
+            | ((self.more as u64) << 40)
+            | self.page.0
     }
 
     /// The root that `word` holds.
     #[inline(always)]
     pub const fn decode(word: u64) -> Self {
         Self {
-            page: Page(word & ((1 << 56) - 1)),
+            page: Page(word & ((1 << 40) - 1)),
+            more: (word >> 40) as u16 & 0x3fff,
+            form: Form::from_bits(word >> 54),
             height: (word >> 56) as u8,
         }
+    }
+
+    /// The pages that it names itself.
+    #[inline(always)]
+    pub const fn run(self) -> Run {
+        Run::new(
+            self.page,
+            (self.more as u64).wrapping_add(!self.page.is_none() as u64),
+        )
+    }
+
+    /// Makes a root of height 0 name `run`, which may be empty.
+    #[inline]
+    pub(crate) fn set_run(&mut self, run: Run) {
+        match run.count.checked_sub(1) {
+            Some(more) => (self.page, self.more) = (run.page, more as u16),
+            None => *self = Self::default(),
+        }
+    }
+
+    /// Whether an inode of `kind` can have it, in a file system of `pages` pages.
+    #[inline(always)]
+    fn is_possible(self, kind: Kind, pages: u64) -> bool {
+        if self.more == 0 && self.form == Form::PLAIN {
+            return self == Self::default()
+                || self.height <= MAX_HEIGHT && in_pool(self.page, pages);
+        }
+        let is_a_run = match self.form {
+            Form::PLAIN => u64::from(self.more) < CHUNK_PAGES,
+            form => form == Form::UNWRITTEN && self.more == 0,
+        };
+        is_a_run && kind == Kind::File && self.height == 0 && run_in_pool(self.run(), pages)
     }
 
     /// How many pages a map of `height` spans.
@@ -101,10 +156,10 @@ impl Root {
         1u64.wrapping_shl(FANOUT_BITS.wrapping_mul(height as u32))
     }
 
-    /// Whether a map of its height has a place for page `index`.
+    /// Whether the map has a place for page `index`.
     #[inline]
     pub const fn spans(self, index: PageIndex) -> bool {
-        index.0 < Self::span(self.height)
+        index.0 < Self::span(self.height).wrapping_add(self.more as u64)
     }
 }
 
@@ -117,13 +172,15 @@ pub struct Inode {
     pub attrs: Attrs,
     /// A shrink has yet to free the pages past the end. The inode is on the orphan list.
     pub trimming: bool,
+    /// It is an orphan that owns only the nodes of its map. The data is another file's.
+    pub borrows: bool,
     /// The bytes of a file or of a symlink's target; the names in a directory.
     pub size: u64,
     /// The map of a file's data or of a directory's table.
     pub root: Root,
     /// The pages of that map, its nodes included.
     pub pages: u64,
-    /// A symlink's [`target`](Self::target), or a device node's number.
+    /// A symlink's [`target`](Self::target), a device node's number, or a file's [`cell`](Self::cell).
     pub special: u64,
     /// The blob of extended attributes, if it has any.
     pub xattrs: Offset,
@@ -147,7 +204,7 @@ pub struct InodeFeatures(pub u8);
 #[repr(C)]
 pub struct Twin {
     size: U64,
-    /// The root of a file or directory; otherwise [`Inode::special`].
+    /// A root, or [`Inode::special`]. That of a file is marked with [`IN_A_CELL`].
     body: U64,
     /// Of the access, modification and change times.
     secs: [I64; 3],
@@ -163,7 +220,7 @@ pub struct Twin {
     /// In lines.
     xattrs: U40,
     parent: U40,
-    /// [`TRIMMING`]. The other bits are [`InodeFeatures`].
+    /// [`TRIMMING`] and [`BORROWS`]. The other bits are [`InodeFeatures`].
     state: u8,
     checksum: U32,
 }
@@ -174,10 +231,10 @@ const _: () = assert!(header::IDENTITY + size_of::<Identity>() as u64 == LINE);
 const NANOS: u32 = 1_000_000_000;
 const PERMISSIONS: u16 = 0o7777;
 const TRIMMING: u8 = 1;
-
-const fn has_map(kind: Kind) -> bool {
-    matches!(kind, Kind::File | Kind::Directory)
-}
+const BORROWS: u8 = 2;
+const FEATURES: u8 = !(TRIMMING | BORROWS);
+/// A height that no map has.
+const IN_A_CELL: u64 = 0xff << 56;
 
 impl Twin {
     #[inline(always)]
@@ -192,14 +249,28 @@ impl Twin {
     /// Encodes `inode` as a twin of `ino`.
     #[inline(always)]
     pub fn new<P: Platform>(salt: Salt, ino: Ino, identity: &Identity, inode: &Inode) -> Self {
+        let mut twin = Self::unsigned(inode);
+        twin.sign::<P>(salt, ino, identity);
+        twin
+    }
+
+    /// The second half of [`new`](Self::new), for a caller that cannot spare a copy.
+    #[inline(always)]
+    pub(crate) fn sign<P: Platform>(&mut self, salt: Salt, ino: Ino, identity: &Identity) {
+        self.checksum = self.sum::<P>(salt, ino, identity).into();
+    }
+
+    /// The first half.
+    #[inline(always)]
+    pub(crate) fn unsigned(inode: &Inode) -> Self {
         let attrs = &inode.attrs;
         let times = [attrs.atime, attrs.mtime, attrs.ctime];
-        let mut twin = Self {
+        Self {
             size: inode.size.into(),
-            body: if has_map(inode.kind) {
-                inode.root.encode()
-            } else {
-                inode.special
+            body: match inode.kind {
+                Kind::File if inode.special != 0 => inode.special | IN_A_CELL,
+                Kind::File | Kind::Directory => inode.root.encode(),
+                _ => inode.special,
             }
             .into(),
             secs: times.map(|time| time.secs.into()),
@@ -214,11 +285,11 @@ impl Twin {
             pages: U40::new(inode.pages),
             xattrs: U40::new(inode.xattrs.line()),
             parent: U40::new(inode.parent.0),
-            state: inode.features.0 & !TRIMMING | if inode.trimming { TRIMMING } else { 0 },
+            state: inode.features.0 & FEATURES
+                | u8::from(inode.trimming)
+                | (u8::from(inode.borrows) << 1),
             checksum: 0.into(),
-        };
-        twin.checksum = twin.sum::<P>(salt, ino, identity).into();
-        twin
+        }
     }
 
     /// Decodes a twin of `ino` in a file system of `pages` pages, unless it is damaged.
@@ -241,9 +312,10 @@ impl Twin {
             })
         };
         let ([atime, mtime, ctime], [a_nanos, m_nanos, c_nanos]) = (self.secs, self.nanos);
-        let (root, special) = match has_map(kind) {
-            true => (Root::decode(self.body.get()), 0),
-            false => (Root::default(), self.body.get()),
+        let (root, special) = match (kind, self.body.get()) {
+            (Kind::File, body @ IN_A_CELL..) => (Root::default(), body & !IN_A_CELL),
+            (Kind::File | Kind::Directory, body) => (Root::decode(body), 0),
+            (_, body) => (Root::default(), body),
         };
         let inode = Inode {
             kind,
@@ -258,6 +330,7 @@ impl Twin {
                 ctime: time(ctime, c_nanos)?,
             },
             trimming: self.state & TRIMMING != 0,
+            borrows: self.state & BORROWS != 0,
             size: self.size.get(),
             root,
             pages: self.pages.get(),
@@ -266,7 +339,7 @@ impl Twin {
             parent: Ino(self.parent.get()),
             subdirs: self.subdirs.get(),
             sentinels: self.sentinels.get(),
-            features: InodeFeatures(self.state & !TRIMMING),
+            features: InodeFeatures(self.state & FEATURES),
         };
         inode.is_possible(pages).then_some(inode)
     }
@@ -282,20 +355,46 @@ impl Inode {
         }
     }
 
+    /// The cell that holds the start of a small file. Such a file has no map.
+    #[inline(always)]
+    pub fn cell(&self) -> Option<Cell> {
+        if self.special == 0 || self.kind != Kind::File {
+            return None;
+        }
+        let (class, at) = (self.special % LINE, Offset(self.special & !(LINE - 1)));
+        Class::of_data(class).map(|class| Cell { class, at })
+    }
+
+    /// The size of that cell, or 0.
+    #[inline(always)]
+    pub fn cell_bytes(&self) -> u16 {
+        self.cell().map_or(0, |cell| cell.class.size() as u16)
+    }
+
+    /// Gives a file that cell, or none.
+    #[inline]
+    pub fn set_cell(&mut self, cell: Option<Cell>) {
+        self.special = cell.map_or(0, |cell| cell.at.0 | cell.class.index() as u64);
+    }
+
     /// Whether every field is within its limits, in a file system of `pages` pages.
     #[inline(always)]
     fn is_possible(&self, pages: u64) -> bool {
         let sized = match self.kind {
-            Kind::File => self.size <= MAX_FILE_SIZE,
+            Kind::File => {
+                let is_placed =
+                    |Cell { class, at }| in_pool(at.page(), pages) && class.bit(at).is_some();
+                self.size <= MAX_FILE_SIZE
+                    && (self.special == 0 || self.cell().is_some_and(is_placed))
+            }
             Kind::Directory => self.size <= MAX_ENTRIES && self.subdirs <= MAX_SUBDIRS,
             Kind::Symlink => (1..=MAX_TARGET as u64).contains(&self.size),
             _ => self.size == 0 && self.special <= u32::MAX.into(),
         };
         sized
-            && (self.kind == Kind::File || !self.trimming)
+            && (self.kind == Kind::File || !(self.trimming || self.borrows))
             && self.pages <= pages
-            && self.root.height <= MAX_HEIGHT
-            && (self.root == Root::default() || in_pool(self.root.page, pages))
+            && self.root.is_possible(self.kind, pages)
             && (self.xattrs.is_none() || in_pool(self.xattrs.page(), pages))
     }
 }
@@ -309,7 +408,7 @@ mod tests {
     fn unknown_features_survive_a_rewrite() {
         let (salt, ino, identity) = (Salt::default(), Ino(9000), Identity::default());
         for trimming in [false, true] {
-            let features = InodeFeatures(!TRIMMING);
+            let features = InodeFeatures(FEATURES);
             let inode = Inode {
                 features,
                 trimming,

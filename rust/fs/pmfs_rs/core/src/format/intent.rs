@@ -9,6 +9,7 @@ use zerocopy::byteorder::little_endian::{U32, U64};
 use zerocopy_derive::{FromBytes, Immutable, IntoBytes};
 
 use super::layout::{LINE, LOG};
+use super::slot::Form;
 use super::word::Salt;
 use crate::base::{Offset, Page};
 
@@ -17,19 +18,25 @@ pub const HEADER: Offset = LOG.start;
 /// The offset of the commit mark: a word that repeats the header's `sequence` once the batch must
 /// be finished and not undone.
 pub const COMMIT: Offset = HEADER.plus(size_of::<LogHeader>() as u64);
+/// How far a batch moves the commit mark. It is no power of two, so that a flipped bit cannot make a
+/// finished batch look like one to undo.
+pub const STRIDE: u64 = 3;
 /// The offset of the first [`RawIntent`].
 pub const INTENTS: Offset = HEADER.plus(LINE);
 /// The most intents that fit.
 pub const CAPACITY: usize = LOG.end.since(INTENTS) as usize / size_of::<RawIntent>();
 
-/// The most slots that one batch changes. It bounds the memory of a read-only recovery.
+/// The most chunks whose marks one intent frees.
+pub const MAX_CHUNKS: u64 = 15;
+
+/// The most slots and words of whole chunks' marks that one batch changes. It bounds the memory of a read-only recovery.
 pub const MAX_SLOTS: usize = 1 << 21;
 
 /// What the intents follow.
 #[derive(Clone, Copy, Debug, Default, FromBytes, IntoBytes, Immutable)]
 #[repr(C)]
 pub struct LogHeader {
-    /// Differs from the commit mark when the batch starts.
+    /// Is [`STRIDE`] past the commit mark when the batch starts.
     pub sequence: U64,
     /// How many intents there are; 0 when there is nothing to recover.
     pub count: U32,
@@ -61,6 +68,12 @@ pub enum Step {
 impl Step {
     /// Every step, in order.
     pub const ALL: [Self; 4] = [Self::Claim, Self::Link, Self::Unlink, Self::Release];
+
+    /// What stands for it in a set of steps.
+    #[inline]
+    pub const fn bit(self) -> u8 {
+        1 << self as u8
+    }
 }
 
 /// One change. None holds a structure's contents.
@@ -75,6 +88,15 @@ pub enum Change {
         /// Its value after.
         new: u64,
     },
+    /// The first word of a page of cells, and with it the second.
+    Cells {
+        /// The page.
+        page: Page,
+        /// The word before.
+        old: u64,
+        /// The word after.
+        new: u64,
+    },
     /// The marks of a run of pages.
     Marks {
         /// The first page.
@@ -86,6 +108,13 @@ pub enum Change {
         /// Their byte after.
         new: u8,
     },
+    /// The sums of chunks in a row become those of free ones.
+    FreeSums {
+        /// The offset of the first.
+        at: Offset,
+        /// How many, and not 0.
+        count: u16,
+    },
     /// A run of slots in one node of a file map.
     Slots {
         /// The offset of the first.
@@ -94,6 +123,8 @@ pub enum Change {
         count: u16,
         /// They become final pointers to the pages from this one on, or holes if it is none.
         page: Page,
+        /// The form of those pointers.
+        form: Form,
     },
 }
 
@@ -112,14 +143,21 @@ impl RawIntent {
     #[inline]
     pub fn new(step: Step, change: Change) -> Self {
         let (kind, count, at, old, new) = match change {
+            Change::Cells { page, old, new } => (0, 0, page.0, old, new),
             Change::Word { at, old, new } => (1, 0, at.0, old, new),
+            Change::FreeSums { at, count } => (1, count, at.0, 0, 0),
             Change::Marks {
                 page,
                 count,
                 old,
                 new,
             } => (2, count, page.0, old.into(), new.into()),
-            Change::Slots { at, count, page } => (3, count, at.0, 0, page.0),
+            Change::Slots {
+                at,
+                count,
+                page,
+                form,
+            } => (3, count, at.0, form.bits(), page.0),
         };
         let head = ((step as u64) << 61) | (kind << 59) | (u64::from(count) << 46) | at;
         Self {
@@ -135,29 +173,44 @@ impl RawIntent {
         self.head.get() >> 61 == step as u64
     }
 
-    /// The change, unless its kind is unknown.
+    /// The [bit](Step::bit) of its step.
     #[inline]
-    pub fn change(&self) -> Option<Change> {
+    pub fn step_bit(&self) -> u8 {
+        1 << (self.head.get() >> 61)
+    }
+
+    /// The change.
+    #[inline]
+    pub fn change(&self) -> Change {
         let (head, old, new) = (self.head.get(), self.old.get(), self.new.get());
         let (count, at) = ((head >> 46) as u16 & 0x1fff, head & ((1 << 46) - 1));
         match (head >> 59) & 3 {
-            1 => Some(Change::Word {
+            0 => Change::Cells {
+                page: Page(at),
+                old,
+                new,
+            },
+            1 if count != 0 => Change::FreeSums {
+                at: Offset(at),
+                count,
+            },
+            1 => Change::Word {
                 at: Offset(at),
                 old,
                 new,
-            }),
-            2 => Some(Change::Marks {
+            },
+            2 => Change::Marks {
                 page: Page(at),
                 count,
                 old: old as u8,
                 new: new as u8,
-            }),
-            3 => Some(Change::Slots {
+            },
+            _ => Change::Slots {
                 at: Offset(at),
                 count,
                 page: Page(new),
-            }),
-            _ => None,
+                form: Form::from_bits(old),
+            },
         }
     }
 }

@@ -2,18 +2,18 @@
 
 //! Where things are.
 //!
-//! The first 2 MiB hold the superblock, the first page map, the intents and the superblock's
-//! replica. The rest is the pool, but for the page map at the start of each further GiB. No
-//! position depends on the size of the device, so a file system can grow.
+//! The first 2 MiB hold the superblock, the first page map with its sums, the intents and the
+//! superblock's replica. The rest is the pool, but for the sums and the page map at the start of each
+//! further GiB. No position depends on the size of the device, so a file system can grow.
 
 use core::ops::Range;
 
 pub use crate::base::numbers::{CHUNK_PAGES, INODE_SIZE, LINE, PAGE};
-use crate::base::{Offset, Page};
+use crate::base::{Offset, Page, Run};
 
 /// The pages of a group: what one page map covers.
 pub const GROUP_PAGES: u64 = 1 << 18;
-/// The pages at the start of a group that are outside the pool: one, then the page map.
+/// The pages at the start of a group that are outside the pool: its sums, then its page map.
 pub const GROUP_HEADER_PAGES: u64 = 1 + GROUP_PAGES / PAGE;
 
 /// The first page of the pool.
@@ -27,25 +27,33 @@ pub const MAX_PAGES: u64 = 1 << 34;
 pub const SUPERBLOCK: Offset = Offset(0);
 /// The offset of the superblock's replica.
 pub const REPLICA: Offset = FIRST_POOL_PAGE.minus(1).start();
+/// The offset of the [signature](super::superblock::SIGNATURE).
+pub const SIGNATURE: Offset = Offset(0x3f8);
+/// The sums of the first group, whose first page is taken.
+const FIRST_SUMS: Offset = REPLICA.minus(PAGE);
 /// The room for the intents of one batch, with their header.
-pub const LOG: Range<Offset> = Page(GROUP_HEADER_PAGES).start()..REPLICA;
+pub const LOG: Range<Offset> = Page(GROUP_HEADER_PAGES).start()..FIRST_SUMS;
 
 /// The part of the superblock that changes in use. Each field is a sealed word.
 pub mod state {
     use crate::base::Offset;
 
-    /// The first of the fields that batches change.
+    /// The first of the fields.
     pub const START: Offset = Offset(2048);
-    /// The pool's pages that are marked used.
-    pub const USED_PAGES: Offset = START;
+    /// Where version 1 has [`USED_PAGES`]. Some counts there pass for the magic number of Xenix.
+    pub const OLD_USED_PAGES: Offset = START;
     /// The inodes that are marked used.
     pub const INODES: Offset = START.plus(8);
     /// The number of the first orphan, or 0.
     pub const ORPHANS: Offset = START.plus(16);
-    /// The epoch of the last writable mount.
-    pub const EPOCH: Offset = START.plus(24);
+    /// How many writable mounts there have been.
+    pub const MOUNTS: Offset = START.plus(24);
     /// 1 from a writable mount to its clean end, otherwise 0.
     pub const IN_USE: Offset = START.plus(32);
+    /// The first chunk that may still have structures of version 1, or 0 if none has.
+    pub const UPGRADE: Offset = START.plus(40);
+    /// The pool's pages that are marked used.
+    pub const USED_PAGES: Offset = START.plus(48);
     /// The offset of the [`ErrorLog`](crate::format::superblock::ErrorLog).
     pub const ERRORS: Offset = START.plus(64);
 }
@@ -55,6 +63,45 @@ pub mod state {
 pub const fn mark_offset(page: Page) -> Offset {
     let within = page.0 % GROUP_PAGES;
     page.minus(within).plus(1).start().plus(within)
+}
+
+/// The offset of the sealed word that holds the [sum](super::sums) of `chunk`.
+#[inline]
+pub const fn sum_offset(chunk: u64) -> Offset {
+    let within = chunk % (GROUP_PAGES / CHUNK_PAGES);
+    match chunk.wrapping_sub(within) {
+        0 => FIRST_SUMS,
+        first => Page::of_chunk(first).start(),
+    }
+    .plus_words(within)
+}
+
+/// Whether `at` lies among the sums of a file system of `pages` pages.
+pub fn holds_sums(at: Offset, pages: u64) -> bool {
+    let page = at.page();
+    page.0 < pages && page == sum_offset(page.chunk()).page()
+}
+
+/// The pool's pages in `chunk`, in a file system of `pages` pages.
+pub fn chunk_pool(chunk: u64, pages: u64) -> Run {
+    let start = Page::of_chunk(chunk);
+    let pool = group_pool(group_of(start), pages);
+    let first = pool.start.max(start);
+    Run::new(first, pool.end.min(start + CHUNK_PAGES).since(first))
+}
+
+/// Each chunk that has pages of that pool, with those pages.
+pub fn pooled_chunks(pages: u64) -> impl Iterator<Item = (u64, Run)> {
+    let chunks =
+        (0..pages.div_ceil(CHUNK_PAGES)).map(move |chunk| (chunk, chunk_pool(chunk, pages)));
+    chunks.filter(|(_, pool)| pool.count != 0)
+}
+
+/// Whether all of `run`, which is not empty, belongs to that pool.
+#[inline]
+pub const fn run_in_pool(run: Run, pages: u64) -> bool {
+    let last = run.end().minus(1);
+    in_pool(run.page, pages) && last.0 < pages && group_of(run.page) == group_of(last)
 }
 
 /// The group that `page` lies in.

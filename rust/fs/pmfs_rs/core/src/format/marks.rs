@@ -6,16 +6,32 @@
 //! pass for an inode. Its first word has bit `i` set while cell `i` is used. The cells fill the
 //! end of the page.
 //!
-//! Marks and first words have an even number of set bits, so that one flipped bit never makes live
-//! space look free.
+//! Marks and first words have an even number of set bits. The second word checks the first, and
+//! [`sums`](super::sums) check the marks, so that damage never makes live space look free.
 
 use super::layout::{INODE_SIZE, LINE, PAGE};
+use super::word::Salt;
 use crate::base::{Offset, Page};
 
 /// The first word of a page whose `used` cells are these.
 #[inline]
 pub const fn cells_word(used: u64) -> u64 {
     used | ((used.count_ones() as u64 % 2) << 63)
+}
+
+/// The second word of `page`, whose first is `word`.
+#[inline]
+pub const fn cells_check(salt: Salt, page: Page, word: u64) -> u64 {
+    salt.mix(page.start().plus(8), word)
+}
+
+/// A cell of the device.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Cell {
+    /// Its kind and size.
+    pub class: Class,
+    /// Its first byte.
+    pub at: Offset,
 }
 
 /// A kind and size of cell.
@@ -39,10 +55,18 @@ impl Shape {
             reciprocal: (1u16 << 15).div_ceil(LINES as u16),
         }
     }
+
+    /// Data has no checksum, so it stays out of the sector of the first word.
+    const fn of_data<const LINES: u64>() -> Self {
+        Self {
+            cells: const { ((PAGE - 512) / LINE / LINES) as u8 },
+            ..Self::of::<LINES>()
+        }
+    }
 }
 
 impl Class {
-    /// Inodes, five sizes of entry, four of blob.
+    /// Inodes, five sizes of entry, four of blob, six of data.
     const SHAPES: &'static [Shape; Self::COUNT] = &[
         Shape::of::<{ INODE_SIZE / LINE }>(),
         Shape::of::<1>(),
@@ -54,16 +78,25 @@ impl Class {
         Shape::of::<7>(),
         Shape::of::<21>(),
         Shape::of::<63>(),
+        Shape::of_data::<2>(),
+        Shape::of_data::<4>(),
+        Shape::of_data::<7>(),
+        Shape::of_data::<11>(),
+        Shape::of_data::<18>(),
+        Shape::of_data::<{ Self::LARGEST_DATA / LINE }>(),
     ];
     const FIRST_ENTRY: u8 = 1;
     const FIRST_BLOB: u8 = 6;
+    const FIRST_DATA: u8 = 10;
 
     /// How many classes there are.
-    pub const COUNT: usize = 10;
+    pub const COUNT: usize = 16;
+    /// The most bytes of a file that a cell holds.
+    pub const LARGEST_DATA: u64 = 28 * LINE;
     /// The class of inodes.
     pub const INODE: Self = Self(0);
     /// The largest class of blobs.
-    pub const LARGEST_BLOB: Self = Self(Self::COUNT as u8 - 1);
+    pub const LARGEST_BLOB: Self = Self(Self::FIRST_DATA - 1);
 
     /// Every class, by rising [`index`](Self::index).
     pub fn all() -> impl Iterator<Item = Self> {
@@ -85,6 +118,21 @@ impl Class {
             .unwrap_or(Self::LARGEST_BLOB)
     }
 
+    /// The smallest class for the first `bytes` of a file, if one is large enough.
+    pub fn for_data(bytes: u64) -> Option<Self> {
+        (Self::FIRST_DATA..Self::COUNT as u8)
+            .map(Self)
+            .find(|class| class.size() >= bytes)
+    }
+
+    /// The class of data with this [`index`](Self::index), if there is one.
+    #[inline]
+    pub fn of_data(index: u64) -> Option<Self> {
+        (Self::FIRST_DATA.into()..Self::COUNT as u64)
+            .contains(&index)
+            .then_some(Self(index as u8))
+    }
+
     /// Whether its cells are directory entries.
     pub const fn holds_entries(self) -> bool {
         self.0 >= Self::FIRST_ENTRY && self.0 < Self::FIRST_BLOB
@@ -92,7 +140,12 @@ impl Class {
 
     /// Whether its cells are pieces of blobs.
     pub const fn holds_blobs(self) -> bool {
-        self.0 >= Self::FIRST_BLOB
+        self.0 >= Self::FIRST_BLOB && self.0 < Self::FIRST_DATA
+    }
+
+    /// Whether its cells are the data of small files.
+    pub const fn holds_data(self) -> bool {
+        self.0 >= Self::FIRST_DATA
     }
 
     /// Its number, below [`COUNT`](Self::COUNT).
@@ -128,7 +181,7 @@ impl Class {
     /// The used cells of a page whose first word is `word`, unless that is damaged.
     #[inline]
     pub fn used(self, word: u64) -> Option<u64> {
-        Some(word & self.full()).filter(|&used| cells_word(used) == word)
+        Some(word & self.full()).filter(|&used| used != 0 && cells_word(used) == word)
     }
 
     /// The offset of cell `index` in `page`.
@@ -139,7 +192,7 @@ impl Class {
     }
 
     /// The bit in its page's first word for the cell at `at`, if a cell can start there.
-    #[inline]
+    #[inline(always)]
     pub fn bit(self, at: Offset) -> Option<u64> {
         let from_end = at.left_in_page();
         let cells_to_end = (from_end / LINE).wrapping_mul(self.shape().reciprocal.into()) >> 15;
@@ -162,6 +215,12 @@ pub enum Mark {
         /// All are used, so the allocator need not read the page.
         full: bool,
     },
+}
+
+/// Whether an odd number of bits are set. Kernel code has no instruction that counts them.
+#[inline(always)]
+const fn is_odd(byte: u8) -> bool {
+    (0x6996u16 >> ((byte ^ (byte >> 4)) & 15)) & 1 != 0
 }
 
 impl Mark {
@@ -191,7 +250,7 @@ impl Mark {
                 Self::CELLS | class.0 | if full { Self::FULL } else { 0 }
             }
         };
-        bits | (bits.count_ones() as u8 % 2).wrapping_mul(Self::PARITY)
+        bits | (is_odd(bits) as u8).wrapping_mul(Self::PARITY)
     }
 
     /// The mark that `byte` holds, unless it is damaged.
@@ -199,7 +258,7 @@ impl Mark {
     pub const fn decode(byte: u8) -> Option<Self> {
         let class = (byte & !(Self::FULL | Self::PARITY)).wrapping_sub(Self::CELLS);
         match byte & !Self::PARITY {
-            _ if byte.count_ones() % 2 != 0 => None,
+            _ if is_odd(byte) => None,
             0 => Some(Self::Free),
             1 => Some(Self::Whole),
             _ if (class as usize) < Class::COUNT => Some(Self::Cells {

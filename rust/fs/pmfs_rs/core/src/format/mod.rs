@@ -10,8 +10,11 @@ pub mod inode;
 pub mod intent;
 pub mod layout;
 pub mod marks;
+pub mod slot;
+pub mod sums;
 pub mod superblock;
 mod u40;
 pub mod word;
+pub mod xattrs;
 
 pub use u40::U40;

@@ -10,12 +10,17 @@ use zerocopy_derive::{FromBytes, Immutable, IntoBytes};
 
 use super::layout::{self, MAX_PAGES, MIN_PAGES};
 use super::word::Salt;
-use crate::base::{bytes_in, Damage, Error, Features, Ino, Offset, Platform, Refusal, Result};
+use crate::base::{
+    bytes_in, Damage, Error, Features, Ino, Media, Offset, Platform, Refusal, Result,
+};
 
 /// The first bytes of the device.
 pub const MAGIC: [u8; 8] = *b"PMFS_RS\0";
 /// The version of the format.
 pub const VERSION: u32 = crate::base::FORMAT_VERSION;
+/// The magic number of System V's file system, for which Linux has no driver. Tools that do not know
+/// ours would otherwise take the device for blank. A mount requires it, so that `wipefs` works.
+pub const SIGNATURE: u64 = 0xfd18_7e20;
 /// The longest label, in bytes.
 pub const MAX_LABEL: usize = 64;
 
@@ -25,7 +30,7 @@ pub const MAX_LABEL: usize = 64;
 pub struct Superblock {
     /// [`MAGIC`].
     pub magic: [u8; 8],
-    /// [`VERSION`].
+    /// From 1 to [`VERSION`].
     pub version: U32,
     /// The CRC32C, from all ones, of everything after this field.
     pub checksum: U32,
@@ -69,7 +74,7 @@ impl Superblock {
         let pages = self.pages.get();
         let refusal = if self.magic != MAGIC {
             Refusal::NotPmfs
-        } else if self.version.get() != VERSION {
+        } else if !(1..=VERSION).contains(&self.version.get()) {
             Refusal::Version(self.version.get())
         } else if self.checksum.get() != self.sum::<P>() {
             return Err(Damage::Superblock.at(at));
@@ -88,6 +93,27 @@ impl Superblock {
             return Ok(());
         };
         Err(Error::Refused(refusal))
+    }
+
+    /// Refuses a file system whose [`SIGNATURE`] is missing from `media`. Version 1 has none.
+    pub fn check_signature(&self, media: &impl Media) -> Result {
+        match self.is_version_1() || media.load(layout::SIGNATURE)? == SIGNATURE {
+            true => Ok(()),
+            false => Err(Error::Refused(Refusal::Wiped)),
+        }
+    }
+
+    /// Whether no writable mount has upgraded it yet.
+    pub fn is_version_1(&self) -> bool {
+        self.version.get() == 1
+    }
+
+    /// Where it counts its used pages.
+    pub fn used_pages_at(&self) -> Offset {
+        match self.is_version_1() {
+            true => layout::state::OLD_USED_PAGES,
+            false => layout::state::USED_PAGES,
+        }
     }
 
     /// Refuses a file system that has features which this code may only read.

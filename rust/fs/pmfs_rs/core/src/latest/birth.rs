@@ -15,12 +15,13 @@ use super::transaction::Transaction;
 use super::view::Latest;
 use super::xattrs::lease_xattrs;
 use crate::base::{Error, Ino, Kind, Media, NewInode, Offset, Platform, Result};
-use crate::device::Stored;
+use crate::device::{Age, Stored};
 use crate::format::entry;
 use crate::format::inode::{Identity, Inode};
-use crate::format::marks::Class;
+use crate::format::marks::{Cell, Class};
+use crate::format::xattrs::stored_len;
 use crate::space::Need;
-use crate::structures::blob::{Blob, Cell};
+use crate::structures::blob::Blob;
 
 /// The number and the generation that a new inode will have. If it is dropped unused, the number is
 /// free again.
@@ -98,8 +99,9 @@ impl<'a, M: Media, P: Platform> Draft<'a, M, P> {
             Kind::File | Kind::Fifo | Kind::Socket => {}
         }
         if !new.xattrs.is_empty() {
-            let blob = xattrs.insert(lease_xattrs(latest, new.xattrs.iter().copied(), 0)?);
-            (inode.xattrs, xattr_bytes) = (blob.what.at, blob.what.len);
+            let all = new.xattrs.iter().copied();
+            xattr_bytes = stored_len(all.clone()) as u32;
+            inode.xattrs = xattrs.insert(lease_xattrs(latest, all)?).what.at;
         }
         let identity = Identity {
             born_secs: new.attrs.ctime.secs.into(),
@@ -148,7 +150,9 @@ pub(crate) fn move_map_to_orphan<'l, M: Media, P: Platform>(
     latest: &Latest<M, P>,
     file: &'l mut Locked<'_, P>,
 ) -> Attempt<Option<Edit<'l, P>>> {
-    let Ok(number) = Number::take(latest) else {
+    // An upgrade may have passed the orphan's place already.
+    let may_hand_over = latest.device.age() == Age::Current;
+    let Some(Ok(number)) = may_hand_over.then(|| Number::take(latest)) else {
         return Ok(None);
     };
     let Ok((orphan, draft)) = Draft::new(latest, &number, &NewInode::default()) else {

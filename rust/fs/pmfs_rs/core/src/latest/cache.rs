@@ -9,7 +9,7 @@ use crate::base::collections::Map;
 use crate::base::{Error, Ino, LockClass, Locks, Media, Mutex, Platform, Result};
 use crate::device::{Reader, Stored};
 use crate::space::Regions;
-use crate::structures::blob;
+use crate::structures::xattrs;
 
 type Shard<P> = Map<P, Ino, Option<InodeRef<P>>>;
 
@@ -68,7 +68,7 @@ impl<P: Platform> InodeCache<P> {
         }
         shard.reserve()?;
         let stored = read()?;
-        let inode = InodeRef::new(ino, &stored, blob::len(device, stored.inode.xattrs))?;
+        let inode = InodeRef::new(ino, &stored, xattrs::len(device, stored.inode.xattrs))?;
         *shard.entry(ino)? = Some(inode.clone());
         Ok(inode)
     }

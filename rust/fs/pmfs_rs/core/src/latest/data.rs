@@ -25,6 +25,23 @@ impl<'a, M: Media> FileData<'a, M> {
         Ok(source.copy_to(self.0, at, len)?.min(len))
     }
 
+    /// Copies `len` bytes from the start of a cell.
+    #[inline(never)]
+    pub(super) fn copy_within(&self, from: Offset, to: Offset, len: u64) -> Result {
+        const AT_ONCE: usize = 256;
+        let mut buffer = [0; AT_ONCE];
+        for done in (0..len).step_by(AT_ONCE) {
+            let part = (len.wrapping_sub(done) as usize).min(AT_ONCE);
+            let words = buffer
+                .get_mut(..part.next_multiple_of(8))
+                .unwrap_or_default();
+            self.0.read(from + done, words)?;
+            self.0
+                .stream(to + done, words.get(..part).unwrap_or_default())?;
+        }
+        Ok(())
+    }
+
     #[inline(always)]
     pub(crate) fn zero(&self, at: Offset, len: u64) -> Result {
         self.0.stream_zeros(at, len)
@@ -35,7 +52,7 @@ impl<'a, M: Media> FileData<'a, M> {
         self.0.drain(name);
     }
 
-    /// Zeroes and drains new pages.
+    /// Zeroes and drains whole pages.
     pub(crate) fn zero_new(&self, run: Run) -> Result {
         self.zero(run.page.start(), bytes_in(run.count))?;
         self.drain(Drain::NewZeros);

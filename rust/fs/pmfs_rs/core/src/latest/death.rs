@@ -10,7 +10,7 @@ use super::record::Record;
 use super::unmap::queue_map;
 use super::view::Latest;
 use crate::base::{Media, Platform};
-use crate::structures::blob;
+use crate::structures::{blob, xattrs};
 
 /// Frees an inode that nothing names or uses, and tells whether it did. One that is too large for a
 /// single record is left to the reaper.
@@ -28,7 +28,7 @@ pub(crate) fn delete<M: Media, P: Platform>(
     }
     let blobs = [
         blob::at(latest.reader(), locked.inode.target())?,
-        blob::at(latest.reader(), locked.inode.xattrs)?,
+        xattrs::whole(latest.reader(), locked.inode.xattrs)?,
     ];
 
     let mut transaction = latest.begin()?;

@@ -99,6 +99,11 @@ impl<'a, P: Platform> Edit<'a, P> {
         self.state.inode.attrs.ctime = now;
     }
 
+    #[inline(always)]
+    pub(super) fn gain_pages(&mut self, count: u64) {
+        self.state.inode.pages = self.state.inode.pages.saturating_add(count);
+    }
+
     /// Takes the whole map away, and returns its root and its count of pages.
     #[inline]
     pub(super) fn take_map(&mut self) -> (Root, u64) {

@@ -2,35 +2,19 @@
 
 //! Puts pages into a hole of a map.
 
-use super::attempt::{Attempt, Stall};
+use super::attempt::Attempt;
 use super::edit::Edit;
-use super::lease::{Lease, Leased};
+use super::lease::Lease;
 use super::locked::Locked;
-use super::record::Record;
-use super::transaction::Transaction;
+use super::nodes::Path;
+use super::record::{Gain, Record};
+use super::slots::{check_settled, publish_turn};
 use super::view::Latest;
-use crate::base::{Error, Media, Offset, Page, PageIndex, Platform, Result, Run, PAGE};
-use crate::format::inode::{Root, MAX_HEIGHT};
-use crate::format::word::Pointer;
+use crate::base::{Error, Kind, Media, Offset, PageIndex, Platform, Result, Run};
+use crate::format::inode::Inode;
+use crate::format::slot::{Form, Turn, FANOUT};
 use crate::space::Need;
-use crate::structures::file_map::{height_for, left_in_node, slot_in, Holds, SlotRun, Spot};
-
-/// Pages that are about to become nodes: enough to grow a map to its full height and then to
-/// descend it again.
-#[derive(Clone, Copy, Default)]
-struct NewNodes([Page; 2 * MAX_HEIGHT as usize]);
-
-impl NewNodes {
-    fn pages(self) -> impl Iterator<Item = Page> {
-        self.0.into_iter().take_while(|page| !page.is_none())
-    }
-}
-
-impl Leased for NewNodes {
-    fn give_back<M: Media, P: Platform>(self, latest: &Latest<M, P>) -> Result {
-        latest.space.give_pages(self.pages().map(Run::one))
-    }
-}
+use crate::structures::file_map::{left_in_node, SlotRun, Spot};
 
 /// A hole of a locked inode, within one node's share of the file.
 #[derive(Clone, Copy)]
@@ -38,40 +22,73 @@ pub(crate) struct Hole {
     index: PageIndex,
     pub(crate) count: u64,
     spot: Spot,
+    /// That of the pages that will fill it.
+    form: Form,
 }
 
 impl Hole {
-    /// The start of what a search saw at page `index`.
+    /// The start of what a search saw at page `index`, to be filled with pages of `form`.
     #[inline]
-    pub(crate) fn new(index: PageIndex, spot: Spot) -> Attempt<Self> {
-        if spot.holds == Holds::Doomed {
-            return Err(Stall::Unsettled(spot.slot));
-        }
+    pub(crate) fn new(index: PageIndex, spot: Spot, form: Form) -> Attempt<Self> {
+        check_settled(&spot)?;
         Ok(Self {
             index,
             count: spot.count.min(left_in_node(index, 1)),
             spot,
+            form,
         })
     }
 
-    /// The height that the map needs, and how many nodes it lacks.
     #[inline]
-    fn lacks(&self, root: Root) -> (u8, u8) {
-        if !self.spot.slot.is_none() {
-            return (root.height, self.spot.level);
+    fn has_slots(&self) -> bool {
+        self.spot.level == 0 && !self.spot.slot.is_none()
+    }
+
+    /// Whether the root could name its pages, if they follow those that it names already.
+    #[inline]
+    fn may_join_root(&self, inode: &Inode) -> bool {
+        let root = inode.root;
+        let may_be_long =
+            self.form == Form::PLAIN && root.form == Form::PLAIN && inode.kind == Kind::File;
+        root.height == 0
+            && self.index.0 == root.run().count
+            && self.index.0 < FANOUT
+            && (may_be_long || self.index.0 == 0 && self.count == 1)
+            && !inode.borrows
+    }
+}
+
+/// Pages for a hole. They go back when this is dropped, unless the inode only borrows them.
+struct Taken<'a, M: Media, P: Platform> {
+    run: Run,
+    lease: Lease<'a, M, P, Run>,
+}
+
+impl<'a, M: Media, P: Platform> Taken<'a, M, P> {
+    #[inline(always)]
+    fn new(latest: &'a Latest<M, P>, inode: &Inode, run: Run) -> Self {
+        let owned = if inode.borrows { Run::default() } else { run };
+        Self {
+            run,
+            lease: Lease::new(latest, owned),
         }
-        let height = height_for((self.index + self.count).minus(1));
-        if root.page.is_none() {
-            return (height, height);
+    }
+
+    /// Keeps the first `count`.
+    #[inline(always)]
+    fn keep(self, count: u64) -> Run {
+        let Self { run, mut lease } = self;
+        lease.what = lease.what.split_at(count).1;
+        if lease.what.count == 0 {
+            lease.keep();
         }
-        // New levels above the old root, then a new branch beside it.
-        let above = height.saturating_sub(root.height);
-        (height, above.saturating_add(height.saturating_sub(1)))
+        run.split_at(count).0
     }
 }
 
 /// Fills the start of `hole` with the pages that `take` allocates, and returns those that stay.
-/// `write` gets them before they are linked, and returns how many of them to keep.
+/// `write` gets them before they are linked, and returns how many of them to keep. Pages that are
+/// unwritten or borrowed are all kept.
 ///
 /// Whatever can stall does so before `write` runs.
 #[inline]
@@ -79,150 +96,131 @@ pub(crate) fn fill<'l, M: Media, P: Platform>(
     latest: &Latest<M, P>,
     locked: &'l mut Locked<'_, P>,
     hole: Hole,
-    take: impl FnOnce() -> Result<Run>,
+    take: impl Fn() -> Result<Run>,
     write: impl FnOnce(Run) -> Result<u64>,
 ) -> Attempt<(Run, Edit<'l, P>)> {
-    let (height, lacking) = hole.lacks(locked.inode.root);
-    let nodes = (lacking > 0)
-        .then(|| lease_nodes(latest, lacking))
-        .transpose()?;
-    let mut pages = Lease::new(latest, take()?);
-
-    let mut slots = SlotRun {
-        slot: hole.spot.slot,
-        run: pages.what,
+    let (inode, is_new) = (&locked.inode, !locked.inode.borrows);
+    let taken = match hole.has_slots() || hole.may_join_root(inode) {
+        true => Some(Taken::new(latest, inode, take()?)),
+        false => None,
     };
-    let earlier = locked.pending.new_pages;
-    let fits_in_place = earlier.run.count == 0 || earlier.leads_to(&slots);
-    let mut edit = if nodes.is_none() && fits_in_place && latest.queue.holds(locked) {
-        Edit::of(locked)
-    } else {
-        let mut transaction = latest.begin()?;
-        let mut edit = transaction.join(locked);
-        if let Some(nodes) = nodes {
-            slots.slot = link_nodes(
+    let follows_root = |run: Run| inode.root.page.is_none() || run.page == inode.root.run().end();
+    let gain = |slot, run| Gain {
+        slots: SlotRun { slot, run },
+        form: hole.form,
+        is_new,
+    };
+    let (taken, slot, mut edit) = match taken {
+        Some(taken) if hole.has_slots() || follows_root(taken.run) => {
+            let edit = join(
                 latest,
-                &mut transaction,
-                &mut edit,
-                (&hole, height),
-                nodes.keep(),
-            );
-            edit.mirror();
+                locked,
+                &gain(hole.spot.slot, taken.run),
+                hole.index,
+                false,
+            )?;
+            (taken, hole.spot.slot, edit)
         }
-        let earlier = &mut edit.state.pending.new_pages;
-        if earlier.run.count > 0 && !earlier.leads_to(&slots) {
-            let earlier = core::mem::take(earlier);
-            transaction.push(&edit, |owner| Record::AddPages(owner, earlier));
-        }
-        edit
+        taken => match with_path(latest, locked, &hole, taken, &take)? {
+            ((taken, Some(slot)), edit) => (taken, slot, edit),
+            ((taken, None), edit) => return Ok((taken.keep(FANOUT), edit)),
+        },
     };
-    edit.note_more_than_times();
-
-    (slots.run, pages.what) = slots.run.split_at(write(slots.run)?);
-    if pages.what.count == 0 {
-        pages.keep();
-    }
-    if slots.run.count > 0 {
-        link_pages(latest, &mut edit, slots, 0);
-        edit.state.recent.add(hole.index, slots.run);
-        match &mut edit.state.pending.new_pages {
-            earlier if earlier.run.count > 0 => earlier.run.extend(slots.run.count),
-            none => *none = slots,
+    let count = write(taken.run)?;
+    let gain = gain(slot, taken.keep(count));
+    let run = gain.slots.run;
+    if run.count > 0 {
+        if slot.is_none() {
+            let root = &mut edit.state.inode.root;
+            root.set_run(Run::new(
+                run.page.minus(hole.index.0),
+                hole.index.0.wrapping_add(run.count),
+            ));
+            root.form = hole.form;
+        } else {
+            publish_turn(latest, gain.slots, hole.form, Turn::Tentative);
         }
+        if hole.form == Form::PLAIN {
+            edit.state.recent.add(hole.index, run);
+        }
+        edit.gain_pages(if is_new { run.count } else { 0 });
+        edit.note_gain(gain);
         edit.mirror();
     }
-    Ok((slots.run, edit))
+    Ok((run, edit))
 }
 
+/// Joins the open batch so that `gain`, from page `index` of the file, can be noted. A node that it
+/// may complete is folded after the batch: one whose end it reaches, or if it `closes_a_gap`.
+#[inline(always)]
+pub(super) fn join<'l, M: Media, P: Platform>(
+    latest: &Latest<M, P>,
+    locked: &'l mut Locked<'_, P>,
+    gain: &Gain,
+    index: PageIndex,
+    closes_a_gap: bool,
+) -> Attempt<Edit<'l, P>> {
+    let may_complete = closes_a_gap || gain.ends_a_node();
+    if !may_complete && locked.pending.gain.can_take(gain) && latest.queue.holds(locked) {
+        let mut edit = Edit::of(locked);
+        edit.note_more_than_times();
+        return Ok(edit);
+    }
+    let mut transaction = latest.begin()?;
+    let mut edit = transaction.join(locked);
+    edit.make_way(&mut transaction, gain);
+    if may_complete {
+        transaction.push(&edit, |owner| Record::Filled(owner, index));
+    }
+    Ok(edit)
+}
+
+/// Pages and their first slot. They have none if they are linked already, by a folded node.
+type Placed<'a, M, P> = (Taken<'a, M, P>, Option<Offset>);
+
+/// Builds the path to `hole`, and returns its pages.
 #[inline(never)]
-fn lease_nodes<M: Media, P: Platform>(
-    latest: &Latest<M, P>,
-    count: u8,
-) -> Result<Lease<'_, M, P, NewNodes>> {
-    let mut nodes = Lease::new(latest, NewNodes::default());
-    for place in nodes
-        .what
-        .0
-        .get_mut(..count.into())
-        .ok_or(Error::FileTooLarge)?
-    {
-        *place = latest.allocator(Need::Growth).pages(1)?.page;
-        latest.device.media().clear(place.start(), PAGE)?;
-    }
-    Ok(nodes)
-}
-
-/// Points each of `slots` at its page, by the `pointer` for that page and this epoch.
-#[inline]
-pub(super) fn publish_slots<M: Media, P: Platform>(
-    latest: &Latest<M, P>,
-    slots: SlotRun,
-    pointer: impl Fn(Page, u64) -> Pointer,
-) {
-    let (salt, epoch) = (latest.device.salt(), latest.device.epoch());
-    for (at, page) in slots.each() {
-        latest.publish(at, pointer(page, epoch).encode(salt, at));
-    }
-}
-
-/// Stores tentative pointers to pages that have `height` levels below them.
-#[inline]
-fn link_pages<M: Media, P: Platform>(
-    latest: &Latest<M, P>,
-    edit: &mut Edit<'_, P>,
-    slots: SlotRun,
-    height: u8,
-) {
-    let (inode, page) = (&mut edit.state.inode, slots.run.page);
-    inode.pages = inode.pages.saturating_add(slots.run.count);
-    match slots.slot {
-        Offset::NONE => inode.root = Root { page, height },
-        _ => publish_slots(latest, slots, |page, epoch| Pointer::Tentative {
-            page,
-            epoch,
-        }),
-    }
-}
-
-/// Builds the path to `hole` in a map of `height`, and returns the hole's first slot.
-#[inline(never)]
-fn link_nodes<M: Media, P: Platform>(
-    latest: &Latest<M, P>,
-    transaction: &mut Transaction<'_, P>,
-    edit: &mut Edit<'_, P>,
-    (hole, height): (&Hole, u8),
-    nodes: NewNodes,
-) -> Offset {
-    let mut pages = nodes.pages();
-    let mut add = |edit: &mut Edit<'_, P>, slot, height| {
-        let slots = SlotRun {
-            slot,
-            run: Run::one(pages.next()?),
-        };
-        transaction.push(edit, |owner| Record::AddNode(owner, slots));
-        link_pages(latest, edit, slots, height);
-        Some(slots.run.page)
+fn with_path<'a, 'l, M: Media, P: Platform>(
+    latest: &'a Latest<M, P>,
+    locked: &'l mut Locked<'_, P>,
+    hole: &Hole,
+    mut taken: Option<Taken<'a, M, P>>,
+    take: &impl Fn() -> Result<Run>,
+) -> Attempt<(Placed<'a, M, P>, Edit<'l, P>)> {
+    let (inode, is_new) = (&locked.inode, !locked.inode.borrows);
+    let lease = || Path::lease(latest, inode.root, (hole.index, &hole.spot), Need::Growth);
+    let mut path = match lease() {
+        // The data may have had the last pages.
+        Err(Error::NoSpace) if taken.take().map(drop).is_some() => lease(),
+        path => path,
+    }?;
+    let taken = match taken {
+        Some(taken) => taken,
+        None => Taken::new(latest, inode, take()?),
     };
-
-    let (mut slot, mut level) = (hole.spot.slot, hole.spot.level);
-    if slot.is_none() {
-        level = height;
-        while !edit.inode.root.page.is_none() && edit.inode.root.height < height {
-            let below = edit.inode.root;
-            let Some(top) = add(edit, Offset::NONE, below.height.saturating_add(1)) else {
-                break;
-            };
-            // Final at once, since no other epoch can reach the new root before its batch.
-            let old_root = Pointer::Final(below.page).encode(latest.device.salt(), top.start());
-            latest.publish(top.start(), old_root);
-            (slot, level) = (slot_in(top, hole.index, below.height), below.height);
+    let (run, form) = (taken.run, hole.form);
+    let folds = run.count == FANOUT && path.can_fold() && (form != Form::PLAIN || !is_new);
+    path.write(latest, folds.then_some((run.page, form)))?;
+    let mut transaction = latest.begin()?;
+    let mut edit = transaction.join(locked);
+    let slot = Some(path.link(latest, &mut transaction, &mut edit)).filter(|_| !folds);
+    let gain = Gain {
+        slots: SlotRun {
+            slot: slot.unwrap_or(Offset::NONE),
+            run,
+        },
+        form,
+        is_new,
+    };
+    if folds {
+        transaction.push(&edit, |owner| Record::Gain(owner, gain));
+        edit.gain_pages(if is_new { FANOUT } else { 0 });
+        edit.mirror();
+    } else {
+        edit.make_way(&mut transaction, &gain);
+        if gain.ends_a_node() {
+            transaction.push(&edit, |owner| Record::Filled(owner, hole.index));
         }
     }
-    while let Some(below) = level.checked_sub(1) {
-        let Some(node) = add(edit, slot, level) else {
-            break;
-        };
-        (slot, level) = (slot_in(node, hole.index, below), below);
-    }
-    slot
+    Ok(((taken, slot), edit))
 }

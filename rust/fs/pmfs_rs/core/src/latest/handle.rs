@@ -77,6 +77,7 @@ impl<P: Platform> Handle<P> {
             self.kind(),
             self.pages(),
             self.inode.xattr_bytes.load(Ordering::Relaxed),
+            self.inode.cell_bytes.load(Ordering::Relaxed),
         )
     }
 

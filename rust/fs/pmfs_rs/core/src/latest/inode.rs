@@ -7,18 +7,17 @@ use core::ops::Deref;
 #[cfg(not(feature = "loom"))]
 use core::sync::atomic;
 
-use atomic::{fence, AtomicBool, AtomicU32, AtomicU64, AtomicUsize, Ordering};
+use atomic::{fence, AtomicBool, AtomicU16, AtomicU32, AtomicU64, AtomicUsize, Ordering};
 #[cfg(feature = "loom")]
 use loom::sync::atomic;
 
-use super::record::Owner;
+use super::record::{Gain, Owner};
 use crate::base::{Damage, Error, Ino, Kind, Media, PageIndex, Platform, Result, RwLock, Stat};
 use crate::base::{MAX_ENTRIES, MAX_SUBDIRS};
 use crate::device::{Reader, Stored};
 use crate::format::inode::{Identity, Inode, Root};
 use crate::space::{Placement, PreallocationId};
 use crate::structures::directory::List;
-use crate::structures::file_map::SlotRun;
 use crate::structures::recent::Recent;
 
 /// What happened to an inode within one batch.
@@ -32,7 +31,7 @@ pub(crate) struct Pending {
     pub(crate) names_added: u32,
     /// The newest pages of its map. They stay here while appends can extend them, so that those
     /// need no room in the queue.
-    pub(crate) new_pages: SlotRun,
+    pub(crate) gain: Gain,
 }
 
 /// What a batch takes from an inode.
@@ -155,6 +154,7 @@ pub(crate) struct CachedInode {
     // Copies of the state.
     pub(super) pages: AtomicU64,
     pub(super) xattr_bytes: AtomicU32,
+    pub(super) cell_bytes: AtomicU16,
     /// A directory's parent. It changes under that one's lock too.
     pub(super) parent: AtomicU64,
     root: AtomicU64,
@@ -200,6 +200,7 @@ impl<P: Platform> InodeRef<P> {
             preallocation: PreallocationId::default(),
             pages: AtomicU64::new(inode.pages),
             xattr_bytes: AtomicU32::new(xattr_bytes),
+            cell_bytes: AtomicU16::new(inode.cell_bytes()),
             parent: AtomicU64::new(inode.parent.0),
             root: AtomicU64::new(inode.root.encode()),
             sentinels: AtomicU32::new(inode.sentinels),
@@ -208,6 +209,7 @@ impl<P: Platform> InodeRef<P> {
         let state = || InodeState {
             inode: *inode,
             links: stored.links,
+            recent: Recent::of(inode.root),
             ..InodeState::default()
         };
         P::shared(header, state).map(Self)
@@ -262,12 +264,16 @@ impl CachedInode {
         }
     }
 
-    /// Updates the copies, after a change to the map or the table.
+    /// Updates the copies, after a change to the map, the table or the cell.
     #[inline]
     pub(super) fn mirror(&self, inode: &Inode) {
         self.pages.store(inode.pages, Ordering::Relaxed);
-        self.root.store(inode.root.encode(), Ordering::Relaxed);
-        self.sentinels.store(inode.sentinels, Ordering::Relaxed);
+        if self.kind == Kind::Directory {
+            self.root.store(inode.root.encode(), Ordering::Relaxed);
+            self.sentinels.store(inode.sentinels, Ordering::Relaxed);
+        } else {
+            self.cell_bytes.store(inode.cell_bytes(), Ordering::Relaxed);
+        }
     }
 
     /// A directory's list, which can be trusted once the version proves [`unchanged`](Self::unchanged).
@@ -353,5 +359,6 @@ pub(crate) fn stat(
         parent: inode.parent,
         has_xattrs: !inode.xattrs.is_none(),
         xattr_bytes,
+        cell_bytes: inode.cell_bytes(),
     }
 }

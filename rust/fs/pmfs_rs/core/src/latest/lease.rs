@@ -8,9 +8,9 @@ use zerocopy::IntoBytes as _;
 use super::view::Latest;
 use crate::base::{Media, Platform, Result, Run};
 use crate::format::blob::Piece;
-use crate::format::marks::Class;
+use crate::format::marks::{Cell, Class};
 use crate::space::{FreeCells, Need};
-use crate::structures::blob::{self, Blob, Cell};
+use crate::structures::blob::{self, Blob};
 
 /// What can be leased.
 pub(super) trait Leased: Copy {
@@ -95,10 +95,7 @@ pub(super) fn lease_blob<'a, M: Media, P: Platform>(
         piece.checksum = piece.sum::<P>(device.salt(), at, part).into();
         device.media().write(at, piece.as_bytes())?;
         device.write_padded(at + Piece::SIZE as u64, part)?;
-        blob.what = Blob {
-            at: cell.keep().at,
-            len,
-        };
+        blob.what = Blob::new(cell.keep().at, len);
     }
     Ok(blob)
 }

@@ -9,9 +9,9 @@ use super::record::Record;
 use super::transaction::Transaction;
 use super::view::Latest;
 use crate::base::{Error, Ino, Kind, Media, Offset, Platform, Result};
+use crate::format::marks::Cell;
 use crate::format::{entry, word};
 use crate::space::Need;
-use crate::structures::blob::Cell;
 use crate::structures::directory::{Found, List, Member, Search, Splice};
 use crate::structures::name::Name;
 

@@ -2,9 +2,12 @@
 
 //! What calls tell a batch, beyond the state of the inodes that they touch.
 
-use crate::base::{MAX_TARGET, MAX_XATTR_TOTAL, PAGE};
+use crate::base::{Offset, PageIndex, Run, MAX_TARGET, MAX_XATTR_TOTAL, PAGE};
 use crate::format::blob::Piece;
 use crate::format::inode::Root;
+use crate::format::marks::Cell;
+use crate::format::slot::Form;
+use crate::format::xattrs::BUCKETS;
 use crate::structures::blob::Blob;
 use crate::structures::directory::Splice;
 use crate::structures::file_map::SlotRun;
@@ -13,24 +16,69 @@ use crate::structures::file_map::SlotRun;
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Owner(pub(crate) u32);
 
+/// Pending slots that a batch must make final. The contents of their pages need no flush.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Gain {
+    pub(crate) slots: SlotRun,
+    /// Their form from then on.
+    pub(crate) form: Form,
+    /// Their pages have yet to be marked.
+    pub(crate) is_new: bool,
+}
+
+impl Gain {
+    /// New pages that the root names.
+    pub(super) fn at_root(run: Run) -> Self {
+        Self {
+            slots: SlotRun {
+                slot: Offset::NONE,
+                run,
+            },
+            form: Form::PLAIN,
+            is_new: true,
+        }
+    }
+
+    /// Whether it is empty, or `next` can become part of it.
+    #[inline]
+    pub(super) fn can_take(&self, next: &Self) -> bool {
+        self.slots.run.count == 0
+            || self.slots.leads_to(&next.slots)
+                && (self.form, self.is_new) == (next.form, next.is_new)
+    }
+
+    /// Whether it takes in the last slot of a node that may then be folded.
+    #[inline]
+    pub(super) fn ends_a_node(&self) -> bool {
+        let SlotRun { slot, run } = self.slots;
+        !slot.is_none() && slot.plus_words(run.count).in_page() == 0 && !self.form.is(Form::FOLDED)
+    }
+}
+
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) enum Record {
     #[default]
     Nothing,
     Splice(Owner, Splice),
-    /// Pages were added behind tentative pointers. Their contents need no flush.
-    AddPages(Owner, SlotRun),
-    /// A node was added behind a tentative pointer.
-    AddNode(Owner, SlotRun),
+    Gain(Owner, Gain),
+    /// A node was added behind a tentative pointer of this form.
+    AddNode(Owner, SlotRun, Form),
+    /// A node was unfolded.
+    Unfold(Owner, SlotRun),
+    /// The node of this page may be fit to be folded once the batch has run.
+    Filled(Owner, PageIndex),
     /// The pointers to these pages were doomed.
     RemovePages(Owner, SlotRun),
     /// A whole map of this many pages was dropped.
     RemoveMap(Owner, Root, u32),
     AddBlob(Blob),
     RemoveBlob(Blob),
+    /// A small file has its data here. That needs no flush.
+    AddCell(Cell),
+    RemoveCell(Cell),
 }
 
-/// The most intents that each thing can need. A batch is sealed by the sum, so that its intents
+/// The most intents that each thing can need, but for the sums of its marks. A batch is sealed by the sum, so that its intents
 /// always fit the log and the batch's memory.
 pub(crate) mod weight {
     /// A cell: its page's first word and mark, when claimed and when released.
@@ -50,8 +98,11 @@ pub(crate) mod weight {
     pub(crate) const OPERATION: usize = 1024;
 }
 
+/// The most cells of an index of attributes with its buckets.
+const INDEXED_CELLS: usize = MAX_XATTR_TOTAL.div_ceil(Piece::MOST) + BUCKETS + 1;
+
 const _: () = {
-    let blob_cells = MAX_XATTR_TOTAL.div_ceil(Piece::MOST) + MAX_TARGET.div_ceil(Piece::MOST);
+    let blob_cells = INDEXED_CELLS + MAX_TARGET.div_ceil(Piece::MOST);
     assert!(2 * blob_cells * weight::CELL + weight::INODE + 8 <= weight::OPERATION);
     assert!(
         blob_cells * weight::CELL + weight::LARGEST_MAP + weight::INODE + 8 <= weight::OPERATION
@@ -75,8 +126,19 @@ impl Record {
         match self {
             Self::Nothing => 0,
             Self::Splice(..) => weight::SPLICE,
-            Self::AddPages(_, slots) | Self::AddNode(_, slots) | Self::RemovePages(_, slots) => {
+            Self::Gain(_, Gain { slots, .. }) | Self::RemovePages(_, slots)
+                if !slots.slot.is_none() =>
+            {
                 weight::RUN.saturating_add(slots.run.count as usize / weight::SLOTS)
+            }
+            // Its chunks have 64 words of marks each, and each of its ends may need an intent.
+            Self::RemovePages(_, slots) => {
+                weight::RUN.saturating_add(slots.run.count as usize / (8 * weight::SLOTS))
+            }
+            Self::Gain(..) | Self::AddNode(..) | Self::Unfold(..) | Self::Filled(..) => weight::RUN,
+            Self::AddCell(_) | Self::RemoveCell(_) => weight::CELL,
+            Self::AddBlob(blob) | Self::RemoveBlob(blob) if blob.with_buckets => {
+                const { INDEXED_CELLS * weight::CELL }
             }
             Self::RemoveMap(_, _, pages) => (*pages as usize).max(weight::RUN),
             Self::AddBlob(blob) | Self::RemoveBlob(blob) => Piece::count(blob.len as usize)

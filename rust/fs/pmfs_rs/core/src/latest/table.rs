@@ -16,6 +16,7 @@ use super::unmap::{drop_map, unmap_some};
 use super::view::Latest;
 use crate::base::{Damage, Error, Media, PageIndex, Platform, Result};
 use crate::format::entry::{self, sentinel_place};
+use crate::format::slot::Form;
 use crate::space::Need;
 use crate::structures::directory::{Member, Splice};
 use crate::structures::file_map;
@@ -109,9 +110,13 @@ fn add_sentinel<M: Media, P: Platform>(
         let spot = file_map::find(latest.reader(), dir.inode.root, index, 1)?;
         if spot.holds.page().is_none() {
             let take = || latest.allocator(Need::Growth).pages(1);
-            fill(latest, dir, Hole::new(index, spot)?, take, |run| {
-                Ok(run.count)
-            })?;
+            fill(
+                latest,
+                dir,
+                Hole::new(index, spot, Form::PLAIN)?,
+                take,
+                |run| Ok(run.count),
+            )?;
         }
     }
     let list = dir.list(latest.reader());

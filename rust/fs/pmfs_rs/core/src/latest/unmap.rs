@@ -4,18 +4,25 @@
 
 use core::ops::Range;
 
-use super::attempt::{Attempt, Stall};
+use super::attempt::Attempt;
 use super::edit::Edit;
-use super::fill::publish_slots;
+use super::fold::unfold;
 use super::locked::Locked;
+use super::nodes::split_root;
 use super::record::Record;
+use super::slots::{check_settled, publish_turn};
+use super::small::queue_cell;
 use super::transaction::Transaction;
 use super::view::Latest;
 use crate::base::{Damage, Media, Offset, Page, PageIndex, Platform, Result, Run, Time};
 use crate::device::Reader;
 use crate::format::inode::Root;
-use crate::format::word::{Pointer, FANOUT};
-use crate::structures::file_map::{find, left_in_node, slot_in, Holds, SlotRun};
+use crate::format::intent::MAX_CHUNKS;
+use crate::format::slot::{Form, Turn, FANOUT, FANOUT_BITS};
+use crate::space::Need;
+use crate::structures::file_map::{
+    find, folded_after, left_in_node, slot_in, Holds, SlotRun, Spot,
+};
 
 /// How many runs and holes are dealt with for each hold of the inode's lock.
 const RUNS_AT_ONCE: usize = 32;
@@ -29,25 +36,35 @@ pub(crate) fn unmap_some<M: Media, P: Platform>(
     range: &mut Range<PageIndex>,
     now: Option<Time>,
 ) -> Attempt {
+    if range.contains(&PageIndex(0)) && locked.inode.cell().is_some() {
+        drop_map(latest, locked)?.attrs().modified_if(now);
+    }
     for _ in 0..RUNS_AT_ONCE {
         if range.is_empty() {
             break;
         }
         let start = range.start;
-        let spot = find(
+        let mut spot = find(
             latest.reader(),
             locked.inode.root,
             start,
             range.end.since(start),
         )?;
-        if let Some(page) = spot.holds.page() {
-            let slots = SlotRun {
-                slot: spot.slot,
-                run: Run::new(page, spot.count),
-            };
-            doom(latest, locked, spot.holds, slots)?
-                .attrs()
-                .modified_if(now);
+        if spot.holds.page().is_some() {
+            if spot.is_folded() && spot.count < FANOUT {
+                unfold(latest, locked, &spot)?;
+                continue;
+            }
+            if spot.slot.is_none() && spot.run().end() != locked.inode.root.run().end() {
+                split_root(latest, locked, &spot, Need::Split)?;
+                continue;
+            }
+            if spot.is_folded() {
+                let most = (range.end.since(start) / FANOUT).min(MAX_CHUNKS);
+                let more = folded_after(latest.reader(), &spot, most.saturating_sub(1))?;
+                spot.count = more.saturating_add(1) << FANOUT_BITS;
+            }
+            doom(latest, locked, &spot)?.attrs().modified_if(now);
         }
         let (next, height) = (start + spot.count, spot.level.saturating_add(1));
         if next == range.end || left_in_node(next, height) == Root::span(height) {
@@ -69,70 +86,121 @@ fn prune<M: Media, P: Platform>(
         if root.page.is_none() || root.height == 0 || !root.spans(index) {
             return Ok(());
         }
-        let (mut slot, mut holds, mut node) = (Offset::NONE, Holds::Final(root.page), root.page);
+        let mut spot = Spot::at_root(Holds::settled(root.page, Form::PLAIN), 1);
         for level in (1..root.height).rev() {
-            let below = slot_in(node, index, level);
-            let below_holds = Holds::read(latest.reader(), below)?;
-            let Some(child) = below_holds.page() else {
-                break;
-            };
-            (slot, holds, node) = (below, below_holds, child);
+            let slot = slot_in(spot.run().page, index, level);
+            match Holds::read(latest.reader(), slot)? {
+                holds if holds.form != Form::PLAIN => return Ok(()),
+                holds if holds.page().is_none() => break,
+                holds => {
+                    spot = Spot {
+                        holds,
+                        slot,
+                        ..spot
+                    }
+                }
+            }
         }
-        if !is_empty(latest.reader(), node)? {
+        if first_child(latest.reader(), spot.run().page)?.is_some() {
             return Ok(());
         }
-        doom(
-            latest,
-            locked,
-            holds,
-            SlotRun {
-                slot,
-                run: Run::one(node),
-            },
-        )?;
+        doom(latest, locked, &spot)?;
     }
 }
 
-fn is_empty<M: Media, P: Platform>(device: &Reader<M, P>, node: Page) -> Result<bool> {
-    for slot in node.start().words(FANOUT) {
-        if Holds::read(device, slot)?.page().is_some() {
-            return Ok(false);
+/// Frees one node of a scaffold. The pages below the lowest are not its own.
+pub(crate) fn shed_node<M: Media, P: Platform>(
+    latest: &Latest<M, P>,
+    locked: &mut Locked<'_, P>,
+) -> Attempt {
+    let root = locked.inode.root;
+    let mut spot = Spot::at_root(Holds::settled(root.page, Form::PLAIN), 1);
+    for _ in 1..root.height {
+        match first_child(latest.reader(), spot.run().page)? {
+            Some((slot, holds)) => {
+                spot = Spot {
+                    holds,
+                    slot,
+                    ..spot
+                }
+            }
+            None => break,
         }
     }
-    Ok(true)
+    check_settled(&spot)?;
+    let slots = SlotRun {
+        slot: spot.slot,
+        run: spot.run(),
+    };
+    remove(latest, locked, slots, spot.holds.form, Run::default()).map(drop)
 }
 
+/// The first slot of `node` that is no hole.
+fn first_child<M: Media, P: Platform>(
+    device: &Reader<M, P>,
+    node: Page,
+) -> Result<Option<(Offset, Holds)>> {
+    for slot in node.start().words(FANOUT) {
+        let holds = Holds::read(device, slot)?;
+        if holds.page().is_some() {
+            return Ok(Some((slot, holds)));
+        }
+    }
+    Ok(None)
+}
+
+/// Frees the pages at `spot`: all of some folded nodes, or if the root names them, its last.
+#[inline]
 fn doom<'l, M: Media, P: Platform>(
     latest: &Latest<M, P>,
     locked: &'l mut Locked<'_, P>,
-    holds: Holds,
-    slots: SlotRun,
+    spot: &Spot,
 ) -> Attempt<Edit<'l, P>> {
-    if matches!(holds, Holds::Tentative(_)) {
-        return Err(Stall::Unsettled(slots.slot));
+    check_settled(spot)?;
+    let (mut slots, mut folded) = (spot.slots(), Run::default());
+    if spot.is_folded() {
+        (slots.run.count, folded) = (spot.count / FANOUT, spot.run());
     }
-    let left = locked.inode.pages.checked_sub(slots.run.count);
-    let left = left.ok_or(Damage::FileMap.at(locked.cached.ino.offset()))?;
+    remove(latest, locked, slots, spot.holds.form, folded)
+}
 
+/// Frees what `slots` point to, and the pages that are `folded` below that.
+fn remove<'l, M: Media, P: Platform>(
+    latest: &Latest<M, P>,
+    locked: &'l mut Locked<'_, P>,
+    slots: SlotRun,
+    form: Form,
+    folded: Run,
+) -> Attempt<Edit<'l, P>> {
+    let count = slots.run.count.saturating_add(folded.count);
+    let left = locked.inode.pages.checked_sub(count);
+    let left = left.ok_or(Damage::FileMap.at(locked.cached.ino.offset()))?;
     let mut transaction = latest.begin()?;
     let edit = transaction.join(locked);
     transaction.push(&edit, |owner| Record::RemovePages(owner, slots));
+    if folded.count != 0 {
+        let unlinked = SlotRun {
+            slot: Offset::NONE,
+            run: folded,
+        };
+        transaction.push(&edit, |owner| Record::RemovePages(owner, unlinked));
+    }
     if edit.cached.is_being_reaped() {
-        transaction.ledger().note_reaped(0, slots.run.count);
+        transaction.ledger().note_reaped(0, count);
     }
     drop(transaction);
-
     edit.state.inode.pages = left;
     edit.state.recent.forget();
+    let root = &mut edit.state.inode.root;
     match slots.slot {
-        Offset::NONE => edit.state.inode.root = Root::default(),
-        _ => publish_slots(latest, slots, |page, epoch| Pointer::Doomed { page, epoch }),
+        Offset::NONE => root.set_run(Run::new(root.page, slots.run.page.since(root.page))),
+        _ => publish_turn(latest, slots, form, Turn::Doomed),
     }
     edit.mirror();
     Ok(edit)
 }
 
-/// Frees a [small](Latest::has_small_map) map whole, by forgetting its root.
+/// Frees a [small](Latest::has_small_map) map whole, by forgetting its root, or a small file's cell.
 #[inline]
 pub(crate) fn drop_map<'l, M: Media, P: Platform>(
     latest: &Latest<M, P>,
@@ -147,6 +215,7 @@ pub(crate) fn drop_map<'l, M: Media, P: Platform>(
 /// [`drop_map`], within a transaction that does more.
 #[inline]
 pub(super) fn queue_map<P: Platform>(transaction: &mut Transaction<'_, P>, edit: &mut Edit<'_, P>) {
+    queue_cell(transaction, edit);
     let (root, pages) = edit.take_map();
     if !root.page.is_none() {
         transaction.push(edit, |owner| Record::RemoveMap(owner, root, pages as u32));

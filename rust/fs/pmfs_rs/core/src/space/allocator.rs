@@ -6,7 +6,7 @@ use core::mem::take;
 
 use super::free::{CpuCache, FreeSpace};
 use super::preallocation::Placement;
-use super::reserve::{Need, Reserve, FOR_SWAPS};
+use super::reserve::{Need, Reserve, FOR_SPLITS, FOR_SWAPS};
 use super::stock::{CachedCells, FreeCells, Share};
 use crate::base::{
     bytes_in, Error, Media, Mutex, Offset, Page, Platform, Result, Run, CHUNK_PAGES,
@@ -86,7 +86,7 @@ impl<'a, M: Media, P: Platform> Allocator<'a, M, P> {
 
     /// The start of `run`, up to a page whose poison cannot be cleared. That page stays out of use
     /// until unmount, and those after it go back.
-    #[inline]
+    #[inline(always)]
     fn heal(&self, run: Run) -> Result<Option<Run>> {
         match self
             .device
@@ -149,46 +149,64 @@ impl<'a, M: Media, P: Platform> Allocator<'a, M, P> {
     /// Takes a cell.
     #[inline]
     pub(crate) fn cell(&self, class: Class) -> Result<Offset> {
-        if self.shortfall() != 0 {
+        // The page for splits may be in use, and a free cell does not need it.
+        if self.shortfall() > u64::from(matches!(self.need, Need::Swap)) {
             return Err(Error::NoSpace);
         }
-        match self.cached_cell(class)? {
+        match self.with_cells(class, |_| Ok(()))? {
             Some(at) => Ok(at),
             None => self.refill_cells(class),
         }
     }
 
-    #[inline]
-    fn cached_cell(&self, class: Class) -> Result<Option<Offset>> {
-        let mut cache = self.cache(self.cpu())?.lock();
-        let cached = cache.cells.get_mut(class.index());
-        Ok(cached.and_then(|cached| cached.0.take(class)))
-    }
-
     #[cold]
     fn refill_cells(&self, class: Class) -> Result<Offset> {
-        let (mut cells, stocks) = (CachedCells::default(), &self.space.stocks);
-        stocks.take_cells(self.home(), class, &mut cells)?;
-        if cells.is_empty() {
-            match self.pages(1) {
-                // With no page to be had, look for a free cell in every cache and chunk.
-                Err(Error::NoSpace) => {
-                    self.space.gather(false)?;
-                    stocks.take_last_cells(self.device, class, &mut cells)?;
-                }
-                run => cells.add(FreeCells {
-                    page: run?.page,
-                    free: class.full(),
-                }),
+        let stocks = &self.space.stocks;
+        if let Some(at) =
+            self.with_cells(class, |cells| stocks.take_cells(self.home(), class, cells))?
+        {
+            return Ok(at);
+        }
+        let page = match self.pages(1) {
+            // With no page to be had, look for a free cell in every cache and chunk.
+            Err(Error::NoSpace) => {
+                self.space.gather(false)?;
+                let refill =
+                    |cells: &mut CachedCells| stocks.take_last_cells(self.device, class, cells);
+                return self.with_cells(class, refill)?.ok_or(Error::NoSpace);
             }
-        }
-        let at = cells.take(class).ok_or(Error::NoSpace)?;
-        if let Some(cached) = self.cache(self.cpu())?.lock().cells.get_mut(class.index()) {
-            core::mem::swap(&mut cached.0, &mut cells);
-        }
+            run => run?.page,
+        };
+        let mut new = Some(FreeCells {
+            page,
+            free: class.full(),
+        });
+        let at = self.with_cells(class, |cells| {
+            if let Some(new) = new.take() {
+                cells.add(new);
+            }
+            Ok(())
+        })?;
         // Another thread on this CPU may have refilled the cache meanwhile.
-        stocks.give_cells(cells.take_all().map(|left| (class, left)))?;
-        Ok(at)
+        if let Some(unused) = new {
+            stocks.give_cells([(class, unused)].into_iter())?;
+        }
+        at.ok_or(Error::NoSpace)
+    }
+
+    /// Takes a cell from this CPU's cache, which `refill` gets first if it is empty.
+    #[inline]
+    fn with_cells(
+        &self,
+        class: Class,
+        refill: impl FnOnce(&mut CachedCells) -> Result,
+    ) -> Result<Option<Offset>> {
+        let mut cache = self.cache(self.cpu())?.lock();
+        let cells = &mut cache.cells.get_mut(class.index()).ok_or(Error::Invalid)?.0;
+        if cells.is_empty() {
+            refill(cells)?;
+        }
+        Ok(cells.take(class))
     }
 
     /// A generation that no earlier one predicts, so that file handles cannot be guessed.
@@ -206,7 +224,9 @@ impl<'a, M: Media, P: Platform> Allocator<'a, M, P> {
     /// The pages that the caller must leave free.
     fn floor(&self) -> u64 {
         let Reserve { for_root, hidden } = self.space.reserve;
-        let for_swaps = (hidden / 2).min(FOR_SWAPS);
+        let for_swaps = (hidden.saturating_sub(FOR_SPLITS) / 2)
+            .min(FOR_SWAPS)
+            .saturating_add(FOR_SPLITS);
         let above_roots = |pages: u64| match self.platform.privileged() {
             true => pages,
             false => pages.saturating_add(for_root),
@@ -217,7 +237,8 @@ impl<'a, M: Media, P: Platform> Allocator<'a, M, P> {
             Need::Larger if self.space.count_exactly() <= hidden => for_swaps,
             Need::Larger => above_roots(for_swaps),
             Need::Smaller => for_swaps,
-            Need::Swap => 0,
+            Need::Swap => FOR_SPLITS,
+            Need::Split => 0,
         }
     }
 

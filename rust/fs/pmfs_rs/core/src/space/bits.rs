@@ -33,6 +33,11 @@ impl PageSet {
 
     /// Removes up to `want` pages in a row from `first`, and returns how many.
     pub(super) fn take(&mut self, first: u64, want: u64) -> u64 {
+        if let Some(word) = self.0.get_mut(first as usize / 64).filter(|_| want == 1) {
+            let count = (*word >> (first % 64)) & 1;
+            *word &= !(1 << (first % 64));
+            return count;
+        }
         let mut next = first;
         while let Some(word) = self.0.get_mut(next as usize / 64) {
             let free = u64::from((*word >> (next % 64)).trailing_ones());

@@ -13,7 +13,7 @@ use super::stocks::Stocks;
 use crate::base::collections::Padded;
 use crate::base::{Damage, LockClass, Locks, Media, Mutex, Platform, Result, Run};
 use crate::device::Reader;
-use crate::format::layout::{self, state};
+use crate::format::layout;
 use crate::format::marks::Class;
 
 pub(super) struct CpuCache<P: Platform> {
@@ -42,10 +42,11 @@ impl<P: Platform> FreeSpace<P> {
         regions: Regions,
         secret: u64,
     ) -> Result<Self> {
-        let used = device.sealed(state::USED_PAGES, Damage::State)?;
+        let used_at = device.superblock().used_pages_at();
+        let used = device.sealed(used_at, Damage::State)?;
         let pool = layout::pool_pages(device.pages());
         let free = pool.checked_sub(used);
-        let free = free.ok_or(Damage::State.at(state::USED_PAGES))?;
+        let free = free.ok_or(Damage::State.at(used_at))?;
         let cpus = NonZeroUsize::new(cpus).unwrap_or(NonZeroUsize::MIN);
         let superblock = device.superblock();
         let reserve = Reserve::new(pool, superblock.reserved_pages.get());

@@ -12,6 +12,7 @@ const MOST_HIDDEN: u64 = 96;
 const HIDDEN_SHARE: u64 = 64;
 /// Enough for a page of each size of entry, several times over.
 pub(super) const FOR_SWAPS: u64 = 16;
+pub(super) const FOR_SPLITS: u64 = 1;
 
 /// What some space is for.
 #[derive(Clone, Copy)]
@@ -23,6 +24,8 @@ pub(crate) enum Need {
     Smaller,
     /// It takes the place of a cell of its own class, so a page for each class serves for ever.
     Swap,
+    /// It is a node without which pages cannot be freed, so one page serves for ever.
+    Split,
 }
 
 /// The pages that are kept back.
@@ -35,7 +38,9 @@ pub(crate) struct Reserve {
 
 impl Reserve {
     pub(super) fn new(pool_pages: u64, for_root: u64) -> Self {
-        let hidden = (pool_pages / HIDDEN_SHARE).min(MOST_HIDDEN);
+        let hidden = (pool_pages / HIDDEN_SHARE)
+            .saturating_add(FOR_SPLITS)
+            .min(MOST_HIDDEN);
         Self { for_root, hidden }
     }
 

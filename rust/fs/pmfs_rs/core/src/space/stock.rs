@@ -13,6 +13,7 @@ use crate::base::{Damage, Error, Media, Offset, Page, Platform, Result, Run, CHU
 use crate::device::Reader;
 use crate::format::layout;
 use crate::format::marks::{Class, Mark};
+use crate::format::sums::{alike, marks_of, MarkSum};
 
 /// The partly used pages whose cells a CPU takes at once.
 const CACHED_PAGES: usize = 16;
@@ -85,7 +86,7 @@ pub(super) struct Stock<P: Platform> {
     /// The pages that it has been given since the mount, less those taken.
     pub(super) gained: i64,
     /// A [bit](Self::spare_bit) for each class that may have cells in `cells`.
-    pub(super) spares: u16,
+    pub(super) spares: u32,
     chunks: u64,
     read: ChunkSet<P>,
     /// Every other chunk of the region has been read.
@@ -132,47 +133,43 @@ impl<P: Platform> Stock<P> {
         }
         // A chunk whose marks are damaged stays out of use.
         self.read.insert(chunk);
-        let first = Page::of_chunk(chunk);
-        let pooled = |page| layout::in_pool(page, device.pages());
-        let mut free = PageSet::default();
-        for eight in (0..CHUNK_PAGES).step_by(8).map(|skip| first + skip) {
-            // A group's header may be cut off by the end of the device.
-            if !eight.up_to(eight + 8).any(pooled) {
-                continue;
+        let pool = layout::chunk_pool(chunk, device.pages());
+        // A group's header may be cut off by the end of the device.
+        if pool.count == 0 {
+            return Ok(());
+        }
+        let (at, words) = (layout::mark_offset(pool.page), CHUNK_PAGES / 8);
+        let sum = device.sealed(layout::sum_offset(chunk), Damage::Allocation)?;
+        if sum == 0 && pool.count == CHUNK_PAGES && device.count_words(at, words, |_, _| 0) == words
+        {
+            self.found_whole = true;
+            self.whole.insert(chunk);
+            return Ok(());
+        }
+        let mut sector = [0; CHUNK_PAGES as usize];
+        device.marks(chunk, &mut sector)?;
+        let marks = marks_of(&sector, pool);
+        let (mut free, mut page) = (PageSet::default(), pool.page);
+        if sum != MarkSum::of(device.salt(), page, marks).value() {
+            return Err(Damage::Allocation.at(at));
+        }
+        for (byte, count) in alike(marks) {
+            match Mark::decode(byte).ok_or(Damage::Allocation.at(at))? {
+                Mark::Free => free.put(page.in_chunk(), count),
+                Mark::Cells { class, full: false } => page
+                    .up_to(page + count)
+                    .try_for_each(|page| self.read_cells(device, class, page))?,
+                Mark::Cells { full: true, .. } | Mark::Whole => {}
             }
-            let at = layout::mark_offset(eight);
-            let marks = device.load(at)?;
-            if marks == u64::from_le_bytes([Mark::Whole.encode(); 8]) {
-                continue;
-            }
-            if marks == 0 && pooled(eight) && pooled(eight + 7) {
-                free.put(eight.in_chunk(), 8);
-                continue;
-            }
-            for (page, byte) in eight
-                .up_to(eight + 8)
-                .zip(marks.to_le_bytes())
-                .filter(|(page, _)| pooled(*page))
-            {
-                match Mark::decode(byte).ok_or(Damage::Allocation.at(at))? {
-                    Mark::Free => free.put(page.in_chunk(), 1),
-                    Mark::Cells { class, full: false } => self.read_cells(device, class, page)?,
-                    Mark::Cells { full: true, .. } | Mark::Whole => {}
-                }
-            }
+            page += count;
         }
         self.found_whole |= free.is_all();
         self.shelve(Share { chunk, pages: free }, free.count())
     }
 
     fn read_cells<M: Media>(&mut self, device: &Reader<M, P>, class: Class, page: Page) -> Result {
-        let free = match device.load(page.start()) {
-            Ok(word) => {
-                class.full()
-                    ^ class
-                        .used(word)
-                        .ok_or(Damage::Allocation.at(page.start()))?
-            }
+        let free = match device.used_cells(class, page) {
+            Ok(used) => class.full() ^ used,
             // The rest of the chunk is still good.
             Err(Error::Io { .. }) => 0,
             Err(error) => return Err(error),
@@ -250,7 +247,7 @@ impl<P: Platform> Stock<P> {
         self.read.count().saturating_sub(self.whole.count()) >= self.chunks.div_ceil(2)
     }
 
-    pub(super) fn spare_bit(class: Class) -> u16 {
+    pub(super) fn spare_bit(class: Class) -> u32 {
         1 << class.index()
     }
 
@@ -292,6 +289,10 @@ impl<P: Platform> Stock<P> {
     pub(super) fn give_pages(&mut self, run: Run) -> Result {
         self.gained = self.gained.saturating_add_unsigned(run.count);
         let (chunk, mut pages) = (run.page.chunk(), PageSet::default());
+        if run.count == CHUNK_PAGES {
+            self.whole.insert(chunk);
+            return Ok(());
+        }
         pages.put(run.page.in_chunk(), run.count);
         self.shelve(Share { chunk, pages }, run.count)
     }

@@ -9,7 +9,7 @@
 //! other regions' cells too, and reads their marks in search of holes.
 
 use core::sync::atomic::Ordering::{Relaxed, SeqCst};
-use core::sync::atomic::{AtomicBool, AtomicI64, AtomicU16};
+use core::sync::atomic::{AtomicBool, AtomicI64, AtomicU32};
 
 use super::regions::{RegionSet, Regions};
 use super::stock::{CachedCells, FreeCells, Share, Stock};
@@ -48,7 +48,7 @@ impl core::ops::Deref for Count {
 struct Region<P: Platform> {
     stock: Lock<P, Stock<P>>,
     gained: Count,
-    spares: AtomicU16,
+    spares: AtomicU32,
     crowded: AtomicBool,
     /// Until `gained` falls to this, the region has used only its part of the pages above the reserve.
     floor: Count,
@@ -84,7 +84,7 @@ impl<P: Platform> Stocks<P> {
             Ok(Padded(Region {
                 stock: P::mutex(LockClass::Stock, Stock::new(chunks)?)?,
                 gained: Count::default(),
-                spares: AtomicU16::new(0),
+                spares: AtomicU32::new(0),
                 crowded: AtomicBool::new(false),
                 floor: Count::default(),
             }))

@@ -7,19 +7,32 @@ use zerocopy::{FromZeros as _, IntoBytes as _};
 use crate::base::{Damage, Media, Offset, Platform, Result};
 use crate::device::Reader;
 use crate::format::blob::{Piece, MAX_BLOB};
-use crate::format::marks::Class;
+use crate::format::marks::Cell;
+use crate::format::xattrs::{Index, BUCKETS};
 
 /// A blob's first cell and its length. The default is no blob.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Blob {
     pub(crate) at: Offset,
     pub(crate) len: u32,
+    /// It is an index of attributes, and stands for its buckets too.
+    pub(crate) with_buckets: bool,
 }
 
-#[derive(Clone, Copy)]
-pub(crate) struct Cell {
-    pub(crate) class: Class,
-    pub(crate) at: Offset,
+impl Blob {
+    #[inline]
+    pub(crate) fn new(at: Offset, len: u32) -> Self {
+        Self {
+            at,
+            len,
+            with_buckets: false,
+        }
+    }
+
+    pub(crate) fn of_bucket(index: &Index, number: usize) -> Self {
+        let (at, len) = index.bucket(number);
+        Self::new(at, len)
+    }
 }
 
 fn piece<M: Media, P: Platform>(device: &Reader<M, P>, at: Offset) -> Result<Piece> {
@@ -39,16 +52,7 @@ pub(crate) fn at<M: Media, P: Platform>(device: &Reader<M, P>, at: Offset) -> Re
     if !(1..=MAX_BLOB).contains(&(len as usize)) {
         return Err(Damage::Blob.at(at));
     }
-    Ok(Blob { at, len })
-}
-
-/// The length of that blob. Damage gives 0 here, and an error to whoever reads the contents.
-#[inline]
-pub(crate) fn len<M: Media, P: Platform>(device: &Reader<M, P>, start: Offset) -> u32 {
-    match start {
-        Offset::NONE => 0,
-        _ => at(device, start).map_or(0, |blob| blob.len),
-    }
+    Ok(Blob::new(at, len))
 }
 
 /// Calls `visit` with each cell of `blob`, its header and the count of its bytes.
@@ -78,7 +82,23 @@ pub(crate) fn each_cell<M: Media, P: Platform>(
     blob: Blob,
     mut visit: impl FnMut(Cell) -> Result,
 ) -> Result {
+    if blob.with_buckets {
+        each_cell_of_buckets(device, blob, &mut visit)?;
+    }
     walk(device, blob, |cell, _, _| visit(cell))
+}
+
+#[cold]
+#[inline(never)]
+fn each_cell_of_buckets<M: Media, P: Platform>(
+    device: &Reader<M, P>,
+    blob: Blob,
+    visit: &mut impl FnMut(Cell) -> Result,
+) -> Result {
+    let mut index = Index::new_zeroed();
+    load(device, blob, index.as_mut_bytes())?;
+    let mut buckets = (0..BUCKETS).map(|number| Blob::of_bucket(&index, number));
+    buckets.try_for_each(|bucket| walk(device, bucket, |cell, _, _| visit(cell)))
 }
 
 /// Copies `blob` to the start of `into`.

@@ -146,23 +146,71 @@ impl<M: Media, P: Platform> List<'_, M, P> {
     /// The gap before the first member whose key is at least `key`.
     #[inline(always)]
     pub(crate) fn seek(&self, key: u64) -> Result<Gap> {
-        let number = entry::sentinel_before(key.saturating_sub(1), self.sentinels);
-        let (at, start_key) = (self.sentinel(number)?, sentinel_key(number));
+        self.seek_past(key).map(|(_, gap)| gap)
+    }
+
+    /// Like [`seek`](Self::seek), for a listing. One that goes on where it stopped has checked the
+    /// member before the gap, whose key may otherwise be too low by damage.
+    pub(crate) fn resume(&self, key: u64) -> Result<Gap> {
+        let (passed, gap) = self.seek_past(key)?;
+        if passed.wrapping_add(1) != key {
+            self.check_member(gap.prev)?;
+        }
+        Ok(gap)
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn check_member(&self, at: Offset) -> Result {
+        match at == self.dir.offset() {
+            true => Ok(()),
+            false => self.device.entry(at, self.dir, &mut Entry::blank()),
+        }
+    }
+
+    /// Makes sure that no damaged key hides a name with `hash` at `gap`, which follows the key
+    /// `passed`. A checksum would be dear, and is needed only for a key that is one bit off: any
+    /// other damage breaks the seal of the next link.
+    #[inline(always)]
+    fn check_absent(&self, hash: u64, passed: u64, gap: &Gap) -> Result {
+        let is_near = |key: u64| {
+            let differs = (key ^ hash) / KEYS_PER_HASH;
+            differs & differs.wrapping_sub(1) == 0
+        };
+        if is_near(passed) {
+            self.check_member(gap.prev)?;
+        }
+        match gap.is_end() {
+            true => Ok(()),
+            false if is_near(gap.next_key) => self.check_member(gap.next),
+            false => self.device.check_link(gap.next),
+        }
+    }
+
+    /// That gap, and the key before it.
+    #[inline(always)]
+    fn seek_past(&self, key: u64) -> Result<(u64, Gap)> {
+        let (number, start_key) = entry::sentinel_before(key.saturating_sub(1), self.sentinels);
+        let at = self.sentinel(number)?;
         if number != 0 && self.device.key(at)? != start_key {
             return Err(Damage::Table.at(at));
         }
-        let mut gap = self.gap_after(at, start_key)?;
+        let (mut passed, mut gap) = (start_key, self.gap_after(at, start_key)?);
         while gap.next_key < key {
-            gap = self.gap_after(gap.next, gap.next_key)?;
+            passed = gap.next_key;
+            gap = self.gap_after(gap.next, passed)?;
         }
-        Ok(gap)
+        Ok((passed, gap))
     }
 
     #[inline(always)]
     pub(crate) fn search(&self, name: Name<'_>) -> Result<Search> {
         // A hash has 63 bits.
         let (first, end) = (name.hash | 1, name.hash.wrapping_add(KEYS_PER_HASH));
-        let mut gap = self.seek(first)?;
+        let (passed, mut gap) = self.seek_past(first)?;
+        if gap.next_key >= end {
+            self.check_absent(name.hash, passed, &gap)?;
+        }
         let (mut free_gap, mut free_key) = (gap, first);
         while gap.next_key < end {
             if let Some((ino, kind)) = self.device.entry_named(gap.next, self.dir, name.text)? {

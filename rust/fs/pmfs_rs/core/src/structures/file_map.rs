@@ -3,15 +3,17 @@
 //! The radix tree that maps a file's data, or a directory's table.
 //!
 //! Both views share the nodes, and each has its own root. The CPU may write a line back at any
-//! time, so a call never stores a pointer that another epoch would follow or miss: it adds
-//! tentative pointers and dooms final ones, and a batch settles both.
+//! time, so a call never stores a pointer that another epoch would follow or miss: it stores
+//! pending pointers, and a batch settles them.
 
 use super::recent::Recent;
-use crate::base::{Extent, Media, Offset, Page, PageIndex, Platform, Result, Run};
+use crate::base::{
+    Damage, Extent, ExtentKind, Media, Offset, Page, PageIndex, Platform, Result, Run,
+};
 use crate::device::Reader;
 use crate::format::inode::{Root, MAX_HEIGHT};
 use crate::format::layout;
-use crate::format::word::{Pointer, FANOUT, FANOUT_BITS};
+use crate::format::slot::{Form, Pointer, Turn, FANOUT, FANOUT_BITS};
 
 /// One more than the highest page index of any map.
 pub(crate) const END: PageIndex = PageIndex(Root::span(MAX_HEIGHT));
@@ -19,7 +21,7 @@ pub(crate) const END: PageIndex = PageIndex(Root::span(MAX_HEIGHT));
 /// Pages of a map, and the slots in a row that point to them.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct SlotRun {
-    /// The first slot, or none for the root, which the twin points to.
+    /// The first slot, or none if the twin or a folded node names them.
     pub(crate) slot: Offset,
     pub(crate) run: Run,
 }
@@ -40,52 +42,97 @@ impl SlotRun {
     /// Whether `next` can become part of this.
     #[inline]
     pub(crate) fn leads_to(&self, next: &Self) -> bool {
-        !self.slot.is_none()
-            && next.slot == self.slot.plus_words(self.run.count)
-            && next.slot.in_page() != 0
-            && next.run.page == self.run.end()
+        let slots_follow = match self.slot {
+            Offset::NONE => {
+                next.slot.is_none() && self.run.count.wrapping_add(next.run.count) <= FANOUT
+            }
+            slot => next.slot == slot.plus_words(self.run.count) && next.slot.in_page() != 0,
+        };
+        slots_follow && next.run.page == self.run.end()
     }
 }
 
-/// What some slots in a row hold in the latest view.
+/// What a slot holds in the latest view.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Holds {
-    Nothing,
-    /// Nothing, and they cannot be filled until a batch has cleared them.
-    Doomed,
-    /// Pages in a row from this one.
-    Final(Page),
-    /// The same, but they cannot be doomed until a batch has made them final.
-    Tentative(Page),
+pub(crate) struct Holds {
+    /// None for a hole.
+    page: Page,
+    pub(crate) form: Form,
+    /// If not, a call has changed it, and none can again until a batch has run.
+    pub(crate) is_settled: bool,
 }
 
 impl Holds {
+    const NOTHING: Self = Self::settled(Page::NONE, Form::PLAIN);
+
+    #[inline(always)]
+    pub(crate) const fn settled(page: Page, form: Form) -> Self {
+        Self {
+            page,
+            form,
+            is_settled: true,
+        }
+    }
+
     #[inline(always)]
     pub(crate) fn read<M: Media, P: Platform>(device: &Reader<M, P>, slot: Offset) -> Result<Self> {
-        let pointer = device.pointer(slot)?;
-        Ok(match (pointer, pointer.page(device.epoch())) {
-            (Pointer::Tentative { .. }, Some(page)) => Self::Tentative(page),
-            (_, Some(page)) => Self::Final(page),
-            (Pointer::Doomed { .. }, None) => Self::Doomed,
-            (_, None) => Self::Nothing,
+        // Nearly every word is one of three kinds, which are cheaper to foresee than to decode.
+        let (salt, word) = (device.salt(), device.load(slot)?);
+        let (page, form) = Pointer::fields(word);
+        if layout::in_pool(page, device.pages()) {
+            let (turn, epoch) = (Turn::Tentative, device.epoch());
+            let is_settled = word == Pointer::Final(page, form).encode(salt, slot);
+            if is_settled
+                || word
+                    == (Pointer::Pending {
+                        page,
+                        form,
+                        turn,
+                        epoch,
+                    })
+                    .encode(salt, slot)
+            {
+                return Ok(Self {
+                    page,
+                    form,
+                    is_settled,
+                });
+            }
+        } else if word == Pointer::Hole.encode(salt, slot) {
+            return Ok(Self::NOTHING);
+        }
+        Self::decode(device, slot)
+    }
+
+    #[inline(never)]
+    fn decode<M: Media, P: Platform>(device: &Reader<M, P>, slot: Offset) -> Result<Self> {
+        let (pointer, now) = (device.pointer(slot)?, device.epoch());
+        let (page, form) = pointer.target(now).unwrap_or_default();
+        let is_settled = !matches!(pointer, Pointer::Pending { epoch, .. } if epoch == now);
+        Ok(Self {
+            page,
+            form,
+            is_settled,
         })
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn page(self) -> Option<Page> {
-        match self {
-            Self::Final(page) | Self::Tentative(page) => Some(page),
-            Self::Nothing | Self::Doomed => None,
-        }
+        (!self.page.is_none()).then_some(self.page)
+    }
+
+    /// The page, unless it reads as zeros.
+    #[inline(always)]
+    pub(crate) fn written(self) -> Option<Page> {
+        self.page().filter(|_| !self.form.is(Form::UNWRITTEN))
     }
 
     /// What the slot `count` further on holds if it is part of the same run.
     #[inline]
     fn after(self, count: u64) -> Self {
-        match self {
-            Self::Final(page) => Self::Final(page + count),
-            Self::Tentative(page) => Self::Tentative(page + count),
-            other => other,
+        Self {
+            page: self.page().map_or(Page::NONE, |page| page + count),
+            ..self
         }
     }
 }
@@ -93,28 +140,71 @@ impl Holds {
 /// Where a search of the map ended.
 #[derive(Clone, Copy)]
 pub(crate) struct Spot {
+    /// What the slot says, with the page that was sought in the place of a folded node.
     pub(crate) holds: Holds,
     /// The pages of the file, from the one sought, for which that is so.
     pub(crate) count: u64,
     /// The slot, or none if the root alone settled it.
     pub(crate) slot: Offset,
-    /// The levels of nodes that are missing below the slot.
+    /// The levels of nodes that are missing or folded below the slot.
     pub(crate) level: u8,
+    /// The folded node, if there is one.
+    pub(crate) node: Page,
+}
+
+impl Spot {
+    /// One that the root alone settled.
+    #[inline(always)]
+    pub(crate) const fn at_root(holds: Holds, count: u64) -> Self {
+        Self {
+            holds,
+            count,
+            slot: Offset::NONE,
+            level: 0,
+            node: Page::NONE,
+        }
+    }
+
+    #[inline(always)]
+    pub(crate) fn is_folded(&self) -> bool {
+        self.holds.form.is(Form::FOLDED)
+    }
+
+    /// Its pages. It must not be a hole.
+    #[inline(always)]
+    pub(crate) fn run(&self) -> Run {
+        Run::new(self.holds.page, self.count)
+    }
+
+    /// Its slots, with what they point to.
+    #[inline]
+    pub(crate) fn slots(&self) -> SlotRun {
+        let run = if self.is_folded() {
+            Run::one(self.node)
+        } else {
+            self.run()
+        };
+        SlotRun {
+            slot: self.slot,
+            run,
+        }
+    }
 }
 
 /// What [`locate`] found.
 pub(crate) enum Located {
-    Pages(Run),
-    Hole(Spot),
+    Written(Run),
+    /// A hole, or unwritten pages.
+    Zeros(Spot),
 }
 
 impl Located {
-    /// The first page, unless it is a hole, and how many follow in a row.
+    /// The first page, unless it reads as zeros, and how many follow in a row.
     #[inline]
     pub(crate) fn pages(&self) -> (Option<Page>, u64) {
         match self {
-            Self::Pages(run) => (Some(run.page), run.count),
-            Self::Hole(spot) => (None, spot.count),
+            Self::Written(run) => (Some(run.page), run.count),
+            Self::Zeros(spot) => (None, spot.count),
         }
     }
 }
@@ -146,42 +236,67 @@ pub(crate) fn height_for(index: PageIndex) -> u8 {
     (0..MAX_HEIGHT).find(is_enough).unwrap_or(MAX_HEIGHT)
 }
 
-/// Follows the slots towards page `index`, unless that lies outside the map.
+/// The pages that a folded `node` stands for.
+#[inline]
+pub(crate) fn folded_run<M: Media, P: Platform>(device: &Reader<M, P>, node: Page) -> Result<Run> {
+    let run = Run::new(Holds::read(device, node.start())?.page, FANOUT);
+    match layout::run_in_pool(run, device.pages()) {
+        true => Ok(run),
+        false => Err(Damage::FileMap.at(node.start())),
+    }
+}
+
+/// Follows the slots towards page `index`, which lies within a map that has nodes, but not past a
+/// slot with `lowest` levels below it.
 #[inline(always)]
-fn descend<M: Media, P: Platform>(
+pub(crate) fn descend<M: Media, P: Platform>(
     device: &Reader<M, P>,
     root: Root,
     index: PageIndex,
-) -> Result<Option<Spot>> {
-    if root.page.is_none() || !root.spans(index) {
-        return Ok(None);
-    }
-    let mut spot = Spot {
-        holds: Holds::Final(root.page),
-        count: 1,
-        slot: Offset::NONE,
-        level: root.height,
-    };
-    while let (Some(node), Some(level)) = (spot.holds.page(), spot.level.checked_sub(1)) {
+    lowest: u8,
+) -> Result<Spot> {
+    let (mut node, mut level) = (root.page, root.height);
+    loop {
+        level = level.saturating_sub(1);
         let slot = slot_in(node, index, level);
-        spot = Spot {
-            holds: Holds::read(device, slot)?,
-            count: 1,
-            slot,
-            level,
-        };
+        let holds = Holds::read(device, slot)?;
+        if level <= lowest || holds.page.is_none() || holds.form != Form::PLAIN {
+            return match holds.form.suits(level) {
+                true => Ok(Spot {
+                    holds,
+                    count: 1,
+                    slot,
+                    level,
+                    node: Page::NONE,
+                }),
+                false => Err(Damage::FileMap.at(slot)),
+            };
+        }
+        node = holds.page;
     }
-    Ok(Some(spot))
 }
 
-/// Page `index` of the file, unless it is a hole.
+/// Page `index` of a directory's table, unless it is a hole.
 #[inline(always)]
 pub(crate) fn page<M: Media, P: Platform>(
     device: &Reader<M, P>,
     root: Root,
     index: PageIndex,
 ) -> Result<Option<Page>> {
-    Ok(descend(device, root, index)?.and_then(|spot| spot.holds.page()))
+    if index.0 >= Root::span(root.height) {
+        return Ok(None);
+    }
+    let (mut page, mut level) = (root.page, root.height);
+    while level != 0 && !page.is_none() {
+        level = level.wrapping_sub(1);
+        let holds = Holds::read(device, slot_in(page, index, level))?;
+        page = if holds.form == Form::PLAIN {
+            holds.page
+        } else {
+            Page::NONE
+        };
+    }
+    Ok((!page.is_none()).then_some(page))
 }
 
 /// Looks up page `index` of the file, and at most `most - 1` that follow in the same node.
@@ -192,16 +307,22 @@ pub(crate) fn find<M: Media, P: Platform>(
     index: PageIndex,
     most: u64,
 ) -> Result<Spot> {
-    let Some(mut spot) = descend(device, root, index)? else {
-        return Ok(Spot {
-            holds: Holds::Nothing,
-            count: most,
-            slot: Offset::NONE,
-            level: 0,
-        });
-    };
+    if root.page.is_none() || !root.spans(index) {
+        return Ok(Spot::at_root(Holds::NOTHING, most));
+    }
+    if root.height == 0 {
+        let rest = root.run().split_at(index.0).1;
+        return Ok(Spot::at_root(
+            Holds::settled(rest.page, root.form),
+            rest.count.min(most),
+        ));
+    }
+    let mut spot = descend(device, root, index, 0)?;
     spot.count = left_in_node(index, spot.level);
-    if spot.count < most && !spot.slot.is_none() {
+    if spot.is_folded() {
+        spot.node = spot.holds.page;
+        spot.holds.page = folded_run(device, spot.node)?.page + index.0 % FANOUT;
+    } else if spot.count < most {
         let span = Root::span(spot.level);
         let wanted = most.wrapping_sub(spot.count).div_ceil(span);
         let further = run_after(device, spot.slot, spot.holds, wanted)?;
@@ -211,7 +332,82 @@ pub(crate) fn find<M: Media, P: Platform>(
     Ok(spot)
 }
 
-/// Like [`find`], for a caller that goes on to use the pages, or to fill the hole.
+/// Like [`find`], for a caller that only looks: it goes on through the folded nodes that continue a
+/// run, settled or not.
+pub(crate) fn find_far<M: Media, P: Platform>(
+    device: &Reader<M, P>,
+    root: Root,
+    index: PageIndex,
+    most: u64,
+) -> Result<Spot> {
+    let mut spot = find(device, root, index, most)?;
+    if !spot.is_folded() || spot.count == most {
+        return Ok(spot);
+    }
+    let (mut slot, mut node) = (spot.slot + 8, spot.node);
+    let (form, limit) = (spot.holds.form, pool_end(device, spot.holds.page));
+    while spot.count < most && slot.in_page() != 0 {
+        node += 1;
+        if device.load(slot)? != Pointer::Final(node, form).encode(device.salt(), slot) {
+            match Holds::read(device, slot)? {
+                next if next.form == form => node = next.page,
+                _ => break,
+            }
+        }
+        let end = spot.run().end();
+        if !starts_at(device, node, end, limit)? && folded_run(device, node)?.page != end {
+            break;
+        }
+        spot.count = spot.count.saturating_add(FANOUT).min(most);
+        slot += 8;
+    }
+    Ok(spot)
+}
+
+/// Whether the folded `node` surely stands for the pages from `first`, and those end by `pool_end`.
+/// Foreseeing its word costs much less than decoding it.
+#[inline(always)]
+fn starts_at<M: Media, P: Platform>(
+    device: &Reader<M, P>,
+    node: Page,
+    first: Page,
+    pool_end: Page,
+) -> Result<bool> {
+    let word = device.load(node.start())?;
+    let has = |form| word == Pointer::Final(first, form).encode(device.salt(), node.start());
+    Ok((has(Form::PLAIN) || has(Form::UNWRITTEN)) && pool_end.since(first) >= FANOUT)
+}
+
+/// The end of the part of the pool that `page` lies in.
+#[inline]
+fn pool_end<M: Media, P: Platform>(device: &Reader<M, P>, page: Page) -> Page {
+    layout::group_pool(layout::group_of(page), device.pages()).end
+}
+
+/// How many settled, folded nodes, up to `most`, follow that at `spot` in a row: in their slots, in their
+/// own pages and in those that they stand for. `spot` reaches the end of its node.
+pub(crate) fn folded_after<M: Media, P: Platform>(
+    device: &Reader<M, P>,
+    spot: &Spot,
+    most: u64,
+) -> Result<u64> {
+    let nodes = run_after(
+        device,
+        spot.slot,
+        Holds::settled(spot.node, spot.holds.form),
+        most,
+    )?;
+    let limit = pool_end(device, spot.holds.page);
+    for done in 0..nodes {
+        let first = spot.run().end() + (done << FANOUT_BITS);
+        if !starts_at(device, spot.node + done + 1, first, limit)? {
+            return Ok(done);
+        }
+    }
+    Ok(nodes)
+}
+
+/// Like [`find`], for a caller that goes on to use the pages, or to write where there are none.
 #[inline]
 pub(crate) fn locate<M: Media, P: Platform>(
     device: &Reader<M, P>,
@@ -220,32 +416,25 @@ pub(crate) fn locate<M: Media, P: Platform>(
     most: u64,
 ) -> Result<Located> {
     if let Some(run) = recent.find(index, most) {
-        return Ok(Located::Pages(run));
+        return Ok(Located::Written(run));
     }
     let spot = find(device, root, index, most)?;
-    Ok(match spot.holds.page() {
-        Some(page) => Located::Pages(Run {
-            page,
-            count: spot.count,
-        }),
-        None => Located::Hole(spot),
+    Ok(match spot.holds.written() {
+        Some(_) => Located::Written(spot.run()),
+        None => Located::Zeros(spot),
     })
 }
 
 /// How many of the slots after `first`, up to `most` and within its node, go on with what it `holds`.
 #[inline(never)]
-fn run_after<M: Media, P: Platform>(
+pub(crate) fn run_after<M: Media, P: Platform>(
     device: &Reader<M, P>,
     first: Offset,
     holds: Holds,
     most: u64,
 ) -> Result<u64> {
     let (salt, epoch) = (device.salt(), device.epoch());
-    let later_in_pool = |page| {
-        layout::group_pool(layout::group_of(page), device.pages())
-            .end
-            .since(page + 1)
-    };
+    let later_in_pool = |page| pool_end(device, page).since(page + 1);
     let most = most
         .min(first.left_in_page().wrapping_sub(8) / 8)
         .min(holds.page().map_or(FANOUT, later_in_pool));
@@ -257,16 +446,23 @@ fn run_after<M: Media, P: Platform>(
         let (from, after) = (first.plus_words(next), |Page(page), skip| {
             Page(u64::wrapping_add(page, skip))
         });
-        count = count.wrapping_add(match holds.after(next) {
-            Holds::Final(page) => device.count_words(from, left, |at, skip| {
-                Pointer::Final(after(page, skip)).encode(salt, at)
+        let form = holds.form;
+        count = count.wrapping_add(match (holds.after(next).page(), holds.is_settled) {
+            (Some(page), true) => device.count_words(from, left, |at, skip| {
+                Pointer::Final(after(page, skip), form).encode(salt, at)
             }),
-            Holds::Tentative(page) => device.count_words(from, left, |at, skip| {
-                let page = after(page, skip);
-                Pointer::Tentative { page, epoch }.encode(salt, at)
+            (Some(page), false) => device.count_words(from, left, |at, skip| {
+                let (page, turn) = (after(page, skip), Turn::Tentative);
+                Pointer::Pending {
+                    page,
+                    form,
+                    turn,
+                    epoch,
+                }
+                .encode(salt, at)
             }),
-            Holds::Nothing => device.count_words(from, left, |_, _| 0),
-            Holds::Doomed => 0,
+            (None, true) => device.count_words(from, left, |at, _| Pointer::Hole.encode(salt, at)),
+            (None, false) => 0,
         });
         let next = count.wrapping_add(1);
         if count == most || Holds::read(device, first.plus_words(next))? != holds.after(next) {
@@ -277,49 +473,103 @@ fn run_after<M: Media, P: Platform>(
 }
 
 /// Like [`find`], for a reader, to whom it does not matter what a batch has settled.
-#[inline]
+#[inline(always)]
 pub(crate) fn extent<M: Media, P: Platform>(
     device: &Reader<M, P>,
-    (root, recent): (Root, &Recent),
+    map: (Root, &Recent),
     index: PageIndex,
     most: u64,
 ) -> Result<Extent> {
-    let (page, mut pages) = locate(device, (root, recent), index, most)?.pages();
+    match map.1.find(index, most) {
+        Some(run) if run.count == most => Ok(Extent {
+            at: Some(run.page.start()),
+            pages: most,
+            kind: ExtentKind::Written,
+        }),
+        known => search_extent(device, (map.0, known), index, most),
+    }
+}
+
+#[inline(never)]
+fn search_extent<M: Media, P: Platform>(
+    device: &Reader<M, P>,
+    (root, known): (Root, Option<Run>),
+    index: PageIndex,
+    most: u64,
+) -> Result<Extent> {
+    let (page, mut pages, is_written) = match known {
+        Some(run) => (Some(run.page), run.count, true),
+        None => {
+            let spot = find_far(device, root, index, most)?;
+            (
+                spot.holds.page(),
+                spot.count,
+                spot.holds.written().is_some(),
+            )
+        }
+    };
     // A 2 MiB mapping needs its whole node in one piece.
     while page.is_some() && pages < most && (index + pages).0 % FANOUT != 0 {
         let next = find(device, root, index + pages, most.wrapping_sub(pages))?;
-        if next.holds.page() != page.map(|page| page + pages) {
+        let is_alike = next.holds.written().is_some() == is_written;
+        if !is_alike || next.holds.page() != page.map(|page| page + pages) {
             break;
         }
         pages = pages.saturating_add(next.count);
     }
+    let kind = if is_written {
+        ExtentKind::Written
+    } else {
+        ExtentKind::Zeros
+    };
     Ok(Extent {
         at: page.map(Page::start),
         pages,
+        kind,
     })
 }
 
-/// Calls `visit` with the pages of a map, nodes included, until `left` of them have been seen.
-pub(crate) fn each_page<M: Media, P: Platform>(
+/// Calls `visit` with the nodes of a map, and `with_data` its other pages, until `left` of them have
+/// been seen.
+pub(crate) fn each_run<M: Media, P: Platform>(
     device: &Reader<M, P>,
     root: Root,
+    with_data: bool,
     left: &mut u64,
-    visit: &mut impl FnMut(Page) -> Result,
+    visit: &mut impl FnMut(Run) -> Result,
 ) -> Result {
-    if root.page.is_none() || *left == 0 {
-        return Ok(());
-    }
-    *left = left.wrapping_sub(1);
-    visit(root.page)?;
-    let Some(height) = root.height.checked_sub(1) else {
-        return Ok(());
+    let mut take = |run: Run| {
+        let run = run.split_at(*left).0;
+        *left = left.wrapping_sub(run.count);
+        if run.count == 0 {
+            Ok(())
+        } else {
+            visit(run)
+        }
+    };
+    take(root.run())?;
+    let height = match root.height {
+        0 => return Ok(()),
+        1 if !with_data => return Ok(()),
+        1 if root.form.is(Form::FOLDED) => return take(folded_run(device, root.page)?),
+        height => height.wrapping_sub(1),
     };
     for slot in root.page.start().words(FANOUT) {
         if *left == 0 {
             break;
         }
-        if let Some(page) = Holds::read(device, slot)?.page() {
-            each_page(device, Root { page, height }, left, visit)?;
+        let Holds { page, form, .. } = Holds::read(device, slot)?;
+        if !page.is_none() {
+            each_run(
+                device,
+                Root {
+                    form,
+                    ..Root::new(page, height)
+                },
+                with_data,
+                left,
+                visit,
+            )?;
         }
     }
     Ok(())

@@ -8,3 +8,4 @@ pub(crate) mod directory;
 pub(crate) mod file_map;
 pub(crate) mod name;
 pub(crate) mod recent;
+pub(crate) mod xattrs;

@@ -4,6 +4,7 @@
 //! or allocated in order is found with no walk of its map.
 
 use crate::base::{PageIndex, Run};
+use crate::format::inode::Root;
 
 /// Pages in a row, both in the file and on the device. It must be forgotten when any page leaves.
 #[derive(Clone, Copy, Default)]
@@ -13,6 +14,19 @@ pub(crate) struct Recent {
 }
 
 impl Recent {
+    /// The written pages of a file that `root` names itself, if it names several.
+    #[inline(always)]
+    pub(crate) fn of(root: Root) -> Self {
+        Self {
+            index: PageIndex(0),
+            run: if root.more == 0 {
+                Run::default()
+            } else {
+                root.run()
+            },
+        }
+    }
+
     /// Notes that `run` now holds the file's pages from `index`.
     #[inline]
     pub(crate) fn add(&mut self, index: PageIndex, run: Run) {
@@ -29,7 +43,7 @@ impl Recent {
     }
 
     /// Page `index` of the file and at most `most - 1` after it, if it is among these.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn find(&self, index: PageIndex, most: u64) -> Option<Run> {
         let skip = index.0.wrapping_sub(self.index.0);
         (skip < self.run.count).then(|| self.run.split_at(skip).1.split_at(most).0)

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Formats a device. It writes a 4,000th of it: the page maps, and a few lines.
+//! Formats a device. It writes a 4,000th of it: the page maps with their sums, and a few lines.
 
 use core::ops::Range;
 
@@ -9,13 +9,15 @@ use zerocopy::{FromZeros, IntoBytes};
 use crate::base::{
     bytes_in, Attrs, Error, Fence, Flush, Ino, Kind, Media, Page, Platform, Refusal, Result,
 };
-use crate::device::{Device, Stored};
+use crate::device::Device;
 use crate::format::inode::{Identity, Inode};
 use crate::format::layout::{
     self, state, CHUNK_PAGES, FIRST_POOL_PAGE, GROUP_PAGES, LINE, PAGE, REPLICA, SUPERBLOCK,
 };
-use crate::format::marks::{cells_word, Class, Mark};
-use crate::format::superblock::{Superblock, MAGIC, VERSION};
+use crate::format::marks::{cells_check, cells_word, Class, Mark};
+use crate::format::sums::MarkSum;
+use crate::format::superblock::{Superblock, MAGIC, SIGNATURE, VERSION};
+use crate::format::word::Salt;
 use crate::format::{entry, intent};
 
 /// What a new file system is like.
@@ -37,8 +39,13 @@ pub struct MkfsOptions<'a> {
     pub root: Attrs,
 }
 
-/// Marks `pages` free. They must not yet belong to the file system.
-pub fn clear_maps(media: &impl Media, pages: Range<Page>) -> Result {
+/// Marks `pages` free, in a file system with `salt`. They must not yet belong to it.
+pub fn clear_maps(media: &impl Media, salt: Salt, pages: Range<Page>) -> Result {
+    let added = layout::pooled_chunks(pages.end.0).filter(|(_, pool)| pool.page >= pages.start);
+    for at in added.map(|(chunk, _)| layout::sum_offset(chunk)) {
+        media.store(at, salt.seal(at, MarkSum::default().value()))?;
+        media.flush(Flush::FirstSums, at, 8)?;
+    }
     let mut page = pages.start;
     while page < pages.end {
         let next = (page.minus(page.0 % GROUP_PAGES) + GROUP_PAGES).min(pages.end);
@@ -66,36 +73,43 @@ pub fn mkfs<M: Media, P: Platform>(media: &M, options: &MkfsOptions<'_>) -> Resu
     media.stream_zeros(SUPERBLOCK, PAGE)?;
     media.stream_zeros(REPLICA, PAGE)?;
     media.stream_zeros(intent::HEADER, LINE)?;
-    clear_maps(media, Page(0)..Page(options.pages))?;
+    clear_maps(media, superblock.salt(), Page(0)..Page(options.pages))?;
 
     let device = Device::<&M, P>::as_is(media, superblock);
     let (born, root) = (options.root.ctime, superblock.root());
-    let stored = Stored {
-        identity: Identity {
-            born_secs: born.secs.into(),
-            born_nanos: born.nanos.into(),
-            generation: 1.into(),
-        },
-        links: 1,
-        inode: Inode {
-            kind: Kind::Directory,
-            attrs: options.root,
-            parent: root,
-            ..Inode::default()
-        },
+    let identity = Identity {
+        born_secs: born.secs.into(),
+        born_nanos: born.nanos.into(),
+        generation: 1.into(),
+    };
+    let inode = Inode {
+        kind: Kind::Directory,
+        attrs: options.root,
+        parent: root,
+        ..Inode::default()
     };
     media.store(root_at + entry::LATEST, 0)?;
-    device.write_inode(root, &stored)?;
+    device.write_inode(root, &identity, 1, &inode)?;
 
     let mark = Mark::of_cells(Class::INODE, 1).encode();
     let sealed = |at, value| (at, device.salt().seal(at, value));
     for (at, word) in [
         (FIRST_POOL_PAGE.start(), cells_word(1)),
+        (
+            FIRST_POOL_PAGE.start() + 8,
+            cells_check(device.salt(), FIRST_POOL_PAGE, cells_word(1)),
+        ),
+        sealed(
+            layout::sum_offset(FIRST_POOL_PAGE.chunk()),
+            MarkSum::of(device.salt(), FIRST_POOL_PAGE, &[mark]).value(),
+        ),
+        (layout::SIGNATURE, SIGNATURE),
         (layout::mark_offset(FIRST_POOL_PAGE), mark.into()),
         sealed(state::USED_PAGES, 1),
         sealed(state::INODES, 1),
         sealed(state::ORPHANS, 0),
-        sealed(state::EPOCH, 0),
+        sealed(state::MOUNTS, 0),
+        sealed(state::UPGRADE, 0),
         sealed(state::IN_USE, 0),
     ] {
         media.store(at, word)?;

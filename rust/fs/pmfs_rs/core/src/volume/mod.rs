@@ -7,6 +7,7 @@ mod mkfs;
 mod mount;
 mod options;
 mod superblock;
+mod upgrade;
 
 pub use errors::Response;
 pub use mkfs::{clear_maps, mkfs, MkfsOptions};

@@ -7,10 +7,13 @@ use core::sync::atomic::{AtomicU64, AtomicU8, Ordering};
 
 use super::options::OnError;
 use super::superblock::{intents_for, mark_clean, mark_in_use, Header};
-use crate::base::{Damage, Error, Lock, LockClass, Media, Mutex, Platform, Result, Usage};
+use super::upgrade::{self, Progress};
+use crate::base::{
+    Damage, Error, Lock, LockClass, Media, Mutex, Platform, Result, Time, Usage, CHUNK_PAGES,
+};
 use crate::calls::Calls;
 use crate::commit::{recovery, Committer, Prepared};
-use crate::device::Device;
+use crate::device::{Age, Device};
 use crate::format::superblock::{ErrorLog, Superblock};
 use crate::format::{intent, layout};
 use crate::latest::{weight, Condition, Flag, Key, Latest};
@@ -36,7 +39,8 @@ impl Config {
 
 const _: () = {
     let heaviest = Config::MAX_QUEUE_LEN + weight::OPERATION;
-    assert!(heaviest <= intent::CAPACITY && heaviest * weight::SLOTS <= intent::MAX_SLOTS);
+    // Each intent may come with that for a sum.
+    assert!(2 * heaviest <= intent::CAPACITY && heaviest * weight::SLOTS <= intent::MAX_SLOTS);
 };
 
 impl Default for Config {
@@ -66,9 +70,13 @@ pub struct Counters {
     pub errors: u64,
 }
 
-/// The length of the queue, until it and the memory for a batch are allocated. A mount that stays
-/// read-only needs neither.
-type Unallocated = Option<usize>;
+/// What is left for later.
+struct Background {
+    /// The length of the queue, until it and the memory for a batch are allocated. A mount that stays
+    /// read-only needs neither.
+    unallocated: Option<usize>,
+    upgrade: Option<Progress>,
+}
 
 /// A mounted file system. Its [`Calls`] change the latest view, and [`work`](Self::work) and the
 /// syncs advance the consistent one.
@@ -83,7 +91,7 @@ pub struct Volume<M: Media, P: Platform> {
     on_error: AtomicU8,
     pub(super) error_count: AtomicU64,
     /// Held for each change of condition that the persister must not meet, and for its work.
-    background: Lock<P, Unallocated>,
+    background: Lock<P, Background>,
 }
 
 impl<M: Media, P: Platform> Deref for Volume<M, P> {
@@ -110,7 +118,13 @@ impl<M: Media, P: Platform> Volume<M, P> {
             header,
             on_error: AtomicU8::new(OnError::default() as u8),
             error_count: AtomicU64::new(0),
-            background: P::mutex(LockClass::Background, Some(len))?,
+            background: P::mutex(
+                LockClass::Background,
+                Background {
+                    unallocated: Some(len),
+                    upgrade: None,
+                },
+            )?,
         };
         volume.release(&volume.root()?);
         volume.set_read_only(config.read_only)?;
@@ -164,16 +178,17 @@ impl<M: Media, P: Platform> Volume<M, P> {
         }
     }
 
-    fn start_writing(&self, unallocated: &mut Unallocated) -> Result {
+    fn start_writing(&self, background: &mut Background) -> Result {
         match self.condition() {
             Condition::Damaged => return Err(Error::ReadOnly),
             Condition::Failed | Condition::Stopped => return Err(Error::ShutDown),
             Condition::Writable | Condition::Frozen | Condition::ReadOnly => {}
         }
-        if let Some(len) = *unallocated {
+        if let Some(len) = background.unallocated {
             self.latest.allocate_queue(self.key, len)?;
-            self.committer.allocate(len)?;
-            *unallocated = None;
+            self.committer
+                .allocate(len, self.device().pages().div_ceil(CHUNK_PAGES))?;
+            background.unallocated = None;
         }
         let has_orphans = self
             .device()
@@ -181,11 +196,39 @@ impl<M: Media, P: Platform> Volume<M, P> {
             != 0;
         mark_in_use(self.device())?;
         self.header.lock().is_in_use = true;
+        if self.device().age() == Age::Version1 {
+            self.begin_upgrade()?;
+        }
+        background.upgrade = Progress::read(self.device())?;
         self.latest.state.lower(Flag::ReadOnly);
         if has_orphans {
             self.want_reap();
+        } else if background.upgrade.is_some() {
+            self.platform().wake_persister();
         }
         Ok(())
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn begin_upgrade(&self) -> Result {
+        let mut superblock = self.superblock();
+        let begun = upgrade::begin(self.device(), &mut superblock);
+        let mut header = self.header.lock();
+        match begun {
+            Ok(()) => header.superblock = superblock,
+            Err(error) => {
+                // So that the check at boot looks.
+                let _ = header.record(self.media(), error, Time::default());
+                header.is_in_use = false;
+            }
+        }
+        begun
+    }
+
+    /// Whether the persister has yet to finish the upgrade from version 1.
+    pub fn is_upgrading(&self) -> bool {
+        self.device().age() == Age::Upgrading
     }
 
     fn stop_writing(&self) -> Result {
@@ -237,13 +280,32 @@ impl<M: Media, P: Platform> Volume<M, P> {
     }
 
     /// One round of the persister: commits the closed batches, or if the persist interval `is_due`
-    /// makes everything durable, and then frees deleted files. `failed` runs before a remount can mark
-    /// the device clean.
+    /// makes everything durable, and then frees deleted files and goes on with an upgrade. `failed` runs
+    /// before a remount can mark the device clean.
     pub fn work(&self, is_due: bool, failed: impl FnOnce(Error)) {
-        let _background = self.background.lock();
+        let upgrade = &mut self.background.lock().upgrade;
         if !self.is_paused() {
-            self.catch_up(is_due).unwrap_or_else(failed);
+            self.catch_up(is_due)
+                .and_then(|()| self.upgrade_some(upgrade))
+                .unwrap_or_else(failed);
         }
+    }
+
+    fn upgrade_some(&self, upgrade: &mut Option<Progress>) -> Result {
+        let Some(progress) = upgrade.as_mut().filter(|_| self.check_changeable().is_ok()) else {
+            return Ok(());
+        };
+        match progress.advance(&self.calls, self.device()) {
+            Ok(true) => self.platform().wake_persister(),
+            // The next round tries again.
+            Err(Error::NoMemory) => {}
+            // Another round would only meet the same damage.
+            ended => {
+                *upgrade = None;
+                ended?;
+            }
+        }
+        Ok(())
     }
 
     fn catch_up(&self, is_due: bool) -> Result {

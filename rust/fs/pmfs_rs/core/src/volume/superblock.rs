@@ -61,9 +61,9 @@ impl Header {
 /// Finishes recovery, and takes the next epoch.
 pub(super) fn mark_in_use<M: Media, P: Platform>(device: &Device<M, P>) -> Result {
     recovery::allow_writes(device)?;
-    device.store_sealed(state::EPOCH, device.epoch())?;
+    device.store_sealed(state::MOUNTS, device.mount())?;
     device.store_sealed(state::IN_USE, 1)?;
-    device.media().flush(Flush::InUse, state::EPOCH, 16)?;
+    device.media().flush(Flush::InUse, state::MOUNTS, 16)?;
     device.media().fence(Fence::InUse)
 }
 

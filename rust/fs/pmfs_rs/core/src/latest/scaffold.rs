@@ -1,0 +1,46 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! A *scaffold* is an orphan whose map borrows a file's pages. A new map of any size is built in it,
+//! over many batches, and then the two trade maps in one.
+
+use super::attempt::Attempt;
+use super::edit::Edit;
+use super::locked::Locked;
+use super::view::Latest;
+use crate::base::{Damage, Media, Platform};
+use crate::format::inode::Root;
+
+/// Makes a scaffold of an empty file that has never had a name.
+pub(crate) fn make_scaffold<M: Media, P: Platform>(
+    latest: &Latest<M, P>,
+    locked: &mut Locked<'_, P>,
+) -> Attempt {
+    latest.edit(locked)?.state.inode.borrows = true;
+    Ok(())
+}
+
+/// Gives `file` the map of `scaffold`, which has all its `data` pages, and that one the old nodes.
+pub(crate) fn trade_maps<'l, M: Media, P: Platform>(
+    latest: &Latest<M, P>,
+    file: &'l mut Locked<'_, P>,
+    scaffold: &mut Locked<'_, P>,
+    data: u64,
+) -> Attempt<Edit<'l, P>> {
+    let old_nodes = file.inode.pages.checked_sub(data);
+    let old_nodes = old_nodes.ok_or(Damage::FileMap.at(file.cached.ino.offset()))?;
+    let mut transaction = latest.begin()?;
+    let (mut file, mut scaffold) = (transaction.join(file), transaction.join(scaffold));
+    drop(transaction);
+    let ((old, _), (new, new_nodes)) = (file.take_map(), scaffold.take_map());
+    file.state.inode.root = new;
+    file.gain_pages(new_nodes.saturating_add(data));
+    scaffold.state.inode.root = if old.height == 0 {
+        Root::default()
+    } else {
+        old
+    };
+    scaffold.gain_pages(old_nodes);
+    file.mirror();
+    scaffold.mirror();
+    Ok(file)
+}

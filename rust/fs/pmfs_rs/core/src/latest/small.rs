@@ -1,0 +1,96 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The start of a small file lies in a cell, and is changed in place there as in a page. It moves when
+//! it outgrows that.
+
+use super::attempt::Attempt;
+use super::data::FileData;
+use super::edit::Edit;
+use super::lease::{lease_cell, Lease};
+use super::locked::Locked;
+use super::record::{Gain, Record};
+use super::transaction::Transaction;
+use super::view::Latest;
+use crate::base::{Drain, Media, Offset, Platform, Result, PAGE};
+use crate::format::inode::{Inode, Root};
+use crate::format::marks::Class;
+use crate::space::Need;
+
+/// Copies the file's start to the `room` bytes at `to`, and makes them right up to the size, or up to
+/// `zeroed` if that is more.
+#[inline]
+fn carry_over<M: Media, P: Platform>(
+    latest: &Latest<M, P>,
+    inode: &Inode,
+    (to, room): (Offset, u64),
+    zeroed: u64,
+) -> Result {
+    let (data, end) = (FileData::of(latest), inode.size.max(zeroed).min(room));
+    if end == 0 {
+        return Ok(());
+    }
+    let held = inode.size.min(inode.cell_bytes().into());
+    if let Some(cell) = inode.cell() {
+        data.copy_within(cell.at, to, held)?;
+    }
+    if end > held {
+        data.zero(to + held, end.saturating_sub(held))?;
+    }
+    data.drain(Drain::MovedData);
+    Ok(())
+}
+
+/// Frees the file's cell, if it has one.
+#[inline]
+pub(super) fn queue_cell<P: Platform>(
+    transaction: &mut Transaction<'_, P>,
+    edit: &mut Edit<'_, P>,
+) {
+    if let Some(cell) = edit.inode.cell() {
+        transaction.push(edit, |_| Record::RemoveCell(cell));
+        edit.state.inode.set_cell(None);
+        edit.mirror();
+    }
+}
+
+/// Gives a file with no map a larger cell, for a write at `pos`, and returns where that lies.
+#[inline]
+pub(crate) fn move_to_cell<'l, M: Media, P: Platform>(
+    latest: &Latest<M, P>,
+    locked: &'l mut Locked<'_, P>,
+    class: Class,
+    pos: u64,
+) -> Attempt<(Offset, Edit<'l, P>)> {
+    let cell = lease_cell(latest, class, Need::Growth)?;
+    carry_over(latest, &locked.inode, (cell.what.at, class.size()), pos)?;
+    let mut transaction = latest.begin()?;
+    let (mut edit, cell) = (transaction.join(locked), cell.keep());
+    queue_cell(&mut transaction, &mut edit);
+    transaction.push(&edit, |_| Record::AddCell(cell));
+    edit.state.inode.set_cell(Some(cell));
+    edit.mirror();
+    Ok((cell.at, edit))
+}
+
+/// Gives a file a page in the place of its cell, if it has one, and tells whether it had. The page is
+/// ready for a write at `pos`.
+#[inline(never)]
+pub(crate) fn move_to_page<M: Media, P: Platform>(
+    latest: &Latest<M, P>,
+    locked: &mut Locked<'_, P>,
+    pos: u64,
+) -> Attempt<bool> {
+    if locked.inode.cell().is_none() {
+        return Ok(false);
+    }
+    let page = Lease::new(latest, latest.allocator(Need::Growth).pages(1)?);
+    carry_over(latest, &locked.inode, (page.what.page.start(), PAGE), pos)?;
+    let mut transaction = latest.begin()?;
+    let (mut edit, run) = (transaction.join(locked), page.keep());
+    queue_cell(&mut transaction, &mut edit);
+    transaction.push(&edit, |owner| Record::Gain(owner, Gain::at_root(run)));
+    edit.state.inode.root = Root::new(run.page, 0);
+    edit.gain_pages(1);
+    edit.mirror();
+    Ok(true)
+}
