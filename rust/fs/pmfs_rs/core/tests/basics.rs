@@ -6,9 +6,9 @@
 mod common;
 
 use common::*;
-use pmfs_core::format::intent;
 use pmfs_core::format::layout::{mark_offset, state, CHUNK_PAGES, FIRST_POOL_PAGE, PAGE};
 use pmfs_core::format::slot::{Form, Pointer, Turn};
+use pmfs_core::format::{entry, intent};
 use pmfs_core::host::Host;
 use pmfs_core::{
     recovery, Config, Damage, Error, Handle, Kind, Mapping, Media, NewInode, PageIndex, Peek,
@@ -390,4 +390,42 @@ fn an_upgrade_skips_nothing_if_the_file_that_it_is_in_goes() {
     }
     let next = fs.lookup(&root, b"next").unwrap();
     assert_eq!(fs.extent(&next, PageIndex(0), 1).unwrap().at, None);
+}
+
+#[test]
+fn no_flipped_bit_of_a_key_hides_a_name_even_among_new_ones() {
+    let media = device(4 * MIB);
+    let (fs, root) = mount(&media, false);
+    let names = Vec::from_iter((0..8).map(|number| format!("old-{number}")));
+    for name in &names {
+        fs.release(&create(&fs, &root, name, Kind::File));
+    }
+    fs.set_read_only(true).unwrap();
+    let (list, mut at) = (
+        recovery::open::<_, Host>(media.snapshot(), true).unwrap(),
+        root.ino().offset(),
+    );
+    for _ in &names {
+        at = list.consistent_next(at).unwrap();
+        for bit in 52..64 {
+            let (damaged, key) = (media.snapshot(), list.key(at).unwrap());
+            damaged.store(at + entry::BODY, key ^ (1 << bit)).unwrap();
+            let (fs, root) = mount(&damaged, false);
+            for number in 0..200 {
+                _ = fs.create(
+                    &root,
+                    format!("new-{number}").as_bytes(),
+                    &NewInode::default(),
+                );
+            }
+            for name in &names {
+                let found = fs.lookup(&root, name.as_bytes()).map(drop);
+                assert_ne!(
+                    found,
+                    Err(Error::NotFound),
+                    "{name}, with bit {bit} at {at:#x}"
+                );
+            }
+        }
+    }
 }

@@ -22,7 +22,7 @@ pub(super) fn vacancy<'n, M: Media, P: Platform>(
     if dir.links == 0 {
         return Err(Error::NotFound);
     }
-    match list.search(name)? {
+    match list.search_to_insert(name)? {
         Search::Found(_) => Err(Error::Exists),
         absent => dir.check_room(kind).map(|()| (name, absent)),
     }

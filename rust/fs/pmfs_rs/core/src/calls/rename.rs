@@ -210,7 +210,7 @@ fn attempt<M: Media, P: Platform>(
     let from_list = locked.get(from.dir)?.list(latest.reader());
     let to_list = locked.get(to.dir)?.list(latest.reader());
     let source = from_list.expect(from.name, moved.ino)?;
-    let target = match (to_list.search(to.name)?, to.before) {
+    let target = match (to_list.search_to_insert(to.name)?, to.before) {
         (Search::Found(_), None) => return Err(Error::Exists.into()),
         (Search::Found(found), Some(old)) if found.ino == old.ino => Search::Found(found),
         (absent @ Search::Absent { .. }, None) => absent,

@@ -338,16 +338,25 @@ impl<M: Media, P: Platform> Reader<M, P> {
         }
     }
 
-    /// Fails if the list member at `at` has no link that the latest view could follow.
-    #[inline(always)]
-    pub(crate) fn check_link(&self, at: Offset) -> Result {
-        let consistent = at + entry::CONSISTENT;
-        let is_sound = self
-            .salt()
-            .unseal(consistent, self.media.load(consistent)?)
-            .is_some()
-            || word::of_epoch(self.epoch, self.media.load(at + entry::LATEST)?).is_some();
-        is_sound.then_some(()).ok_or(Damage::Entry.at(at))
+    /// Checks the entry at `at`, which should belong to `dir`. One of a single line needs little room.
+    #[inline]
+    pub(crate) fn check_entry(&self, at: Offset, dir: Ino) -> Result {
+        let mut line = [0; Entry::FIRST_LINE];
+        self.media.read(at + entry::BODY, &mut line)?;
+        let is_sound = EntryHeader::read_from_prefix(&line).is_ok_and(|(header, rest)| {
+            let name = rest.get(..header.name_len.into());
+            let sum = name.map(|name| header.sum::<P>(self.salt(), at, name));
+            header.dir.get() == dir.0 && sum == Some(header.checksum.get())
+        });
+        match is_sound {
+            true => Ok(()),
+            false => self.check_long_entry(at, dir),
+        }
+    }
+
+    #[inline(never)]
+    fn check_long_entry(&self, at: Offset, dir: Ino) -> Result {
+        self.entry(at, dir, &mut Entry::blank())
     }
 
     /// The key of the entry at `at`. Only [`entry`](Self::entry) checks it.

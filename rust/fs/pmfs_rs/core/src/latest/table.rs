@@ -121,7 +121,7 @@ fn add_sentinel<M: Media, P: Platform>(
     }
     let list = dir.list(latest.reader());
     let (at, key) = (list.sentinel(number)?, entry::sentinel_key(number));
-    let gap = list.seek(key)?;
+    let gap = list.seek_to_insert(key)?;
     if gap.next_key == key {
         return Err(Damage::Table.at(gap.next).into());
     }

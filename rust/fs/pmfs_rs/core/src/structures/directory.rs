@@ -159,18 +159,17 @@ impl<M: Media, P: Platform> List<'_, M, P> {
         Ok(gap)
     }
 
-    #[cold]
     #[inline(never)]
     fn check_member(&self, at: Offset) -> Result {
         match at == self.dir.offset() {
             true => Ok(()),
-            false => self.device.entry(at, self.dir, &mut Entry::blank()),
+            false => self.device.check_entry(at, self.dir),
         }
     }
 
     /// Makes sure that no damaged key hides a name with `hash` at `gap`, which follows the key
     /// `passed`. A checksum would be dear, and is needed only for a key that is one bit off: any
-    /// other damage breaks the seal of the next link.
+    /// other damage breaks the seal of the next link, or the order of the keys.
     #[inline(always)]
     fn check_absent(&self, hash: u64, passed: u64, gap: &Gap) -> Result {
         let is_near = |key: u64| {
@@ -183,8 +182,51 @@ impl<M: Media, P: Platform> List<'_, M, P> {
         match gap.is_end() {
             true => Ok(()),
             false if is_near(gap.next_key) => self.check_member(gap.next),
-            false => self.device.check_link(gap.next),
+            false => self.gap_after(gap.next, gap.next_key).map(drop),
         }
+    }
+
+    /// Makes sure that a new member with `key` would hide no name at `gap`. It would if a flipped bit had
+    /// taken the key of that name past its own, which few bits can do.
+    #[inline]
+    fn check_insertion(&self, gap: &Gap, key: u64) -> Result {
+        let bits_up_to = |most: u64| u64::MAX >> (most | 1).leading_zeros();
+        // The bits of the name's key `from` whose weight reaches past `key`, but not past `far`.
+        let suspects = |from: u64, far: u64| match from % 2 {
+            1 => bits_up_to(from.abs_diff(far)) & !bits_up_to(from.abs_diff(key)),
+            _ => 0,
+        };
+        let before = match gap.prev == self.dir.offset() {
+            true => 0,
+            false => self.device.key(gap.prev)?,
+        };
+        if !before & suspects(before, gap.next_key) != 0 {
+            self.check_member(gap.prev)?;
+        }
+        match !gap.is_end() && gap.next_key & suspects(gap.next_key, before) != 0 {
+            true => self.check_member(gap.next),
+            false => Ok(()),
+        }
+    }
+
+    /// The gap for a new sentinel with `key`.
+    #[inline]
+    pub(crate) fn seek_to_insert(&self, key: u64) -> Result<Gap> {
+        let gap = self.seek(key)?;
+        if !gap.is_end() {
+            self.gap_after(gap.next, gap.next_key)?;
+        }
+        self.check_insertion(&gap, key).map(|()| gap)
+    }
+
+    /// Like [`search`](Self::search), for a caller that adds the name if it is absent.
+    #[inline(always)]
+    pub(crate) fn search_to_insert(&self, name: Name<'_>) -> Result<Search> {
+        let search = self.search(name)?;
+        if let Search::Absent { gap, .. } = &search {
+            self.check_insertion(gap, name.hash | 1)?;
+        }
+        Ok(search)
     }
 
     /// That gap, and the key before it.
