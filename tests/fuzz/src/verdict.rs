@@ -59,7 +59,10 @@ impl Verdict<'_> {
     /// Each file of `sound` is as it was, or as the damage left it, or is on the list.
     pub fn assert_every_change_is_listed(&self, sound: &Census) {
         for (&ino, file) in &sound.files {
+            // A repair may make lost+found in the cell of an inode that is gone.
+            let is_lost_found = |census: &Census| census.paths[&ino] == [b"/lost+found"];
             let now = self.repaired.files.get(&ino);
+            let now = now.filter(|_| !is_lost_found(self.repaired) || is_lost_found(sound));
             let is_untouched =
                 now == Some(file) || now.is_some() && now == self.damaged.files.get(&ino);
             // If neither a name nor the inode is left, or a name was forged into another, only a

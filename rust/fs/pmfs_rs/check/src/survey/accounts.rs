@@ -54,9 +54,15 @@ impl<M: Media> Survey<'_, M> {
             self.note(Problem::Signature, layout::SIGNATURE, Subject::Device);
             self.words.push((layout::SIGNATURE, SIGNATURE));
         }
-        if age == Age::Upgrading && self.reader.sealed(state::UPGRADE).is_none() {
-            self.note(Problem::State, state::UPGRADE, Subject::Device);
-            self.reseal(state::UPGRADE, FIRST_POOL_PAGE.chunk());
+        if age == Age::Upgrading {
+            let reached = self.reader.sealed(state::UPGRADE);
+            if reached.is_none() {
+                self.note(Problem::State, state::UPGRADE, Subject::Device);
+            }
+            // Zeros pass for holes everywhere until it ends, also where it has been.
+            if reached != Some(FIRST_POOL_PAGE.chunk()) {
+                self.reseal(state::UPGRADE, FIRST_POOL_PAGE.chunk());
+            }
         }
         if self.reader.sealed(state::IN_USE).is_none_or(|n| n > 1) {
             self.note(Problem::State, state::IN_USE, Subject::Device);
