@@ -52,9 +52,28 @@ test_an_fsync_of_a_new_file_or_an_append_takes_at_most_three_fences() {
 	stop_the_timer
 	enter_new_fs
 	# The first makes the file. The others stay in its page, give it a map, and add to that.
-	for bytes in 1024 300 4096 4096; do
+	for bytes in 2048 300 4096 4096; do
 		head -c "$bytes" /dev/zero >>file
 		assert_matches "$(fsync_fences file)" '^[123]$'
+		# It takes the page that would have kept the file in one run.
+		head -c 4096 /dev/zero >>neighbour
+	done
+	for bytes in 1024 100; do
+		head -c "$bytes" /dev/zero >>small
+		assert_matches "$(fsync_fences small)" '^[123]$'
+	done
+	leave_sound_fs
+}
+
+test_an_append_that_outgrows_a_cell_takes_one_more_to_free_it() {
+	local bytes
+	stop_the_timer
+	enter_new_fs
+	head -c 1024 /dev/zero >file
+	sync file
+	for bytes in 300 4096; do
+		head -c "$bytes" /dev/zero >>file
+		assert_eq "$(fsync_fences file)" 4
 	done
 	leave_sound_fs
 }
