@@ -11,6 +11,8 @@ test_the_command_its_output_and_its_settings_pass_through_untouched() {
 	local share="$TMP/a share, with \$odd 'bits'" status=0 memory=10
 	# The debug kernel keeps a quarter of the memory for itself, half of that for KASAN.
 	[[ $KERNEL != debug ]] || memory=7
+	# That for arm64 keeps a little more than the one for x86-64.
+	[[ $GUEST_ARCH != arm64 ]] || memory=9
 	mkdir "$share"
 	head -c 1000000 /dev/urandom >"$share/bytes"
 	run CPUS=3 MEM=1G PMEM_SIZE=256m APPEND='marker=$x' QEMU_ARGS="-smbios 'type=1,product=two words'" \
