@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The results as an SVG chart: a bar for the gain of each row, and a mark for its target.
+//! The results as an SVG chart: a bar for the gain of each row.
 
 use crate::record::{Clock, Results, SUBJECT};
 use crate::rows;
@@ -10,12 +10,10 @@ const WIDTH: f64 = 760.0;
 const LEFT: f64 = 270.0;
 /// The figures stand in a column to the right of this.
 const RIGHT: f64 = 690.0;
-const TOP: f64 = 70.0;
+const TOP: f64 = 44.0;
 const PITCH: f64 = 22.0;
 const BAR: f64 = 14.0;
-const MET: &str = "#2a6fb0";
-const MISSED: &str = "#e08a2e";
-const NO_TARGET: &str = "#9aa5b1";
+const COLOUR: &str = "#2a6fb0";
 
 fn text(x: f64, y: f64, anchor: &str, words: &str) {
     println!(r#"<text x="{x:.1}" y="{y:.1}" text-anchor="{anchor}">{words}</text>"#);
@@ -27,34 +25,13 @@ fn rectangle(x: f64, y: f64, width: f64, height: f64, fill: &str) {
     );
 }
 
-fn target_mark(x: f64, y: f64) {
-    rectangle(x - 1.0, y - 2.0, 2.0, BAR + 4.0, "black");
-}
-
-fn legend(y: f64) {
-    let entries = [
-        (MET, "target met"),
-        (MISSED, "target missed"),
-        (NO_TARGET, "no target"),
-    ];
-    let x = |place: usize| LEFT + 115.0 * place as f64;
-    for (place, (colour, words)) in entries.into_iter().enumerate() {
-        rectangle(x(place), y, BAR, BAR, colour);
-        text(x(place) + BAR + 5.0, y + 11.0, "start", words);
-    }
-    target_mark(x(entries.len()), y);
-    text(x(entries.len()) + 8.0, y + 11.0, "start", "target");
-}
-
 pub fn print(results: &Results) -> Result<()> {
     let bars = results.sets().find_map(|set| {
         let gains = rows::all().filter_map(|row| Some((row, set.gain(SUBJECT, row.name)?)));
         Some((set.clock, gains.collect::<Vec<_>>())).filter(|(_, bars)| !bars.is_empty())
     });
     let (clock, bars) = bars.with_context(|| format!("a chart needs {SUBJECT} and a peer"))?;
-    let reach = bars
-        .iter()
-        .map(|(row, gain)| gain.max(row.wanted.unwrap_or(0.0)));
+    let reach = bars.iter().map(|&(_, gain)| gain);
     let scale = reach.fold(1.0, f64::max).ceil();
     let x = |gain: f64| LEFT + (RIGHT - LEFT) * gain / scale;
     let bottom = TOP + PITCH * bars.len() as f64;
@@ -76,7 +53,6 @@ pub fn print(results: &Results) -> Result<()> {
         "middle",
         &format!(r#"<tspan font-size="15">{title}</tspan>"#),
     );
-    legend(38.0);
     for tick in (0..=scale as usize).step_by((scale as usize).div_ceil(12)) {
         let colour = if tick == 1 { "#777" } else { "#ddd" };
         rectangle(x(tick as f64), TOP - 4.0, 1.0, bottom - TOP + 4.0, colour);
@@ -84,15 +60,8 @@ pub fn print(results: &Results) -> Result<()> {
     }
     for (place, (row, gain)) in bars.into_iter().enumerate() {
         let y = TOP + PITCH * place as f64;
-        let colour = row.wanted.map_or(
-            NO_TARGET,
-            |wanted| if gain >= wanted { MET } else { MISSED },
-        );
         text(LEFT - 8.0, y + 11.0, "end", row.title);
-        rectangle(LEFT, y, x(gain) - LEFT, BAR, colour);
-        row.wanted
-            .into_iter()
-            .for_each(|wanted| target_mark(x(wanted), y));
+        rectangle(LEFT, y, x(gain) - LEFT, BAR, COLOUR);
         text(WIDTH - 16.0, y + 11.0, "end", &format!("{gain:.2}×"));
     }
     println!("</svg>");

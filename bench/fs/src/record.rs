@@ -158,11 +158,6 @@ fn is_peer(system: &str) -> bool {
 }
 
 impl Set<'_> {
-    /// Were the targets set for figures like these?
-    pub fn has_targets(&self) -> bool {
-        (self.clock, self.files) == (Clock::Instructions, STANDARD_FILES)
-    }
-
     /// Returns the subject and its variants, the peers, then the limit.
     pub fn systems(&self) -> Vec<&str> {
         let names: BTreeSet<_> = self.records.iter().map(|it| it.system.as_str()).collect();

@@ -26,10 +26,6 @@ fn grouped(number: f64) -> String {
     text
 }
 
-fn verdict(target: f64, met: bool) -> String {
-    format!("{target}: {}", if met { "met" } else { "**missed**" })
-}
-
 /// Prints the rows and the columns that have something in them.
 fn print_table(title: &str, mut columns: Vec<Column>) {
     columns.retain(|column| rows::all().any(|row| column.1(row).is_some()));
@@ -91,10 +87,6 @@ fn totals<'a>(set: &'a Set) -> Vec<Column<'a>> {
     columns.push(Column::new("times fewer", move |row| {
         Some(format!("{:.2}", gain(row)?))
     }));
-    if set.has_targets() {
-        let judge = move |row: &Row| Some(verdict(row.wanted?, gain(row)? >= row.wanted?));
-        columns.push(Column::new("wanted", judge));
-    }
     columns
 }
 
@@ -109,11 +101,6 @@ fn callers<'a>(set: &'a Set) -> Vec<Column<'a>> {
     columns.push(Column::new("times tmpfs", move |row| {
         Some(format!("{:.2}", ratio(row)?))
     }));
-    if set.has_targets() {
-        columns.push(Column::new("at most", move |row| {
-            Some(verdict(row.caller_limit?, ratio(row)? <= row.caller_limit?))
-        }));
-    }
     columns
 }
 

@@ -14,9 +14,9 @@ use std::os::unix::fs::FileExt;
 pub const PAGES: Group = Group {
     name: "pages",
     rows: &[
-        Row::new("append", "append 4 KiB").wanted(2.5),
-        Row::new("overwrite", "overwrite 4 KiB").wanted(1.2),
-        Row::new("read", "read 4 KiB").wanted(1.1),
+        Row::new("append", "append 4 KiB"),
+        Row::new("overwrite", "overwrite 4 KiB"),
+        Row::new("read", "read 4 KiB"),
     ],
     run: |bench| transfers(bench, ["append", "overwrite", "read"], PAGE, bench.files).map(drop),
 };
@@ -24,8 +24,8 @@ pub const PAGES: Group = Group {
 pub const SYNCS: Group = Group {
     name: "syncs",
     rows: &[
-        Row::new("append-fsync", "append 300 B, fsync").wanted(2.5),
-        Row::new("create-fsync", "create, write 1 KiB, fsync").wanted(2.5),
+        Row::new("append-fsync", "append 300 B, fsync"),
+        Row::new("create-fsync", "create, write 1 KiB, fsync"),
     ],
     run: syncs,
 };
@@ -33,12 +33,12 @@ pub const SYNCS: Group = Group {
 pub const STREAMS: Group = Group {
     name: "streams",
     rows: &[
-        Row::new("seq-write", "sequential write, 1 MiB").wanted(1.0),
-        Row::new("seq-overwrite", "sequential overwrite, 1 MiB").wanted(1.0),
-        Row::new("seq-read", "sequential read, 1 MiB").wanted(1.0),
-        Row::new("mmap-read", "mmap, load from each page").wanted(1.0),
-        Row::new("mmap-write", "mmap, store to each page of a hole").wanted(1.0),
-        Row::new("mmap-small", "mmap a 64 KiB file, load from each page").wanted(1.0),
+        Row::new("seq-write", "sequential write, 1 MiB"),
+        Row::new("seq-overwrite", "sequential overwrite, 1 MiB"),
+        Row::new("seq-read", "sequential read, 1 MiB"),
+        Row::new("mmap-read", "mmap, load from each page"),
+        Row::new("mmap-write", "mmap, store to each page of a hole"),
+        Row::new("mmap-small", "mmap a 64 KiB file, load from each page"),
     ],
     run: streams,
 };

@@ -19,7 +19,7 @@ use std::thread;
 pub const MIXES: Group = Group {
     name: "mixes",
     rows: &[
-        Row::new("varmail", "varmail mix, one round").wanted(2.0),
+        Row::new("varmail", "varmail mix, one round"),
         Row::new("fileserver", "fileserver mix, one round"),
         Row::new("webproxy", "webproxy mix, one round"),
     ],

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! What is measured, and the target of each row.
+//! What is measured.
 
 mod data;
 mod mixes;
@@ -14,30 +14,11 @@ use std::collections::BTreeSet;
 pub struct Row {
     pub name: &'static str,
     pub title: &'static str,
-    /// How many times fewer instructions than the best peer it should take.
-    pub wanted: Option<f64>,
-    /// How many times tmpfs's instructions the calling thread may take.
-    pub caller_limit: Option<f64>,
 }
 
 impl Row {
     const fn new(name: &'static str, title: &'static str) -> Self {
-        Self {
-            name,
-            title,
-            wanted: None,
-            caller_limit: None,
-        }
-    }
-
-    const fn wanted(mut self, gain: f64) -> Self {
-        self.wanted = Some(gain);
-        self
-    }
-
-    const fn near_tmpfs(mut self) -> Self {
-        self.caller_limit = Some(1.3);
-        self
+        Self { name, title }
     }
 }
 

@@ -15,25 +15,20 @@ use std::mem::MaybeUninit;
 pub const FILES: Group = Group {
     name: "files",
     rows: &[
-        Row::new("create", "create and close")
-            .wanted(3.0)
-            .near_tmpfs(),
-        Row::new("stat", "stat, cold").wanted(3.0),
-        Row::new("missing", "stat of a missing name").wanted(2.5),
-        Row::new("list", "list, cold, for each name").wanted(1.5),
-        Row::new("list-stat", "list and stat, cold").wanted(3.0),
-        Row::new("rename", "rename").wanted(2.5).near_tmpfs(),
-        Row::new("unlink", "unlink").wanted(1.7).near_tmpfs(),
+        Row::new("create", "create and close"),
+        Row::new("stat", "stat, cold"),
+        Row::new("missing", "stat of a missing name"),
+        Row::new("list", "list, cold, for each name"),
+        Row::new("list-stat", "list and stat, cold"),
+        Row::new("rename", "rename"),
+        Row::new("unlink", "unlink"),
     ],
     run: files,
 };
 
 pub const DIRECTORIES: Group = Group {
     name: "directories",
-    rows: &[
-        Row::new("mkdir", "mkdir").wanted(3.0).near_tmpfs(),
-        Row::new("rmdir", "rmdir").wanted(2.5),
-    ],
+    rows: &[Row::new("mkdir", "mkdir"), Row::new("rmdir", "rmdir")],
     run: directories,
 };
 

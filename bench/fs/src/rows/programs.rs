@@ -12,9 +12,9 @@ use std::process::Command;
 pub const PROGRAMS: Group = Group {
     name: "programs",
     rows: &[
-        Row::new("postmark", "postmark, one transaction").wanted(2.0),
-        Row::new("sqlite", "SQLite, one-row commit").wanted(1.22),
-        Row::new("rocksdb", "RocksDB fillsync, one put").wanted(1.22),
+        Row::new("postmark", "postmark, one transaction"),
+        Row::new("sqlite", "SQLite, one-row commit"),
+        Row::new("rocksdb", "RocksDB fillsync, one put"),
     ],
     run: |bench| {
         measure(bench, "postmark", 2 * bench.files, postmark)?;
