@@ -7,6 +7,7 @@
 //!
 //! | layer | owns |
 //! |---|---|
+//! | [`coffer`] | volumes within a volume: their space, the rules of trust, and loans |
 //! | `volume` | formatting, mounting, freezing, the superblock, and the answer to errors |
 //! | `calls` | create, rename, write, fsync and the rest, with their policy |
 //! | `commit` | batches, the five steps and recovery: all writes to the consistent view |
@@ -31,6 +32,7 @@ extern crate std;
 
 mod base;
 mod calls;
+pub mod coffer;
 mod commit;
 pub mod device;
 pub mod format;
@@ -46,7 +48,7 @@ mod volume;
 
 pub use base::barriers::{Drain, Fence, Flush};
 pub use base::error::{Damage, Error, Refusal, Result};
-pub use base::media::{Media, Sink, Source};
+pub use base::media::{CallLog, Media, Sink, Source};
 pub use base::numbers::{Features, Ino, Offset, Page, PageIndex, Run};
 pub use base::platform::{self, Platform};
 pub use base::types::*;

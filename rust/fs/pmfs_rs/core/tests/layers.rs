@@ -11,7 +11,7 @@ use pmfs_core::{Drain, Fence, Flush};
 use regex::Regex;
 
 /// From the bottom up. `host` is beside them all, and uses only `base`.
-const LAYERS: [&str; 9] = [
+const LAYERS: [&str; 10] = [
     "base",
     "format",
     "device",
@@ -21,6 +21,7 @@ const LAYERS: [&str; 9] = [
     "commit",
     "calls",
     "volume",
+    "coffer",
 ];
 
 /// The code of each module, by its path such as `latest::queue`, without comments and unit tests.

@@ -71,6 +71,7 @@ fn lockdep_class(class: LockClass) -> (&'static CStr, Pin<&'static LockClassKey>
         LockClass::Rehearsal => (c"pmfs_rs_rehearsal", static_lock_class!()),
         LockClass::Turn => (c"pmfs_rs_turn", static_lock_class!()),
         LockClass::Notebook => (c"pmfs_rs_notebook", static_lock_class!()),
+        LockClass::CallLog => (c"pmfs_rs_call_log", static_lock_class!()),
         LockClass::Gate => (c"pmfs_rs_gate", static_lock_class!()),
         LockClass::Lane => (c"pmfs_rs_lane", static_lock_class!()),
         LockClass::Chores => (c"pmfs_rs_chores", static_lock_class!()),

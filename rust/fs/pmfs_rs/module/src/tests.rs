@@ -34,6 +34,7 @@ mod suite {
             persist_ms: Some(86_400_000),
             errors: Some(OnError::Continue),
             transient_dentries: true,
+            coffers: false,
         };
         assert_eq!(options, expected);
     }

@@ -55,6 +55,10 @@ barriers! {
         Era,
         /// A claim that recovery has taken back.
         Undo,
+        /// The commit mark that a borrower has left.
+        BorrowersMark,
+        /// A new node or cell of a blob that a call log speaks of.
+        Logged,
         /// The header of a log that no mount may replay.
         RetiredLog,
         /// The epoch and the mark of a writable mount.
@@ -129,6 +133,8 @@ barriers! {
         Reclaim,
         /// The undoing of a batch.
         Undo,
+        /// The flush of the commit mark that a borrower has left.
+        BorrowersMark,
         /// The retiring of the log.
         RetiredLog,
         /// The making of those blanks.

@@ -39,6 +39,17 @@ pub enum Error {
     NoAttribute,
     /// `ERANGE`: the caller's buffer is too small, or an attribute's name or value too long.
     Range,
+    /// `EPERM`: nothing in a coffer can have that.
+    Forbidden,
+    /// `EOPNOTSUPP`: a coffer keeps no such attribute.
+    Unsupported,
+    /// `EXDEV`: a name cannot move into a coffer or out of one.
+    CrossesCoffer,
+    /// `ENOSPC`: the chunk at this offset has yet to be [backed](crate::Media::back).
+    Unbacked {
+        /// Where.
+        at: Offset,
+    },
     /// `ESTALE`
     Stale,
     /// `EROFS`
@@ -209,7 +220,10 @@ impl fmt::Display for Error {
             Self::NameTooLong => "the name is too long",
             Self::TooManyLinks => "too many links",
             Self::FileTooLarge => "the file is too large",
-            Self::NoSpace => "no space left on the device",
+            Self::NoSpace | Self::Unbacked { .. } => "no space left on the device",
+            Self::Forbidden => "a coffer has one owner, and grants no privilege",
+            Self::Unsupported => "a coffer keeps only attributes that start with user.",
+            Self::CrossesCoffer => "a name cannot move into a coffer or out of one",
             Self::NoMemory => "out of memory",
             Self::Invalid => "invalid argument",
             Self::NoAttribute => "no such attribute",
@@ -238,23 +252,26 @@ impl Error {
     /// Linux's number for it, which is the same on x86-64 and arm64.
     pub const fn errno(self) -> i32 {
         match self {
+            Self::Forbidden => 1,
             Self::NotFound => 2,
             Self::Interrupted => 4,
             Self::ShutDown | Self::Overrun | Self::NotDurable | Self::Io { .. } => 5,
             Self::WouldBlock => 11,
             Self::NoMemory => 12,
             Self::Exists => 17,
+            Self::CrossesCoffer => 18,
             Self::NotDirectory => 20,
             Self::IsDirectory => 21,
             Self::Invalid | Self::Refused(_) => 22,
             Self::FileTooLarge => 27,
-            Self::NoSpace => 28,
+            Self::NoSpace | Self::Unbacked { .. } => 28,
             Self::ReadOnly => 30,
             Self::TooManyLinks => 31,
             Self::Range => 34,
             Self::NameTooLong => 36,
             Self::NotEmpty => 39,
             Self::NoAttribute => 61,
+            Self::Unsupported => 95,
             Self::Stale => 116,
             Self::Corrupt { .. } => 117,
         }

@@ -3,7 +3,7 @@
 //! The device as the core sees it: DAX memory, an image file or a simulator.
 
 use super::barriers::{Drain, Fence, Flush};
-use super::error::Result;
+use super::error::{Error, Result};
 use super::numbers::Offset;
 
 /// Byte-addressable storage behind a volatile cache.
@@ -92,10 +92,36 @@ pub trait Media: Send + Sync {
     fn refresh(&self) {}
 
     /// Clears known poison from pages that have just been allocated. Their contents may change.
-    /// An [`Error::Io`](crate::Error::Io) names the first page that stays bad.
+    /// An [`Error::Io`](crate::Error::Io) names the first page that stays bad. A coffer's
+    /// vault gives [`Error::Unbacked`] for pages that lie in a hole.
     fn heal(&self, _at: Offset, _len: u64) -> Result {
         Ok(())
     }
+
+    /// Durably gives a vault the zeroed chunk at `at`. The caller holds no lock that guards free space
+    /// or an inode.
+    fn back(&self, _at: Offset) -> Result {
+        Err(Error::NoSpace)
+    }
+
+    /// Where a borrower of a coffer logs its calls.
+    #[inline(always)]
+    fn call_log(&self) -> Option<&dyn CallLog> {
+        None
+    }
+}
+
+/// A ring in memory that outlives the process which writes it. See [`call_log`](crate::format::call_log).
+/// One thread at a time calls these.
+pub trait CallLog {
+    /// Stores whole words from the byte `at` of the ring, which they do not pass the end of.
+    fn put(&self, at: usize, bytes: &[u8]);
+
+    /// Stores the ring's end, after the notes of a transaction that has changed so many `inodes`.
+    fn publish(&self, end: u64, inodes: usize);
+
+    /// Stores the commit mark of a batch that has run to its end, and after that the ring's `start`.
+    fn retire(&self, mark: u64, start: u64);
 }
 
 impl<M: Media + ?Sized> Media for &M {
@@ -169,6 +195,14 @@ impl<M: Media + ?Sized> Media for &M {
 
     fn heal(&self, at: Offset, len: u64) -> Result {
         (**self).heal(at, len)
+    }
+
+    fn back(&self, at: Offset) -> Result {
+        (**self).back(at)
+    }
+
+    fn call_log(&self) -> Option<&dyn CallLog> {
+        (**self).call_log()
     }
 }
 

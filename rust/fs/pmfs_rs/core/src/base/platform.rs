@@ -45,6 +45,8 @@ pub enum LockClass {
     Turn,
     /// A lane's notes and receipts. Only one is locked at a time.
     Notebook,
+    /// The end of a borrower's call log.
+    CallLog,
     /// Keeps the open batch open, and guards what the lanes of the queue have in common.
     Gate,
     /// A lane of the queue. Only one is locked at a time.

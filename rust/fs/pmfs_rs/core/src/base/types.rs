@@ -195,6 +195,8 @@ pub struct Stat {
     pub xattr_bytes: u32,
     /// The size of the cell that holds a small file's data.
     pub cell_bytes: u16,
+    /// Whether it is a [coffer](crate::coffer)'s directory or vault.
+    pub is_coffer: bool,
 }
 
 impl Stat {

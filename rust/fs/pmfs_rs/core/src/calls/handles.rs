@@ -33,13 +33,24 @@ impl<M: Media, P: Platform> Calls<M, P> {
 
     /// Opens an inode by its number, which may come from anywhere.
     pub fn open(&self, ino: Ino, generation: Option<u32>) -> Result<Handle<P>> {
+        self.open_if(ino, generation, false)
+    }
+
+    /// Opens an inode that was in use at the end of the last mount, even if it has no name. That keeps it
+    /// from the reaper only if this mount has not been writable yet.
+    pub fn reopen(&self, ino: Ino, generation: u32) -> Result<Handle<P>> {
+        self.open_if(ino, Some(generation), true)
+    }
+
+    fn open_if(&self, ino: Ino, generation: Option<u32>, was_used: bool) -> Result<Handle<P>> {
         self.begin_read()?;
         let inode = pin(&self.latest, ino)?;
         {
             let state = inode.read();
             let same =
                 generation.is_none_or(|generation| generation == inode.identity.generation.get());
-            if same && !inode.is_going() && (state.links > 0 || inode.users() > 0) {
+            let is_used = was_used && !state.inode.borrows || inode.users() > 0;
+            if same && !inode.is_going() && (state.links > 0 || is_used) {
                 return Ok(Handle::new(inode.clone()));
             }
         }

@@ -20,6 +20,7 @@ mod retry;
 mod shift;
 mod sync;
 mod trim;
+mod vault;
 mod xattr;
 
 pub use context::Calls;
@@ -28,4 +29,5 @@ pub(crate) use handles::pin;
 pub use lookup::Peek;
 pub use rename::{Rename, RenameMode};
 pub use shift::Shift;
+pub use vault::VAULT_NAME;
 pub use xattr::XattrMode;

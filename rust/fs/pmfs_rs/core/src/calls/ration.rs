@@ -72,10 +72,27 @@ fn clear<'a, M: Media, P: Platform>(
     waits: &mut Waits,
     turn: &mut Option<Turn<'a, P>>,
 ) -> Result {
+    let space = &calls.latest.space;
     match stall {
-        Stall::Failed(error) if error != Error::NoSpace => Err(error),
+        Stall::Failed(error) if !matches!(error, Error::NoSpace | Error::Unbacked { .. }) => {
+            Err(error)
+        }
         _ if !may_wait => Err(Error::WouldBlock),
-        Stall::Failed(no_space) => {
+        Stall::Failed(Error::Unbacked { at }) if !waits.has_starved => {
+            // The outer volume has turns of its own.
+            *turn = None;
+            match calls.latest.reader().back(at) {
+                Err(Error::NoSpace) => {
+                    waits.has_starved = true;
+                    space.set_starved(true);
+                    space.gather(true)
+                }
+                outcome => outcome,
+            }
+        }
+        // Each call asks the outer volume once.
+        Stall::Failed(_) if space.set_starved(waits.has_starved) && !waits.has_starved => Ok(()),
+        Stall::Failed(_) => {
             let turn = turn.get_or_insert_with(|| {
                 let (_locked, is_rationing) = (calls.rationing.lock(), &calls.is_rationing.0);
                 is_rationing.store(true, Ordering::Relaxed);
@@ -87,7 +104,7 @@ fn clear<'a, M: Media, P: Platform>(
             });
             let frees = Some(calls.committer.chores.frees());
             if core::mem::replace(&mut turn.frees_seen, frees) == frees {
-                return Err(no_space);
+                return Err(Error::NoSpace);
             }
             calls.committer.commit_all(&calls.latest)?;
             reap(calls)?;

@@ -15,6 +15,8 @@ const SLOT_RETRIES: u32 = 16;
 pub(super) struct Waits {
     slot: Offset,
     for_slot: u32,
+    /// It has been refused a chunk for a vault.
+    pub(super) has_starved: bool,
 }
 
 impl Waits {

@@ -248,12 +248,13 @@ impl<P: Platform> Committer<P> {
             self.crew.0.run(platform, (job, lanes, helped), work)
         };
         let planned = workspace.plan(device, (&self.shares, parts.lanes), &hands)?;
-        // Only the commit mark ends the receipts.
-        if planned.count() != 0 || self.notebooks.may_have_notes_of(batch) {
+        // Only the commit mark ends the receipts, and tells how much of a call log has run.
+        if planned.count() != 0 || self.notebooks.may_have_notes_of(batch) || latest.logs_calls() {
             tally
                 .settling
                 .count(device.media(), || carry_out(device, &planned))?;
         }
+        latest.retire_calls(self.key, batch);
         tally.records.fetch_add(planned.size, Ordering::Relaxed);
         tally
             .cancelled

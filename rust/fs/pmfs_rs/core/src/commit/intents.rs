@@ -176,10 +176,10 @@ impl<P: Platform> Intents<P> {
         let (chunks, tail) = rest.split_at(rest.count & !(CHUNK_PAGES - 1));
         for chunk in chunks.by_chunk() {
             let (number, mut sum) = (chunk.page.chunk(), MarkSum::default());
-            let at = sum_offset(number);
+
             sum.change(device.salt(), chunk, old.encode(), 0);
             let moved = self.sums.get(number).map_or(0, |moved| moved.0);
-            let stored = device.sealed(at, Damage::Allocation)?;
+            let stored = device.sum(number)?;
             if MarkSum(stored.wrapping_add(moved).wrapping_add(sum.0)).value() != 0 {
                 return Err(Damage::Allocation.at(mark_offset(chunk.page)));
             }
@@ -237,7 +237,7 @@ impl<P: Platform> Intents<P> {
     pub(super) fn sums<M: Media>(&mut self, device: &Reader<M, P>) -> Result {
         for &(chunk, moved) in self.sums.entries() {
             let at = sum_offset(chunk);
-            let old = device.sealed(at, Damage::Allocation)?;
+            let old = device.sum(chunk)?;
             let [old, new] =
                 [old, old.wrapping_add(moved.0)].map(|sum| device.salt().seal(at, sum));
             self.own.push(Step::Claim, Change::Word { at, old, new })?;

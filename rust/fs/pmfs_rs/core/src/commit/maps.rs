@@ -4,14 +4,15 @@
 
 use super::intents::Intents;
 use crate::base::collections::Stack;
-use crate::base::{Flush, Media, Page, Platform, Result, Run, CHUNK_PAGES, PAGE};
-use crate::device::{Device, Reader};
+use crate::base::{Flush, Media, Page, Platform, Result, Run};
+use crate::device::Device;
 use crate::format::inode::Root;
 use crate::format::intent::{Change, Step};
 use crate::format::marks::Mark;
 use crate::format::slot::Form;
+use crate::latest::notes::{each_freed_run, node_len};
 use crate::latest::{Gain, Snapshot};
-use crate::structures::file_map::{self, SlotRun};
+use crate::structures::file_map::SlotRun;
 
 pub(super) struct MapChanges<'a, M: Media, P: Platform> {
     pub(super) device: &'a Device<M, P>,
@@ -29,39 +30,6 @@ fn settling(slots: SlotRun, page: Page, form: Form, were_holes: bool) -> Change 
         page,
         form,
         were_holes,
-    }
-}
-
-/// Gives `visit` the pages of a [`Record::RemoveMap`](crate::latest::Record::RemoveMap), in few runs.
-pub(super) fn each_freed_run<M: Media, P: Platform>(
-    device: &Reader<M, P>,
-    (root, pages, with_data): (Root, u32, bool),
-    mut visit: impl FnMut(Run) -> Result,
-) -> Result {
-    let mut run = Run::default();
-    file_map::each_run(device, root, with_data, &mut pages.into(), &mut |next| {
-        if next.page == run.end() && run.count.saturating_add(next.count) <= CHUNK_PAGES {
-            run.extend(next.count);
-            return Ok(());
-        }
-        match core::mem::replace(&mut run, next) {
-            Run { count: 0, .. } => Ok(()),
-            earlier => visit(earlier),
-        }
-    })?;
-    match run.count {
-        0 => Ok(()),
-        _ => visit(run),
-    }
-}
-
-/// The bytes of a new node of `form` that mean anything.
-#[inline]
-pub(super) fn node_len(form: Form) -> u64 {
-    if form.is(Form::FOLDED) {
-        8
-    } else {
-        PAGE
     }
 }
 

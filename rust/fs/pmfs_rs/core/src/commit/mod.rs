@@ -29,6 +29,7 @@ mod noting;
 mod orphans;
 mod pen;
 mod plan;
+mod recall;
 pub mod recovery;
 mod replay;
 mod settling;
@@ -39,4 +40,5 @@ mod syncing;
 mod workspace;
 
 pub(crate) use committer::Committer;
+pub use recall::take_back;
 pub(crate) use steps::carry_out_listed;

@@ -1,40 +1,17 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Takes copies of inodes and records to [notes](crate::format::note), and back.
+//! Takes [notes](crate::format::note) back to copies of inodes and records.
 
 use crate::base::{Ino, Media, Offset, Page, Platform, Result, Run, LINE, MAX_LINKS};
 use crate::device::Reader;
 use crate::format::intent::MAX_COUNT;
 use crate::format::layout::run_in_pool;
 use crate::format::marks::{Cell, Class};
-use crate::format::note::{kind, Excerpt, Head, InodeNote, RecordNote};
+use crate::format::note::{kind, Excerpt, InodeNote, RecordNote};
 use crate::format::slot::{Form, FANOUT};
-use crate::latest::{Gain, Pending, Queued, Record, Snapshot};
+use crate::latest::{Gain, Pending, Record, Snapshot};
 use crate::structures::directory::{Member, Splice};
 use crate::structures::file_map::SlotRun;
-
-#[inline(always)]
-pub(super) fn of_inode<P: Platform>(queued: &Queued<P>) -> InodeNote {
-    let (snapshot, pending) = (&queued.snapshot, &queued.snapshot.pending);
-    let flag = |is_set: bool, flag: u8| if is_set { flag } else { 0 };
-    let head = Head {
-        kind: kind::INODE,
-        flags: flag(pending.born, InodeNote::BORN)
-            | flag(pending.died, InodeNote::DIED)
-            | flag(pending.gave_map_away, InodeNote::GAVE_MAP_AWAY),
-        owner: queued.owner.into(),
-        serial: queued.serial.into(),
-        // Each has a record, and a batch has fewer of those.
-        names_added: (pending.names_added as u16).into(),
-    };
-    InodeNote::new(
-        head,
-        snapshot.ino,
-        snapshot.identity,
-        &snapshot.inode,
-        snapshot.links,
-    )
-}
 
 /// Nothing if no inode of `device` can be so.
 pub(super) fn to_inode<M: Media, P: Platform>(
@@ -57,46 +34,6 @@ pub(super) fn to_inode<M: Media, P: Platform>(
             ..Pending::default()
         },
     })
-}
-
-/// The kind, the flags and the words of a [`RecordNote`].
-pub(super) type Body = (u8, u8, [u64; 4]);
-
-#[inline]
-fn placed(at: Offset, class: Option<Class>) -> u64 {
-    at.0 | class.map_or(0, Class::index) as u64
-}
-
-#[inline]
-pub(super) fn of_splice(splice: &Splice) -> Body {
-    let member = |member: Option<Member>| member.map_or(0, |it| placed(it.at, it.class));
-    let words = [
-        splice.prev.0,
-        member(splice.old),
-        member(splice.new),
-        splice.next.0,
-    ];
-    (kind::SPLICE, 0, words)
-}
-
-#[inline]
-pub(super) fn of_slots(kind: u8, SlotRun { slot, run }: SlotRun) -> Body {
-    (kind, 0, [slot.0, run.page.0, run.count, 0])
-}
-
-#[inline]
-pub(super) fn of_gain(gain: &Gain) -> Body {
-    let (kind, _, [slot, page, count, _]) = of_slots(kind::GAIN, gain.slots);
-    (
-        kind,
-        gain.is_new.into(),
-        [slot, page, count, gain.form.bits()],
-    )
-}
-
-#[inline]
-pub(super) fn of_cell(kind: u8, cell: Cell) -> Body {
-    (kind, 0, [placed(cell.at, Some(cell.class)), 0, 0, 0])
 }
 
 fn to_line<M: Media, P: Platform>(device: &Reader<M, P>, word: u64) -> Option<Offset> {

@@ -6,17 +6,14 @@ use core::ops::Range;
 
 use zerocopy::IntoBytes as _;
 
-use super::maps::{each_freed_run, node_len};
-use super::notes::{of_cell, of_gain, of_inode, of_slots, of_splice, sum_of_data, Body};
+use super::notes::sum_of_data;
 use super::settling::Settling;
-use crate::base::{Error, Fence, Flush, Kind, Media, Offset, Platform, Result, LINE, PAGE};
+use crate::base::{Error, Fence, Flush, Kind, Media, Offset, Platform, Result, LINE};
 use crate::device::{Age, Device};
 use crate::format::intent;
-use crate::format::marks::Class;
-use crate::format::note::{self, kind, Excerpt, Head, Receipt, RecordNote};
-use crate::latest::{Appended, Gain, Key, Latest, Owned, Queued, Record, Stamp, Unnoted};
-use crate::structures::blob;
-use crate::structures::file_map::SlotRun;
+use crate::format::note::{self, kind, Excerpt, Receipt};
+use crate::latest::notes::{describe, of_inode, of_record, Body, NoteTaker};
+use crate::latest::{Appended, Key, Latest, Queued, Stamp, Unnoted};
 
 /// How far a lane's notebook is written.
 #[derive(Clone, Copy, Default)]
@@ -172,7 +169,7 @@ impl<'a, M: Media, P: Platform> Pen<'a, M, P> {
                 self.vouch(appended, last.serial())?;
             }
             if let Some(owned) = &record {
-                self.record(owned)?;
+                describe(self.device, owned, self)?;
             }
         }
         if !self.has_written() {
@@ -206,19 +203,6 @@ impl<'a, M: Media, P: Platform> Pen<'a, M, P> {
         Ok(())
     }
 
-    #[inline(never)]
-    fn put_record(&mut self, (owner, serial): (u16, u16), (kind, flags, words): Body) -> Result {
-        let head = Head {
-            kind,
-            flags,
-            owner: owner.into(),
-            serial: serial.into(),
-            ..Head::default()
-        };
-        let words = words.map(Into::into);
-        self.put(RecordNote { head, words }.as_bytes())
-    }
-
     /// What it will vouch for, of the data that an inode has gained.
     #[cold]
     fn take_on(&mut self, queued: &Queued<P>) -> Appended {
@@ -241,62 +225,6 @@ impl<'a, M: Media, P: Platform> Pen<'a, M, P> {
             (0, serial),
             (kind::VOUCH, 0, [at.0, len.into(), sum.into(), 0]),
         )
-    }
-
-    /// Flushes something new that a note speaks of.
-    fn refer_to(&mut self, at: Offset, len: u64) -> Result {
-        self.needs_fence = true;
-        self.device.media().flush(Flush::Noted, at, len)
-    }
-
-    /// A replay cannot walk a map or a blob, whose latest view is lost, so their parts are noted.
-    #[inline(never)]
-    fn record(&mut self, owned: &Owned) -> Result {
-        let (device, about) = (self.device, (owned.owner, owned.serial));
-        let body = match owned.record {
-            Record::Nothing | Record::Filled(_) => return Ok(()),
-            Record::Splice(splice) => {
-                if let Some(new) = splice.new {
-                    self.refer_to(new.at, new.class.map_or(LINE, Class::size))?;
-                }
-                of_splice(&splice)
-            }
-            Record::Gain(gain) => of_gain(&gain),
-            Record::AddNode(slots, form) => {
-                self.refer_to(slots.run.page.start(), node_len(form))?;
-                let is_new = true;
-                of_gain(&Gain {
-                    slots,
-                    form,
-                    is_new,
-                })
-            }
-            Record::Unfold(slots) => {
-                self.refer_to(slots.run.page.start(), PAGE)?;
-                of_slots(kind::UNFOLD, slots)
-            }
-            Record::RemovePages(slots) => of_slots(kind::REMOVE_PAGES, slots),
-            Record::AddCell(cell) => of_cell(kind::ADD_CELL, cell),
-            Record::RemoveCell(cell) => of_cell(kind::REMOVE_CELL, cell),
-            Record::RemoveMap(root, pages, with_data) => {
-                return each_freed_run(device, (root, pages, with_data), |run| {
-                    let slot = Offset::NONE;
-                    self.put_record(about, of_slots(kind::REMOVE_PAGES, SlotRun { slot, run }))
-                });
-            }
-            Record::AddBlob(added) => {
-                return blob::each_cell(device, added, |cell| {
-                    self.refer_to(cell.at, cell.class.size())?;
-                    self.put_record(about, of_cell(kind::ADD_CELL, cell))
-                });
-            }
-            Record::RemoveBlob(removed) => {
-                return blob::each_cell(device, removed, |cell| {
-                    self.put_record(about, of_cell(kind::REMOVE_CELL, cell))
-                });
-            }
-        };
-        self.put_record(about, body)
     }
 
     /// Makes `receipt` durable, in the place that the lane's last one does not have. Tells whether it could.
@@ -338,5 +266,17 @@ impl<'a, M: Media, P: Platform> Pen<'a, M, P> {
             return Ok(false);
         }
         scribe.fence(Fence::Receipt).map(|()| true)
+    }
+}
+
+impl<M: Media, P: Platform> NoteTaker for Pen<'_, M, P> {
+    #[inline(never)]
+    fn put_record(&mut self, about: (u16, u16), body: Body) -> Result {
+        self.put(of_record(about, body).as_bytes())
+    }
+
+    fn refer_to(&mut self, at: Offset, len: u64) -> Result {
+        self.needs_fence = true;
+        self.device.media().flush(Flush::Noted, at, len)
     }
 }

@@ -23,7 +23,7 @@ use crate::format::word::MAX_MOUNTS;
 /// Checks the superblock and finishes or undoes the last batch. If `read_only`, the results stay in
 /// memory.
 pub fn open<M: Media, P: Platform>(media: M, read_only: bool) -> Result<Device<M, P>> {
-    let device = open_in_memory(media, read_only)?;
+    let device = open_in_memory(media, read_only, false)?;
     if !read_only {
         allow_writes(&device)?;
     }
@@ -32,20 +32,21 @@ pub fn open<M: Media, P: Platform>(media: M, read_only: bool) -> Result<Device<M
 
 /// Recovers in memory only, so that nothing is written before the recovered device is known to be
 /// mountable. Unless it is `to_stay` so, file maps are left out, and [`allow_writes`] must be called
-/// before any is read.
+/// before any is read. See [`Config`](crate::Config) for a mount that `continues`.
 #[inline(never)]
 pub(crate) fn open_in_memory<M: Media, P: Platform>(
     media: M,
     to_stay: bool,
+    continues: bool,
 ) -> Result<Device<M, P>> {
     let superblock = whole_superblock::<P>(&media)?;
     superblock.check_signature(&media)?;
     let mut device = Device::as_is(media, superblock);
-    device.recover_in_memory(rehearse(&device, to_stay)?)?;
+    device.recover_in_memory(rehearse(&device, to_stay)?, continues)?;
     Ok(device)
 }
 
-fn whole_superblock<P: Platform>(media: &impl Media) -> Result<Superblock> {
+pub(super) fn whole_superblock<P: Platform>(media: &impl Media) -> Result<Superblock> {
     let size = media.size();
     if Offset(size) < layout::FIRST_POOL_PAGE.start() {
         let ours = size >= PAGE && media.load(SUPERBLOCK)?.to_le_bytes() == MAGIC;
@@ -113,13 +114,13 @@ pub(crate) fn begin_era(media: &impl Media, random: u64) -> Result {
 }
 
 /// The intents of the last batch, all of them sound.
-struct Log<P: Platform> {
+pub(super) struct Log<P: Platform> {
     intents: P::Slice<RawIntent>,
-    committed: bool,
+    pub(super) committed: bool,
 }
 
 impl<P: Platform> Log<P> {
-    fn read<M: Media>(device: &Device<M, P>) -> Result<Option<Self>> {
+    pub(super) fn read<M: Media>(device: &Device<M, P>) -> Result<Option<Self>> {
         let media = device.media();
         let header: LogHeader = read(media, intent::HEADER)?;
         let count = header.count.get() as usize;
@@ -151,6 +152,19 @@ impl<P: Platform> Log<P> {
             _ => return Err(Damage::Intents.at(intent::COMMIT)),
         };
         Ok(Some(Self { intents, committed }))
+    }
+
+    /// Finishes its batch, or undoes it.
+    pub(super) fn settle<M: Media>(&self, device: &Device<M, P>) -> Result {
+        if self.committed {
+            return repeat(device, &self.intents);
+        }
+        let media = device.media();
+        for change in self.undoing() {
+            let touched = apply(media, device, change)?;
+            media.flush(Flush::Undo, touched.at, touched.len)?;
+        }
+        media.fence(Fence::Undo)
     }
 
     fn changes(&self, step: Step) -> impl Iterator<Item = Change> + '_ {
@@ -283,17 +297,7 @@ fn finish<M: Media, P: Platform>(
     check: impl FnOnce(&Notes<P>) -> Result,
 ) -> Result {
     let ((log, notes), media) = (left_to_do(device)?, device.media());
-    match log {
-        Some(log) if log.committed => repeat(device, &log.intents)?,
-        Some(log) => {
-            for change in log.undoing() {
-                let touched = apply(media, device, change)?;
-                media.flush(Flush::Undo, touched.at, touched.len)?;
-            }
-            media.fence(Fence::Undo)?;
-        }
-        None => {}
-    }
+    log.map_or(Ok(()), |log| log.settle(device))?;
     notes.map_or(Ok(()), |notes| {
         check(&notes).and_then(|()| notes.replay(media))
     })

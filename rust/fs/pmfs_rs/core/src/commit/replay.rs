@@ -10,7 +10,7 @@ use super::share::{Share, Shares};
 use super::steps::carry_out;
 use super::workspace::Workspace;
 use crate::base::collections::lanes::{bit, members};
-use crate::base::{Damage, Error, Media, Offset, Platform, Result, Run, CHUNK_PAGES};
+use crate::base::{Damage, Error, Flush, Media, Offset, Platform, Result, Run, CHUNK_PAGES};
 use crate::device::{read, Device};
 use crate::format::intent;
 use crate::format::layout::{state, NOTES};
@@ -29,6 +29,8 @@ enum Note {
     Record(Owned),
     /// File data, its length, and the checksum that it must have.
     Vouch(Offset, u32, u32),
+    /// So many new bytes that a borrower has not flushed.
+    Flush(Offset, u64),
 }
 
 /// What the last receipt covers.
@@ -80,6 +82,20 @@ impl<P: Platform> Notes<P> {
                 _ => doubted |= lane,
             }
         }
+    }
+
+    /// Those of one batch of a call log.
+    pub(super) fn logged(superblock: &Superblock, notes: &[u8]) -> Result<Self> {
+        let notebooks = P::slice(1, || {
+            let mut copy = P::slice(notes.len(), || Ok(0u8))?;
+            copy.copy_from_slice(notes);
+            Ok(copy)
+        })?;
+        Ok(Self {
+            superblock: *superblock,
+            serial: u16::MAX,
+            notebooks,
+        })
     }
 
     /// That of the receipt at `at`, if there is one of the open batch.
@@ -166,6 +182,8 @@ impl<P: Platform> Notes<P> {
                     // A later receipt comes after a flush of that data.
                     kind::VOUCH if head.serial.get() != self.serial => continue,
                     kind::VOUCH => Some(Note::Vouch(Offset(at), len as u32, sum as u32)),
+                    kind::FLUSH => (len <= Offset(at).left_in_page() && device.in_pool(Offset(at)))
+                        .then_some(Note::Flush(Offset(at), len)),
                     _ => to_record(device, &raw).map(|record| {
                         let (owner, serial) = (head.owner.get(), head.serial.get());
                         Note::Record(Owned {
@@ -197,7 +215,7 @@ impl<P: Platform> Notes<P> {
                         Record::AddCell(cell) => Some(page_of(cell.at)),
                         _ => None,
                     },
-                    Note::Vouch(..) => None,
+                    Note::Vouch(..) | Note::Flush(..) => None,
                 };
                 used.into_iter().for_each(&mut visit);
                 Ok(())
@@ -244,7 +262,7 @@ impl<P: Platform> Notes<P> {
             match note {
                 Note::Inode(owner, _) => inodes = inodes.max(usize::from(owner).wrapping_add(1)),
                 Note::Record(owned) => records = records.saturating_add(owned.record.weight()),
-                Note::Vouch(..) => {}
+                Note::Vouch(..) | Note::Flush(..) => {}
             }
             Ok(())
         })?;
@@ -272,6 +290,7 @@ impl<P: Platform> Notes<P> {
             }
             Note::Record(owned) => share.records.push(owned),
             Note::Vouch(..) => Ok(()),
+            Note::Flush(at, len) => device.media().flush(Flush::Logged, at, len),
         })
     }
 }

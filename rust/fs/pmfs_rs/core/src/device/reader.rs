@@ -101,6 +101,11 @@ impl<M: Media, P: Platform> Reader<M, P> {
         self.media.is_quick()
     }
 
+    /// See [`Media::back`].
+    pub(crate) fn back(&self, at: Offset) -> Result {
+        self.media.back(at)
+    }
+
     /// Copies bytes that no recovery changes.
     #[inline(always)]
     pub(crate) fn read(&self, at: Offset, into: &mut [u8]) -> Result {
@@ -227,12 +232,31 @@ impl<M: Media, P: Platform> Reader<M, P> {
         self.salt().unseal(at, self.load(at)?).ok_or(what.at(at))
     }
 
+    /// The sum of the marks of `chunk`. In a vault, that of a chunk that was never used lies in a hole.
+    #[inline(always)]
+    pub fn sum(&self, chunk: u64) -> Result<u64> {
+        let at = layout::sum_offset(chunk);
+        let word = self.load(at)?;
+        let unsealed = || (word == 0 && self.superblock.is_nested()).then_some(0);
+        self.salt()
+            .unseal(at, word)
+            .or_else(unsealed)
+            .ok_or(Damage::Allocation.at(at))
+    }
+
     /// The mark of `page`, which lies in the pool.
     #[inline(always)]
     pub fn mark(&self, page: Page) -> Result<Mark> {
         let at = layout::mark_offset(page);
         let byte = self.load(at.word())? >> (at.in_word() << 3);
         Mark::decode(byte as u8).ok_or(Damage::Allocation.at(at))
+    }
+
+    /// Whether the marks of `chunk` can be read, and are all those of free pages.
+    #[inline(always)]
+    pub(crate) fn has_no_marks(&self, chunk: u64) -> bool {
+        const WORDS: u64 = CHUNK_PAGES / 8;
+        self.count_words(layout::mark_offset(Page::of_chunk(chunk)), WORDS, |_, _| 0) == WORDS
     }
 
     /// The marks of `chunk`, unchecked.

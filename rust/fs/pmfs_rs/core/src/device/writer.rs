@@ -48,15 +48,21 @@ impl<M: Media, P: Platform> Device<M, P> {
         })
     }
 
-    /// Goes over to the latest view of the next mount, as it will be once `overlay` is written.
-    pub(crate) fn recover_in_memory(&mut self, overlay: Option<Overlay<P>>) -> Result {
+    /// Goes over to the latest view of the next mount, as it will be once `overlay` is written, or
+    /// if that `continues` the last mount, to the view of that one.
+    pub(crate) fn recover_in_memory(
+        &mut self,
+        overlay: Option<Overlay<P>>,
+        continues: bool,
+    ) -> Result {
         self.0.overlaid = AtomicBool::new(overlay.is_some());
         self.0.overlay = overlay;
         let mut superblock = self.superblock;
         self.load_each(SUPERBLOCK, superblock.as_mut_bytes())?;
         superblock.check::<P>(SUPERBLOCK, self.media.size())?;
         self.0.superblock = superblock;
-        self.0.mount = self.sealed(state::MOUNTS, Damage::State)?.saturating_add(1);
+        let last = self.sealed(state::MOUNTS, Damage::State)?;
+        self.0.mount = last.saturating_add((!continues).into()).max(1);
         self.0.epoch = epoch_of(self.mount);
         if !superblock.is_version_1() && self.sealed(state::UPGRADE, Damage::State)? != 0 {
             self.set_age(Age::Upgrading);

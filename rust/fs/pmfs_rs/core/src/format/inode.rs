@@ -194,10 +194,20 @@ pub struct Inode {
     pub features: InodeFeatures,
 }
 
-/// The bits of a twin's state that are kept for features. None is defined, and each stays as it is
-/// when the inode changes.
+/// The bits of a twin's state that are kept for features. Each stays as it is when the inode changes.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct InodeFeatures(pub u8);
+
+impl InodeFeatures {
+    /// That of a coffer's directory, and of its vault.
+    pub const COFFER: u8 = 4;
+
+    /// Whether [`COFFER`](Self::COFFER) is set.
+    #[inline(always)]
+    pub const fn is_coffer(self) -> bool {
+        self.0 & Self::COFFER != 0
+    }
+}
 
 /// An [`Inode`] as it lies on the device.
 #[derive(Clone, Copy, Debug, FromBytes, IntoBytes, Immutable)]

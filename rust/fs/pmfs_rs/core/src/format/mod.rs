@@ -5,6 +5,7 @@
 //! These modules encode and decode; [`crate::device`] does the reading.
 
 pub mod blob;
+pub mod call_log;
 pub mod entry;
 pub mod inode;
 pub mod intent;

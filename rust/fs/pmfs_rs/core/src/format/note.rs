@@ -138,6 +138,11 @@ pub mod kind {
     /// A receipt of the same serial counts only if the data at word 0, of the length in word 1, has the
     /// CRC32C in word 2, from [`Excerpt::SEED`](super::Excerpt::SEED).
     pub const VOUCH: u8 = 8;
+    /// Only in a [call log](crate::format::call_log): the bytes at word 0, as many as word 1, are new and
+    /// have not been flushed.
+    pub const FLUSH: u8 = 9;
+    /// Only in a call log: what follows is the batch that runs while the commit mark is word 0.
+    pub const BATCH: u8 = 10;
 }
 
 /// What each note starts with.

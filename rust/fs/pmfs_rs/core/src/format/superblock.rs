@@ -54,8 +54,10 @@ pub struct Superblock {
     pub created: I64,
     /// The UUID.
     pub uuid: [u8; 16],
+    /// In a coffer's vault, the number of its directory in the outer volume. Otherwise 0.
+    pub coffer: U64,
     /// Zeros.
-    pub spare: [u8; 16],
+    pub spare: [u8; 8],
     /// The label, padded with zeros.
     pub label: [u8; MAX_LABEL],
 }
@@ -106,6 +108,11 @@ impl Superblock {
     /// Whether no writable mount has upgraded it yet.
     pub fn is_version_1(&self) -> bool {
         self.version.get() == 1
+    }
+
+    /// Whether it lies in a coffer's vault, whose holes read as zeros.
+    pub fn is_nested(&self) -> bool {
+        self.coffer.get() != 0
     }
 
     /// Where it counts its used pages.

@@ -11,7 +11,7 @@ use super::locked::{LockSet, Locked};
 use crate::base::platform::MAX_LOCK_DEPTH;
 use crate::base::{Attrs, Error, Ino, Kind, PageIndex, Platform, Result, Time};
 use crate::base::{MAX_ENTRIES, MAX_SUBDIRS};
-use crate::format::inode::Root;
+use crate::format::inode::{InodeFeatures, Root};
 
 /// Whatever is changed through it commits with the rest of its transaction.
 pub(crate) struct Edit<'a, P: Platform> {
@@ -65,6 +65,14 @@ impl<'a, P: Platform> Edit<'a, P> {
     pub(crate) fn set_trimming(&mut self, trimming: bool) {
         self.state.inode.trimming = trimming;
         self.state.trimmed_to = PageIndex(0);
+    }
+
+    /// See [`Stat::is_coffer`](crate::Stat::is_coffer).
+    pub(crate) fn set_coffer(&mut self, is_coffer: bool) {
+        let features = &mut self.state.inode.features.0;
+        *features =
+            *features & !InodeFeatures::COFFER | if is_coffer { InodeFeatures::COFFER } else { 0 };
+        self.cached.is_coffer.store(is_coffer, Ordering::Relaxed);
     }
 
     /// Counts a new name, of something of `kind`, in this directory.

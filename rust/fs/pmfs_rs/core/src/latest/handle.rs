@@ -64,6 +64,18 @@ impl<P: Platform> Handle<P> {
         self.inode.identity.generation.get()
     }
 
+    /// See [`Stat::is_coffer`](crate::Stat::is_coffer).
+    #[inline]
+    pub fn is_coffer(&self) -> bool {
+        self.inode.is_coffer.load(Ordering::Relaxed)
+    }
+
+    /// Whether its inode has other handles too.
+    #[inline]
+    pub fn is_shared(&self) -> bool {
+        self.inode.users() > 1
+    }
+
     /// See [`Stat::pages`](crate::Stat::pages).
     #[inline]
     pub fn pages(&self) -> u64 {

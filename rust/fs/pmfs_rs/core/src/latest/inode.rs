@@ -192,6 +192,8 @@ pub(crate) struct CachedInode {
     pub(super) dead: AtomicBool,
     /// It has been left to the reaper. Set under the lock, for good.
     pub(super) reaping: AtomicBool,
+    /// See [`Stat::is_coffer`].
+    pub(super) is_coffer: AtomicBool,
     /// The inode that was left to the reaper after it, if any.
     pub(super) next_abandoned: AtomicU64,
     /// The stamp of its last change, and of the last to more than its times.
@@ -252,6 +254,7 @@ impl<P: Platform> InodeRef<P> {
             users: AtomicUsize::new(0),
             dead: AtomicBool::new(false),
             reaping: AtomicBool::new(false),
+            is_coffer: AtomicBool::new(inode.features.is_coffer()),
             next_abandoned: AtomicU64::new(0),
             stamp: AtomicU64::new(0),
             data_stamp: AtomicU64::new(0),
@@ -460,5 +463,6 @@ pub(crate) fn stat(
         has_xattrs: !inode.xattrs.is_none(),
         xattr_bytes,
         cell_bytes: inode.cell_bytes(),
+        is_coffer: inode.features.is_coffer(),
     }
 }

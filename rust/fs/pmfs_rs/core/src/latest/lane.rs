@@ -178,6 +178,12 @@ impl<P: Platform> Rings<P> {
         (oldest.batch == batch).then(|| oldest.weight.saturating_add(oldest.inodes as usize))
     }
 
+    /// The copy of an inode at `position`, if it is still here.
+    #[inline(always)]
+    pub(super) fn copy_at(&mut self, position: u64) -> Option<&Queued<P>> {
+        self.inodes.at(position).map(|queued| &*queued)
+    }
+
     pub(super) fn is_empty(&self) -> bool {
         self.inodes.len() == 0
     }

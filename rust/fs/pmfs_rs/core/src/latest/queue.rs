@@ -277,6 +277,21 @@ impl<P: Platform> Queue<P> {
         self.lane(lane).map_or(Unnoted::Later, next)
     }
 
+    /// Shows `look` the last copy of the inode that has `place`, whose batch has not begun to run.
+    #[inline(always)]
+    pub(super) fn with_copy<T>(
+        &self,
+        place: &Place,
+        look: impl FnOnce(&Queued<P>) -> T,
+    ) -> Option<T> {
+        self.lane(place.lane)
+            .ok()?
+            .rings
+            .lock()
+            .copy_at(place.position)
+            .map(look)
+    }
+
     /// Gives each of `edits` a lane, and sets room aside for them and for so many `records`.
     #[inline(always)]
     pub(super) fn reserve<'a>(

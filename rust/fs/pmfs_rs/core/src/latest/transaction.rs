@@ -120,6 +120,9 @@ impl<M: Media, P: Platform> Latest<M, P> {
         edits: &mut E,
         change: impl FnOnce(&mut Transaction<'_>, &mut E) -> T,
     ) -> Attempt<T> {
+        if self.logs_calls() && self.logger.is_full() {
+            return Err(Stall::QueueFull);
+        }
         let ticket = self.queue.reserve(&self.platform, edits, RECORDS);
         let ticket = ticket.ok_or(Stall::QueueFull)?;
         let mut records = [Owned::default(); RECORDS];
@@ -145,7 +148,23 @@ impl<M: Media, P: Platform> Latest<M, P> {
                 self.expect_back(edit, records);
             }
         }
-        match self.queue.publish(ticket, edits, records, &done.load) {
+        let mut log = self
+            .device
+            .media()
+            .call_log()
+            .map(|log| (log, self.logger.lock()));
+        let joined = self.queue.publish(ticket, edits, records, &done.load);
+        if let Some((log, cursor)) = log
+            .as_mut()
+            .filter(|_| joined.is_ok() && !self.state.has_ended())
+        {
+            let logged =
+                self.logger
+                    .add((*log, cursor), (self.reader(), &self.queue), edits, records);
+            logged.unwrap_or_else(|error| _ = self.state.fail(error));
+        }
+        drop(log);
+        match joined {
             Ok(false) => {}
             Ok(true) => self.platform.wake_persister(),
             Err(Overrun) => _ = self.state.fail(Error::Overrun),

@@ -9,6 +9,7 @@ use super::condition::MountState;
 use super::inode::InodeState;
 use super::lane::Queued;
 use super::limits::Limits;
+use super::logging::Logger;
 use super::queue::Queue;
 use super::record::{weight, Owned};
 use crate::base::collections::Stack;
@@ -33,6 +34,7 @@ pub(crate) struct Latest<M: Media, P: Platform> {
     small_map: u64,
     /// See [`FileData`](super::data::FileData).
     pub(super) has_loose_data: AtomicBool,
+    pub(super) logger: Logger<P>,
 }
 
 impl<M: Media, P: Platform> Latest<M, P> {
@@ -47,7 +49,9 @@ impl<M: Media, P: Platform> Latest<M, P> {
         let regions = Regions::new(device.pages(), platform.cpus());
         let inodes = device.sealed(state::INODES, Damage::State).unwrap_or(0);
         let chunks = device.pages().div_ceil(CHUNK_PAGES);
-        let limits = Limits::new(len, platform.cpus(), chunks, device.media().is_quick());
+        // A call log has the inodes of one lane.
+        let lanes = device.media().call_log().map_or(platform.cpus(), |_| 1);
+        let limits = Limits::new(len, lanes, chunks, device.media().is_quick());
         let latest = Self {
             space: FreeSpace::new(&device, platform.cpus(), regions, secret)?,
             inodes: InodeCache::new(len / 8, regions)?,
@@ -55,6 +59,7 @@ impl<M: Media, P: Platform> Latest<M, P> {
             state: MountState::new()?,
             small_map: (len / 32).min(weight::LARGEST_MAP) as u64,
             has_loose_data: AtomicBool::new(false),
+            logger: Logger::new(&device)?,
             device,
             platform,
         };
@@ -84,7 +89,24 @@ impl<M: Media, P: Platform> Latest<M, P> {
         inodes: &mut Stack<P, Queued<P>>,
         records: &mut Stack<P, Owned>,
     ) -> Result<u64> {
+        if self.logs_calls() {
+            drop(self.logger.lock());
+        }
         self.queue.take((batch, lane), inodes, records)
+    }
+
+    /// Whether it has a [call log](crate::format::call_log).
+    #[inline(always)]
+    pub(crate) fn logs_calls(&self) -> bool {
+        self.device.media().call_log().is_some()
+    }
+
+    /// See [`Logger::retire`].
+    #[inline(always)]
+    pub(crate) fn retire_calls(&self, _: Key, batch: u64) {
+        if let Some(log) = self.device.media().call_log() {
+            self.logger.retire(log, batch);
+        }
     }
 
     /// Whether anything but appends has been drained and may not be durable. The caller then flushes

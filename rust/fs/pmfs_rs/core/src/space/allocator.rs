@@ -3,6 +3,7 @@
 //! Takes pages and cells for one caller.
 
 use core::mem::take;
+use core::sync::atomic::Ordering;
 
 use super::free::{CpuCache, FreeSpace};
 use super::preallocation::Placement;
@@ -99,8 +100,26 @@ impl<'a, M: Media, P: Platform> Allocator<'a, M, P> {
                 self.space.give_pages([rest.split_at(1).1])?;
                 Ok((good.count != 0).then_some(good))
             }
-            Err(error) => self.space.give_pages([run]).and(Err(error)),
+            Err(error) => Err(self.give_up(run, error)),
         }
+    }
+
+    #[cold]
+    fn give_up(&self, run: Run, error: Error) -> Error {
+        let is_final = matches!(error, Error::Unbacked { .. }) && self.is_starved();
+        let given = self.space.give_pages([run]);
+        match is_final {
+            // The next attempt then looks for holes in other chunks first.
+            true => given
+                .and_then(|()| self.space.gather(true))
+                .err()
+                .unwrap_or(Error::NoSpace),
+            false => given.err().unwrap_or(error),
+        }
+    }
+
+    fn is_starved(&self) -> bool {
+        self.space.is_starved.load(Ordering::Relaxed)
     }
 
     /// Like [`pages`](Self::pages), but gives each 2 MiB of a large file one chunk if it can.
@@ -126,6 +145,9 @@ impl<'a, M: Media, P: Platform> Allocator<'a, M, P> {
     }
 
     fn take_chunk(&self, guess: bool) -> Result<Option<Share>> {
+        if self.is_starved() {
+            return Ok(None);
+        }
         self.space
             .stocks
             .take_chunk(self.device, self.home(), guess)

@@ -4,6 +4,7 @@
 
 use core::mem::take;
 use core::num::NonZeroUsize;
+use core::sync::atomic::{AtomicBool, Ordering};
 
 use super::preallocation::Preallocations;
 use super::regions::Regions;
@@ -35,6 +36,8 @@ pub(crate) struct FreeSpace<P: Platform> {
     pub(crate) reserve: Reserve,
     /// What generations are hashed with.
     pub(super) key: [u64; 2],
+    /// A vault has just been refused a chunk, so allocations do without further ones.
+    pub(super) is_starved: AtomicBool,
 }
 
 impl<P: Platform> FreeSpace<P> {
@@ -69,11 +72,12 @@ impl<P: Platform> FreeSpace<P> {
             stocks: Stocks::new(regions, chunks, free, reserve.total())?,
             reserve,
             key: superblock.hash_key.map(|half| half.get() ^ secret),
+            is_starved: AtomicBool::new(false),
         })
     }
 
     /// Returns the caches' cells to the stocks, and if asked their pages and the preallocated ones.
-    pub(super) fn gather(&self, pages_too: bool) -> Result {
+    pub(crate) fn gather(&self, pages_too: bool) -> Result {
         for cache in self.caches.iter() {
             let mut cache = cache.lock();
             let by_class = Class::all().zip(cache.cells.iter_mut());
@@ -90,6 +94,11 @@ impl<P: Platform> FreeSpace<P> {
             }
         }
         Ok(())
+    }
+
+    /// Says whether allocations are to keep to the chunks that a vault has. Tells whether they were.
+    pub(crate) fn set_starved(&self, is_starved: bool) -> bool {
+        self.is_starved.swap(is_starved, Ordering::Relaxed)
     }
 
     /// The free pages, with those that only the caches' spare cells keep in use.

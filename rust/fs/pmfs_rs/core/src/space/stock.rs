@@ -138,10 +138,9 @@ impl<P: Platform> Stock<P> {
         if pool.count == 0 {
             return Ok(());
         }
-        let (at, words) = (layout::mark_offset(pool.page), CHUNK_PAGES / 8);
-        let sum = device.sealed(layout::sum_offset(chunk), Damage::Allocation)?;
-        if sum == 0 && pool.count == CHUNK_PAGES && device.count_words(at, words, |_, _| 0) == words
-        {
+        let at = layout::mark_offset(pool.page);
+        let sum = device.sum(chunk)?;
+        if sum == 0 && pool.count == CHUNK_PAGES && device.has_no_marks(chunk) {
             self.found_whole = true;
             self.whole.insert(chunk);
             return Ok(());

@@ -63,8 +63,17 @@ pub fn clear_maps(media: &impl Media, salt: Salt, pages: Range<Page>) -> Result 
 /// Writes an empty file system. The old magic number goes first and the new one comes last, so an
 /// interrupted run leaves no file system, or a whole one.
 pub fn mkfs<M: Media, P: Platform>(media: &M, options: &MkfsOptions<'_>) -> Result {
+    format::<M, P>(media, options, Ino::default())
+}
+
+/// [`mkfs`]. Unless `coffer` is 0, `media` is the vault of that directory, and holds only zeros.
+pub(crate) fn format<M: Media, P: Platform>(
+    media: &M,
+    options: &MkfsOptions<'_>,
+    coffer: Ino,
+) -> Result {
     let root_at = Class::INODE.cell(FIRST_POOL_PAGE, 0);
-    let superblock = describe::<P>(options, Ino::from_offset(root_at), media.size())?;
+    let superblock = describe::<P>(options, [Ino::from_offset(root_at), coffer], media.size())?;
 
     // An earlier file system must be gone before any of it is overwritten.
     media.stream_zeros(SUPERBLOCK, 8)?;
@@ -73,7 +82,9 @@ pub fn mkfs<M: Media, P: Platform>(media: &M, options: &MkfsOptions<'_>) -> Resu
     media.stream_zeros(SUPERBLOCK, PAGE)?;
     media.stream_zeros(REPLICA, PAGE)?;
     media.stream_zeros(intent::HEADER, LINE)?;
-    clear_maps(media, superblock.salt(), Page(0)..Page(options.pages))?;
+    if !superblock.is_nested() {
+        clear_maps(media, superblock.salt(), Page(0)..Page(options.pages))?;
+    }
 
     let device = Device::<&M, P>::as_is(media, superblock);
     let (born, root) = (options.root.ctime, superblock.root());
@@ -132,7 +143,7 @@ pub fn mkfs<M: Media, P: Platform>(media: &M, options: &MkfsOptions<'_>) -> Resu
 
 fn describe<P: Platform>(
     options: &MkfsOptions<'_>,
-    root: Ino,
+    [root, coffer]: [Ino; 2],
     device_size: u64,
 ) -> Result<Superblock> {
     if options.pages < layout::MIN_PAGES {
@@ -156,6 +167,7 @@ fn describe<P: Platform>(
         hash_key: options.hash_key.map(Into::into),
         created: options.root.ctime.secs.into(),
         uuid: options.uuid,
+        coffer: coffer.0.into(),
         ..Superblock::new_zeroed()
     };
     superblock.set_label(options.label)?;

@@ -11,6 +11,7 @@ mod superblock;
 mod upgrade;
 
 pub use errors::Response;
+pub(crate) use mkfs::format;
 pub use mkfs::{clear_maps, mkfs, MkfsOptions};
 pub use mount::{Config, Counters, Volume};
 pub use options::{OnError, Options};

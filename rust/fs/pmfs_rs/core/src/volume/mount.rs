@@ -28,6 +28,9 @@ pub struct Config {
     /// Keeps the generations of new inodes from being guessed, even by those who know the device's
     /// keys, as they may for a published image.
     pub secret: u64,
+    /// Keeps the epoch of the last writable mount, so that a coffer's loans use none up. That mount must
+    /// have committed all that it had stored, and nothing else may have written since.
+    pub continues: bool,
 }
 
 impl Config {
@@ -43,6 +46,7 @@ impl Default for Config {
             read_only: false,
             queue_len: Self::MAX_QUEUE_LEN,
             secret: 0,
+            continues: false,
         }
     }
 }
@@ -105,7 +109,7 @@ impl<M: Media, P: Platform> Volume<M, P> {
         let len = config
             .queue_len
             .clamp(Config::MIN_QUEUE_LEN, Config::MAX_QUEUE_LEN);
-        let device = recovery::open_in_memory(media, config.read_only)?;
+        let device = recovery::open_in_memory(media, config.read_only, config.continues)?;
         let header = P::mutex(LockClass::Superblock, Header::new(*device.superblock()))?;
         let (latest, key) = Latest::new(device, platform, len, config.secret)?;
         let committer = Committer::<P>::new(key, &latest.queue.limits)?;
@@ -188,10 +192,7 @@ impl<M: Media, P: Platform> Volume<M, P> {
             self.committer.allocate(&self.latest.queue.limits, chunks)?;
             background.is_allocated = true;
         }
-        let has_orphans = self
-            .device()
-            .sealed(layout::state::ORPHANS, Damage::Orphans)?
-            != 0;
+        let has_orphans = self.has_orphans()?;
         mark_in_use(self.device(), self.era)?;
         self.header.lock().is_in_use = true;
         if self.device().age() == Age::Version1 {
@@ -224,6 +225,14 @@ impl<M: Media, P: Platform> Volume<M, P> {
             }
         }
         begun
+    }
+
+    /// Whether the consistent view has any orphan.
+    pub fn has_orphans(&self) -> Result<bool> {
+        Ok(self
+            .device()
+            .sealed(layout::state::ORPHANS, Damage::Orphans)?
+            != 0)
     }
 
     /// Whether the reaper has yet to finish the upgrade from version 1.
@@ -269,6 +278,38 @@ impl<M: Media, P: Platform> Volume<M, P> {
     /// Refuses everything from now on, and drops what is not yet durable. Tells whether that is new.
     pub fn shut_down(&self) -> bool {
         self.latest.state.raise(Flag::Stopped)
+    }
+
+    /// Gives `give_up` each of `chunks` that holds nothing, once no recovery can touch it. No call that
+    /// allocates may be under way.
+    pub fn shed_chunks(
+        &self,
+        chunks: impl Iterator<Item = u64>,
+        mut give_up: impl FnMut(u64) -> Result,
+    ) -> Result {
+        let (_background, latest, device) = (self.background.lock(), &self.latest, self.device());
+        self.begin_change()?;
+        self.committer.commit_all(latest)?;
+        self.committer.do_chores(latest)?;
+        // A CPU's spare cells may lie in a page that has no mark.
+        latest.space.gather(true)?;
+        let mut is_retired = false;
+        for chunk in
+            chunks.filter(|&chunk| layout::chunk_pool(chunk, device.pages()).count == CHUNK_PAGES)
+        {
+            if device.sum(chunk)? != 0 || !device.has_no_marks(chunk) {
+                continue;
+            }
+            // The intents of the last batch may store to pages that it has freed.
+            if !core::mem::replace(&mut is_retired, true) {
+                let retired = self
+                    .committer
+                    .between_batches(latest, || carry_out_listed(device, &[]));
+                retired.map_err(|error| latest.state.fail(error))?;
+            }
+            give_up(chunk)?;
+        }
+        Ok(())
     }
 
     /// Sizes and use.

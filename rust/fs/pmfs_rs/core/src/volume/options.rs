@@ -54,6 +54,8 @@ pub struct Options {
     pub errors: Option<OnError>,
     /// Whether the kernel drops a file's dentry at its last use.
     pub transient_dentries: bool,
+    /// Whether coffers can be made and lent.
+    pub coffers: bool,
 }
 
 impl Options {
@@ -75,14 +77,19 @@ impl Options {
                 self.errors = Some(action.ok_or("give continue, remount-ro or panic")?);
             }
             (b"transient_dentries", None) => self.transient_dentries = true,
+            (b"coffers", None) => self.coffers = true,
             // These are always on, and scripts that were written for ext4 ask for them.
             (b"acl" | b"user_xattr", None) => {}
             // `/proc/mounts` shows these states, and `mount` hands them back on a remount.
             (b"emergency_ro" | b"shutdown", None) => {}
-            (b"transient_dentries" | b"acl" | b"user_xattr", _) => return Err("it takes no value"),
+            (b"transient_dentries" | b"coffers" | b"acl" | b"user_xattr", _) => {
+                return Err("it takes no value")
+            }
             _ => {
-                return Err("unknown option; the options are dax, persist_ms=, errors= \
-                            and transient_dentries")
+                return Err(
+                    "unknown option; the options are dax, persist_ms=, errors=, \
+                    coffers and transient_dentries",
+                )
             }
         }
         Ok(())
