@@ -10,7 +10,8 @@ use anyhow::Result;
 use clap::{CommandFactory as _, FromArgMatches as _, Parser};
 
 use crate::commands::{
-    cat, check, doctor, extract, generate, grow, info, ls, mkfs, mount, stats, tune, undo,
+    cat, check, coffer, doctor, extract, generate, grow, info, ls, mkfs, mount, run, stats, tune,
+    undo,
 };
 
 /// The other names of the program, and the command that each stands for.
@@ -43,6 +44,8 @@ pub enum Command {
     Ls(ls::Ls),
     Cat(cat::Cat),
     Extract(extract::Extract),
+    Coffer(coffer::Coffer),
+    Run(run::Run),
     Stats(stats::Stats),
     Doctor(doctor::Doctor),
     #[command(hide = true)]
@@ -54,6 +57,8 @@ impl Command {
         match self {
             Self::Check(command) => return command.run().map(Into::into),
             Self::Doctor(command) => return command.run(),
+            Self::Run(command) => return command.run(),
+            Self::Coffer(command) => return command.run(),
             Self::Mkfs(command) => command.run(),
             Self::Mount(command) => command.run(),
             Self::Undo(command) => command.run(),

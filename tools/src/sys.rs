@@ -9,7 +9,8 @@ use std::fs::File;
 use std::io;
 use std::os::fd::{AsRawFd as _, OwnedFd};
 
-use rustix::ioctl::{ioctl, opcode, Getter, Opcode, Setter, Updater};
+use pmfs_core::coffer::loan::{Description, DESCRIBE, DISCARD, MAKE};
+use rustix::ioctl::{ioctl, opcode, Getter, NoArg, Opcode, Setter, Updater};
 
 /// `struct fsxattr`.
 #[derive(Clone, Copy)]
@@ -75,6 +76,30 @@ pub fn attach(control: &File, device: &OwnedFd, alone: bool) -> rustix::io::Resu
         }
     }?;
     Ok(word)
+}
+
+/// Makes an empty directory a coffer of at most `limit` bytes, or with 0 of the file system's size.
+pub fn make_coffer(dir: &File, limit: u64) -> rustix::io::Result<()> {
+    // SAFETY: The kernel only reads a `u64`.
+    unsafe { ioctl(dir, Setter::<MAKE, u64>::new(limit)) }
+}
+
+pub fn describe_coffer(dir: &File) -> rustix::io::Result<Description> {
+    // SAFETY: The kernel fills a whole `Description`, for which any bytes are valid.
+    unsafe { ioctl(dir, Getter::<DESCRIBE, Description>::new()) }
+}
+
+/// Makes a coffer an empty directory.
+pub fn discard_coffer(dir: &File) -> rustix::io::Result<()> {
+    // SAFETY: It takes no argument.
+    unsafe { ioctl(dir, NoArg::<DISCARD>::new()) }
+}
+
+/// Whether the preloaded library can have a key. This takes one.
+pub fn has_protection_keys() -> bool {
+    // SAFETY: A key that no page has changes nothing.
+    cfg!(target_arch = "x86_64")
+        && unsafe { libc::syscall(libc::SYS_pkey_alloc, 0usize, 0usize) } > 0
 }
 
 /// How a call is made.

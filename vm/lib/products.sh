@@ -65,7 +65,7 @@ link_rust_programs() {
 		die "the programs did not build"
 	while read -r program; do
 		ln -f "$out/${program#/out/}" "$1"
-	done < <(sed -n 's/.*"executable":"\([^"]*\)".*/\1/p' <<<"$built")
+	done < <(sed -n 's/.*"executable":"\([^"]*\)".*/\1/p; s/.*"\([^"]*libpmfs_preload\.so\)".*/\1/p' <<<"$built")
 	ln -s pmfs "$1/mkfs.pmfs_rs"
 	ln -s pmfs "$1/fsck.pmfs_rs"
 	ln -s pmfs "$1/fsck.sysv"

@@ -6,6 +6,7 @@
  * A kext_ function stands for the macro or inline function that it is named
  * after, and has the same contract, unless a comment here says more.
  */
+#include <linux/anon_inodes.h>
 #include <linux/blkdev.h>
 #include <linux/crc32.h>
 #include <linux/dax.h>
@@ -80,6 +81,13 @@ KEXT_CONST(u32, FS_IOC_GETFSLABEL);
 KEXT_CONST(u32, FS_IOC_SETFSLABEL);
 KEXT_CONST(size_t, FSLABEL_MAX);
 KEXT_CONST(unsigned int, LOOKUP_FOLLOW);
+KEXT_CONST(unsigned int, LOOKUP_DIRECTORY);
+KEXT_CONST(unsigned int, LOOKUP_RCU);
+KEXT_CONST(u32, MNT_READONLY);
+KEXT_CONST(u32, MNT_NOATIME);
+KEXT_CONST(u32, MNT_NODIRATIME);
+KEXT_CONST(u32, MNT_RELATIME);
+KEXT_CONST(u32, MNT_NOEXEC);
 KEXT_CONST(int, MF_MEM_PRE_REMOVE);
 KEXT_CONST(u64, PMD_SIZE);
 #ifdef CONFIG_ARM64
@@ -167,6 +175,27 @@ bool kext_daxdev_mapping_supported(struct vm_area_desc *desc, struct dax_device 
 void kext_vma_desc_set_hugepage(struct vm_area_desc *desc);
 bool kext_is_shared_write(struct vm_fault *vmf);
 bool kext_is_shared(struct vm_fault *vmf);
+
+/* loan.c */
+const struct cred *kext_current_cred(void);
+int kext_current_umask(void);
+/* Whether it has no_new_privs, a limit on the size of files, or ids that are not the system's. */
+bool kext_current_is_restricted(void);
+void kext_get_fs_pwd(struct path *into);
+void kext_get_fs_root(struct path *into);
+/* Takes a count on the path of a descriptor, which may be one of O_PATH. */
+bool kext_get_fd_path(int descriptor, struct path *into);
+/* Gives a dentry operations of its own. Others may be using it. */
+void kext_set_d_op(struct dentry *dentry, const struct dentry_operations *operations);
+/* Whether any descriptor, directory or walk but the caller's holds it. */
+bool kext_dentry_is_shared(struct dentry *dentry);
+bool kext_d_mountpoint(const struct dentry *dentry);
+/* Whether it is mapped, watched or leased, or something on its device decides on accesses. */
+bool kext_inode_is_observed(struct inode *inode);
+void kext_inode_lock_parent(struct inode *inode);
+/* Makes a shared area one of bare frames, which nobody can pin, inherit or enlarge. */
+bool kext_vma_set_pfnmap(struct vm_area_struct *area);
+vm_fault_t kext_vmf_insert_pfn_pmd(struct vm_fault *vmf, unsigned long pfn);
 
 /* fs.c */
 struct kmem_cache *kext_inode_cache_create(const char *name, unsigned int size,

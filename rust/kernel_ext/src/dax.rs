@@ -15,7 +15,7 @@
 //! What is known can go stale, when a bad block is reported or a stacked device moves. [`upkeep`]
 //! deals with that.
 //!
-//! From the bottom: `arch`, `layout`, `addresses`, `block`, `device`, `upkeep`, `access`, the rest.
+//! From the bottom: `arch`, `layout`, `addresses`, `block`, `device`, `upkeep`, `access`, `view`, the rest.
 
 mod access;
 mod addresses;
@@ -29,10 +29,11 @@ mod open;
 #[cfg(recording)]
 mod recording;
 mod upkeep;
+mod view;
 
 pub(crate) use self::character::name_of_character;
 pub use self::character::Character;
 pub use self::device::{Dax, Fault};
 pub use self::iter::{Destination, Source};
 pub use self::layout::HUGE_PAGE;
-pub(crate) use self::layout::{Notify, PAGE};
+pub(crate) use self::layout::{Notify, Pins, PAGE};

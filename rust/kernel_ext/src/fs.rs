@@ -31,7 +31,15 @@ mod objects {
     pub(super) mod file_system;
     pub(super) mod inode;
     pub(super) mod kind;
+    pub(super) mod place;
     pub(super) mod times;
+}
+
+/// What a process is lent.
+mod loan {
+    pub(super) mod borrower;
+    pub(super) mod descriptors;
+    pub(super) mod window;
 }
 
 mod operations;
@@ -41,11 +49,13 @@ mod callbacks {
     pub(super) mod acl;
     pub(super) mod attr;
     pub(super) mod creation;
+    pub(super) mod dentries;
     pub(super) mod dir;
     pub(super) mod export;
     pub(super) mod fault;
     pub(super) mod file;
     pub(super) mod ioctl;
+    pub(super) mod lendable;
     pub(super) mod life;
     pub(super) mod listing;
     pub(super) mod mapping;
@@ -62,14 +72,18 @@ mod mount {
     pub(super) mod watcher;
 }
 
+pub use self::loan::borrower::Borrower;
+pub use self::loan::descriptors::Descriptors;
+pub use self::loan::window::{Loan, Window};
 pub use self::mount::registration::Registration;
 pub use self::objects::entries::Unmapped;
 pub use self::objects::file_system::{
     Description, FileSystem, Inode, InodeRef, Log, Mounting, Space, SuperBlock,
 };
 pub use self::objects::kind::Type;
+pub use self::objects::place::{mount_flags, Place};
 pub use self::operations::{
-    Allocation, AttrOps, Change, Contents, DirOps, ExportOps, Extent, FileOps, IoctlOps,
+    Allocation, AttrOps, Change, Contents, DirOps, ExportOps, Extent, FileOps, IoctlOps, LendOps,
     MappingOps, Operations, Peeked, Purpose, Rename, RenameKind, TimeUpdate, Write, XattrChange,
     XattrOps, XattrRule,
 };

@@ -4,6 +4,7 @@
 
 pub mod cat;
 pub mod check;
+pub mod coffer;
 pub mod doctor;
 pub mod extract;
 pub mod generate;
@@ -12,6 +13,7 @@ pub mod info;
 pub mod ls;
 pub mod mkfs;
 pub mod mount;
+pub mod run;
 pub mod stats;
 pub mod tune;
 pub mod undo;

@@ -120,6 +120,9 @@ impl Dax {
         section: &rcu::Guard,
         mut piece: impl FnMut(*mut u8, usize, usize) -> usize,
     ) -> Result<usize, Fault> {
+        if let Some(view) = &self.view {
+            return view.access(at, len, &mut piece);
+        }
         let mut done = 0;
         while done < len {
             let left = len.wrapping_sub(done);
@@ -140,7 +143,7 @@ impl Dax {
     #[inline(always)]
     pub(super) fn change(
         &self,
-        _change: Change,
+        change: Change,
         at: u64,
         len: usize,
         mut piece: impl FnMut(*mut u8, usize, usize) -> usize,
@@ -153,10 +156,12 @@ impl Dax {
         };
         let done = match (1..=BRIEF).contains(&len).then(|| briefly(whole)) {
             Some(Some(done)) => done,
-            _ => self.change_slowly(at, len, piece)?,
+            _ => self.change_slowly(change, at, len, piece)?,
         };
         #[cfg(recording)]
-        self.record(_change, at, done);
+        if self.view.is_none() {
+            self.record(change, at, done);
+        }
         Ok(done)
     }
 
@@ -164,10 +169,14 @@ impl Dax {
     #[inline(never)]
     fn change_slowly(
         &self,
+        change: Change,
         at: u64,
         len: usize,
-        piece: impl FnMut(*mut u8, usize, usize) -> usize,
+        mut piece: impl FnMut(*mut u8, usize, usize) -> usize,
     ) -> Result<usize, Fault> {
+        if let Some(view) = &self.view {
+            return view.change(change, at, len, &mut piece);
+        }
         let mut has_asked = false;
         loop {
             let section = rcu::read_lock();
@@ -218,6 +227,9 @@ impl Dax {
 
     #[cold]
     fn load_slowly(&self, at: u64) -> Result<u64, Fault> {
+        if let Some(word) = self.view.as_ref().and_then(|view| view.load(at)) {
+            return Ok(word);
+        }
         let mut word = [0; WORD];
         self.read_slowly(at, &mut word)?;
         Ok(u64::from_ne_bytes(word))
@@ -242,6 +254,14 @@ impl Dax {
 
     #[cold]
     fn read_slowly(&self, at: u64, into: &mut [u8]) -> Result<(), Fault> {
+        if self
+            .view
+            .as_ref()
+            .and_then(|view| view.read(at, into))
+            .is_some()
+        {
+            return Ok(());
+        }
         let len = into.len();
         let read = self.access(at, len, |from, done, len| {
             let into = into

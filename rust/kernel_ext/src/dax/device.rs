@@ -3,7 +3,7 @@
 //! An open device: what is known of it, and where its pages are.
 
 use super::layout::{Driver, Layout, Pins, HUGE_PAGE, PAGE};
-use super::{addresses::Addresses, arch, block::Block};
+use super::{addresses::Addresses, arch, block::Block, view::View};
 use crate::{bindings, prelude::*, published::Published, thread::Doorbell};
 use core::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering};
 use kernel::sync::{rcu, Arc, Mutex};
@@ -66,7 +66,8 @@ pub struct Dax {
     /// Wakes the thread that looks after a stacked device.
     pub(crate) watcher: Arc<Doorbell>,
     #[cfg(recording)]
-    pub(super) recording: super::recording::Recording,
+    pub(super) recording: Arc<super::recording::Recording>,
+    pub(super) view: Option<View>,
     /// Keeps a block device open. A character device must not stay so: binding its driver again
     /// resets the count that the file has on it.
     pub(super) _file: Option<ARef<File>>,
@@ -166,6 +167,14 @@ impl Dax {
         if len == 0 || !self.stacked && self.addresses.of(at, len).is_some() {
             return None;
         }
+        self.find_bad_page(at, len)
+    }
+
+    #[cold]
+    fn find_bad_page(&self, at: u64, len: u64) -> Option<u64> {
+        if let Some(view) = &self.view {
+            return view.first_bad_page(at, len);
+        }
         let end = at.saturating_add(len).min(self.size);
         self.driver.first_bad_page(at & !(PAGE - 1), end)
     }
@@ -175,8 +184,11 @@ impl Dax {
     pub fn clear_poison(&self, mut at: u64, len: u64) -> Result<(), Fault> {
         let end = at.saturating_add(len);
         while let Some(page) = self.first_bad_page(at, end.saturating_sub(at)) {
-            // SAFETY: `first_bad_page` looks only inside the device.
-            unsafe { self.driver.zero_page(page) }.map_err(|_| Fault::Poison(page))?;
+            match &self.view {
+                Some(view) => view.clear_poison(page)?,
+                // SAFETY: `first_bad_page` looks only inside the device.
+                None => unsafe { self.driver.zero_page(page) }.map_err(|_| Fault::Poison(page))?,
+            }
             at = page.saturating_add(PAGE);
         }
         Ok(())

@@ -107,14 +107,14 @@ impl Layout {
 }
 
 /// The pins of a device's memory.
-pub(super) type Pins = KVec<Pin>;
+pub(crate) type Pins = KVec<Pin>;
 
 /// Holds up the removal of a range of device memory.
 ///
 /// # Invariants
 ///
 /// This value owns one count on the page map.
-pub(super) struct Pin(NonNull<bindings::dev_pagemap>);
+pub(crate) struct Pin(NonNull<bindings::dev_pagemap>);
 
 // SAFETY: Any task may put the count.
 unsafe impl Send for Pin {}
@@ -133,13 +133,14 @@ impl Drop for Pin {
 ///
 /// # Invariants
 ///
-/// This value owns one count on `raw`.
+/// This value owns one count on `raw`, or it is borrowed from one that does and that outlives it.
 pub(super) struct Driver {
     raw: NonNull<bindings::dax_device>,
     /// The block device's offset on its disk.
     pub(super) start: u64,
     /// What it has claimed a character device as, or null.
     holder: *mut c_void,
+    is_borrowed: bool,
 }
 
 impl Driver {
@@ -157,7 +158,22 @@ impl Driver {
 
     fn new(raw: *mut bindings::dax_device, start: u64) -> Option<Self> {
         let holder = ptr::null_mut();
-        NonNull::new(raw).map(|raw| Self { raw, start, holder })
+        NonNull::new(raw).map(|raw| Self {
+            raw,
+            start,
+            holder,
+            is_borrowed: false,
+        })
+    }
+
+    /// # Safety
+    ///
+    /// The result is not used after `self` has gone.
+    pub(super) unsafe fn borrowed(&self) -> Self {
+        Self {
+            is_borrowed: true,
+            ..*self
+        }
     }
 
     /// `None` unless `file` is a character device of `fsdev_dax`.
@@ -343,6 +359,9 @@ impl Driver {
 
 impl Drop for Driver {
     fn drop(&mut self) {
+        if self.is_borrowed {
+            return;
+        }
         let holder = Some(self.holder).filter(|_| !self.has_lost_its_claim());
         // SAFETY: By the invariant, and any holder is the device's.
         unsafe { bindings::fs_put_dax(self.raw(), holder.unwrap_or(ptr::null_mut())) };

@@ -41,7 +41,8 @@ impl Dax {
             flushing: KBox::pin_init(new_mutex!((), "dax_flushing"), GFP_KERNEL)?,
             watcher: Doorbell::new()?,
             #[cfg(recording)]
-            recording: super::recording::Recording::new()?,
+            recording: kernel::sync::Arc::new(super::recording::Recording::new()?, GFP_KERNEL)?,
+            view: None,
             _file: block.map(|_| file.into()),
         };
         if stacked {

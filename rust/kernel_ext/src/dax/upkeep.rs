@@ -55,6 +55,9 @@ impl Dax {
 
     #[cold]
     fn refresh_slowly(&self) {
+        if let Some(outer) = self.outer() {
+            return outer.refresh();
+        }
         let mut upkeep = self.upkeep.lock();
         if !self.is_fresh() {
             self.catch_up(&mut upkeep, false);
@@ -288,6 +291,9 @@ impl Dax {
     /// Asks the device to make all fenced stores durable. Once that has failed it always does,
     /// since the device may have dropped them.
     pub fn flush_device(&self) -> Result {
+        if let Some(outer) = self.outer() {
+            return outer.flush_device();
+        }
         self.issue_flush();
         let failed = self.flush_failed.load(Ordering::Acquire) || self.is_gone();
         (!failed).then_some(()).ok_or(EIO)

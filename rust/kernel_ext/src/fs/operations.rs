@@ -3,6 +3,7 @@
 //! The traits that a file system implements, one for each concern of the VFS.
 
 use super::objects::file_system::{FileSystem, Inode, InodeRef, SuperBlock};
+use super::objects::place::Place;
 use super::values::attributes::{AccessAcl, Status, Timestamp};
 use super::values::listing::Listing;
 use super::values::new_file::{Created, NewFile};
@@ -12,7 +13,7 @@ use core::ops::Range;
 
 /// Everything that the VFS asks of a file system.
 pub trait Operations:
-    FileSystem + AttrOps + DirOps + ExportOps + FileOps + IoctlOps + MappingOps + XattrOps
+    FileSystem + AttrOps + DirOps + ExportOps + FileOps + IoctlOps + LendOps + MappingOps + XattrOps
 {
     /// Points an inode at the callbacks for its type, which make inodes in their turn.
     ///
@@ -218,13 +219,35 @@ pub trait FileOps: FileSystem {
     ) -> Result;
 }
 
-/// The file system's label.
+/// The file system's label, and its own commands.
 pub trait IoctlOps: FileSystem {
     /// Copies the label over the front of some zeros.
     fn label(&self, into: &mut [u8]);
 
     /// Changes the label, durably.
     fn set_label(&self, label: &[u8]) -> Result;
+
+    /// Answers any other `command` on a file at `place`.
+    fn ioctl(place: Place<Self>, command: u32, argument: UserPtr) -> Result<usize>;
+}
+
+/// Parts of the file system that a process can borrow, and then change unknown to the VFS. Each operation on
+/// a [lendable](FileSystem::is_lendable) inode comes within a visit, or makes its own.
+pub trait LendOps: FileSystem {
+    /// Keeps a part from being lent.
+    type Visit;
+
+    /// Ends any loan of the inode's part, and has it [reloaded](Inode::reload) if there has been one.
+    fn visit(inode: &Inode<Self>) -> Result<Self::Visit>;
+
+    /// Whether a visit would have nothing to do. This does not sleep, and the node may have been released.
+    fn is_current(inode: &Inode<Self>) -> bool;
+
+    /// A number that changes with the start and the end of each loan. As above.
+    fn term(inode: &Inode<Self>) -> usize;
+
+    /// Whether `name` in `dir` still names `inode`, or still nothing.
+    fn still_names(dir: &Inode<Self>, name: &[u8], inode: Option<&Inode<Self>>) -> Result<bool>;
 }
 
 /// Why a file's pages are asked for.

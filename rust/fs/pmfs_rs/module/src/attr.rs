@@ -8,7 +8,8 @@ use pmfs_core::{Attrs, Stat, Time, XattrMode};
 
 use crate::health::Checked;
 use crate::mount::Pmfs;
-use crate::Inode;
+use crate::node::{member, reach, Access, Node};
+use crate::{coffer, Handle, Inode, Volume};
 
 #[inline]
 pub(crate) fn time(Timestamp { secs, nanos }: Timestamp) -> Time {
@@ -94,8 +95,7 @@ pub(crate) fn changing(inode: &Inode, change: impl FnOnce() -> Result) -> Result
     }
 }
 
-fn resize(inode: &Inode, size: u64, change: &Change) -> Result {
-    let volume = &inode.fs().volume;
+fn resize(inode: &Inode, (volume, node): (&Volume, &Handle), size: u64, change: &Change) -> Result {
     // A refusal must come before any mapping is torn down.
     volume.check_changeable().checked(inode)?;
     // Even at the same size, pages that were allocated past the end go.
@@ -105,46 +105,84 @@ fn resize(inode: &Inode, size: u64, change: &Change) -> Result {
         0..0
     };
     let unmapped = inode.unmap(cut)?;
-    let outcome = volume.set_size(inode.node(), size, |attrs| apply(change, attrs));
+    let outcome = volume.set_size(node, size, |attrs| apply(change, attrs));
     unmapped.set_size(match outcome {
         Ok(()) => size,
-        Err(_) => volume.stat(inode.node()).size,
+        Err(_) => volume.stat(node).size,
     });
     outcome.checked(inode)
+}
+
+/// Makes a change to the attributes of a coffer's directory, which has all but two of the times.
+#[cold]
+fn change_coffer(
+    inode: &Inode,
+    change: impl FnOnce(&Volume, &Handle) -> pmfs_core::Result,
+) -> Result {
+    let (fs, coffer) = (inode.fs(), &member(inode).ok_or(EINVAL)?.coffer);
+    let outcome = change(&fs.volume, &coffer.dir).checked_for(fs);
+    coffer.follow_owner(fs);
+    outcome
+}
+
+/// Tells whether `inode` is a coffer, and refuses an `update` that nothing within one can have.
+#[inline(always)]
+fn vet(inode: &Inode, update: impl FnOnce(&mut Attrs)) -> Result<bool> {
+    match member(inode) {
+        Some(member) if !member.is_root() => member
+            .coffer
+            .boundary()
+            .check_change(update)
+            .checked(inode)
+            .map(|()| false),
+        member => Ok(member.is_some()),
+    }
 }
 
 impl AttrOps for Pmfs {
     #[inline(always)]
     fn status(inode: &Inode) -> Status {
-        status(&inode.fs().volume.stat(inode.node()))
+        match inode.node() {
+            Node::Outer(handle) => status(&inode.fs().volume.stat(handle)),
+            Node::Inner(member) => coffer::status(inode.fs(), member),
+        }
     }
 
     fn change(inode: &Inode, change: &Change) -> Result {
-        let (volume, node) = (&inode.fs().volume, inode.node());
-        let update = |attrs: &mut Attrs| apply(change, attrs);
+        let (update, mut visit) = (|attrs: &mut Attrs| apply(change, attrs), None);
+        let set = |volume: &Volume, node: &Handle| match &change.acl {
+            Some(acl) => {
+                volume.set_xattr(node, acl.name(), Some(acl.value()), XattrMode::Any, update)
+            }
+            None if change.size.is_none() => volume.set_attrs(node, update),
+            None => Ok(()),
+        };
         changing(inode, || {
+            let is_coffer = vet(inode, update)?;
+            if is_coffer && change.atime.or(change.mtime).is_none() {
+                return change_coffer(inode, set);
+            }
+            let (volume, node) = reach(inode, Access::Change, &mut visit)?;
+            if is_coffer {
+                return volume
+                    .set_attrs(node, update)
+                    .checked(inode)
+                    .and_then(|()| change_coffer(inode, set));
+            }
             if let Some(size) = change.size {
-                resize(inode, size, change)?;
+                resize(inode, (volume, node), size, change)?;
             }
-            match &change.acl {
-                Some(acl) => {
-                    volume.set_xattr(node, acl.name(), Some(acl.value()), XattrMode::Any, update)
-                }
-                None if change.size.is_none() => volume.set_attrs(node, update),
-                None => Ok(()),
-            }
-            .checked(inode)
+            set(volume, node).checked(inode)
         })
     }
 
     fn update_time(inode: &Inode, update: TimeUpdate, now: Timestamp) -> Result {
-        let outcome = inode
-            .fs()
-            .volume
-            .set_attrs(inode.node(), |attrs| match update {
-                TimeUpdate::Accessed => attrs.atime = time(now),
-                TimeUpdate::Modified => attrs.modified(time(now)),
-            });
+        let mut visit = None;
+        let (volume, node) = reach(inode, Access::Change, &mut visit)?;
+        let outcome = volume.set_attrs(node, |attrs| match update {
+            TimeUpdate::Accessed => attrs.atime = time(now),
+            TimeUpdate::Modified => attrs.modified(time(now)),
+        });
         match outcome {
             // A freeze does not hold off a write through a device node, nor may it fail one.
             Err(pmfs_core::Error::WouldBlock) => Ok(()),
@@ -153,7 +191,10 @@ impl AttrOps for Pmfs {
     }
 
     fn project(inode: &Inode) -> u32 {
-        inode.fs().volume.stat(inode.node()).attrs.project
+        match inode.node() {
+            Node::Outer(handle) => inode.fs().volume.stat(handle).attrs.project,
+            Node::Inner(member) => member.coffer.boundary().owner.project,
+        }
     }
 
     fn set_flags(inode: &Inode, flags: u32, project: u32, now: Timestamp) -> Result {
@@ -161,19 +202,18 @@ impl AttrOps for Pmfs {
             (attrs.flags, attrs.project, attrs.ctime) = (pack_flags(flags), project, time(now));
         };
         changing(inode, || {
-            inode
-                .fs()
-                .volume
-                .set_attrs(inode.node(), update)
-                .checked(inode)
+            if vet(inode, update)? {
+                return change_coffer(inode, |volume, dir| volume.set_attrs(dir, update));
+            }
+            let mut visit = None;
+            let (volume, node) = reach(inode, Access::Change, &mut visit)?;
+            volume.set_attrs(node, update).checked(inode)
         })
     }
 
     fn read_link(inode: &Inode, into: &mut [u8]) -> Result<usize> {
-        inode
-            .fs()
-            .volume
-            .read_link(inode.node(), into)
-            .checked(inode)
+        let mut visit = None;
+        let (volume, node) = reach(inode, Access::Read, &mut visit)?;
+        volume.read_link(node, into).checked(inode)
     }
 }

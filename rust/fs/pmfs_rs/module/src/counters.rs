@@ -2,6 +2,8 @@
 
 //! What a mount has done, for `/sys/kernel/debug/pmfs_rs/<device>/counters`.
 
+use core::sync::atomic::Ordering;
+
 use kernel::fmt;
 use kernel::prelude::*;
 use kernel::sync::Arc;
@@ -79,6 +81,9 @@ impl Counters {
 /// Prints the counters of the device, and then those of the core.
 pub(crate) fn show(mount: &Mount, f: &mut fmt::Formatter<'_>) -> fmt::Result {
     mount.volume.media().counters.show(f)?;
+    if mount.allows_coffers.load(Ordering::Relaxed) {
+        mount.lending.show(f)?;
+    }
     let core = mount.volume.counters();
     writeln!(f, "batches {}", core.batches)?;
     writeln!(f, "records {}", core.records)?;

@@ -9,6 +9,7 @@ use kernel_ext::dax::{self, Dax, Fault};
 use pmfs_core::format::layout::{LINE, PAGE};
 use pmfs_core::{Damage, Drain, Error, Fence, Flush, Media, Offset, Result};
 
+use crate::coffer::Vault;
 use crate::counters::{Cost, Counters};
 
 pub(crate) struct Device {
@@ -16,6 +17,8 @@ pub(crate) struct Device {
     pub(crate) counters: Counters,
     /// Whether data has been written that only a flush of the device will make durable.
     unflushed: AtomicBool,
+    /// Set if it is a view, for the volume in a coffer.
+    vault: Option<Arc<Vault>>,
 }
 
 // A call would write to its caller's `Result`, and so keep that out of registers.
@@ -37,11 +40,12 @@ pub(crate) fn lines(at: u64, len: u64) -> u64 {
 }
 
 impl Device {
-    pub(crate) fn new(dax: Arc<Dax>, counters: Counters) -> Self {
+    pub(crate) fn new(dax: Arc<Dax>, counters: Counters, vault: Option<Arc<Vault>>) -> Self {
         Self {
             dax,
             counters,
             unflushed: AtomicBool::new(false),
+            vault,
         }
     }
 
@@ -198,6 +202,13 @@ impl Media for Device {
 
     #[inline]
     fn heal(&self, Offset(at): Offset, len: u64) -> Result {
+        if let Some(vault) = &self.vault {
+            vault.check_backed(Offset(at))?;
+        }
         self.dax.clear_poison(at, len).map_err(to_error)
+    }
+
+    fn back(&self, at: Offset) -> Result {
+        self.vault.as_ref().ok_or(Error::NoSpace)?.back(at)
     }
 }

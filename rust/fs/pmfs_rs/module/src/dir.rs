@@ -2,37 +2,53 @@
 
 //! Names in directories.
 
-use kernel::prelude::*;
 use kernel_ext::fs::{Created, DirOps, InodeRef, Listing, NewFile, Peeked, Rename, RenameKind};
 use kernel_ext::fs::{Status, SuperBlock, Timestamp};
+use kernel_ext::prelude::*;
+use pmfs_core::coffer::Boundary;
 use pmfs_core::{Attrs, Kind, NewInode, Peek, RenameMode};
 
 use crate::attr::{self, time};
-use crate::health::Checked;
+use crate::coffer::{self, Member, Room, Visit};
+use crate::health::{fail, Checked};
 use crate::mount::Pmfs;
-use crate::{Handle, Inode};
+use crate::node::{are_together, member, outer, reach, within, Access, Node};
+use crate::{Handle, Inode, Volume};
 
-/// The VFS inode for a handle, which it keeps or releases.
+/// The VFS inode for a handle of the outer volume, which it keeps or releases.
 #[inline]
 pub(crate) fn inode_for(sb: &SuperBlock<Pmfs>, handle: Handle) -> Result<InodeRef<'_, Pmfs>> {
-    let status = |handle: &Handle| attr::status(&sb.fs().volume.stat(handle));
-    sb.inode(handle.ino().0, handle, status)
+    if handle.is_coffer() {
+        return coffer::root_inode(sb, handle);
+    }
+    let status = |node: &Node| match node {
+        Node::Outer(handle) => attr::status(&sb.fs().volume.stat(handle)),
+        Node::Inner(member) => coffer::status(sb.fs(), member),
+    };
+    sb.inode(handle.ino().0, Node::Outer(handle), status)
 }
 
-/// Has the core make an inode in `dir`.
+/// Has the core make an inode in `dir`, which it knows as `parent`.
 #[inline]
-fn make(dir: &Inode, name: Option<&[u8]>, new: &NewFile<'_>) -> Result<Created<Handle>> {
-    let fs = dir.fs();
-    fs.wait_for_resume();
-    let number = fs.volume.number().checked(dir)?;
-    let labels = new.label(number.ino().0, number.generation())?;
+fn make(
+    dir: &Inode,
+    (volume, parent): (&Volume, &Handle),
+    name: Option<&[u8]>,
+    new: &NewFile<'_>,
+) -> Result<(Handle, u16)> {
+    let number = volume.number().checked(dir)?;
+    let boundary = member(dir).map(|member| member.coffer.boundary());
+    let shown = boundary.map_or(number.ino(), |it| {
+        Boundary::shown_ino(it.number, number.ino())
+    });
+    let labels = new.label(shown.0, number.generation())?;
     let mut xattrs = KVec::new();
     for xattr in new.xattrs(&labels) {
         xattrs.push(xattr, GFP_KERNEL)?;
     }
     let kind = Kind::from_mode(new.kind).ok_or(EINVAL)?;
     let flags = Attrs::inherited_flags(attr::pack_flags(dir.flags()), kind);
-    let new = NewInode {
+    let mut new = NewInode {
         kind,
         attrs: Attrs {
             flags,
@@ -42,51 +58,93 @@ fn make(dir: &Inode, name: Option<&[u8]>, new: &NewFile<'_>) -> Result<Created<H
         target: new.target,
         xattrs: &xattrs,
     };
-    let node = match name {
-        Some(name) => fs.volume.create_as(number, dir.node(), name, &new),
-        None => fs.volume.create_unnamed_as(number, &new),
+    if let Some(boundary) = boundary {
+        new = boundary.admit(&new).checked(dir)?;
     }
-    .checked(dir)?;
-    Ok(Created {
-        ino: node.ino().0,
-        generation: node.generation(),
-        flags: attr::unpack_flags(flags),
-        node,
-    })
+    let made = match name {
+        Some(name) => volume.create_as(number, parent, name, &new),
+        None => volume.create_unnamed_as(number, &new),
+    };
+    made.map(|handle| (handle, flags)).checked(dir)
+}
+
+/// Makes the `coffer` that `inode` stands for an empty directory, if it holds nothing.
+#[cold]
+fn empty_coffer(inode: &Inode, root: &kernel::sync::Arc<Member>, now: Timestamp) -> Result {
+    let visit = Visit::begin(inode, root)?;
+    let (volume, handle) = visit.parts()?;
+    match volume.stat(handle).size {
+        0 => root.coffer.unmake(inode.fs(), time(now)),
+        _ => Err(ENOTEMPTY),
+    }
+}
+
+/// Comes before a rename of directories in the outer volume. The result keeps any coffers among them here, since
+/// a borrower knows the change time.
+#[inline(never)]
+fn visit_coffers(rename: &Rename<'_, Pmfs>) -> Result<[Option<Visit>; 2]> {
+    let visit = |inode: Option<&Inode>| {
+        inode
+            .and_then(|inode| Some(Visit::begin(inode, member(inode)?)))
+            .transpose()
+    };
+    if rename.replaced.and_then(member).is_some() && !matches!(rename.kind, RenameKind::Exchange) {
+        return Err(EBUSY);
+    }
+    Ok([visit(Some(rename.inode))?, visit(rename.replaced)?])
 }
 
 #[inline]
-fn move_name(rename: &Rename<'_, Pmfs>, mode: RenameMode<'_, crate::platform::Kernel>) -> Result {
-    let outcome = rename.from_dir.fs().volume.rename(&pmfs_core::Rename {
-        from_dir: rename.from_dir.node(),
+fn move_name(
+    rename: &Rename<'_, Pmfs>,
+    (volume, from_dir): (&Volume, &Handle),
+    mode: RenameMode<'_, crate::platform::Kernel>,
+) -> Result {
+    let (dir, [mut to_dir, mut inode, mut replaced]) = (rename.from_dir, [None, None, None]);
+    let outcome = volume.rename(&pmfs_core::Rename {
+        from_dir,
         from_name: rename.from_name,
-        inode: rename.inode.node(),
-        to_dir: rename.to_dir.node(),
+        inode: within(dir, rename.inode, &mut inode)?,
+        to_dir: reach(rename.to_dir, Access::Change, &mut to_dir)?.1,
         to_name: rename.to_name,
-        replaced: rename.replaced.map(Inode::node),
+        replaced: rename
+            .replaced
+            .map(|it| within(dir, it, &mut replaced))
+            .transpose()?,
         mode,
         now: time(rename.now),
     });
-    outcome.checked(rename.from_dir)
+    outcome.checked(dir)
 }
 
 impl DirOps for Pmfs {
     #[inline]
     fn lookup<'a>(dir: &'a Inode, name: &[u8]) -> Result<Option<InodeRef<'a, Self>>> {
-        let fs = dir.fs();
-        let handle = match fs.volume.lookup(dir.node(), name) {
+        let mut visit = None;
+        let (volume, parent) = reach(dir, Access::Read, &mut visit)?;
+        let handle = match volume.lookup(parent, name) {
             Err(pmfs_core::Error::NotFound) => return Ok(None),
+            Err(error) if member(dir).is_some() => return Err(fail(dir, error)),
             Err(error) => {
-                let ino = fs.volume.number_of(dir.node(), name);
-                return Err(fs.fail(error, Some(ino.map_or(dir.ino(), |ino| ino.0))));
+                let ino = volume.number_of(parent, name);
+                return Err(dir
+                    .fs()
+                    .fail(error, Some(ino.map_or(dir.ino(), |ino| ino.0))));
             }
             Ok(handle) => handle,
         };
-        inode_for(dir.sb(), handle).map(Some)
+        match &visit {
+            None => inode_for(dir.sb(), handle),
+            Some(visit) => coffer::inode_for(dir.sb(), visit, handle),
+        }
+        .map(Some)
     }
 
     #[inline]
-    fn peek(&self, dir: &Handle, name: &[u8], report: Option<impl FnOnce(&Status)>) -> Peeked {
+    fn peek(&self, dir: &Node, name: &[u8], report: Option<impl FnOnce(&Status)>) -> Peeked {
+        let Node::Outer(dir) = dir else {
+            return Peeked::Unknown;
+        };
         if !self.dax().is_fresh() {
             return Peeked::Unknown;
         }
@@ -98,51 +156,83 @@ impl DirOps for Pmfs {
             };
         };
         match &self.volume.peek(dir, name) {
-            Peek::Found(stat) => {
+            Peek::Found(stat) if !stat.is_coffer => {
                 report(&attr::status(stat));
                 Peeked::Present
             }
             Peek::Absent => Peeked::Absent,
-            Peek::InUse(_) | Peek::Unknown => Peeked::Unknown,
+            Peek::Found(_) | Peek::InUse(_) | Peek::Unknown => Peeked::Unknown,
         }
     }
 
     fn list(dir: &Inode, listing: &mut Listing<'_>) -> Result {
-        let fs = dir.fs();
-        let outcome = fs.volume.read_dir(dir.node(), listing.start(), |entry| {
-            listing.add(entry.name, entry.ino.0, entry.kind as u8, entry.cookie)
+        let (number, mut visit) = (member(dir).map_or(0, |member| member.coffer.number), None);
+        let (volume, handle) = reach(dir, Access::Read, &mut visit)?;
+        let outcome = volume.read_dir(handle, listing.start(), |entry| {
+            listing.add(
+                entry.name,
+                Boundary::shown_ino(number, entry.ino).0,
+                entry.kind as u8,
+                entry.cookie,
+            )
         });
         outcome.checked(dir)
     }
 
     fn place(dir: &Inode) -> u64 {
-        dir.node().ino().offset().0
+        let in_coffer = || member(dir).map(|member| &member.coffer.dir);
+        outer(dir)
+            .or_else(in_coffer)
+            .map_or(0, |handle| handle.ino().offset().0)
     }
 
     #[inline]
-    fn create(dir: &Inode, name: Option<&[u8]>, new: &NewFile<'_>) -> Result<Created<Handle>> {
-        make(dir, name, new)
+    fn create(dir: &Inode, name: Option<&[u8]>, new: &NewFile<'_>) -> Result<Created<Node>> {
+        dir.fs().wait_for_resume();
+        let (room, mut visit) = (member(dir).map(|_| Room::new()).transpose()?, None);
+        let (handle, flags) = make(dir, reach(dir, Access::Change, &mut visit)?, name, new)?;
+        let (mut ino, generation) = (handle.ino(), handle.generation());
+        let node = match room.zip(visit.as_ref()) {
+            None => Node::Outer(handle),
+            Some((room, visit)) => {
+                ino = Boundary::shown_ino(visit.coffer.number, ino);
+                Node::Inner(room.fill(visit, handle)?)
+            }
+        };
+        Ok(Created {
+            ino: ino.0,
+            generation,
+            flags: attr::unpack_flags(flags),
+            node,
+        })
     }
 
     fn link(dir: &Inode, name: &[u8], inode: &Inode, now: Timestamp) -> Result {
-        let fs = dir.fs();
-        fs.wait_for_resume();
-        fs.volume
-            .link(dir.node(), name, inode.node(), time(now))
-            .checked(dir)
+        dir.fs().wait_for_resume();
+        let (mut visit, mut other) = (None, None);
+        let file = within(dir, inode, &mut other)?;
+        let (volume, parent) = reach(dir, Access::Change, &mut visit)?;
+        volume.link(parent, name, file, time(now)).checked(dir)
     }
 
     #[inline]
     fn unlink(dir: &Inode, name: &[u8], inode: &Inode, now: Timestamp) -> Result {
-        let fs = dir.fs();
-        fs.wait_for_resume();
-        fs.volume
-            .unlink(dir.node(), name, inode.node(), time(now))
+        dir.fs().wait_for_resume();
+        if let Some(root) = member(inode).filter(|member| member.is_root()) {
+            empty_coffer(inode, root, now)?;
+        }
+        let (mut visit, mut other) = (None, None);
+        let (volume, parent) = reach(dir, Access::Change, &mut visit)?;
+        volume
+            .unlink(parent, name, within(dir, inode, &mut other)?, time(now))
             .checked(dir)
     }
 
     fn rename(rename: &Rename<'_, Self>) -> Result {
-        let fs = rename.from_dir.fs();
+        let (fs, from_dir, mut visit) = (rename.from_dir.fs(), rename.from_dir, None);
+        if !are_together(from_dir, rename.to_dir) {
+            return Err(EXDEV);
+        }
         if let Some(replaced) = rename.replaced {
             // After a power cut the name must not hold less than was stored through a mapping.
             rename.inode.write_back_all()?;
@@ -151,15 +241,27 @@ impl DirOps for Pmfs {
             }
         }
         fs.wait_for_resume();
+        let may_move_coffers = (rename.inode.is_directory()
+            || rename.replaced.is_some_and(Inode::is_directory))
+            && member(from_dir).is_none();
+        let _coffers = may_move_coffers
+            .then(|| visit_coffers(rename))
+            .transpose()?;
+        let from = reach(from_dir, Access::Change, &mut visit)?;
         match rename.kind {
-            RenameKind::Plain => move_name(rename, RenameMode::Plain),
-            RenameKind::Exchange => move_name(rename, RenameMode::Exchange),
+            RenameKind::Plain => move_name(rename, from, RenameMode::Plain),
+            RenameKind::Exchange => move_name(rename, from, RenameMode::Exchange),
             RenameKind::Whiteout(new) => {
-                let whiteout = make(rename.from_dir, None, new)?.node;
-                let outcome = move_name(rename, RenameMode::Whiteout(&whiteout));
-                fs.volume.release(&whiteout);
+                let (whiteout, _) = make(from_dir, from, None, new)?;
+                let outcome = move_name(rename, from, RenameMode::Whiteout(&whiteout));
+                from.0.release(&whiteout);
                 outcome
             }
+        }?;
+        // A borrower's fsync cannot reach the path to its coffer. Whoever syncs next meets any failure.
+        if may_move_coffers && fs.lending.has_loans() {
+            let _ = from.0.fsync(from.1, true).checked(from_dir);
         }
+        Ok(())
     }
 }

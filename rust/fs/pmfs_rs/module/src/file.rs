@@ -19,7 +19,8 @@ use crate::attr::time;
 use crate::device::Device;
 use crate::health::Checked;
 use crate::mount::Pmfs;
-use crate::Inode;
+use crate::node::{member, reach, Access};
+use crate::{Handle, Inode, Volume};
 
 /// The most that one call of the core moves. This bounds how long others wait for the file.
 const STEP: u64 = 4 * HUGE_PAGE;
@@ -34,8 +35,8 @@ pub(crate) fn step(position: u64, left: usize) -> usize {
 }
 
 /// Whether a write that ends at `end` is likely to need new pages.
-fn may_allocate(inode: &Inode, end: u64) -> bool {
-    end > inode.size() || inode.node().pages() < inode.size() / PAGE
+fn may_allocate(inode: &Inode, file: &Handle, end: u64) -> bool {
+    end > inode.size() || file.pages() < inode.size() / PAGE
 }
 
 /// Why a copy stopped short.
@@ -186,13 +187,17 @@ fn by_stages(
 }
 
 #[inline(always)]
-fn read_directly(inode: &Inode, range: (u64, usize), to: &mut Destination<'_>) -> Result<Moved> {
-    let volume = &inode.fs().volume;
+fn read_directly(
+    inode: &Inode,
+    (volume, file): (&Volume, &Handle),
+    range: (u64, usize),
+    to: &mut Destination<'_>,
+) -> Result<Moved> {
     transfer(
         inode,
         range,
         (to, true),
-        |position, len, sink| volume.read(inode.node(), position, len, sink),
+        |position, len, sink| volume.read(file, position, len, sink),
         Destination::fault_in,
     )
 }
@@ -200,22 +205,23 @@ fn read_directly(inode: &Inode, range: (u64, usize), to: &mut Destination<'_>) -
 #[inline(always)]
 fn write_directly(
     inode: &Inode,
+    (volume, file): (&Volume, &Handle),
     position: u64,
     from: &mut Source<'_>,
     how: Write,
 ) -> Result<Moved> {
-    let (volume, now) = (&inode.fs().volume, how.now.map(time));
+    let now = how.now.map(time);
     transfer(
         inode,
         (position, from.remaining()),
         (from, how.may_wait),
         |at, len, source| {
-            if len >= LARGE_WRITE && may_allocate(inode, at.wrapping_add(len as u64)) {
+            if len >= LARGE_WRITE && may_allocate(inode, file, at.wrapping_add(len as u64)) {
                 // A bad buffer makes the copy short, and is dealt with then.
                 source.buffers.fault_in(len);
             }
             let now = now.filter(|_| at == position);
-            let written = volume.write(inode.node(), at, len, source, now)?;
+            let written = volume.write(file, at, len, source, now)?;
             if written < len {
                 // The core may have copied more than it could keep.
                 let before = at.wrapping_sub(position) as usize;
@@ -237,43 +243,49 @@ impl FileOps for Pmfs {
     fn read(inode: &Inode, position: u64, to: &mut Destination<'_>) -> Result<usize> {
         // A read at the end of the file never reaches the core.
         inode.fs().may_open()?;
+        let mut visit = None;
+        let file = reach(inode, Access::Read, &mut visit)?;
         let left = inode.size().saturating_sub(position) as usize;
         let range = (position, to.remaining().min(left));
-        let moved = read_directly(inode, range, to)?;
+        let moved = read_directly(inode, file, range, to)?;
         if !moved.needs_stage {
             return Ok(moved.bytes);
         }
         by_stages(range, moved.bytes, |at, len| {
             to.staged(len, |stage| {
-                Ok(read_directly(inode, (at, len), stage)?.bytes)
+                Ok(read_directly(inode, file, (at, len), stage)?.bytes)
             })
         })
     }
 
     #[inline]
     fn write(inode: &Inode, position: u64, from: &mut Source<'_>, how: Write) -> Result<usize> {
-        let range = (position, from.remaining());
-        let moved = write_directly(inode, position, from, how)?;
+        let (range, mut visit) = ((position, from.remaining()), None);
+        let file = reach(inode, Access::Change, &mut visit)?;
+        let moved = write_directly(inode, file, position, from, how)?;
         if !moved.needs_stage {
             return Ok(moved.bytes);
         }
         by_stages(range, moved.bytes, |at, len| {
             let now = how.now.filter(|_| at == position);
             let how = Write { now, ..how };
-            from.staged(
-                len,
-                |stage| Ok(write_directly(inode, at, stage, how)?.bytes),
-            )
+            from.staged(len, |stage| {
+                Ok(write_directly(inode, file, at, stage, how)?.bytes)
+            })
         })
     }
 
     #[inline]
     fn commit(inode: &Inode, data_only: bool) -> Result {
-        inode
-            .fs()
-            .volume
-            .fsync(inode.node(), data_only)
-            .checked(inode)
+        let mut visit = None;
+        let (volume, file) = reach(inode, Access::Read, &mut visit)?;
+        volume.fsync(file, data_only).checked(inode)?;
+        // The path to a coffer lies in the outer volume, and so do the attributes of its directory.
+        let fs = inode.fs();
+        match member(inode).filter(|it| it.is_root() || fs.volume.needs_sync(&it.coffer.dir)) {
+            Some(member) => fs.volume.fsync(&member.coffer.dir, false).checked_for(fs),
+            None => Ok(()),
+        }
     }
 
     fn allocate(
@@ -282,18 +294,17 @@ impl FileOps for Pmfs {
         range: Range<u64>,
         now: Option<Timestamp>,
     ) -> Result {
-        let (fs, file) = (inode.fs(), inode.node());
+        let mut visit = None;
+        let (volume, file) = reach(inode, Access::Change, &mut visit)?;
         let (start, now) = (range.start, now.map(time));
         let len = range.end.saturating_sub(start);
         match what {
-            Allocation::Fill { keep_size } => fs.volume.allocate(file, start, len, keep_size, now),
-            Allocation::Zero { keep_size } => {
-                fs.volume.zero_range(file, start, len, keep_size, now)
-            }
-            Allocation::Punch => fs.volume.punch(file, start, len, now),
-            Allocation::WriteZeros => fs.volume.write_zeros(file, start, len, now),
-            Allocation::Collapse => fs.volume.shift(file, Shift::Collapse, start, len, now),
-            Allocation::Insert => fs.volume.shift(file, Shift::Insert, start, len, now),
+            Allocation::Fill { keep_size } => volume.allocate(file, start, len, keep_size, now),
+            Allocation::Zero { keep_size } => volume.zero_range(file, start, len, keep_size, now),
+            Allocation::Punch => volume.punch(file, start, len, now),
+            Allocation::WriteZeros => volume.write_zeros(file, start, len, now),
+            Allocation::Collapse => volume.shift(file, Shift::Collapse, start, len, now),
+            Allocation::Insert => volume.shift(file, Shift::Insert, start, len, now),
         }
         .checked(inode)
     }

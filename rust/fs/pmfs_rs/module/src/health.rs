@@ -12,11 +12,21 @@ use pmfs_core::format::superblock::{ErrorEvent, ErrorLog};
 use pmfs_core::{Condition, Damage, Error as CoreError, Offset, Response, Time};
 
 use crate::mount::Mount;
+use crate::node::member;
 use crate::{device, Inode};
 
 /// The errno for an error of the core.
 pub(crate) fn errno(error: CoreError) -> Error {
     Error::from_errno(error.errno().wrapping_neg())
+}
+
+/// Deals with an error of the volume that has the contents of `inode`, and returns its errno.
+#[cold]
+pub(crate) fn fail(inode: &Inode, error: CoreError) -> Error {
+    match member(inode) {
+        Some(member) => member.coffer.fail(inode.fs(), error),
+        None => inode.fs().fail(error, Some(inode.ino())),
+    }
 }
 
 /// Turns the core's result into the VFS's.
@@ -31,7 +41,7 @@ pub(crate) trait Checked<T> {
 impl<T> Checked<T> for pmfs_core::Result<T> {
     #[inline(always)]
     fn checked(self, inode: &Inode) -> Result<T> {
-        self.map_err(|error| inode.fs().fail(error, Some(inode.ino())))
+        self.map_err(|error| fail(inode, error))
     }
 
     #[inline(always)]
@@ -50,7 +60,7 @@ impl Mount {
         }
     }
 
-    fn may_log(&self) -> bool {
+    pub(crate) fn may_log(&self) -> bool {
         self.log_limit.allows(c"pmfs_rs")
     }
 
@@ -92,8 +102,9 @@ impl Mount {
     #[cold]
     pub(crate) fn fail_data(&self, inode: &Inode, position: u64, fault: Fault) -> Error {
         let Fault::Poison(at) = fault else {
-            return self.fail(device::to_error(fault), Some(inode.ino()));
+            return fail(inode, device::to_error(fault));
         };
+        // Within a coffer the offset may be that in its vault.
         self.data_errors.fetch_add(1, Ordering::Relaxed);
         if self.may_log() {
             pr_err!(

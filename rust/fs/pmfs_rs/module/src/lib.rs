@@ -4,12 +4,14 @@
 //!
 //! [`platform`] and [`device`] give the core the kernel and the DAX device. [`mount`] holds what
 //! one mounted device needs, [`persister`] is its thread, and [`health`] deals with its errors.
-//! [`control`] serves the tools. The other modules each answer one concern of the VFS.
+//! [`control`] serves the tools, and [`coffer`] keeps and lends the volumes within a volume. The other
+//! modules each answer one concern of the VFS, by way of a [`node`].
 
 #![forbid(unsafe_code)]
 #![warn(clippy::arithmetic_side_effects)]
 
 mod attr;
+mod coffer;
 mod control;
 mod counters;
 mod device;
@@ -19,6 +21,7 @@ mod file;
 mod health;
 mod mapping;
 mod mount;
+mod node;
 mod persister;
 mod platform;
 mod tests;

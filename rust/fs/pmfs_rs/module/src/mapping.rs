@@ -5,13 +5,14 @@
 use kernel::prelude::*;
 use kernel_ext::dax::Fault;
 use kernel_ext::fs::{Contents, Extent, MappingOps, Purpose};
-use pmfs_core::format::layout::PAGE;
+use pmfs_core::format::layout::{CHUNK_PAGES, PAGE};
 use pmfs_core::{Damage, ExtentKind, Mapping, Offset, PageIndex};
 
 use crate::counters::Event;
-use crate::health::Checked;
+use crate::health::{fail, Checked};
 use crate::mount::Pmfs;
-use crate::Inode;
+use crate::node::{member, reach, Access};
+use crate::{Inode, Volume};
 
 /// Counts a fault that asked for `pages`, and fails it if it would map poison.
 #[inline(always)]
@@ -34,11 +35,39 @@ fn vet(inode: &Inode, index: PageIndex, pages: u64, extent: pmfs_core::Extent) -
     Ok(())
 }
 
+/// Where the start of an extent of a coffer's `volume` lies.
+#[inline(never)]
+fn on_the_device(
+    volume: &Volume,
+    extent: pmfs_core::Extent,
+) -> pmfs_core::Result<pmfs_core::Extent> {
+    let Some(at) = extent.at else {
+        return Ok(extent);
+    };
+    let place = volume
+        .media()
+        .dax
+        .place_of(at.0)
+        .ok_or(Damage::Address.at(at))?;
+    let pages = extent
+        .pages
+        .min(CHUNK_PAGES.wrapping_sub(at.page().in_chunk()));
+    Ok(pmfs_core::Extent {
+        at: Some(Offset(place)),
+        pages,
+        ..extent
+    })
+}
+
 impl MappingOps for Pmfs {
     #[inline(always)]
     fn extent(inode: &Inode, page: u64, pages: u64, purpose: Purpose) -> Result<Option<Extent>> {
-        let (volume, file, index) = (&inode.fs().volume, inode.node(), PageIndex(page));
-        let write = purpose == Purpose::Write;
+        let (index, write, mut visit) = (PageIndex(page), purpose == Purpose::Write, None);
+        let (volume, file) = reach(
+            inode,
+            if write { Access::Change } else { Access::Read },
+            &mut visit,
+        )?;
         let mapping = match purpose {
             Purpose::Report => volume
                 .longest_extent(file, index, pages)
@@ -46,9 +75,14 @@ impl MappingOps for Pmfs {
             Purpose::Read | Purpose::Write => volume.map(file, index, pages, write),
         }
         .checked(inode)?;
-        let Some(extent) = mapping.extent() else {
+        let Some(mut extent) = mapping.extent() else {
             return Ok(None);
         };
+        let mut needs_commit = write && volume.needs_sync(file);
+        if let Some(member) = member(inode) {
+            extent = on_the_device(volume, extent).checked(inode)?;
+            needs_commit |= write && inode.fs().volume.needs_sync(&member.coffer.dir);
+        }
         if purpose != Purpose::Report {
             vet(inode, index, pages, extent)?;
         }
@@ -61,13 +95,11 @@ impl MappingOps for Pmfs {
                 ExtentKind::Cell(_) => Contents::Inline,
             },
             is_new: matches!(mapping, Mapping::New(_)),
-            needs_commit: write && volume.needs_sync(file),
+            needs_commit,
         }))
     }
 
     fn page_is_shared(inode: &Inode, at: u64) -> Error {
-        inode
-            .fs()
-            .fail(Damage::FileMap.at(Offset(at)), Some(inode.ino()))
+        fail(inode, Damage::FileMap.at(Offset(at)))
     }
 }

@@ -3,14 +3,14 @@
 //! A mounted device, from mount to unmount.
 
 use core::ops::Deref;
-use core::sync::atomic::{AtomicU32, AtomicU64, Ordering};
+use core::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering};
 
 use kernel::seq_file::{seq_print, SeqFile};
 use kernel::str::CString;
 use kernel::sync::Arc;
 use kernel_ext::dax::Dax;
 use kernel_ext::fs::{
-    Description, FileSystem, InodeRef, IoctlOps, Log, Mounting, Space, SuperBlock,
+    Description, FileSystem, InodeRef, IoctlOps, Log, Mounting, Place, Space, SuperBlock,
 };
 use kernel_ext::prelude::*;
 use kernel_ext::ratelimit::RateLimit;
@@ -20,13 +20,15 @@ use pmfs_core::{
     Condition, Config, Error as CoreError, Options, MAX_FILE_SIZE, MAX_LINKS, MAX_NAME,
 };
 
+use crate::coffer::{self, Coffers, Lending};
 use crate::counters::{self, Counters};
 use crate::device::Device;
 use crate::health::{self, errno, Checked};
+use crate::node::Node;
 use crate::persister::{Assistant, Persister, Reaper};
 use crate::platform::Kernel;
 use crate::threads::{Bells, Waiters};
-use crate::{dir, Directories, Handle, Volume};
+use crate::{dir, Directories, Volume};
 
 /// `f_type`.
 const MAGIC: u32 = u32::from_be_bytes(*b"PMRS");
@@ -42,11 +44,15 @@ pub(crate) struct Mount {
     /// The device's name.
     pub(crate) name: CString,
     transient_dentries: bool,
+    /// Whether coffers can be made and lent.
+    pub(crate) allows_coffers: AtomicBool,
+    pub(crate) lending: Arc<Lending>,
 }
 
 /// A mount, with what must end before it does.
 pub(crate) struct Pmfs {
-    mount: Arc<Mount>,
+    pub(crate) mount: Arc<Mount>,
+    pub(crate) coffers: Arc<Coffers>,
     reaper: Thread<Reaper>,
     persister: Thread<Persister>,
     assistants: KVec<Thread<Assistant>>,
@@ -82,14 +88,19 @@ impl Mount {
         })?;
         let room = kernel::sync::UniqueArc::new_uninit(GFP_KERNEL)?;
         let (owned_name, log_limit) = (CString::try_from(name)?, RateLimit::new()?);
-        let (bells, waiters) = (Bells::new()?, Waiters::new()?);
-        let device = Device::new(dax, Counters::new(bells.clone())?);
+        let (bells, waiters, lending) = (Bells::new()?, Waiters::new()?, Lending::new()?);
+        let device = Device::new(dax, Counters::new(bells.clone())?, None);
         let config = Config {
             read_only,
             secret: task::random(),
             ..Config::default()
         };
-        let volume = Volume::mount(device, Kernel { bells, waiters }, config).map_err(|error| {
+        let platform = Kernel {
+            bells,
+            waiters,
+            is_nested: false,
+        };
+        let volume = Volume::mount(device, platform, config).map_err(|error| {
             log.error(format_args!("{}: {error}", name.to_bytes().escape_ascii()));
             errno(error)
         })?;
@@ -104,6 +115,8 @@ impl Mount {
             log_limit,
             name: owned_name,
             transient_dentries: options.transient_dentries,
+            allows_coffers: options.coffers.into(),
+            lending,
         };
         Ok(room.write(mount).into())
     }
@@ -178,6 +191,7 @@ impl Pmfs {
         }
         Ok(Self {
             mount: mount.clone(),
+            coffers: Coffers::new(mount.clone())?,
             reaper,
             persister,
             assistants,
@@ -194,7 +208,7 @@ impl FileSystem for Pmfs {
 
     type Shared = Directories;
     type Options = Options;
-    type Node = Handle;
+    type Node = Node;
 
     fn parse_option(into: &mut Options, key: &[u8], value: Option<&[u8]>, log: &Log) -> Result {
         into.parse(key, value).map_err(|advice| {
@@ -231,20 +245,24 @@ impl FileSystem for Pmfs {
             return Err(EINVAL);
         }
         match read_only {
-            true => self.stop_writing(),
+            true => self.coffers.stop_writing(|| self.stop_writing()),
             false => self.start_writing(log)?,
         }
         if let Some(on_error) = options.errors {
             self.volume.set_on_error(on_error);
         }
+        self.allows_coffers
+            .fetch_or(options.coffers, Ordering::Relaxed);
         if let Some(millis) = options.persist_ms {
             self.interval_ms.store(millis, Ordering::Relaxed);
         }
         self.volume.platform().bells.persister.ring();
+        self.lending.ring();
         Ok(())
     }
 
     fn unmount(self) {
+        self.coffers.unmount();
         drop(self.reaper);
         drop(self.persister);
         drop(self.assistants);
@@ -255,6 +273,9 @@ impl FileSystem for Pmfs {
         let interval = self.interval_ms.load(Ordering::Relaxed);
         let on_error = self.volume.on_error().name();
         seq_print!(to, ",dax=always,persist_ms={interval},errors={on_error}");
+        if self.allows_coffers.load(Ordering::Relaxed) {
+            seq_print!(to, ",coffers");
+        }
         if self.transient_dentries {
             seq_print!(to, ",transient_dentries");
         }
@@ -278,34 +299,50 @@ impl FileSystem for Pmfs {
     }
 
     fn sync(&self) -> Result {
-        let waiters = &self.volume.platform().waiters;
+        let (waiters, coffers) = (&self.volume.platform().waiters, self.coffers.sync());
         self.volume
             .sync_beside_reaper(|| self.reaper.is_running(), |is_done| waiters.nap(is_done))
             .checked_for(self)
+            .and(coffers)
     }
 
     fn set_frozen(&self, frozen: bool) -> Result {
         if !frozen {
             self.volume.thaw();
+            self.coffers.thaw();
             return Ok(());
         }
-        self.volume
-            .freeze(|error| self.note(error))
-            .checked_for(self)
+        self.coffers.freeze(|| {
+            self.volume
+                .freeze(|error| self.note(error))
+                .checked_for(self)
+        })
     }
 
     fn shut_down(&self) {
         self.stop();
+        self.coffers.shut_down();
     }
 
     #[inline]
-    fn release(&self, node: &Handle) {
-        self.volume.release(node);
+    fn release(&self, node: &Node) {
+        match node {
+            Node::Outer(handle) => self.volume.release(handle),
+            Node::Inner(member) => member.release(),
+        }
     }
 
     #[inline]
-    fn sectors(node: &Handle) -> u64 {
-        node.sectors()
+    fn sectors(node: &Node) -> u64 {
+        match node {
+            Node::Outer(handle) => handle.sectors(),
+            Node::Inner(member) => member.sectors(),
+        }
+    }
+
+    #[inline(always)]
+    fn is_lendable(node: &Node) -> bool {
+        matches!(node, Node::Inner(_))
     }
 }
 
@@ -322,5 +359,9 @@ impl IoctlOps for Pmfs {
             .volume
             .update_superblock(|superblock| superblock.set_label(label));
         outcome.checked_for(self)
+    }
+
+    fn ioctl(place: Place<Self>, command: u32, argument: UserPtr) -> Result<usize> {
+        coffer::ioctl(place, command, argument)
     }
 }

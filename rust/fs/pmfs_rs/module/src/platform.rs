@@ -25,6 +25,8 @@ const LONGEST_SPIN: Delta = Delta::from_micros(50);
 pub(crate) struct Kernel {
     pub(crate) bells: Arc<Bells>,
     pub(crate) waiters: Pin<KBox<Waiters>>,
+    /// That of a coffer, whose threads serve others too. It has one lane, and its callers run their own batches.
+    pub(crate) is_nested: bool,
 }
 
 /// The kernel's locks pin what they protect, unless that says that it may move.
@@ -248,7 +250,11 @@ impl Platform for Kernel {
     }
 
     fn cpus(&self) -> usize {
-        cpu::nr_cpu_ids() as usize
+        if self.is_nested {
+            1
+        } else {
+            cpu::nr_cpu_ids() as usize
+        }
     }
 
     #[inline]
@@ -264,7 +270,7 @@ impl Platform for Kernel {
     fn duty(&self) -> Duty {
         if self.bells.is_listener() {
             Duty::Batches
-        } else if self.bells.persister.is_answered() {
+        } else if !self.is_nested && self.bells.persister.is_answered() {
             Duty::LightBatches
         } else {
             // It is being mounted or unmounted, or the system is going to sleep.

@@ -40,11 +40,11 @@ pub(crate) const fn with_flags<T: Operations>() -> bindings::inode_operations {
     }
 }
 
-pub(crate) fn special_operations<T: Operations>() -> &'static bindings::inode_operations {
+pub(crate) const fn special_operations<T: Operations>() -> &'static bindings::inode_operations {
     &const { common::<T>() }
 }
 
-pub(crate) fn symlink_operations<T: Operations>() -> &'static bindings::inode_operations {
+pub(crate) const fn symlink_operations<T: Operations>() -> &'static bindings::inode_operations {
     &const {
         bindings::inode_operations {
             get_link: Some(get_link::<T>),
@@ -58,7 +58,7 @@ pub(crate) fn symlink_operations<T: Operations>() -> &'static bindings::inode_op
 /// # Safety
 ///
 /// Called as `getattr`.
-unsafe extern "C" fn getattr<T: AttrOps>(
+pub(super) unsafe extern "C" fn getattr<T: AttrOps>(
     idmap: *mut bindings::mnt_idmap,
     path: *const bindings::path,
     stat: *mut bindings::kstat,
@@ -147,7 +147,7 @@ unsafe fn decode<T: Operations>(
 /// # Safety
 ///
 /// Called as `setattr`.
-unsafe extern "C" fn setattr<T: Operations>(
+pub(super) unsafe extern "C" fn setattr<T: Operations>(
     idmap: *mut bindings::mnt_idmap,
     dentry: *mut bindings::dentry,
     request: *mut bindings::iattr,
@@ -209,7 +209,7 @@ unsafe extern "C" fn update_time<T: AttrOps>(
 /// # Safety
 ///
 /// Called as `fileattr_get`.
-unsafe extern "C" fn get_flags<T: AttrOps>(
+pub(super) unsafe extern "C" fn get_flags<T: AttrOps>(
     dentry: *mut bindings::dentry,
     answer: *mut kernel::bindings::file_kattr,
 ) -> c_int {
@@ -226,7 +226,7 @@ unsafe extern "C" fn get_flags<T: AttrOps>(
 /// # Safety
 ///
 /// Called as `fileattr_set`.
-unsafe extern "C" fn set_flags<T: AttrOps>(
+pub(super) unsafe extern "C" fn set_flags<T: AttrOps>(
     _idmap: *mut bindings::mnt_idmap,
     dentry: *mut bindings::dentry,
     request: *mut kernel::bindings::file_kattr,

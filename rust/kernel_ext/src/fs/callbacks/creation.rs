@@ -110,7 +110,12 @@ impl<T: Operations> Blank<T> {
         // SAFETY: By the invariant.
         unsafe {
             make_ready::<T>(raw, created.node, &status);
-            if bindings::insert_inode_locked(raw) != 0 {
+            let inode = Inode::<T>::from_raw(raw);
+            // The file system has the last word on the owner and the mode of such an inode.
+            if T::is_lendable(inode.node()) {
+                inode.set_attributes(&T::status(inode).attributes);
+            }
+            if bindings::insert_inode_locked(raw) != 0 && !takes_over::<T>(raw) {
                 // The file system gave out the number of a live inode.
                 bindings::iput(raw);
                 return Err(EUCLEAN);
@@ -125,6 +130,29 @@ impl<T> Drop for Blank<T> {
         // SAFETY: By the invariant. The callbacks allow for an inode with no node.
         unsafe { bindings::iput(self.0.as_ptr()) };
     }
+}
+
+/// Hashes a lendable inode in the place of one that a borrower has deleted, and tells whether it could.
+///
+/// # Safety
+///
+/// `raw` is ready, and is not hashed.
+#[cold]
+unsafe fn takes_over<T: Operations>(raw: *mut bindings::inode) -> bool {
+    // SAFETY: By the contract.
+    let inode = unsafe { Inode::<T>::from_raw(raw) };
+    while T::is_lendable(inode.node()) {
+        inode
+            .sb()
+            .cached_inode(inode.ino())
+            .inspect(|old| old.disown());
+        // SAFETY: By the contract.
+        if unsafe { bindings::insert_inode_locked(raw) } == 0 {
+            return true;
+        }
+        crate::task::wait_for_memory();
+    }
+    false
 }
 
 #[cold]

@@ -36,7 +36,7 @@ impl<T: Operations> Inode<T> {
     }
 }
 
-pub(crate) fn operations<T: Operations>() -> &'static bindings::inode_operations {
+pub(crate) const fn operations<T: Operations>() -> &'static bindings::inode_operations {
     &const {
         bindings::inode_operations {
             lookup: Some(lookup::<T>),
@@ -56,23 +56,22 @@ pub(crate) fn operations<T: Operations>() -> &'static bindings::inode_operations
 }
 
 /// Discards a dentry at its last use, unless it is a directory's.
-pub(crate) const TRANSIENT_DENTRIES: &bindings::dentry_operations = {
-    /// # Safety
-    ///
-    /// Called as `d_delete`.
-    unsafe extern "C" fn is_transient(dentry: *const bindings::dentry) -> c_int {
-        // SAFETY: The dentry is locked, so it keeps its inode.
-        unsafe {
-            let inode = (*dentry).d_inode;
-            (inode.is_null() || u32::from((*inode).i_mode) & bindings::S_IFMT != bindings::S_IFDIR)
-                .into()
-        }
-    }
-    &bindings::dentry_operations {
-        d_delete: Some(is_transient),
-        ..pin_init::zeroed()
-    }
+pub(crate) const TRANSIENT_DENTRIES: &bindings::dentry_operations = &bindings::dentry_operations {
+    d_delete: Some(is_transient),
+    ..pin_init::zeroed()
 };
+
+/// # Safety
+///
+/// Called as `d_delete`.
+pub(super) unsafe extern "C" fn is_transient(dentry: *const bindings::dentry) -> c_int {
+    // SAFETY: The dentry is locked, so it keeps its inode.
+    unsafe {
+        let inode = (*dentry).d_inode;
+        (inode.is_null() || u32::from((*inode).i_mode) & bindings::S_IFMT != bindings::S_IFDIR)
+            .into()
+    }
+}
 
 /// # Safety
 ///
@@ -86,7 +85,7 @@ unsafe fn name_of<'a>(dentry: *mut bindings::dentry) -> &'a [u8] {
 /// # Safety
 ///
 /// Called as `lookup`.
-unsafe extern "C" fn lookup<T: DirOps>(
+pub(super) unsafe extern "C" fn lookup<T: DirOps>(
     dir: *mut bindings::inode,
     dentry: *mut bindings::dentry,
     _flags: c_uint,
@@ -140,7 +139,7 @@ pub(crate) unsafe extern "C" fn peek<T: DirOps>(
 /// # Safety
 ///
 /// Called as `fiemap`.
-unsafe extern "C" fn fiemap<T: Operations>(
+pub(super) unsafe extern "C" fn fiemap<T: Operations>(
     raw: *mut bindings::inode,
     answer: *mut bindings::fiemap_extent_info,
     start: u64,
@@ -164,7 +163,7 @@ unsafe extern "C" fn fiemap<T: Operations>(
 /// # Safety
 ///
 /// Called as `link`.
-unsafe extern "C" fn link<T: Operations>(
+pub(super) unsafe extern "C" fn link<T: Operations>(
     old: *mut bindings::dentry,
     dir: *mut bindings::inode,
     new: *mut bindings::dentry,
@@ -186,7 +185,7 @@ unsafe extern "C" fn link<T: Operations>(
 /// # Safety
 ///
 /// Called as `unlink` or `rmdir`.
-unsafe extern "C" fn unlink<T: Operations>(
+pub(super) unsafe extern "C" fn unlink<T: Operations>(
     dir: *mut bindings::inode,
     dentry: *mut bindings::dentry,
 ) -> c_int {
@@ -236,7 +235,7 @@ impl<T: Operations> Rename<'_, T> {
 /// # Safety
 ///
 /// Called as `rename`.
-unsafe extern "C" fn rename<T: Operations>(
+pub(super) unsafe extern "C" fn rename<T: Operations>(
     idmap: *mut bindings::mnt_idmap,
     from_dir: *mut bindings::inode,
     from: *mut bindings::dentry,

@@ -112,7 +112,7 @@ impl<T: MappingOps + FileOps> Inode<T> {
 ///
 /// Called as `huge_fault`.
 #[inline(always)]
-unsafe extern "C" fn huge_fault<T: MappingOps + FileOps>(
+pub(super) unsafe extern "C" fn huge_fault<T: MappingOps + FileOps>(
     fault: *mut bindings::vm_fault,
     order: c_uint,
 ) -> bindings::vm_fault_t {
@@ -200,7 +200,19 @@ pub(crate) unsafe extern "C" fn prepare<T: MappingOps + FileOps>(
             ..pin_init::zeroed()
         }
     };
-    // SAFETY: By the contract. The table is static.
+    // SAFETY: By the contract.
+    unsafe { prepare_with::<T>(area, operations) }
+}
+
+/// # Safety
+///
+/// Called from `mmap_prepare`, with a table whose faults come to [`huge_fault`].
+#[inline]
+pub(super) unsafe fn prepare_with<T: MappingOps + FileOps>(
+    area: *mut bindings::vm_area_desc,
+    operations: &'static bindings::vm_operations_struct,
+) -> c_int {
+    // SAFETY: By the contract.
     status(|| unsafe {
         let inode = Inode::<T>::of_file((*area).file);
         inode.fs().may_open()?;

@@ -11,7 +11,7 @@ use crate::{bindings, prelude::*};
 use kernel::error::to_result;
 use kernel::iov::{IovIterDest, IovIterSource};
 
-pub(crate) fn inode_operations<T: Operations>() -> &'static bindings::inode_operations {
+pub(crate) const fn inode_operations<T: Operations>() -> &'static bindings::inode_operations {
     &const {
         bindings::inode_operations {
             fiemap: Some(mapping::fiemap::<T>),
@@ -20,7 +20,7 @@ pub(crate) fn inode_operations<T: Operations>() -> &'static bindings::inode_oper
     }
 }
 
-pub(crate) fn operations<T: Operations>() -> &'static bindings::file_operations {
+pub(crate) const fn operations<T: Operations>() -> &'static bindings::file_operations {
     &const {
         bindings::file_operations {
             fop_flags: bindings::KEXT_FOP_MMAP_SYNC | bindings::KEXT_FOP_BUFFER_WASYNC,
@@ -59,7 +59,7 @@ unsafe extern "C" fn open<T: FileOps>(
 /// # Safety
 ///
 /// Called as `read_iter`.
-unsafe extern "C" fn read<T: FileOps>(
+pub(super) unsafe extern "C" fn read<T: FileOps>(
     request: *mut bindings::kiocb,
     buffers: *mut bindings::iov_iter,
 ) -> isize {
@@ -110,7 +110,7 @@ unsafe fn moves_times(file: *mut bindings::file) -> bool {
 /// # Safety
 ///
 /// Called as `write_iter`.
-unsafe extern "C" fn write<T: FileOps>(
+pub(super) unsafe extern "C" fn write<T: FileOps>(
     request: *mut bindings::kiocb,
     buffers: *mut bindings::iov_iter,
 ) -> isize {
@@ -184,7 +184,7 @@ pub(crate) unsafe extern "C" fn fsync<T: FileOps>(
 /// # Safety
 ///
 /// Called as `fallocate`.
-unsafe extern "C" fn fallocate<T: Operations>(
+pub(super) unsafe extern "C" fn fallocate<T: Operations>(
     file: *mut bindings::file,
     mode: c_int,
     start: i64,

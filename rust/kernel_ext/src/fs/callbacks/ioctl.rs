@@ -1,12 +1,13 @@
 // SPDX-License-Identifier: GPL-2.0
 
 //! The standard ioctls that the VFS leaves to file systems: the label, the generation, and
-//! shutting down.
+//! shutting down. The rest are the file system's own.
 
 use crate::bindings::{self, KEXT_FSLABEL_MAX};
 use crate::fs::objects::file_system::{FileSystem, Inode, SuperBlock};
+use crate::fs::objects::place::Place;
 use crate::fs::operations::IoctlOps;
-use crate::fs::values::abi::status;
+use crate::fs::values::abi::count;
 use crate::{prelude::*, task};
 use kernel::{error::to_result, uaccess::UserSlice};
 
@@ -47,7 +48,7 @@ unsafe extern "C" fn ioctl<T: IoctlOps>(
     let inode = unsafe { Inode::<T>::of_file(file) };
     let (sb, argument) = (inode.sb(), UserPtr::from_addr(argument));
     let users_label = || UserSlice::new(argument, KEXT_FSLABEL_MAX);
-    status(|| match command {
+    let outcome = || match command {
         bindings::KEXT_FS_IOC_SHUTDOWN => shut_down(sb, argument),
         // Whatever the command's number says, every file system gives an `int`.
         bindings::KEXT_FS_IOC_GETVERSION | bindings::KEXT_FS_IOC32_GETVERSION => {
@@ -73,5 +74,10 @@ unsafe extern "C" fn ioctl<T: IoctlOps>(
             }
         }
         _ => Err(ENOTTY),
-    }) as c_long
+    };
+    count(|| match outcome() {
+        // SAFETY: By the contract.
+        Err(ENOTTY) => T::ioctl(unsafe { Place::of_file(file) }, command, argument),
+        outcome => outcome.map(|()| 0),
+    })
 }

@@ -121,8 +121,10 @@ pub(crate) unsafe extern "C" fn should_drop<T: FileSystem>(raw: *mut bindings::i
             return 1;
         }
         let inode = Inode::<T>::from_raw(raw);
-        // A file that was mapped may still have stores to write back.
-        (inode.sb().info().transient && !inode.is_directory() && !inode.is_mapped()).into()
+        // A loan begins with a list of the lendable inodes that are in use. A file that was mapped may
+        // still have stores to write back.
+        let is_transient = inode.sb().info().transient && !inode.is_directory();
+        ((is_transient || T::is_lendable(inode.node())) && !inode.is_mapped()).into()
     }
 }
 

@@ -3,11 +3,11 @@
 //! Makes a file system known to the VFS, and gives its inodes their tables.
 
 use super::{context, super_block};
-use crate::fs::callbacks::{attr, dir, file, listing, mapping};
+use crate::fs::callbacks::{attr, dir, file, lendable, listing, mapping};
 use crate::fs::objects::file_system::{FileSystem, Inode};
 use crate::fs::objects::kind::{InodeCache, Resources, Type};
 use crate::fs::operations::{AttrOps, DirOps, ExportOps, FileOps, IoctlOps};
-use crate::fs::operations::{MappingOps, Operations, XattrOps};
+use crate::fs::operations::{LendOps, MappingOps, Operations, XattrOps};
 use crate::fs::values::attributes::{decode_device, Status};
 use crate::{bindings, prelude::*};
 use core::sync::atomic::Ordering;
@@ -82,7 +82,15 @@ impl<T: FileSystem> Drop for Registration<T> {
 
 impl<T> Operations for T
 where
-    T: FileSystem + AttrOps + DirOps + ExportOps + FileOps + IoctlOps + MappingOps + XattrOps,
+    T: FileSystem
+        + AttrOps
+        + DirOps
+        + ExportOps
+        + FileOps
+        + IoctlOps
+        + LendOps
+        + MappingOps
+        + XattrOps,
 {
     #[inline]
     unsafe fn install_tables(inode: &Inode<T>, status: &Status) {
@@ -106,6 +114,9 @@ where
                     attr::special_operations::<T>()
                 }
             };
+            if T::is_lendable(inode.node()) {
+                lendable::install_tables(inode);
+            }
         }
     }
 }

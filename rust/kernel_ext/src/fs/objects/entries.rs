@@ -149,6 +149,23 @@ impl<T: FileSystem> Inode<T> {
         })
     }
 
+    /// Deletes its entries before a loan, unless that loan would hide something from a mapping, a watch,
+    /// a lease or a mount.
+    pub fn quiesce(&self) -> Result {
+        // SAFETY: The inode is valid, and the alias is put again.
+        let is_needed = unsafe {
+            let alias = bindings::d_find_any_alias(self.raw());
+            let is_covered = !alias.is_null() && bindings::kext_d_mountpoint(alias);
+            bindings::dput(alias);
+            is_covered || bindings::kext_inode_is_observed(self.raw())
+        };
+        if is_needed {
+            return Err(EBUSY);
+        }
+        let _locked = self.lock(false)?;
+        self.unmap(0..u64::MAX).map(drop)
+    }
+
     /// Has mappings that show zeros for a range fault again, after a write to it.
     #[inline]
     pub(crate) fn unmap_holes(&self, range: Range<u64>) {

@@ -61,6 +61,9 @@ pub trait FileSystem: Sized + Send + Sync + 'static {
     /// The space that a node takes, in units of 512 bytes. This must be cheap, and take no lock.
     fn sectors(node: &Self::Node) -> u64;
 
+    /// Whether a node lies in a part that can be lent. That never changes. This must be cheap too.
+    fn is_lendable(node: &Self::Node) -> bool;
+
     /// Gives up a node whose VFS inode is leaving memory. This may sleep, and reclaim may call it.
     fn release(&self, node: &Self::Node);
 }

@@ -35,7 +35,8 @@ impl<T: FileSystem> Inode<T> {
         get!(self, i_ino)
     }
 
-    pub(crate) fn generation(&self) -> u32 {
+    /// Tells it from earlier inodes with its number.
+    pub fn generation(&self) -> u32 {
         get!(self, i_generation)
     }
 
@@ -48,6 +49,18 @@ impl<T: FileSystem> Inode<T> {
     #[inline]
     pub(crate) fn kind(&self) -> u32 {
         u32::from(self.mode()) & bindings::S_IFMT
+    }
+
+    /// Its user and its group.
+    #[inline]
+    pub fn owner(&self) -> [u32; 2] {
+        [get!(self, i_uid.val), get!(self, i_gid.val)]
+    }
+
+    /// Changes those, where they are not its own but follow another inode's.
+    pub fn set_owner(&self, [uid, gid]: [u32; 2]) {
+        set!(self, i_uid.val = uid);
+        set!(self, i_gid.val = gid);
     }
 
     /// Whether it is a directory.

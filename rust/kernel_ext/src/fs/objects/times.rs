@@ -8,7 +8,7 @@
 use super::file_system::{FileSystem, Inode};
 use super::inode::{get, set};
 use crate::bindings::{self, KEXT_I_CTIME_QUERIED as QUERIED};
-use crate::fs::values::attributes::{Attributes, Timestamp};
+use crate::fs::values::attributes::{Attributes, Status, Timestamp};
 use core::sync::atomic::{AtomicU32, Ordering};
 
 impl<T: FileSystem> Inode<T> {
@@ -33,7 +33,7 @@ impl<T: FileSystem> Inode<T> {
 
     /// The time for an access that is made now.
     #[inline]
-    pub(crate) fn now(&self) -> Timestamp {
+    pub fn now(&self) -> Timestamp {
         // SAFETY: The inode is valid.
         unsafe { bindings::current_time(self.raw()) }.into()
     }
@@ -105,6 +105,16 @@ impl<T: FileSystem> Inode<T> {
         self.set_mtime(time);
         self.set_ctime(time);
         self.count_blocks();
+    }
+
+    /// Copies all from the file system, after a loan. No other task has begun to use the inode since.
+    pub fn reload(&self, status: &Status) {
+        self.set_attributes(&status.attributes);
+        self.set_flags(status.attributes.flags);
+        self.set_size(status.size);
+        self.note_query();
+        // SAFETY: The inode is valid.
+        unsafe { bindings::set_nlink(self.raw(), status.links) };
     }
 
     /// Copies all but the flags from the file system. The caller holds `i_rwsem`.

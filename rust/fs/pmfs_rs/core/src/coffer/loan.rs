@@ -17,7 +17,7 @@ const fn command(reads: bool, number: u32, size: usize) -> u32 {
 
 /// On an empty directory, makes it a coffer. It takes the limit in bytes, or 0 for the file system's size.
 pub const MAKE: u32 = command(false, 0xb0, size_of::<u64>());
-/// On a coffer's directory, gives a [`Description`]. It recalls nothing.
+/// On a coffer's directory, gives a [`Description`].
 pub const DESCRIBE: u32 = command(true, 0xb1, size_of::<Description>());
 /// On a coffer's directory, makes it an empty directory, whatever it holds.
 pub const DISCARD: u32 = command(false, 0xb2, 0);
@@ -96,10 +96,9 @@ pub struct Description {
     pub limit: u64,
     /// Those that it takes.
     pub bytes: u64,
-    /// The process that has borrowed it, or 0.
-    pub borrower: u32,
+
     /// Not 0 if the kernel has found it damaged.
-    pub is_damaged: u32,
+    pub is_damaged: u64,
 }
 
 /// What a borrower must know. Whatever would change any of it recalls the loan.
@@ -114,6 +113,8 @@ pub struct Terms {
     pub held: u64,
     /// The number of the coffer's directory.
     pub dir: u64,
+    /// That of its parent.
+    pub parent: u64,
     /// Its birth time and its change time, each as seconds and nanoseconds.
     pub times: [[i64; 2]; 2],
     /// The major and minor numbers of the device.
@@ -125,7 +126,9 @@ pub struct Terms {
     /// Its permissions.
     pub permissions: u32,
     /// Its flags.
-    pub flags: u32,
+    pub flags: u16,
+    /// Not 0 if it is the root of the mount through which it is lent.
+    pub is_mount_root: u16,
 }
 
 /// What the kernel says of the caller and of the mount, with each path and each descriptor.
@@ -134,8 +137,7 @@ pub struct Terms {
 pub struct Context {
     /// The time that a change would get now, as seconds and nanoseconds.
     pub now: [i64; 2],
-    /// The mount's unique id, and the other.
-    pub mount: [u64; 2],
+
     /// The caller's umask.
     pub umask: u32,
     /// Any of [`READ_ONLY`](Self::READ_ONLY) and those that follow.
@@ -175,14 +177,16 @@ pub struct Walk {
     pub from: i32,
     /// The flags of `open`.
     pub flags: u32,
-    /// The slot for the file, or [`NO_SLOT`] if none is to be opened.
+    /// The slot for the file, or [`NO_SLOT`] if none is to be opened, or [`REMOVAL`].
     pub slot: u32,
 }
 
 /// See [`Walk::slot`].
 pub const NO_SLOT: u32 = u32::MAX;
+/// Asks instead whether the steps lead to a directory that nothing holds, and gives `EBUSY` if not.
+pub const REMOVAL: u32 = NO_SLOT - 1;
 /// See [`Walk::step_bytes`].
-pub const MOST_STEP_BYTES: usize = 640;
+pub const MOST_STEP_BYTES: usize = 8192;
 
 /// One name of a path, as the borrower has found it. The name follows.
 #[derive(Clone, Copy, Debug, Default, FromBytes, IntoBytes, Immutable)]
@@ -192,8 +196,8 @@ pub struct Step {
     pub ino: u64,
     /// Its generation.
     pub generation: u32,
-    /// Its mode.
-    pub mode: u16,
+    /// Its type, as in `d_type`.
+    pub kind: u16,
     /// The bytes of the name.
     pub name_len: u16,
 }
@@ -204,7 +208,7 @@ pub struct Step {
 pub struct Adoption {
     /// The answer.
     pub context: Context,
-    /// The answer: as [`Walk::start`].
+    /// The answer: its nested number and its generation.
     pub inode: [u64; 2],
     /// The descriptor.
     pub descriptor: u32,

@@ -1,0 +1,321 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! A loan's file and its mapping.
+
+use std::arch::asm;
+use std::arch::x86_64::{__cpuid_count, _mm_sfence};
+use std::ffi::CStr;
+use std::mem::ManuallyDrop;
+use std::os::fd::{AsRawFd as _, BorrowedFd, FromRawFd as _, OwnedFd};
+use std::ptr::{self, null_mut};
+use std::sync::atomic::AtomicU64;
+
+use pmfs_borrower::{Lent, System};
+use pmfs_core::coffer::loan::{self as abi, Adoption, Reason, Terms, Walk};
+use pmfs_core::coffer::CHUNK;
+use pmfs_core::Time;
+use rustix::io::{fcntl_dupfd_cloexec, Errno, Result};
+use rustix::process::{getrlimit, Resource};
+
+use crate::arena;
+
+const LINE: usize = 64;
+/// A loan's descriptor lies a little below this or the limit, out of the way of the program's.
+const HIGH: u64 = 1024;
+const SPARE: u64 = 16;
+
+/// # Safety
+///
+/// `argument` is what `command` takes.
+#[inline(always)]
+unsafe fn ioctl(descriptor: i32, command: u32, argument: usize) -> Result<i32> {
+    let result: isize;
+    // SAFETY: By the contract.
+    unsafe {
+        asm!("syscall", inlateout("rax") libc::SYS_ioctl as isize => result, in("rdi") descriptor, in("rsi") command,
+            in("rdx") argument, lateout("rcx") _, lateout("r11") _, options(nostack));
+    }
+    u32::try_from(result)
+        .map(|result| result as i32)
+        .map_err(|_| Errno::from_raw_os_error(-result as i32))
+}
+
+/// The best instruction that the CPU has for writing a line back.
+#[derive(Clone, Copy)]
+enum WriteBack {
+    Clwb,
+    Clflushopt,
+    Clflush,
+}
+
+/// # Invariants
+///
+/// `len` bytes from `start` are the mapping, and lie within `reserved`. They stay readable and writable.
+pub(crate) struct Mapping {
+    start: *mut u8,
+    len: usize,
+    reserved: (*mut libc::c_void, usize),
+    place: Option<usize>,
+    /// The program may close it, and open something else in its place. So it comes with its inode's identity.
+    file: ManuallyDrop<OwnedFd>,
+    identity: (u64, u64),
+    write_back: WriteBack,
+}
+
+// SAFETY: The memory belongs to no thread.
+unsafe impl Send for Mapping {}
+// SAFETY: It is touched only by atomics and by instructions that the compiler does not see into.
+unsafe impl Sync for Mapping {}
+
+fn identity(file: &OwnedFd) -> Result<(u64, u64)> {
+    rustix::fs::fstat(file).map(|stat| (stat.st_dev, stat.st_ino))
+}
+
+impl Drop for Mapping {
+    fn drop(&mut self) {
+        // SAFETY: By the invariants, and nothing borrows the memory any more. The descriptor is still ours.
+        unsafe {
+            libc::munmap(self.reserved.0, self.reserved.1);
+            if identity(&self.file) == Ok(self.identity) {
+                ManuallyDrop::drop(&mut self.file);
+            }
+        }
+        self.place.map(arena::unguard);
+    }
+}
+
+impl Mapping {
+    /// The address of a range of the vault.
+    #[inline(always)]
+    fn address(&self, at: usize, len: usize) -> Option<*mut u8> {
+        let at = at.checked_add(abi::VAULT_AT as usize)?;
+        (at.checked_add(len)? <= self.len).then(|| self.start.wrapping_add(at))
+    }
+
+    /// # Safety
+    ///
+    /// `argument` is what `command` takes.
+    #[inline(always)]
+    unsafe fn ask(&self, command: u32, argument: usize) -> Result<i32> {
+        // SAFETY: By the contract. No other file knows these commands.
+        match unsafe { ioctl(self.file.as_raw_fd(), command, argument) } {
+            Err(Errno::BADF) if identity(&self.file) != Ok(self.identity) => Err(Errno::NOTTY),
+            result => result,
+        }
+    }
+}
+
+/// # Safety
+///
+/// Both ranges are valid.
+#[inline(always)]
+unsafe fn copy(to: *mut u8, from: *const u8, len: usize) {
+    // SAFETY: By the contract.
+    unsafe {
+        asm!("rep movsb", inout("rdi") to => _, inout("rsi") from => _, inout("rcx") len => _, options(nostack, preserves_flags))
+    };
+}
+
+impl Lent for Mapping {
+    #[inline(always)]
+    fn shared(&self) -> &[AtomicU64] {
+        // SAFETY: By the invariants. The shared memory comes first.
+        unsafe { std::slice::from_raw_parts(self.start.cast(), abi::SHARED_BYTES / 8) }
+    }
+
+    #[inline(always)]
+    fn vault(&self) -> &[AtomicU64] {
+        const AT: usize = abi::VAULT_AT as usize;
+        // SAFETY: By the invariants. The vault is the rest.
+        unsafe {
+            std::slice::from_raw_parts(self.start.add(AT).cast(), self.len.wrapping_sub(AT) / 8)
+        }
+    }
+
+    #[inline(always)]
+    fn copy_out(&self, at: usize, into: &mut [u8]) -> Option<()> {
+        // SAFETY: The range lies in the mapping.
+        self.address(at, into.len())
+            .map(|from| unsafe { copy(into.as_mut_ptr(), from, into.len()) })
+    }
+
+    #[inline]
+    fn stream(&self, at: usize, from: &[u8]) -> Option<()> {
+        let (start, head) = (
+            self.address(at, from.len())?,
+            (at.wrapping_neg() % 8).min(from.len()),
+        );
+        let (blocks, words) = ((from.len() - head) / 32, (from.len() - head) % 32 / 8);
+        let tail = (from.len() - head) % 8;
+        // SAFETY: The parts add up to the range, which lies in the mapping.
+        unsafe {
+            asm!(
+                "jrcxz 3f",
+                "2:",
+                "mov {a}, [rsi]", "mov {b}, [rsi + 8]", "mov {c}, [rsi + 16]", "mov {d}, [rsi + 24]",
+                "movnti [rdi], {a}", "movnti [rdi + 8], {b}", "movnti [rdi + 16], {c}", "movnti [rdi + 24], {d}",
+                "add rsi, 32", "add rdi, 32", "dec rcx", "jnz 2b",
+                "3:",
+                "mov rcx, {words}", "jrcxz 5f",
+                "4:",
+                "mov {a}, [rsi]", "movnti [rdi], {a}", "add rsi, 8", "add rdi, 8", "dec rcx", "jnz 4b",
+                "5:",
+                inout("rdi") start.add(head) => _, inout("rsi") from.as_ptr().add(head) => _, inout("rcx") blocks => _,
+                words = in(reg) words, a = out(reg) _, b = out(reg) _, c = out(reg) _, d = out(reg) _, options(nostack),
+            );
+            // What is less than a word goes through the cache.
+            for (skip, len) in [(0, head), (from.len() - tail, tail)]
+                .into_iter()
+                .filter(|&(_, len)| len != 0)
+            {
+                copy(start.add(skip), from.as_ptr().add(skip), len);
+                self.flush(at + skip, len)?;
+            }
+        }
+        Some(())
+    }
+
+    #[inline]
+    fn flush(&self, at: usize, len: usize) -> Option<()> {
+        let start = self.address(at, len)?;
+        let (mut line, end) = (start.addr() & !(LINE - 1), start.addr() + len);
+        while line < end {
+            // SAFETY: The line lies in the mapping, and the CPU has the instruction.
+            unsafe {
+                match self.write_back {
+                    WriteBack::Clwb => {
+                        asm!("clwb [{}]", in(reg) line, options(nostack, preserves_flags))
+                    }
+                    WriteBack::Clflushopt => {
+                        asm!("clflushopt [{}]", in(reg) line, options(nostack, preserves_flags))
+                    }
+                    WriteBack::Clflush => {
+                        asm!("clflush [{}]", in(reg) line, options(nostack, preserves_flags))
+                    }
+                }
+            }
+            line += LINE;
+        }
+        Some(())
+    }
+
+    #[inline(always)]
+    fn fence(&self) {
+        // SAFETY: Every CPU of x86-64 has it.
+        unsafe { _mm_sfence() };
+    }
+
+    #[inline(always)]
+    fn walk(&self, walk: &mut Walk, prefix: Option<&CStr>, steps: &[u8]) -> Result<i32> {
+        walk.prefix = prefix.map_or(0, |prefix| prefix.as_ptr().expose_provenance() as u64);
+        (walk.steps, walk.step_bytes) = (
+            steps.as_ptr().expose_provenance() as u64,
+            steps.len() as u32,
+        );
+        // SAFETY: The kernel writes only to `walk`.
+        unsafe { self.ask(abi::WALK, ptr::from_mut(walk).expose_provenance()) }
+    }
+
+    fn adopt(&self, adoption: &mut Adoption) -> Result<()> {
+        // SAFETY: The kernel writes only to `adoption`.
+        unsafe { self.ask(abi::ADOPT, ptr::from_mut(adoption).expose_provenance()) }.map(drop)
+    }
+
+    fn back(&self, at: u64) -> Result<()> {
+        // SAFETY: It takes a number.
+        unsafe { self.ask(abi::BACK, at as usize) }.map(drop)
+    }
+
+    fn give_back(&self, reason: Reason) {
+        // SAFETY: It takes a number. If it fails, the next use of the coffer recalls it.
+        _ = unsafe { self.ask(abi::RETURN, reason as usize) };
+    }
+}
+
+pub(crate) struct Linux;
+
+impl System for Linux {
+    type Lent = Mapping;
+
+    fn borrow(file: BorrowedFd<'_>) -> Result<(Mapping, Terms)> {
+        let mut terms = Terms::default();
+        // SAFETY: The kernel writes only to `terms`, and gives a new descriptor.
+        let low = unsafe {
+            OwnedFd::from_raw_fd(ioctl(
+                file.as_raw_fd(),
+                abi::BORROW,
+                ptr::from_mut(&mut terms).expose_provenance(),
+            )?)
+        };
+        let limit = getrlimit(Resource::Nofile)
+            .current
+            .unwrap_or(HIGH)
+            .min(HIGH);
+        let file = fcntl_dupfd_cloexec(&low, limit.saturating_sub(SPARE).max(SPARE) as i32)?;
+        let (len, identity) = ((abi::VAULT_AT + terms.size) as usize, identity(&file)?);
+        let room = len + CHUNK as usize;
+        // SAFETY: Every CPU with protection keys has this leaf. The second mapping replaces part of the first.
+        unsafe {
+            let reserved = libc::mmap(
+                null_mut(),
+                room,
+                libc::PROT_NONE,
+                libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_NORESERVE,
+                -1,
+                0,
+            );
+            if reserved == libc::MAP_FAILED {
+                return Err(Errno::NOMEM);
+            }
+            let write_back = match __cpuid_count(7, 0).ebx {
+                features if features & 1 << 24 != 0 => WriteBack::Clwb,
+                features if features & 1 << 23 != 0 => WriteBack::Clflushopt,
+                _ => WriteBack::Clflush,
+            };
+            // On a boundary, so that each chunk takes one fault.
+            let start = reserved
+                .cast::<u8>()
+                .map_addr(|address| address.next_multiple_of(CHUNK as usize));
+            let mut mapping = Mapping {
+                start,
+                len,
+                reserved: (reserved, room),
+                place: None,
+                file: ManuallyDrop::new(file),
+                identity,
+                write_back,
+            };
+            let mapped = libc::mmap(
+                start.cast(),
+                len,
+                libc::PROT_NONE,
+                libc::MAP_SHARED | libc::MAP_FIXED,
+                mapping.file.as_raw_fd(),
+                0,
+            );
+            mapping.place = (mapped != libc::MAP_FAILED)
+                .then(|| arena::guard(start, len))
+                .flatten();
+            mapping.place.map(|_| (mapping, terms)).ok_or(Errno::NOMEM)
+        }
+    }
+
+    #[inline(always)]
+    fn coarse_time() -> Time {
+        let mut now = libc::timespec {
+            tv_sec: 0,
+            tv_nsec: 0,
+        };
+        // SAFETY: It writes only to `now`.
+        unsafe { libc::clock_gettime(libc::CLOCK_REALTIME_COARSE, &mut now) };
+        Time {
+            secs: now.tv_sec,
+            nanos: now.tv_nsec as u32,
+        }
+    }
+
+    fn discard(descriptor: i32) {
+        // SAFETY: Nothing else has it.
+        drop(unsafe { OwnedFd::from_raw_fd(descriptor) });
+    }
+}

@@ -1,0 +1,108 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! What the exported functions have in common.
+
+use std::ffi::{c_char, c_int, c_void, CStr};
+use std::os::fd::BorrowedFd;
+use std::sync::atomic::{AtomicPtr, Ordering::Relaxed};
+
+use pmfs_borrower::{Answer, Path};
+
+/// The C library's function `name`, which `cache` keeps.
+#[inline(always)]
+pub(crate) fn next(cache: &AtomicPtr<c_void>, name: &str) -> *mut c_void {
+    if cache.load(Relaxed).is_null() {
+        // SAFETY: The macro ends the name with a NUL.
+        cache.store(
+            unsafe { libc::dlsym(libc::RTLD_NEXT, name.as_ptr().cast()) },
+            Relaxed,
+        );
+    }
+    cache.load(Relaxed)
+}
+
+/// Calls the C library's function of this name. A thread that is cancelled unwinds from there.
+macro_rules! real {
+    ($name:ident($($argument:ident: $type:ty),*) -> $result:ty) => {{
+        static NEXT: std::sync::atomic::AtomicPtr<std::ffi::c_void> = std::sync::atomic::AtomicPtr::new(std::ptr::null_mut());
+        let next = $crate::wrap::next(&NEXT, concat!(stringify!($name), "\0"));
+        std::mem::transmute::<*mut std::ffi::c_void, unsafe extern "C-unwind" fn($($type),*) -> $result>(next)($($argument),*)
+    }};
+}
+
+/// Exports functions under all their names. Each gives what its body does, or if that is `None` calls the C
+/// library and then whatever follows `then`.
+macro_rules! export {
+    ($(fn $($name:ident)|+ ($($parameters:tt)*) -> $result:ty $body:block $(then $after:expr;)?)*) => {$(
+        export!(@names [$($name)+] ($($parameters)*) $result, $body, [$($after)?]);
+    )*};
+    (@names [$($name:ident)+] $parameters:tt $result:ty, $body:block, $after:tt) => {$(
+        export!(@one $name $parameters $result, $body, $after);
+    )+};
+    (@one $name:ident ($($argument:ident: $type:ty),*) $result:ty, $body:block, [$($after:expr)?]) => {
+        #[no_mangle]
+        #[allow(unused_unsafe, clippy::redundant_closure_call)]
+        unsafe extern "C-unwind" fn $name($($argument: $type),*) -> $result {
+            // SAFETY: By the contract of the function, which says what its pointers lead to.
+            unsafe {
+                (|| $body)().unwrap_or_else(|| {
+                    let result = real!($name($($argument: $type),*) -> $result);
+                    $($after(result);)?
+                    result
+                })
+            }
+        }
+    };
+}
+
+/// Gives the program an answer: what `result` makes of it, or -1 and `errno`.
+#[inline(always)]
+pub(crate) fn reply<T, R: From<i8>>(answer: Answer<T>, result: impl FnOnce(T) -> R) -> Option<R> {
+    Some(answer?.map_or_else(
+        |error| {
+            // SAFETY: It is this thread's.
+            unsafe { *libc::__errno_location() = error.raw_os_error() };
+            R::from(-1)
+        },
+        result,
+    ))
+}
+
+/// [`reply`], for a call that gives 0.
+#[inline(always)]
+pub(crate) fn status(answer: Answer<()>) -> Option<c_int> {
+    reply(answer, |()| 0)
+}
+
+/// The descriptor with this number.
+#[inline(always)]
+pub(crate) fn open_file<'a>(descriptor: c_int) -> Option<BorrowedFd<'a>> {
+    // SAFETY: It is only ever given to the kernel, which checks it as it would have for the program.
+    (descriptor >= 0).then(|| unsafe { BorrowedFd::borrow_raw(descriptor) })
+}
+
+/// # Safety
+///
+/// `text` is null, or a string that lasts for `'a`.
+#[inline(always)]
+pub(crate) unsafe fn bytes<'a>(text: *const c_char) -> Option<&'a [u8]> {
+    // SAFETY: By the contract.
+    (text.addr() as isize >= 4096).then(|| unsafe { CStr::from_ptr(text) }.to_bytes())
+}
+
+/// # Safety
+///
+/// As for [`bytes`].
+#[inline(always)]
+pub(crate) unsafe fn at<'a>(from: c_int, path: *const c_char) -> Option<Path<'a>> {
+    let from = if from == libc::AT_FDCWD {
+        rustix::fs::CWD
+    } else {
+        open_file(from)?
+    };
+    // SAFETY: By the contract.
+    Some(Path {
+        from,
+        bytes: unsafe { bytes(path) }?,
+    })
+}

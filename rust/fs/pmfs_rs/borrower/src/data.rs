@@ -1,0 +1,350 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The contents of open files. None of these makes a system call while the loan lasts.
+
+use std::cell::Cell;
+use std::io::{IoSlice, IoSliceMut};
+use std::os::fd::BorrowedFd;
+use std::sync::atomic::Ordering::Relaxed;
+
+use pmfs_core::coffer::loan::Reason;
+use pmfs_core::{Attrs, Handle, Media as _, Offset, Sink, Source};
+use rustix::fs::{seek, OFlags, SeekFrom};
+use rustix::io::Errno;
+
+use crate::descriptors::{File, Target};
+use crate::library::Library;
+use crate::loan::{held, lock, Loan};
+use crate::paths::Path;
+use crate::system::{require, Answer, Lent, Served, Stop, System};
+use crate::vault::{Caller, Progress, Vault, PROGRESS};
+
+/// The most bytes of one read or write, as in the kernel.
+const LONGEST: usize = 0x7fff_f000;
+/// Offsets from here on are left to the kernel, which has the limits.
+const FARTHEST: u64 = 1 << 62;
+
+/// What an offset counts from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Whence {
+    /// `SEEK_SET`
+    Start,
+    /// `SEEK_CUR`
+    Here,
+    /// `SEEK_END`
+    End,
+}
+
+/// The buffers of a write, and how far it is in the first.
+struct Gathering<'a>(&'a [IoSlice<'a>], usize);
+
+impl<L: Lent> Source<Vault<L>> for Gathering<'_> {
+    #[inline]
+    fn copy_to(&mut self, vault: &Vault<L>, at: Offset, len: usize) -> pmfs_core::Result<usize> {
+        let mut done = 0;
+        while let Some((first, rest)) = self.0.split_first().filter(|_| done < len) {
+            let part = &first[self.1..first.len().min(self.1 + len - done)];
+            vault.stream(at + done as u64, part)?;
+            (done, self.1) = (done + part.len(), self.1 + part.len());
+            if self.1 == first.len() {
+                (self.0, self.1) = (rest, 0);
+            }
+        }
+        PROGRESS.with(|progress| {
+            progress.set(Progress {
+                copied: progress.get().copied + done,
+                ..progress.get()
+            })
+        });
+        Ok(done)
+    }
+}
+
+/// What is left of one buffer of a read.
+struct Filling<'a>(&'a mut [u8]);
+
+impl<'a> Filling<'a> {
+    #[inline(always)]
+    fn take(&mut self, len: usize) -> &'a mut [u8] {
+        let len = len.min(self.0.len());
+        let part;
+        (part, self.0) = std::mem::take(&mut self.0).split_at_mut(len);
+        part
+    }
+}
+
+impl<L: Lent> Sink<Vault<L>> for Filling<'_> {
+    #[inline]
+    fn copy_from(&mut self, vault: &Vault<L>, at: Offset, len: usize) -> pmfs_core::Result<usize> {
+        let part = self.take(len);
+        vault.copy_out(at, part).map(|()| part.len())
+    }
+
+    fn zeros(&mut self, len: usize) -> pmfs_core::Result<usize> {
+        let part = self.take(len);
+        part.fill(0);
+        Ok(part.len())
+    }
+}
+
+#[inline(always)]
+fn check_range(position: u64, len: u64) -> Served {
+    require(position.saturating_add(len) < FARTHEST, Reason::Error)
+}
+
+impl<S: System> Loan<S> {
+    /// Makes a change durable if the flags of its file or of its inode ask for that.
+    #[inline]
+    pub(crate) fn after_change(&self, file: &Handle<Caller>, flags: OFlags) -> Served {
+        self.sync_if_asked(file, flags, self.volume.stat(file).attrs.flags)
+    }
+
+    #[inline(always)]
+    fn sync_if_asked(&self, file: &Handle<Caller>, flags: OFlags, own: u16) -> Served {
+        let is_sync = own & Attrs::SYNC != 0;
+        if is_sync || flags.intersects(OFlags::SYNC) {
+            self.volume
+                .fsync(file, !is_sync && !flags.contains(OFlags::SYNC))?;
+        }
+        Ok(())
+    }
+}
+
+impl<S: System> File<S> {
+    #[inline(always)]
+    fn check_writable(&self) -> Served<OFlags> {
+        let flags = self.flags();
+        require(
+            matches!(flags & OFlags::RWMODE, OFlags::WRONLY | OFlags::RDWR),
+            Reason::Error,
+        )
+        .map(|()| flags)
+    }
+}
+
+/// Writes what a recall has left of `buffers`, of which `done` bytes are at `position`.
+#[cold]
+fn finish_write(
+    to: BorrowedFd<'_>,
+    buffers: &[IoSlice<'_>],
+    (position, mut done): (u64, usize),
+    appends: bool,
+) -> rustix::io::Result<usize> {
+    let mut copy = buffers.to_vec();
+    let mut left = &mut copy[..];
+    IoSlice::advance_slices(&mut left, done);
+    if !left.is_empty() {
+        let written = match appends {
+            true => rustix::io::writev(to, left),
+            false => rustix::io::pwritev(to, left, position + done as u64),
+        };
+        done += written.or_else(|error| (done != 0).then_some(0).ok_or(error))?;
+    }
+    Ok(done)
+}
+
+impl<S: System> Library<S> {
+    /// `readv`, or with a `position` `preadv`.
+    #[inline(always)]
+    pub fn read(
+        &self,
+        from: BorrowedFd<'_>,
+        buffers: &mut [IoSliceMut<'_>],
+        position: Option<u64>,
+    ) -> Answer<usize> {
+        let file = self.file(from)?;
+        let (loan, _turn) = (&*file.loan, position.is_none().then(|| lock(&file.turn)));
+        let start = position.unwrap_or_else(|| file.offset().load(Relaxed));
+        let serve = || {
+            let len = buffers
+                .iter()
+                .fold(0usize, |sum, buffer| sum.saturating_add(buffer.len()));
+            require(
+                len <= LONGEST
+                    && matches!(file.flags() & OFlags::RWMODE, OFlags::RDONLY | OFlags::RDWR),
+                Reason::Error,
+            )?;
+            check_range(start, len as u64)?;
+            let (between_writes, mut done) = (held(loan.stripe(&file.handle).read()), 0);
+            for buffer in buffers {
+                let wanted = buffer.len();
+                let count = loan.volume.read(
+                    &file.handle,
+                    start + done as u64,
+                    wanted,
+                    &mut Filling(buffer),
+                )?;
+                done += count;
+                if count < wanted {
+                    break;
+                }
+            }
+            drop(between_writes);
+            if len != 0 && !file.flags().contains(OFlags::NOATIME) {
+                loan.accessed(&file.handle, file.mount_flags);
+            }
+            if position.is_none() {
+                file.offset().store(start + done as u64, Relaxed);
+            }
+            Ok(done)
+        };
+        self.with_file(&file, serve, |_| {
+            position
+                .is_none()
+                .then(|| seek(from, SeekFrom::Start(start)).err().map(Err))?
+        })
+    }
+
+    /// `writev`, or with a `position` `pwritev`.
+    #[inline(always)]
+    pub fn write(
+        &self,
+        to: BorrowedFd<'_>,
+        buffers: &[IoSlice<'_>],
+        position: Option<u64>,
+    ) -> Answer<usize> {
+        let file = self.file(to)?;
+        let (loan, _turn) = (&*file.loan, position.is_none().then(|| lock(&file.turn)));
+        let start = Cell::new(position.unwrap_or_else(|| file.offset().load(Relaxed)));
+        let (appends, len) = (
+            file.flags().contains(OFlags::APPEND),
+            buffers
+                .iter()
+                .fold(0usize, |sum, it| sum.saturating_add(it.len())),
+        );
+        let serve = || {
+            let flags = file.check_writable()?;
+            require(len <= LONGEST, Reason::Error)?;
+            check_range(start.get(), len as u64)?;
+            if len == 0 {
+                return Ok(0);
+            }
+            let alone = held(loan.stripe(&file.handle).write());
+            let (stat, now) = (loan.volume.stat(&file.handle), loan.stamp());
+            if appends {
+                start.set(stat.size);
+                check_range(stat.size, len as u64)?;
+            }
+            let now = ([stat.attrs.mtime, stat.attrs.ctime] != [now; 2]).then_some(now);
+            let done = loan.volume.write(
+                &file.handle,
+                start.get(),
+                len,
+                &mut Gathering(buffers, 0),
+                now,
+            )?;
+            drop(alone);
+            if position.is_none() {
+                file.offset().store(start.get() + done as u64, Relaxed);
+            }
+            // It cannot simply be repeated from here on.
+            loan.sync_if_asked(&file.handle, flags, stat.attrs.flags)
+                .map_err(|_| Stop::Damage)?;
+            Ok(done)
+        };
+        let finish = |kept| {
+            let before = seek(to, SeekFrom::Current(0));
+            let written = finish_write(
+                to,
+                buffers,
+                (start.get(), kept),
+                appends && position.is_none(),
+            );
+            let is_moved = appends && before != seek(to, SeekFrom::Current(0));
+            if position.is_none() && !is_moved {
+                _ = seek(
+                    to,
+                    SeekFrom::Start(start.get() + written.unwrap_or(0) as u64),
+                );
+            }
+            Some(written)
+        };
+        self.with_file(&file, serve, finish)
+    }
+
+    /// `lseek`.
+    pub fn seek(&self, descriptor: BorrowedFd<'_>, offset: i64, whence: Whence) -> Answer<u64> {
+        let file = self.file(descriptor)?;
+        let _turn = lock(&file.turn);
+        let here = file.offset().load(Relaxed);
+        let serve = || {
+            let base = match whence {
+                Whence::Start => 0,
+                Whence::Here => here,
+                Whence::End => file.loan.volume.stat(&file.handle).size,
+            };
+            let position = base
+                .checked_add_signed(offset)
+                .ok_or(Stop::Fails(Errno::INVAL))?;
+            check_range(position, 0)?;
+            file.offset().store(position, Relaxed);
+            Ok(position)
+        };
+        self.with_file(&file, serve, |_| {
+            seek(descriptor, SeekFrom::Start(here)).err().map(Err)
+        })
+    }
+
+    /// `fsync`, or with `data_only` `fdatasync`.
+    #[inline]
+    pub fn sync(&self, descriptor: BorrowedFd<'_>, data_only: bool) -> Answer<()> {
+        match self.target(descriptor)? {
+            Target::File(file) => self.with_file(
+                &file,
+                || Ok(file.loan.volume.fsync(&file.handle, data_only)?),
+                |_| None,
+            ),
+            Target::Directory => self.with_spot(
+                Path {
+                    from: descriptor,
+                    bytes: b".",
+                },
+                |loan, spot| Ok(loan.volume.fsync(&spot.dir.handle, data_only)?),
+            ),
+        }
+    }
+
+    /// Has `change` alter the size or the space of a file, in a way that can be repeated.
+    fn reshape(
+        &self,
+        descriptor: BorrowedFd<'_>,
+        change: impl FnOnce(&Loan<S>, &Handle<Caller>) -> Served<OFlags>,
+    ) -> Answer<()> {
+        let file = self.file(descriptor)?;
+        let serve = || {
+            let (loan, flags) = (&*file.loan, file.check_writable()?);
+            let heeded = {
+                let _alone = held(loan.stripe(&file.handle).write());
+                change(loan, &file.handle)?
+            };
+            loan.after_change(&file.handle, flags & heeded)
+        };
+        self.with_file(&file, serve, |_| None)
+    }
+
+    /// `ftruncate`.
+    pub fn truncate(&self, descriptor: BorrowedFd<'_>, size: u64) -> Answer<()> {
+        self.reshape(descriptor, |loan, file| {
+            let now = loan.stamp();
+            check_range(size, 0)?;
+            loan.volume
+                .set_size(file, size, |attrs| attrs.modified(now))?;
+            Ok(OFlags::empty())
+        })
+    }
+
+    /// `fallocate`, with no flag or with `FALLOC_FL_KEEP_SIZE`.
+    pub fn allocate(
+        &self,
+        descriptor: BorrowedFd<'_>,
+        (position, len): (u64, u64),
+        keep_size: bool,
+    ) -> Answer<()> {
+        self.reshape(descriptor, |loan, file| {
+            check_range(position, len)?;
+            loan.volume
+                .allocate(file, position, len, keep_size, loan.stamp())?;
+            Ok(OFlags::SYNC)
+        })
+    }
+}

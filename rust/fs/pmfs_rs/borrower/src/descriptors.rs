@@ -1,0 +1,361 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Which descriptors are served.
+//!
+//! Each is real. The kernel gives its file a *slot* in the shared memory, with the offset and a count of the
+//! closes. So a descriptor stands for the same file for as long as that count stays, whoever closes it and how.
+
+use std::os::fd::{AsRawFd as _, BorrowedFd};
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::{AtomicU32, AtomicU64};
+use std::sync::{Arc, Mutex, RwLock, Weak};
+
+use pmfs_core::coffer::loan::{self as abi, Adoption, Reason};
+use pmfs_core::{Handle, Ino};
+use rustix::fs::OFlags;
+use rustix::io::Errno;
+
+use crate::library::Library;
+use crate::loan::{held, lock, Ending, Loan};
+use crate::system::{Answer, Lent as _, Served, Stop, System};
+use crate::vault::Caller;
+
+/// Higher descriptors are left to the kernel.
+const MOST_DESCRIPTORS: usize = 1 << 16;
+
+/// An open regular file.
+pub(crate) struct File<S: System> {
+    pub(crate) loan: Arc<Loan<S>>,
+    pub(crate) handle: Handle<Caller>,
+    slot: usize,
+    flags: AtomicU32,
+    /// See [`Context::flags`](abi::Context::flags).
+    pub(crate) mount_flags: u32,
+    /// Held by a call that uses the offset.
+    pub(crate) turn: Mutex<()>,
+}
+
+impl<S: System> File<S> {
+    #[inline(always)]
+    pub(crate) fn flags(&self) -> OFlags {
+        OFlags::from_bits_retain(self.flags.load(Relaxed))
+    }
+
+    #[inline(always)]
+    pub(crate) fn offset(&self) -> &AtomicU64 {
+        self.loan.word(abi::slot_words(self.slot)[0])
+    }
+
+    #[inline(always)]
+    fn closes(&self) -> u64 {
+        self.loan.word(abi::slot_words(self.slot)[1]).load(SeqCst)
+    }
+}
+
+impl<S: System> Drop for File<S> {
+    fn drop(&mut self) {
+        // If the loan has ended, the kernel knows whether the file is still open.
+        self.loan.call(|| {
+            self.loan.volume.release(&self.handle);
+            Ok(())
+        });
+        lock(&self.loan.slots.0).free.push(self.slot);
+    }
+}
+
+struct SlotList<S: System> {
+    files: Vec<Option<Arc<File<S>>>>,
+    free: Vec<usize>,
+    /// [`abi::CLOSES`], when no file was known to have gone.
+    seen_closes: u64,
+    has_ended: bool,
+}
+
+/// The files of a loan.
+pub(crate) struct Slots<S: System>(Mutex<SlotList<S>>);
+
+impl<S: System> Default for Slots<S> {
+    fn default() -> Self {
+        Self(Mutex::new(SlotList {
+            files: Vec::new(),
+            free: Vec::new(),
+            seen_closes: 0,
+            has_ended: false,
+        }))
+    }
+}
+
+impl<S: System> Slots<S> {
+    pub(crate) fn clear(&self) {
+        let mut list = lock(&self.0);
+        list.has_ended = true;
+        let files = std::mem::take(&mut list.files);
+        drop(list);
+        drop(files);
+    }
+}
+
+/// A slot that no file has yet.
+pub(crate) struct Vacancy<'a, S: System>(&'a Arc<Loan<S>>, pub(crate) usize);
+
+impl<S: System> Drop for Vacancy<'_, S> {
+    fn drop(&mut self) {
+        lock(&self.0.slots.0).free.push(self.1);
+    }
+}
+
+impl<S: System> Vacancy<'_, S> {
+    /// The kernel has given the slot to a file that is open on `handle`.
+    #[inline]
+    pub(crate) fn fill(self, handle: Handle<Caller>, flags: u32, mount_flags: u32) -> Arc<File<S>> {
+        let (loan, slot) = (self.0, self.1);
+        std::mem::forget(self);
+        let file = Arc::new(File {
+            loan: loan.clone(),
+            handle,
+            slot,
+            flags: flags.into(),
+            mount_flags,
+            turn: Mutex::new(()),
+        });
+        let mut list = lock(&loan.slots.0);
+        if !list.has_ended {
+            list.files[slot] = Some(file.clone());
+        }
+        file
+    }
+}
+
+impl<S: System> Loan<S> {
+    #[inline]
+    pub(crate) fn vacancy(self: &Arc<Self>) -> Served<Vacancy<'_, S>> {
+        let mut list = lock(&self.slots.0);
+        let slot = list.free.pop().unwrap_or(list.files.len());
+        if slot >= abi::SLOTS || list.has_ended {
+            return Err(Stop::Left(Reason::Error));
+        }
+        if slot == list.files.len() {
+            list.files.push(None);
+        }
+        Ok(Vacancy(self, slot))
+    }
+
+    /// Lets go of the files that have been closed for good, of which that in the slot `likely` may be the only
+    /// one. This comes between calls.
+    #[inline]
+    pub(crate) fn sweep(&self, likely: Option<usize>) {
+        let (mut list, closes) = (lock(&self.slots.0), self.word(abi::CLOSES).load(SeqCst));
+        let news = closes.wrapping_sub(std::mem::replace(&mut list.seen_closes, closes));
+        let take_gone =
+            |file: &mut Option<Arc<File<S>>>| file.take_if(|file| file.closes() == abi::RELEASED);
+        // A last close counts twice.
+        let one = likely
+            .filter(|_| news == 2)
+            .and_then(|slot| take_gone(list.files.get_mut(slot)?));
+        let others: Vec<_> = match one.is_none() && news != 0 {
+            true => list.files.iter_mut().filter_map(take_gone).collect(),
+            false => Vec::new(),
+        };
+        drop(list);
+        drop((one, others));
+    }
+
+    fn adopt(self: &Arc<Self>, descriptor: i32) -> Served<Entry<S>> {
+        let vacancy = self.vacancy()?;
+        let mut adoption = Adoption {
+            descriptor: descriptor as u32,
+            slot: vacancy.1 as u32,
+            ..Adoption::default()
+        };
+        // From before, so that a close meanwhile is not missed.
+        let closes_before = self.word(abi::CLOSES).load(SeqCst);
+        match self.lent().adopt(&mut adoption) {
+            Ok(()) => self.learn(&adoption.context),
+            Err(Errno::ISDIR) => return Ok(Entry::Directory),
+            Err(Errno::XDEV) => return Err(Stop::Elsewhere),
+            Err(Errno::PERM | Errno::NOTTY) => return Err(Stop::Damage),
+            Err(_) => return Err(Stop::Left(Reason::Error)),
+        }
+        let (slot, flags, [ino, generation]) = (
+            adoption.slot as usize,
+            adoption.flags as u32,
+            adoption.inode,
+        );
+        let file = if slot == vacancy.1 {
+            // The kernel has the slot in use from here on, so only the end of the loan can free it.
+            let handle = self
+                .volume
+                .open(Ino(ino), Some(generation as u32))
+                .map_err(|_| Stop::Damage)?;
+            vacancy.fill(handle, flags, adoption.context.flags)
+        } else {
+            lock(&self.slots.0)
+                .files
+                .get(slot)
+                .cloned()
+                .flatten()
+                .ok_or(Stop::Left(Reason::Error))?
+        };
+        file.flags.store(flags, Relaxed);
+        let closes = file.closes();
+        let is_sure = closes != abi::RELEASED
+            && (closes == 0 || self.word(abi::CLOSES).load(SeqCst) == closes_before);
+        is_sure
+            .then(|| Entry::File(Arc::downgrade(&file), closes))
+            .ok_or(Stop::Left(Reason::Error))
+    }
+}
+
+/// What is known of a descriptor. Only a file's entry must be right: the rest merely saves asking.
+#[derive(Default)]
+pub(crate) enum Entry<S: System> {
+    #[default]
+    Unknown,
+    /// It lies in none of the coffers of so many loans.
+    Unlent(u64),
+    /// It lies in no coffer.
+    Foreign,
+    /// It is a directory in a coffer.
+    Directory,
+    /// With the closes that it had by then.
+    File(Weak<File<S>>, u64),
+}
+
+pub(crate) struct Table<S: System>(RwLock<Vec<Entry<S>>>);
+
+impl<S: System> Default for Table<S> {
+    fn default() -> Self {
+        Self(RwLock::default())
+    }
+}
+
+impl<S: System> Table<S> {
+    /// Returns the entry that it had.
+    #[inline]
+    pub(crate) fn set(&self, descriptor: i32, entry: Entry<S>) -> Entry<S> {
+        let (mut entries, index) = (held(self.0.write()), descriptor as usize);
+        if (entries.len()..MOST_DESCRIPTORS).contains(&index) && !matches!(entry, Entry::Unknown) {
+            entries.resize_with(index + 1, || Entry::Unknown);
+        }
+        entries
+            .get_mut(index)
+            .map_or(Entry::Unknown, |old| std::mem::replace(old, entry))
+    }
+}
+
+/// What a descriptor is served as.
+pub(crate) enum Target<S: System> {
+    File(Arc<File<S>>),
+    Directory,
+}
+
+impl<S: System> Library<S> {
+    /// What the table has for `descriptor`, or else whether a loan may know more.
+    #[inline(always)]
+    fn recall(&self, descriptor: i32) -> Result<Option<Target<S>>, bool> {
+        let file = match held(self.table.0.read()).get(descriptor as usize) {
+            Some(Entry::File(file, closes)) => file.upgrade().map(|file| (file, *closes)),
+            Some(Entry::Directory) => return Ok(Some(Target::Directory)),
+            Some(Entry::Foreign) => return Ok(None),
+            Some(Entry::Unlent(serial)) => return Err(*serial != self.serial.load(Relaxed)),
+            Some(Entry::Unknown) | None => None,
+        };
+        let file = file.filter(|(file, closes)| file.closes() == *closes && file.loan.is_live());
+        file.map(|(file, _)| Some(Target::File(file))).ok_or(true)
+    }
+
+    #[inline(always)]
+    pub(crate) fn target(&self, descriptor: BorrowedFd<'_>) -> Option<Target<S>> {
+        self.recall(descriptor.as_raw_fd())
+            .unwrap_or_else(|may_be_lent| self.investigate(descriptor, may_be_lent))
+    }
+
+    #[inline(never)]
+    fn investigate(&self, descriptor: BorrowedFd<'_>, may_be_lent: bool) -> Option<Target<S>> {
+        let number = descriptor.as_raw_fd();
+        if number as usize >= MOST_DESCRIPTORS {
+            return None;
+        }
+        if !(may_be_lent && self.adopt(number)) && self.is_time() {
+            match self.borrow(descriptor) {
+                Ok(_) => _ = self.adopt(number),
+                Err(Errno::NOTDIR | Errno::NOTTY) => _ = self.table.set(number, Entry::Foreign),
+                Err(_) => {}
+            }
+        }
+        self.recall(number).ok()?
+    }
+
+    /// Asks each loan about `descriptor`, and tells whether one has it.
+    fn adopt(&self, descriptor: i32) -> bool {
+        let serial = self.serial.load(Relaxed);
+        for loan in &self.known().loans {
+            loan.sweep(None);
+            match loan.call(|| loan.adopt(descriptor)) {
+                Ending::Whole(Ok(entry)) => {
+                    self.table.set(descriptor, entry);
+                    return true;
+                }
+                Ending::Whole(Err(Stop::Elsewhere)) => {}
+                Ending::Whole(Err(_)) => return true,
+                Ending::Cut(_) | Ending::Late => self.retire(loan),
+            }
+        }
+        self.table.set(descriptor, Entry::Unlent(serial));
+        false
+    }
+
+    #[inline(always)]
+    pub(crate) fn file(&self, descriptor: BorrowedFd<'_>) -> Option<Arc<File<S>>> {
+        match self.target(descriptor)? {
+            Target::File(file) => Some(file),
+            Target::Directory => None,
+        }
+    }
+
+    /// Has `serve` make a call on `file`. If the loan ends meanwhile, `finish` is told how many bytes are written.
+    #[inline(always)]
+    pub(crate) fn with_file<T>(
+        &self,
+        file: &File<S>,
+        serve: impl FnOnce() -> Served<T>,
+        finish: impl FnOnce(usize) -> Answer<T>,
+    ) -> Answer<T> {
+        let result = match file.loan.call(serve) {
+            Ending::Whole(Ok(result)) => Ok(result),
+            Ending::Whole(Err(Stop::Fails(error))) => Err(error),
+            Ending::Whole(Err(_)) | Ending::Late => return None,
+            Ending::Cut(progress) => {
+                self.retire(&file.loan);
+                return finish(progress.kept);
+            }
+        };
+        file.loan.count_served();
+        Some(result)
+    }
+
+    /// Comes after `descriptor` has been closed, or has been given to another file.
+    #[inline]
+    pub fn forget(&self, descriptor: i32) {
+        if let Entry::File(file, _) = self.table.set(descriptor, Entry::Unknown) {
+            if let Some(file) = file.upgrade() {
+                file.loan.sweep(Some(file.slot));
+            }
+        }
+    }
+
+    /// Comes after the flags of the file of `descriptor` have changed.
+    pub fn refresh(&self, descriptor: i32) {
+        if !matches!(self.recall(descriptor), Ok(None)) {
+            self.adopt(descriptor);
+        }
+    }
+
+    /// Comes before a call for which the kernel would read the offset or the size of a file without a recall.
+    pub fn settle(&self, descriptor: i32) {
+        self.refresh(descriptor);
+        if let Ok(Some(Target::File(file))) = self.recall(descriptor) {
+            file.loan.lent().give_back(Reason::OtherCall);
+        }
+    }
+}

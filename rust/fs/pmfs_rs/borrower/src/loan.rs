@@ -1,0 +1,251 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! One borrowed coffer, and the start and the end of each call on it.
+
+use std::ops::Deref;
+use std::os::fd::BorrowedFd;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU64};
+use std::sync::{Mutex, MutexGuard, PoisonError, RwLock};
+
+use pmfs_core::coffer::loan::{self as abi, Context, Reason, Terms};
+use pmfs_core::coffer::{self, Boundary, Owner};
+use pmfs_core::{Handle, Ino, Time};
+use rustix::fs::{statx, AtFlags, StatxFlags};
+use rustix::io::Errno;
+use rustix::rand::{getrandom, GetRandomFlags};
+
+use crate::descriptors::Slots;
+use crate::paths::Directories;
+use crate::system::{Lent, Served, Stop, System};
+use crate::vault::{Caller, Progress, Vault, PROGRESS};
+
+pub(crate) type Volume<S> = pmfs_core::Volume<Vault<<S as System>::Lent>, Caller>;
+
+const NANOS: i64 = 1_000_000_000;
+/// Files share so many locks for what `i_rwsem` does in the kernel.
+const STRIPES: usize = 61;
+pub(crate) const MOUNT_ID_UNIQUE: StatxFlags = StatxFlags::from_bits_retain(0x4000);
+
+/// A panic ends the process, so no lock is ever seen poisoned.
+#[inline(always)]
+pub(crate) fn held<G>(result: Result<G, PoisonError<G>>) -> G {
+    result.unwrap_or_else(PoisonError::into_inner)
+}
+
+#[inline(always)]
+pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    held(mutex.lock())
+}
+
+pub(crate) struct Loan<S: System> {
+    pub(crate) volume: Volume<S>,
+    pub(crate) terms: Terms,
+    pub(crate) boundary: Boundary,
+    pub(crate) root: Handle<Caller>,
+    /// The mount's id, and its unique one.
+    pub(crate) mount_ids: [u64; 2],
+    /// Whether the real user is the owner too, as `access` needs.
+    pub(crate) is_really_owner: bool,
+    pub(crate) slots: Slots<S>,
+    pub(crate) directories: Directories,
+    stripes: [RwLock<()>; STRIPES],
+    /// The last time that was given out, in nanoseconds, and whether a `stat` may have shown it.
+    floor: AtomicI64,
+    pub(crate) was_queried: AtomicBool,
+}
+
+/// A handle that is released when it is dropped, within its call.
+pub(crate) struct Open<'a, S: System>(&'a Volume<S>, Option<Handle<Caller>>);
+
+impl<S: System> Open<'_, S> {
+    pub(crate) fn keep(mut self) -> Handle<Caller> {
+        self.1.take().expect("only this takes it")
+    }
+}
+
+impl<S: System> Deref for Open<'_, S> {
+    type Target = Handle<Caller>;
+
+    #[inline]
+    fn deref(&self) -> &Handle<Caller> {
+        self.1.as_ref().expect("it is kept only by value")
+    }
+}
+
+impl<S: System> Drop for Open<'_, S> {
+    #[inline]
+    fn drop(&mut self) {
+        self.1.as_ref().inspect(|handle| self.0.release(handle));
+    }
+}
+
+/// How a call has ended.
+pub(crate) enum Ending<T> {
+    Whole(Served<T>),
+    /// The loan has ended meanwhile, so the result means nothing. The kernel has that much of the call.
+    Cut(Progress),
+    /// It had ended before.
+    Late,
+}
+
+impl<S: System> Loan<S> {
+    /// Borrows the coffer that `file` lies in.
+    pub(crate) fn begin(file: BorrowedFd<'_>) -> Result<Self, Errno> {
+        let id = |kind| statx(file, c"", AtFlags::EMPTY_PATH, kind).map(|found| found.stx_mnt_id);
+        let (mount_ids, mut secret) = ([id(StatxFlags::MNT_ID)?, id(MOUNT_ID_UNIQUE)?], [0; 8]);
+        getrandom(&mut secret, GetRandomFlags::INSECURE)?;
+        let (lent, terms) = S::borrow(file)?;
+        let vault = Vault::new(lent);
+        // On failure it stays busy, and so the kernel trusts none of its latest view.
+        vault.word(abi::BUSY).fetch_add(1, SeqCst);
+        let word = |index: u64| vault.word(abi::LOG_AT + 8 * index as usize).load(Relaxed);
+        let kernels: Vec<_> = (0..terms.held)
+            .map(|at| (Ino(word(2 * at)), word(2 * at + 1) as u32))
+            .collect();
+        let config = coffer::config(u64::from_ne_bytes(secret), true);
+        let volume = coffer::mount(vault, Caller::default(), config).map_err(|_| Errno::UCLEAN)?;
+        // These handles are never released. The kernel will deal with the inodes once it has them back.
+        for (ino, generation) in kernels {
+            drop(volume.reopen(ino, generation));
+        }
+        let root = volume
+            .set_read_only(false)
+            .and_then(|()| volume.root())
+            .map_err(|_| Errno::UCLEAN)?;
+        volume.media().word(abi::BUSY).fetch_sub(1, SeqCst);
+        let [uid, gid, project] = terms.owner;
+        Ok(Self {
+            volume,
+            terms,
+            boundary: Boundary {
+                number: terms.number,
+                owner: Owner { uid, gid, project },
+            },
+            root,
+            mount_ids,
+            is_really_owner: rustix::process::getuid().as_raw() == uid,
+            slots: Slots::default(),
+            directories: Directories::default(),
+            stripes: [const { RwLock::new(()) }; STRIPES],
+            floor: AtomicI64::new(0),
+            was_queried: AtomicBool::new(true),
+        })
+    }
+
+    #[inline(always)]
+    pub(crate) fn lent(&self) -> &S::Lent {
+        &self.volume.media().lent
+    }
+
+    #[inline(always)]
+    pub(crate) fn word(&self, at: usize) -> &AtomicU64 {
+        self.volume.media().word(at)
+    }
+
+    #[inline(always)]
+    pub(crate) fn opened(&self, handle: Handle<Caller>) -> Open<'_, S> {
+        Open(&self.volume, Some(handle))
+    }
+
+    #[inline(always)]
+    pub(crate) fn stripe(&self, file: &Handle<Caller>) -> &RwLock<()> {
+        &self.stripes[file.ino().0 as usize % STRIPES]
+    }
+
+    #[inline(always)]
+    pub(crate) fn is_live(&self) -> bool {
+        self.word(abi::STATE).load(SeqCst) == abi::LENT
+    }
+
+    /// Runs `work` as one call, for which a recall waits a little. The core must not be used otherwise.
+    #[inline(always)]
+    pub(crate) fn call<T>(&self, work: impl FnOnce() -> Served<T>) -> Ending<T> {
+        let busy = self.word(abi::BUSY);
+        busy.fetch_add(1, SeqCst);
+        if !self.is_live() {
+            busy.fetch_sub(1, SeqCst);
+            return Ending::Late;
+        }
+        PROGRESS.set(Progress::default());
+        let outcome = work();
+        let is_sound =
+            !matches!(outcome, Err(Stop::Damage)) && self.volume.check_changeable().is_ok();
+        if !is_sound || self.word(abi::STATE).load(SeqCst) == abi::TAKEN_BACK {
+            return Ending::Cut(self.abandon());
+        }
+        let reason = match outcome {
+            Err(Stop::Left(reason)) => reason,
+            _ => Reason::OtherCall,
+        };
+        self.word(abi::REASON).store(reason as u64, Relaxed);
+        if self.volume.platform().is_woken.load(Relaxed)
+            || self.word(abi::COMMIT_WANTED).load(Relaxed) != 0
+        {
+            self.catch_up();
+        }
+        busy.fetch_sub(1, SeqCst);
+        Ending::Whole(outcome)
+    }
+
+    /// Counts a call of the program's.
+    #[inline(always)]
+    pub(crate) fn count_served(&self) {
+        self.word(abi::SERVED).fetch_add(1, Relaxed);
+    }
+
+    /// Ends the loan from within a call. No call can be trusted from here on.
+    #[cold]
+    fn abandon(&self) -> Progress {
+        self.word(abi::SPOILT).store(1, SeqCst);
+        self.volume.shut_down();
+        self.word(abi::BUSY).fetch_sub(1, SeqCst);
+        self.lent().give_back(Reason::Error);
+        PROGRESS.get()
+    }
+
+    /// Does what a persister and a reaper would.
+    #[inline(never)]
+    fn catch_up(&self) {
+        let is_due = self.word(abi::COMMIT_WANTED).swap(0, Relaxed) != 0;
+        self.volume.platform().is_woken.store(false, Relaxed);
+        // The next call finds that out, and the kernel runs what is in the log.
+        self.volume.work(is_due, |_| _ = self.volume.shut_down());
+        if self.volume.check_changeable().is_err() {
+            self.word(abi::SPOILT).store(1, SeqCst);
+        }
+    }
+
+    /// Keeps its times from lagging behind those that the kernel has given out.
+    #[inline]
+    pub(crate) fn learn(&self, context: &Context) {
+        let [secs, nanos] = context.now;
+        self.floor
+            .fetch_max(secs.saturating_mul(NANOS).saturating_add(nanos), Relaxed);
+    }
+
+    /// The time for a change. Like the kernel's it is coarse, but differs from any that a `stat` has shown.
+    #[inline]
+    pub(crate) fn stamp(&self) -> Time {
+        let (coarse, floor) = (S::coarse_time(), self.floor.load(Relaxed));
+        let now = coarse
+            .secs
+            .saturating_mul(NANOS)
+            .saturating_add(coarse.nanos.into());
+        // The clock has moved on, or has been set back.
+        if !(0..NANOS).contains(&floor.saturating_sub(now)) {
+            self.floor.store(now, Relaxed);
+            return coarse;
+        }
+        let is_seen = self.was_queried.load(Relaxed) && self.was_queried.swap(false, Relaxed);
+        let now = if is_seen {
+            self.floor.fetch_add(1, Relaxed) + 1
+        } else {
+            floor
+        };
+        Time {
+            secs: now.div_euclid(NANOS),
+            nanos: now.rem_euclid(NANOS) as u32,
+        }
+    }
+}

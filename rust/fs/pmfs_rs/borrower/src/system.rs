@@ -1,0 +1,94 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! What the calls need of the crate that has the `unsafe` code.
+
+use std::ffi::CStr;
+use std::os::fd::BorrowedFd;
+use std::sync::atomic::AtomicU64;
+
+use pmfs_core::coffer::loan::{Adoption, Reason, Terms, Walk};
+use pmfs_core::{Error, Time};
+use rustix::io::{Errno, Result};
+
+/// The result of a call, unless the kernel is to make it.
+pub type Answer<T> = Option<Result<T>>;
+
+/// The process.
+pub trait System: 'static {
+    /// See [`Lent`].
+    type Lent: Lent;
+
+    /// Borrows and maps the coffer that `file` lies in.
+    fn borrow(file: BorrowedFd<'_>) -> Result<(Self::Lent, Terms)>;
+
+    /// The time of day, as of the kernel's last tick.
+    fn coarse_time() -> Time;
+
+    /// Closes a descriptor that [`Lent::walk`] has opened, and that the program has not seen.
+    fn discard(descriptor: i32);
+}
+
+/// A loan's file and its mapping, which is all that keeps it. See [`pmfs_core::coffer::loan`].
+pub trait Lent: Send + Sync + 'static {
+    /// The memory that it shares with the kernel.
+    fn shared(&self) -> &[AtomicU64];
+
+    /// The vault.
+    fn vault(&self) -> &[AtomicU64];
+
+    /// Copies from the vault. This and the next two give nothing for a range that leaves it.
+    fn copy_out(&self, at: usize, into: &mut [u8]) -> Option<()>;
+
+    /// Copies to the vault, past the cache.
+    fn stream(&self, at: usize, from: &[u8]) -> Option<()>;
+
+    /// Starts writing back a range of the vault.
+    fn flush(&self, at: usize, len: usize) -> Option<()>;
+
+    /// Waits for this thread's flushes and streamed stores.
+    fn fence(&self);
+
+    /// The ioctl of this name. It fills in the addresses.
+    fn walk(&self, walk: &mut Walk, prefix: Option<&CStr>, steps: &[u8]) -> Result<i32>;
+
+    /// The ioctl of this name.
+    fn adopt(&self, adoption: &mut Adoption) -> Result<()>;
+
+    /// The ioctl of this name.
+    fn back(&self, at: u64) -> Result<()>;
+
+    /// Ends the loan.
+    fn give_back(&self, reason: Reason);
+}
+
+/// Why a call has no result.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Stop {
+    /// It fails.
+    Fails(Errno),
+    /// It is for the kernel.
+    Left(Reason),
+    /// It is not about this coffer.
+    Elsewhere,
+    /// The core has met damage, perhaps only because the loan has ended.
+    Damage,
+}
+
+pub(crate) type Served<T = ()> = std::result::Result<T, Stop>;
+
+pub(crate) const OTHER_CALL: Stop = Stop::Left(Reason::OtherCall);
+
+impl From<Error> for Stop {
+    fn from(error: Error) -> Self {
+        match error {
+            Error::Corrupt { .. } | Error::Io { .. } => Self::Damage,
+            _ => Self::Left(Reason::Error),
+        }
+    }
+}
+
+/// Leaves a call to the kernel, for `reason`, unless it `is_served`.
+#[inline(always)]
+pub(crate) fn require(is_served: bool, reason: Reason) -> Served {
+    is_served.then_some(()).ok_or(Stop::Left(reason))
+}

@@ -1,0 +1,252 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! A borrowed vault as the core's device, with the call log.
+
+use std::cell::Cell;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU64};
+
+use pmfs_core::coffer::loan as abi;
+use pmfs_core::host::Process;
+use pmfs_core::{CallLog, Damage, Drain, Error, Fence, Flush, Media, Offset, Result};
+use rustix::io::Errno;
+
+use crate::system::Lent;
+
+/// How much of a thread's call the kernel has taken, or is sure to.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Progress {
+    /// The bytes that a write has copied, and those of them that are part of the file.
+    pub(crate) copied: usize,
+    pub(crate) kept: usize,
+    /// A name has changed. Nothing else that a call does changes several inodes and cannot be repeated.
+    pub(crate) has_named: bool,
+}
+
+thread_local! {
+    pub(crate) static PROGRESS: Cell<Progress> = const { Cell::new(Progress { copied: 0, kept: 0, has_named: false }) };
+}
+
+pub(crate) struct Vault<L> {
+    pub(crate) lent: L,
+    /// A bit for each chunk that it is known to have.
+    backed: Box<[AtomicU64]>,
+}
+
+impl<L: Lent> Vault<L> {
+    pub(crate) fn new(lent: L) -> Self {
+        let chunks = size_of_val(lent.vault()) as u64 / pmfs_core::coffer::CHUNK;
+        Self {
+            lent,
+            backed: (0..chunks.div_ceil(64))
+                .map(|_| AtomicU64::new(0))
+                .collect(),
+        }
+    }
+
+    /// The shared word at the byte `at`.
+    #[inline(always)]
+    pub(crate) fn word(&self, at: usize) -> &AtomicU64 {
+        &self.lent.shared()[at / 8]
+    }
+
+    #[inline(always)]
+    fn words(&self, at: Offset, len: usize) -> Result<&[AtomicU64]> {
+        let from = self
+            .lent
+            .vault()
+            .get(at.0 as usize / 8..)
+            .filter(|_| (at.0 as usize | len) % 8 == 0);
+        from.and_then(|from| from.get(..len / 8))
+            .ok_or(Damage::Address.at(at))
+    }
+
+    fn backed_bit(&self, at: Offset) -> Result<(&AtomicU64, u64)> {
+        let chunk = at.page().chunk();
+        Ok((
+            self.backed
+                .get(chunk as usize / 64)
+                .ok_or(Damage::Address.at(at))?,
+            1 << (chunk % 64),
+        ))
+    }
+
+    /// Copies file data out.
+    #[inline(always)]
+    pub(crate) fn copy_out(&self, at: Offset, into: &mut [u8]) -> Result {
+        self.lent
+            .copy_out(at.0 as usize, into)
+            .ok_or(Damage::Address.at(at))
+    }
+}
+
+#[inline(always)]
+fn put_words(words: &[AtomicU64], bytes: &[u8]) {
+    for (word, bytes) in words.iter().zip(bytes.chunks_exact(8)) {
+        word.store(
+            u64::from_le_bytes(bytes.try_into().unwrap_or_default()),
+            Release,
+        );
+    }
+}
+
+impl<L: Lent> Media for Vault<L> {
+    fn size(&self) -> u64 {
+        size_of_val(self.lent.vault()) as u64
+    }
+
+    #[inline(always)]
+    fn load(&self, at: Offset) -> Result<u64> {
+        Ok(self.words(at, 8)?[0].load(Acquire))
+    }
+
+    #[inline(always)]
+    fn store(&self, at: Offset, value: u64) -> Result {
+        self.words(at, 8)
+            .map(|words| words[0].store(value, Release))
+    }
+
+    #[inline(always)]
+    fn read(&self, at: Offset, into: &mut [u8]) -> Result {
+        let Ok(words) = self.words(at, into.len()) else {
+            return self.copy_out(at, into);
+        };
+        for (word, bytes) in words.iter().zip(into.chunks_exact_mut(8)) {
+            bytes.copy_from_slice(&word.load(Acquire).to_le_bytes());
+        }
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn write(&self, at: Offset, from: &[u8]) -> Result {
+        self.words(at, from.len())
+            .map(|words| put_words(words, from))
+    }
+
+    fn fill(&self, at: Offset, len: u64, value: u64) -> Result {
+        self.words(at, len as usize)
+            .map(|words| words.iter().for_each(|word| word.store(value, Relaxed)))
+    }
+
+    #[inline]
+    fn stream(&self, at: Offset, from: &[u8]) -> Result {
+        self.lent
+            .stream(at.0 as usize, from)
+            .ok_or(Damage::Address.at(at))
+    }
+
+    fn stream_zeros(&self, at: Offset, len: u64) -> Result {
+        static ZEROS: [u8; 4096] = [0; 4096];
+        let mut starts = (0..len).step_by(ZEROS.len());
+        starts.try_for_each(|done| {
+            self.stream(at + done, &ZEROS[..ZEROS.len().min((len - done) as usize)])
+        })
+    }
+
+    #[inline]
+    fn flush(&self, _: Flush, at: Offset, len: u64) -> Result {
+        self.lent
+            .flush(at.0 as usize, len as usize)
+            .ok_or(Damage::Address.at(at))
+    }
+
+    #[inline]
+    fn drain(&self, _: Drain) {
+        self.lent.fence();
+    }
+
+    #[inline]
+    fn fence(&self, _: Fence) -> Result {
+        self.lent.fence();
+        Ok(())
+    }
+
+    #[inline]
+    fn is_quick(&self) -> bool {
+        true
+    }
+
+    #[inline]
+    fn heal(&self, at: Offset, _len: u64) -> Result {
+        let (word, bit) = self.backed_bit(at)?;
+        (word.load(Acquire) & bit != 0)
+            .then_some(())
+            .ok_or(Error::Unbacked { at })
+    }
+
+    fn back(&self, at: Offset) -> Result {
+        let (word, bit) = self.backed_bit(at)?;
+        self.lent.back(at.0).map_err(|error| match error {
+            Errno::NOSPC => Error::NoSpace,
+            _ => Error::Interrupted,
+        })?;
+        word.fetch_or(bit, Release);
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn call_log(&self) -> Option<&dyn CallLog> {
+        Some(self)
+    }
+}
+
+impl<L: Lent> CallLog for Vault<L> {
+    #[inline(always)]
+    fn put(&self, at: usize, bytes: &[u8]) {
+        put_words(
+            &self.lent.shared()[(abi::LOG_AT + at) / 8..][..bytes.len() / 8],
+            bytes,
+        );
+    }
+
+    #[inline]
+    fn publish(&self, end: u64, inodes: usize) {
+        self.word(abi::LOG_END).store(end, Release);
+        // A recall unmaps these words, so it comes wholly before this load or after that store.
+        if self.word(abi::STATE).load(SeqCst) != abi::TAKEN_BACK
+            || end <= self.word(abi::TAKEN_END).load(SeqCst)
+        {
+            PROGRESS.with(|progress| {
+                let Progress {
+                    copied, has_named, ..
+                } = progress.get();
+                progress.set(Progress {
+                    copied,
+                    kept: copied,
+                    has_named: has_named || inodes > 1,
+                });
+            });
+        }
+    }
+
+    fn retire(&self, mark: u64, start: u64) {
+        self.word(abi::LOG_FINISHED).store(mark, Release);
+        self.word(abi::LOG_START).store(start, Release);
+    }
+}
+
+/// The core's platform. What it would wake a thread for is done at the end of a call.
+#[derive(Default)]
+pub(crate) struct Caller {
+    pub(crate) is_woken: AtomicBool,
+}
+
+impl Process for Caller {
+    const KEEPS_WRITERS_APART: bool = true;
+    type Watch = ();
+
+    #[inline]
+    fn cpu_count(&self) -> usize {
+        1
+    }
+
+    #[inline]
+    fn current_cpu(&self) -> usize {
+        0
+    }
+
+    #[inline]
+    fn wake(&self) {
+        self.is_woken.store(true, Relaxed);
+    }
+}

@@ -1,0 +1,125 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The process that has borrowed a part of a file system, as it was then.
+
+use crate::fs::objects::file_system::FileSystem;
+use crate::fs::objects::place::Place;
+use crate::{bindings, percpu::current_task, prelude::*};
+use core::marker::PhantomData;
+use kernel::{cred::Credential, error::to_result, sync::aref::ARef};
+
+/// The addresses are only ever compared.
+pub struct Borrower<T> {
+    credentials: ARef<Credential>,
+    memory: usize,
+    descriptors: usize,
+    mount: usize,
+    /// The `file_system_type` of `T`.
+    kind: usize,
+    process: i32,
+    _fs: PhantomData<fn() -> T>,
+}
+
+/// The addresses of the current task's memory and of its table of descriptors.
+#[inline]
+fn own_addresses() -> [usize; 2] {
+    // SAFETY: Only the task itself changes these fields.
+    unsafe { [(*current_task()).mm.addr(), (*current_task()).files.addr()] }
+}
+
+impl<T: FileSystem> Borrower<T> {
+    /// The current task, if it owns what lies at `place`, and nothing is meant to see or to limit its calls there.
+    pub fn new(place: &Place<T>) -> Result<Self> {
+        let ([memory, descriptors], [owner, _]) = (own_addresses(), place.inode().owner());
+        // SAFETY: The helpers have no preconditions, the task holds its credentials, and the superblock is valid.
+        unsafe {
+            let is_mapped = place.idmap() != &raw mut bindings::nop_mnt_idmap;
+            if is_mapped
+                || bindings::kext_current_is_restricted()
+                || bindings::kext_current_fsuid().val != owner
+            {
+                return Err(EPERM);
+            }
+            Ok(Self {
+                credentials: Credential::from_ptr(bindings::kext_current_cred()).into(),
+                memory,
+                descriptors,
+                mount: place.0.mnt.addr(),
+                kind: (*place.inode().sb().raw()).s_type.addr(),
+                process: (*current_task()).tgid,
+                _fs: PhantomData,
+            })
+        }
+    }
+
+    /// Its number in the first namespace.
+    pub fn process(&self) -> i32 {
+        self.process
+    }
+
+    /// Whether the current task shares its memory.
+    #[inline]
+    pub fn is_current(&self) -> bool {
+        own_addresses()[0] == self.memory
+    }
+
+    /// Fails with `EPERM` unless the current task is all that it was.
+    #[inline]
+    pub fn check_unchanged(&self) -> Result {
+        // SAFETY: The helpers have no preconditions.
+        let is_same = unsafe {
+            bindings::kext_current_cred() == self.credentials.as_ptr()
+                && !bindings::kext_current_is_restricted()
+        };
+        (is_same && own_addresses() == [self.memory, self.descriptors])
+            .then_some(())
+            .ok_or(EPERM)
+    }
+
+    /// The current task's umask.
+    #[inline]
+    pub fn umask(&self) -> u32 {
+        // SAFETY: A task that makes system calls has one.
+        unsafe { bindings::kext_current_umask() as u32 }
+    }
+
+    /// Whether `path` is one of `T`, on the mount of the loan.
+    ///
+    /// # Safety
+    ///
+    /// The caller holds `path`.
+    #[inline]
+    pub(super) unsafe fn is_at_home(&self, path: &bindings::path) -> bool {
+        // SAFETY: By the contract.
+        path.mnt.addr() == self.mount
+            && unsafe { (*(*path.dentry).d_sb).s_type.addr() } == self.kind
+    }
+
+    /// The directory that `prefix` leads to from the descriptor `from`, as for `openat`, or with no prefix
+    /// what that descriptor stands for. Fails with `EXDEV` unless that is on the mount of the loan.
+    #[inline]
+    pub fn find(&self, from: i32, prefix: Option<UserPtr>) -> Result<Place<T>> {
+        const FLAGS: u32 = bindings::KEXT_LOOKUP_FOLLOW | bindings::KEXT_LOOKUP_DIRECTORY;
+        let mut path = bindings::path::default();
+        // SAFETY: Each call that succeeds gives us a count on a positive path. The kernel checks the address.
+        unsafe {
+            match prefix {
+                Some(prefix) => to_result(bindings::user_path_at(
+                    from,
+                    prefix.as_const_ptr().cast(),
+                    FLAGS,
+                    &mut path,
+                ))?,
+                None if from == bindings::AT_FDCWD => bindings::kext_get_fs_pwd(&mut path),
+                None => bindings::kext_get_fd_path(from, &mut path)
+                    .then_some(())
+                    .ok_or(EBADF)?,
+            }
+            if self.is_at_home(&path) {
+                return Ok(Place::from_raw(path));
+            }
+            bindings::path_put(&path);
+        }
+        Err(EXDEV)
+    }
+}
