@@ -20,6 +20,14 @@ prepare_server() {
 	cp "$out/cargo/release/pmfs" "$scratch/pmfs-bench"
 }
 
+# Adds the library, built as users build it, and the benchmark with the calls that it can see.
+prepare_library() {
+	in_root cargo build --quiet --release -p pmfs_preload </dev/null || die "the library did not build"
+	in_root cargo build --quiet -p fs-bench --features libc </dev/null || die "fs-bench did not build"
+	cp "$out/cargo/release/libpmfs_preload.so" "$scratch"
+	in_root strip -o "/out/${scratch#"$out"/}/libc-fs-bench" /out/cargo/debug/fs-bench
+}
+
 # on_host PROGRAM ARGUMENT...: runs a prepared program in `scratch`.
 on_host() {
 	in_root env -C "/out/${scratch#"$out"/}" "./$1" "${@:2}"

@@ -19,7 +19,7 @@ fresh() {
 	! mountpoint -q /mnt || umount /mnt
 	# A FUSE server outlives its mount for a moment.
 	while pgrep -r D,R,S -x 'pmfs-bench|fuse2fs' >/dev/null; do sleep 0.1; done
-	if [[ $1 == pmfs_rs ]]; then
+	if [[ $1 == pmfs_rs || $1 == pmfs_rs-coffer ]]; then
 		[[ ! -e /usr/lib/modules/$(uname -r)/extra/vfs_bypass.ko ]] || modprobe vfs_bypass
 	elif [[ -d /sys/module/vfs_bypass ]]; then
 		rmmod vfs_bypass
@@ -29,6 +29,7 @@ fresh() {
 	local ext4=(mkfs.ext4 -qF -b 4096) extended=lazy_itable_init=0,nodiscard xfs=(mkfs.xfs -qf)
 	case $1 in
 	pmfs_rs | pmfs_rs-alone) mkfs.pmfs_rs -f "$device" && mount -t pmfs_rs "$device" /mnt ;;
+	pmfs_rs-coffer) mkfs.pmfs_rs -f "$device" && mount -t pmfs_rs -o coffers "$device" /mnt && pmfs coffer new /mnt/coffer ;;
 	ext4) "${ext4[@]}" -E "$extended" "$device" && mount_dax ext4 ;;
 	ext4-tuned) "${ext4[@]}" -E "$extended,stride=512" -O fast_commit,orphan_file "$device" && mount_dax ext4 ;;
 	xfs) "${xfs[@]}" -m reflink=0 "$device" && mount_dax xfs ;;
@@ -36,7 +37,7 @@ fresh() {
 	pmfs-fuse) mkfs.pmfs_rs -f "$device" && pmfs-bench mount "$device" /mnt ;;
 	fuse2fs) "${ext4[@]}" -O ^has_journal -E "$extended" "$device" && fuse2fs -o "$FUSE2FS" "$device" /mnt ;;
 	tmpfs) mount -t tmpfs tmpfs /mnt ;;
-	*) echo "FS=$1: choose from pmfs_rs, pmfs_rs-alone, ext4, ext4-tuned, xfs, xfs-aligned, tmpfs, pmfs-fuse and fuse2fs" >&2 && false ;;
+	*) echo "FS=$1: choose from pmfs_rs, pmfs_rs-alone, pmfs_rs-coffer, ext4, ext4-tuned, xfs, xfs-aligned, tmpfs, pmfs-fuse and fuse2fs" >&2 && false ;;
 	esac >/dev/null
 	mountpoint -q /mnt
 }

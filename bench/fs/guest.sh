@@ -12,16 +12,26 @@ echo 0 >/proc/sys/kernel/randomize_va_space
 mount -t cgroup2 cgroup2 /sys/fs/cgroup
 echo +cpu >/sys/fs/cgroup/cgroup.subtree_control
 
+# prepare SYSTEM: makes it, and sets `bench` to the command that works in `directory`.
+prepare() {
+	fresh "$1"
+	bench=(fs-bench) directory=/mnt
+	[[ $1 == pmfs_rs-coffer ]] || return 0
+	# It takes the library that lies beside it.
+	cp -n "$(type -P pmfs)" /share/libpmfs_preload.so /run
+	bench=(/run/pmfs run libc-fs-bench) directory=/mnt/coffer
+}
+
 # measure 'SYSTEM...' ARGUMENT...: leaves the results of each system in /share.
 measure() {
 	local system counters tally=()
 	[[ ! -e /share/tally ]] || tally=(--tally /share/tally)
 	for system in $1; do
 		echo "== $system" >&2
-		fresh "$system"
+		prepare "$system"
 		counters=/sys/kernel/debug/pmfs_rs/${device##*/}/counters
 		[[ $system == pmfs_rs* ]] || counters=
-		fs-bench run "${@:2}" "${tally[@]}" ${counters:+--counters "$counters"} "$system=/mnt" \
+		"${bench[@]}" run "${@:2}" "${tally[@]}" ${counters:+--counters "$counters"} "$system=$directory" \
 			>"/share/new-$system.json"
 	done
 }
@@ -31,8 +41,8 @@ profile() {
 	local system
 	for system in $1; do
 		echo "== $system"
-		fresh "$system"
-		fs-bench profile "${@:2}" /mnt
+		prepare "$system"
+		"${bench[@]}" profile "${@:2}" "$directory"
 	done
 }
 

@@ -74,10 +74,10 @@ fn add_tallies(text: &str, samples: Vec<&mut Sample>) -> Result<()> {
 
 #[test]
 fn the_last_marks_go_to_the_samples_in_pairs() {
-    let text = "0 0 0\n1 1 1\n2 2 2\n5 2 10\n6 6 10\n6 7 74\n";
+    let text = "0 0 0 0\n1 1 1 1\n2 2 2 2\n5 2 10 3\n6 6 10 4\n6 7 74 9\n";
     let mut samples: [Sample; 4] = Default::default();
     add_tallies(text, samples.iter_mut().take(2).collect()).unwrap();
     let counts = |index: usize| bench_tally::COUNTS.map(|name| samples[index].counts[name]);
-    assert_eq!([counts(0), counts(1)], [[3, 0, 8], [0, 1, 64]]);
+    assert_eq!([counts(0), counts(1)], [[3, 0, 8, 1], [0, 1, 64, 5]]);
     assert!(add_tallies(text, samples.iter_mut().collect()).is_err());
 }

@@ -45,6 +45,9 @@ enum Command {
     /// The neighbour that the cgroup rows start
     #[command(hide = true)]
     Tenant { stem: String },
+    /// The second process of the rows that take turns
+    #[command(hide = true)]
+    Partner { files: usize, turn: usize },
 }
 
 #[derive(Args)]
@@ -139,6 +142,7 @@ fn main() -> Result<()> {
         Command::Run(arguments) => run(arguments)?,
         Command::Profile(arguments) => profile(arguments)?,
         Command::Tenant { stem } => rows::work_as_tenant(&stem)?,
+        Command::Partner { files, turn } => rows::work_as_partner(files, turn)?,
         Command::Report {
             form,
             results,

@@ -10,6 +10,8 @@ use std::path::PathBuf;
 
 /// The system that the targets are set for.
 pub const SUBJECT: &str = "pmfs_rs";
+/// The same in a coffer, under `pmfs run`.
+pub const COFFER: &str = "pmfs_rs-coffer";
 /// The system that persists nothing, and so marks the limit.
 pub const LIMIT: &str = "tmpfs";
 

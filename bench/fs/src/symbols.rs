@@ -1,8 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Names for kernel addresses, those of modules included.
+//! Names for the addresses of the kernel, its modules, and the library of `pmfs run`.
 
 use anyhow::{ensure, Result};
+use std::process::Command;
 
 pub struct Symbols {
     /// Each function's address, and the rest of its line in kallsyms, by address.
@@ -24,9 +25,37 @@ fn without_generics(name: &str) -> String {
     short.replace("::::", "::").trim_end_matches(':').into()
 }
 
+/// The library's functions as lines of kallsyms, if this process has it.
+fn of_library() -> Result<String> {
+    let maps = std::fs::read_to_string("/proc/self/maps")?;
+    let mut areas = maps
+        .lines()
+        .filter(|line| line.ends_with("/libpmfs_preload.so"));
+    let Some((first, last)) = areas.next().zip(areas.last()) else {
+        return Ok(String::new());
+    };
+    let start = |area: &str| u64::from_str_radix(area.split('-').next().unwrap_or(area), 16);
+    let (base, mut text) = (
+        start(first)?,
+        format!("{:x} t (user space)\t[user]\n", start(last)?),
+    );
+    let listed = Command::new("nm")
+        .args(first.find('/').map(|at| &first[at..]))
+        .output()?;
+    for (address, rest) in String::from_utf8(listed.stdout)?
+        .lines()
+        .filter_map(|line| line.split_once(' '))
+    {
+        if let Ok(address) = u64::from_str_radix(address, 16) {
+            text += &format!("{:x} {rest}\t[library]\n", base + address);
+        }
+    }
+    Ok(text)
+}
+
 impl Symbols {
     pub fn of_running_kernel() -> Result<Self> {
-        let text = std::fs::read_to_string("/proc/kallsyms")?;
+        let text = std::fs::read_to_string("/proc/kallsyms")? + &of_library()?;
         let functions = text.lines().filter_map(|line| {
             let (address, rest) = line.split_once(' ')?;
             let name = rest.strip_prefix(['t', 'T', 'w', 'W'])?.trim_start();
@@ -34,7 +63,9 @@ impl Symbols {
         });
         let mut functions: Vec<_> = functions.filter(|&(address, _)| address != 0).collect();
         ensure!(
-            !functions.is_empty(),
+            functions
+                .iter()
+                .any(|&(address, _)| (address as i64).is_negative()),
             "/proc/kallsyms hides its addresses: run as root"
         );
         functions.sort_by_key(|&(address, _)| address);

@@ -4,10 +4,10 @@
 
 use crate::counters::INTERRUPTS;
 use crate::model;
-use crate::record::{Clock, Latency, Record, Results, Sample, Set, LIMIT, SUBJECT};
+use crate::record::{Clock, Latency, Record, Results, Sample, Set, COFFER, LIMIT, SUBJECT};
 use crate::rows::threads::{series, TEAMS};
 use crate::rows::{self, Row};
-use bench_tally::{FENCES, FLUSHES, STREAMED};
+use bench_tally::{FENCES, FLUSHES, STREAMED, SYSTEM_CALLS};
 
 const CACHE_LINE_BYTES: f64 = 64.0;
 
@@ -202,6 +202,27 @@ fn device_work<'a>(set: &'a Set) -> Vec<Column<'a>> {
     ["flushes", "fences", "bytes_written"].map(column).into()
 }
 
+/// What the library gains over the kernel's path, and what it still asks of the kernel.
+fn coffers<'a>(set: &'a Set) -> Vec<Column<'a>> {
+    let gain = |row: &Row| Some(set.total(SUBJECT, row.name)? / set.total(COFFER, row.name)?);
+    let each = |heading, system, counter: &'static str| {
+        Column::new(heading, move |row| {
+            gain(row)?;
+            Some(fraction(
+                set.get(system, row.name)?
+                    .spread(|it| Some(it.each(counter).unwrap_or(0.0)))?[1],
+            ))
+        })
+    };
+    vec![
+        Column::new("times fewer", move |row| Some(format!("{:.2}", gain(row)?))),
+        each("system calls", COFFER, SYSTEM_CALLS),
+        each("without the library", SUBJECT, SYSTEM_CALLS),
+        each("calls served", COFFER, "coffer_served_calls"),
+        each("loans", COFFER, "coffer_loans"),
+    ]
+}
+
 fn wall_time(record: &Record) -> Option<String> {
     let spread = record.spread(|sample| Some(sample.elapsed as f64 / 1000.0))?;
     let digits = if spread[1] < 10.0 { 2 } else { 0 };
@@ -230,6 +251,7 @@ pub fn print(results: &Results) {
                 medians(&set, |it| it.p999),
             );
             threads("All work by threads", |it| it.total);
+            table(&format!("A coffer against {SUBJECT}"), coffers(&set));
             table("Cache-line flushes", tallied(&set, |it| it.each(FLUSHES)));
             table("Fences", tallied(&set, |it| it.each(FENCES)));
             table("Bytes flushed or streamed", tallied(&set, bytes_written));

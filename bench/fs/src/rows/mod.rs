@@ -8,8 +8,10 @@ mod names;
 mod neighbours;
 mod programs;
 pub mod threads;
+mod turns;
 
 pub use neighbours::work_as_tenant;
+pub use turns::work_as_partner;
 
 use crate::harness::Bench;
 use anyhow::{ensure, Result};
@@ -42,6 +44,7 @@ const GROUPS: &[Group] = &[
     data::STREAMS,
     mixes::MIXES,
     programs::PROGRAMS,
+    turns::TURNS,
     threads::THREADS,
     neighbours::NEIGHBOURS,
 ];

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Counts, from outside the guest, the instructions with which its kernel makes stores durable.
+//! Counts, from outside the guest, the instructions with which it makes stores durable, and its system calls.
 //!
 //! QEMU loads this as `-plugin libbench_tally.so,out=FILE`. Each time a program in the guest calls
 //! [`mark`], the plugin appends the totals so far to that file, as a line of numbers in the order
@@ -15,8 +15,10 @@ pub const FLUSHES: &str = "executed_flushes";
 pub const FENCES: &str = "executed_fences";
 /// Bytes that `movnti` stored past the cache.
 pub const STREAMED: &str = "streamed_bytes";
+/// Executions of `syscall`.
+pub const SYSTEM_CALLS: &str = "system_calls";
 /// The names of a line's numbers.
-pub const COUNTS: [&str; 3] = [FLUSHES, FENCES, STREAMED];
+pub const COUNTS: [&str; 4] = [FLUSHES, FENCES, STREAMED, SYSTEM_CALLS];
 
 /// The operand of the `nop` that is a mark. Compilers pad with an operand of zero.
 const MARK: u32 = u32::from_le_bytes(*b"mark");

@@ -14,7 +14,7 @@ use std::sync::OnceLock;
 const LONGEST_INSTRUCTION: usize = 15;
 
 /// In the order of [`crate::COUNTS`].
-static TOTALS: [AtomicUsize; 3] = [const { AtomicUsize::new(0) }; 3];
+static TOTALS: [AtomicUsize; 4] = [const { AtomicUsize::new(0) }; 4];
 static OUT: OnceLock<File> = OnceLock::new();
 
 #[no_mangle]
@@ -58,18 +58,18 @@ unsafe extern "C" fn translate(_: qemu::qemu_plugin_id_t, block: *mut qemu::qemu
     // SAFETY: The block and its instructions are valid until we return, and QEMU copies no more
     // bytes than there is room for.
     unsafe {
-        let in_kernel = (qemu::qemu_plugin_tb_vaddr(block) as i64).is_negative();
         for index in 0..qemu::qemu_plugin_tb_n_insns(block) {
             let instruction = qemu::qemu_plugin_tb_get_insn(block, index);
             let room = bytes.as_mut_ptr().cast();
             let len = qemu::qemu_plugin_insn_data(instruction, room, LONGEST_INSTRUCTION);
             let (callback, amount): (qemu::qemu_plugin_vcpu_udata_cb_t, usize) =
-                match (decode(&bytes[..len]), in_kernel) {
-                    (Some(Instruction::Flush), true) => (Some(add::<0>), 1),
-                    (Some(Instruction::Fence), true) => (Some(add::<1>), 1),
-                    (Some(Instruction::Stream(size)), true) => (Some(add::<2>), size),
-                    (Some(Instruction::Mark), false) => (Some(note_totals), 0),
-                    _ => continue,
+                match decode(&bytes[..len]) {
+                    Some(Instruction::Flush) => (Some(add::<0>), 1),
+                    Some(Instruction::Fence) => (Some(add::<1>), 1),
+                    Some(Instruction::Stream(size)) => (Some(add::<2>), size),
+                    Some(Instruction::SystemCall) => (Some(add::<3>), 1),
+                    Some(Instruction::Mark) => (Some(note_totals), 0),
+                    None => continue,
                 };
             qemu::qemu_plugin_register_vcpu_insn_exec_cb(
                 instruction,
