@@ -96,11 +96,12 @@ fn serve_allocate(descriptor: c_int, mode: c_int, start: off_t, len: off_t) -> O
     }))
 }
 
-/// Has the kernel take a file back if it `is_needed`, and leaves the call to it.
+/// Leaves a call to the kernel. If that would read the file's offset or size as they stand, it first has any loan
+/// of the file recalled, whoever has that.
 fn settle<T>(descriptor: c_int, is_needed: bool) -> Option<T> {
-    if is_needed {
-        tell(|library| library.settle(descriptor));
-    }
+    _ = open_file(descriptor)
+        .filter(|_| is_needed)
+        .map(rustix::fs::fstat);
     None
 }
 
@@ -122,11 +123,9 @@ unsafe fn is_relative_lock(command: c_int, argument: usize) -> bool {
         && c_int::from(unsafe { (*(argument as *const libc::flock)).l_whence }) != libc::SEEK_SET
 }
 
-fn after_fcntl(descriptor: c_int, command: c_int, result: c_int) {
-    match command {
-        libc::F_DUPFD | libc::F_DUPFD_CLOEXEC => forget(result),
-        libc::F_SETFL => tell(|library| library.refresh(descriptor)),
-        _ => {}
+fn after_fcntl(command: c_int, result: c_int) {
+    if matches!(command, libc::F_DUPFD | libc::F_DUPFD_CLOEXEC) {
+        forget(result);
     }
 }
 
@@ -171,7 +170,7 @@ export! {
 
     fn fcntl | fcntl64(descriptor: c_int, command: c_int, argument: usize) -> c_int {
         settle(descriptor, is_relative_lock(command, argument))
-    } then |result| after_fcntl(descriptor, command, result);
+    } then |result| after_fcntl(command, result);
     fn lockf | lockf64(descriptor: c_int, command: c_int, len: off_t) -> c_int { settle(descriptor, true) }
     fn ioctl(descriptor: c_int, command: c_ulong, argument: usize) -> c_int { settle(descriptor, command == libc::FIONREAD) }
     fn setrlimit | setrlimit64(resource: c_uint, limit: *const c_void) -> c_int { before_limit(resource, limit) }

@@ -179,6 +179,8 @@ bool kext_is_shared(struct vm_fault *vmf);
 /* loan.c */
 const struct cred *kext_current_cred(void);
 int kext_current_umask(void);
+/* The first argument of the system call that it is making. */
+unsigned long kext_current_argument(void);
 /* Whether it has no_new_privs, a limit on the size of files, or ids that are not the system's. */
 bool kext_current_is_restricted(void);
 void kext_get_fs_pwd(struct path *into);

@@ -6,7 +6,10 @@
 #include <linux/fsnotify.h>
 #include <linux/huge_mm.h>
 #include <linux/mm.h>
+#include <linux/ptrace.h>
 #include <linux/sched/signal.h>
+#include <linux/sched/task_stack.h>
+#include <asm/syscall.h>
 
 #include "bindings/fs.h"
 
@@ -18,6 +21,14 @@ const struct cred *kext_current_cred(void)
 int kext_current_umask(void)
 {
 	return current_umask();
+}
+
+unsigned long kext_current_argument(void)
+{
+	unsigned long arguments[6];
+
+	syscall_get_arguments(current, current_pt_regs(), arguments);
+	return arguments[0];
 }
 
 bool kext_current_is_restricted(void)

@@ -7,7 +7,7 @@ use std::io::{IoSlice, IoSliceMut};
 use std::os::fd::BorrowedFd;
 use std::sync::atomic::Ordering::Relaxed;
 
-use pmfs_core::coffer::loan::Reason;
+use pmfs_core::coffer::loan::{self as abi, Reason};
 use pmfs_core::{Attrs, Handle, Media as _, Offset, Sink, Source};
 use rustix::fs::{seek, OFlags, SeekFrom};
 use rustix::io::Errno;
@@ -127,20 +127,16 @@ impl<S: System> File<S> {
 fn finish_write(
     to: BorrowedFd<'_>,
     buffers: &[IoSlice<'_>],
-    (position, mut done): (u64, usize),
-    appends: bool,
+    position: u64,
+    done: usize,
 ) -> rustix::io::Result<usize> {
     let mut copy = buffers.to_vec();
     let mut left = &mut copy[..];
     IoSlice::advance_slices(&mut left, done);
-    if !left.is_empty() {
-        let written = match appends {
-            true => rustix::io::writev(to, left),
-            false => rustix::io::pwritev(to, left, position + done as u64),
-        };
-        done += written.or_else(|error| (done != 0).then_some(0).ok_or(error))?;
+    match rustix::io::pwritev(to, left, position + done as u64) {
+        Err(_) if done != 0 => Ok(done),
+        written => Ok(done + written?),
     }
-    Ok(done)
 }
 
 impl<S: System> Library<S> {
@@ -154,7 +150,10 @@ impl<S: System> Library<S> {
     ) -> Answer<usize> {
         let file = self.file(from)?;
         let (loan, _turn) = (&*file.loan, position.is_none().then(|| lock(&file.turn)));
-        let start = position.unwrap_or_else(|| file.offset().load(Relaxed));
+        let (start, moved) = (
+            position.unwrap_or_else(|| file.offset().load(Relaxed)),
+            Cell::new(0),
+        );
         let serve = || {
             let len = buffers
                 .iter()
@@ -185,13 +184,14 @@ impl<S: System> Library<S> {
             }
             if position.is_none() {
                 file.offset().store(start + done as u64, Relaxed);
+                moved.set(done);
             }
             Ok(done)
         };
+        // If the kernel has the new offset, the bytes were copied before the recall.
         self.with_file(&file, serve, |_| {
-            position
-                .is_none()
-                .then(|| seek(from, SeekFrom::Start(start)).err().map(Err))?
+            (moved.get() != 0 && file.last_offset() == start + moved.get() as u64)
+                .then_some(Ok(moved.get()))
         })
     }
 
@@ -205,59 +205,58 @@ impl<S: System> Library<S> {
     ) -> Answer<usize> {
         let file = self.file(to)?;
         let (loan, _turn) = (&*file.loan, position.is_none().then(|| lock(&file.turn)));
-        let start = Cell::new(position.unwrap_or_else(|| file.offset().load(Relaxed)));
-        let (appends, len) = (
-            file.flags().contains(OFlags::APPEND),
-            buffers
-                .iter()
-                .fold(0usize, |sum, it| sum.saturating_add(it.len())),
-        );
+        let old = position.unwrap_or_else(|| file.offset().load(Relaxed));
+        let appends = file.flags().contains(OFlags::APPEND);
+        let len = buffers
+            .iter()
+            .fold(0usize, |sum, it| sum.saturating_add(it.len()));
+        let move_to = |offset| {
+            if position.is_none() {
+                file.offset().store(offset, Relaxed)
+            }
+        };
         let serve = || {
             let flags = file.check_writable()?;
             require(len <= LONGEST, Reason::Error)?;
-            check_range(start.get(), len as u64)?;
+            require(!appends || position.is_none(), Reason::OtherCall)?;
+            check_range(old, len as u64)?;
             if len == 0 {
                 return Ok(0);
             }
             let alone = held(loan.stripe(&file.handle).write());
             let (stat, now) = (loan.volume.stat(&file.handle), loan.stamp());
-            if appends {
-                start.set(stat.size);
-                check_range(stat.size, len as u64)?;
-            }
+            let start = if appends { stat.size } else { old };
+            check_range(start, len as u64)?;
+            // First, so that a write that recalls the loan, as from a signal handler, is not mixed with this one.
+            move_to(if appends {
+                start | abi::APPENDING
+            } else {
+                start + len as u64
+            });
             let now = ([stat.attrs.mtime, stat.attrs.ctime] != [now; 2]).then_some(now);
-            let done = loan.volume.write(
-                &file.handle,
-                start.get(),
-                len,
-                &mut Gathering(buffers, 0),
-                now,
-            )?;
+            let done = loan
+                .volume
+                .write(&file.handle, start, len, &mut Gathering(buffers, 0), now);
+            move_to(done.map_or(old, |done| start + done as u64));
             drop(alone);
-            if position.is_none() {
-                file.offset().store(start.get() + done as u64, Relaxed);
-            }
+            let done = done?;
             // It cannot simply be repeated from here on.
             loan.sync_if_asked(&file.handle, flags, stat.attrs.flags)
                 .map_err(|_| Stop::Damage)?;
             Ok(done)
         };
-        let finish = |kept| {
-            let before = seek(to, SeekFrom::Current(0));
-            let written = finish_write(
-                to,
-                buffers,
-                (start.get(), kept),
-                appends && position.is_none(),
-            );
-            let is_moved = appends && before != seek(to, SeekFrom::Current(0));
-            if position.is_none() && !is_moved {
-                _ = seek(
-                    to,
-                    SeekFrom::Start(start.get() + written.unwrap_or(0) as u64),
-                );
+        let finish = |kept: usize| {
+            let last = file.last_offset();
+            match position {
+                _ if appends => (kept != 0 && last & abi::APPENDING == 0).then_some(Ok(kept)),
+                Some(_) => Some(finish_write(to, buffers, old, kept)),
+                None if last == old => None,
+                None => {
+                    let written = finish_write(to, buffers, old, kept);
+                    let end = old + written.unwrap_or(0) as u64;
+                    Some(seek(to, SeekFrom::Current(end.wrapping_sub(last) as i64)).and(written))
+                }
             }
-            Some(written)
         };
         self.with_file(&file, serve, finish)
     }
@@ -281,7 +280,9 @@ impl<S: System> Library<S> {
             Ok(position)
         };
         self.with_file(&file, serve, |_| {
-            seek(descriptor, SeekFrom::Start(here)).err().map(Err)
+            Some(file.last_offset())
+                .filter(|&last| last != here)
+                .map(Ok)
         })
     }
 

@@ -46,6 +46,15 @@ impl<S: System> File<S> {
         self.loan.word(abi::slot_words(self.slot)[0])
     }
 
+    /// The offset that the kernel has taken from a loan that has been cut, or that it will take.
+    #[cold]
+    pub(crate) fn last_offset(&self) -> u64 {
+        let is_taken = self.loan.word(abi::STATE).load(SeqCst) == abi::TAKEN_BACK;
+        self.loan
+            .word(abi::slot_words(self.slot)[usize::from(is_taken)])
+            .load(SeqCst)
+    }
+
     #[inline(always)]
     fn closes(&self) -> u64 {
         self.loan.word(abi::slot_words(self.slot)[1]).load(SeqCst)
@@ -341,21 +350,6 @@ impl<S: System> Library<S> {
             if let Some(file) = file.upgrade() {
                 file.loan.sweep(Some(file.slot));
             }
-        }
-    }
-
-    /// Comes after the flags of the file of `descriptor` have changed.
-    pub fn refresh(&self, descriptor: i32) {
-        if !matches!(self.recall(descriptor), Ok(None)) {
-            self.adopt(descriptor);
-        }
-    }
-
-    /// Comes before a call for which the kernel would read the offset or the size of a file without a recall.
-    pub fn settle(&self, descriptor: i32) {
-        self.refresh(descriptor);
-        if let Ok(Some(Target::File(file))) = self.recall(descriptor) {
-            file.loan.lent().give_back(Reason::OtherCall);
         }
     }
 }

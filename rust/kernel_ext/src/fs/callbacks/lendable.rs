@@ -16,6 +16,7 @@ use crate::fs::operations::{LendOps, Operations};
 use crate::fs::values::abi::pointer;
 use crate::{bindings, prelude::*};
 use core::sync::atomic::Ordering;
+use kernel::fs::LocalFile;
 
 /// What a callback returns.
 trait Outcome {
@@ -232,6 +233,26 @@ unsafe extern "C" fn release<T: LendOps>(_inode: *mut inode, file: *mut bindings
     0
 }
 
+/// A borrower must learn that a file's flags change. This callback is not told of which, but `fcntl` has it as its
+/// first argument. Any other number does no harm.
+extern "C" fn check_flags<T: Operations>(_flags: c_int) -> c_int {
+    // SAFETY: Every task has saved registers.
+    let Ok(file) = LocalFile::fget(unsafe { bindings::kext_current_argument() } as u32) else {
+        return 0;
+    };
+    // SAFETY: We hold the file, and only a lendable regular file of `T` has this callback.
+    unsafe {
+        let ours: unsafe extern "C" fn(c_int) -> c_int = check_flags::<T>;
+        if (*(*file.as_ptr()).f_op)
+            .check_flags
+            .is_some_and(|its| core::ptr::fn_addr_eq(its, ours))
+        {
+            Descriptors::<T>::closed(file.as_ptr(), false);
+        }
+    }
+    0
+}
+
 fn memory_operations<T: Operations>() -> &'static bindings::vm_operations_struct {
     &const {
         bindings::vm_operations_struct {
@@ -278,6 +299,7 @@ pub(crate) unsafe fn install_tables<T: Operations>(inode: &Inode<T>) {
             write_iter: Some(write_iter::<T>),
             mmap_prepare: Some(mmap_prepare::<T>),
             fallocate: Some(fallocate::<T>),
+            check_flags: Some(check_flags::<T>),
             flush: Some(flush::<T>),
             release: Some(release::<T>),
             ..*file::operations::<T>()

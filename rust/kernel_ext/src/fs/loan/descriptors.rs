@@ -264,7 +264,7 @@ impl<T: FileSystem> Descriptors<T> {
     ///
     /// # Safety
     ///
-    /// Called from `flush`, or if it `is_last` from `release`, of a regular file of `T` that is lendable.
+    /// `file` is a regular file of `T` that is lendable. The caller holds it, or if it `is_last` is its `release`.
     #[inline]
     pub(crate) unsafe fn closed(file: *mut bindings::file, is_last: bool) {
         // SAFETY: By the contract. A state that is even and not null is a count.

@@ -64,9 +64,13 @@ pub const LOG_FINISHED: usize = 144;
 
 /// How many open files a borrower can serve.
 pub const SLOTS: usize = 2048;
-/// The slots, of two words each: the file's offset, and how often one of its descriptors was closed.
+/// The slots, of two words each: the file's offset, and how often one of its descriptors was closed or
+/// had its flags set. After the loan the second has the offset that the kernel has taken.
 pub const SLOTS_AT: usize = 4096;
-/// That count once the file has gone.
+/// With this bit, the offset is the start of an append that is under way. A recall takes that back, so that no
+/// other append can come between its parts.
+pub const APPENDING: u64 = 1 << 63;
+/// The count once the file has gone.
 pub const RELEASED: u64 = u64::MAX;
 
 /// Where the two words of `slot` lie.

@@ -115,14 +115,25 @@ impl Coffer {
                 .as_ref()
                 .map_or(&[][..], |remains| &remains.open);
             let mounted = self.mount_nested(&vault, custody.is_level, held);
-            let was_lent =
-                mounted.as_ref().err() != Some(&ENOMEM) && custody.remains.take().is_some();
-            let volume = mounted?;
+            let remains = custody
+                .remains
+                .take_if(|_| mounted.as_ref().err() != Some(&ENOMEM));
+            let (was_lent, volume) = (remains.is_some(), mounted?);
+            let may_write = was_lent && mount.volume.check_changeable().is_ok();
+            let damage = damage.and_then(|()| {
+                let mut open = remains
+                    .iter()
+                    .flat_map(|remains| &remains.open)
+                    .filter(|_| may_write);
+                open.try_for_each(|(member, append)| {
+                    append.map_or(Ok(()), |start| member.take_append_back(start))
+                })
+            });
             self.gate.lock().volume = Some(volume.clone());
             self.has_changed.fetch_or(was_lent, Ordering::Relaxed);
             // The files that a borrower had open when it died are for the reaper.
-            let may_reap = was_lent && mount.volume.check_changeable().is_ok();
-            let started = damage.and_then(|()| match may_reap && volume.has_orphans()? {
+
+            let started = damage.and_then(|()| match may_write && volume.has_orphans()? {
                 true => volume.set_read_only(false),
                 false => Ok(()),
             });
@@ -161,7 +172,7 @@ impl Coffer {
         self: &Arc<Self>,
         vault: &Arc<Vault>,
         continues: bool,
-        open: &[Arc<Member>],
+        open: &[(Arc<Member>, Option<u64>)],
     ) -> Result<Arc<Volume>> {
         let room = kernel::sync::UniqueArc::new_uninit(GFP_KERNEL_ACCOUNT)?;
         let platform = Kernel {
@@ -181,8 +192,8 @@ impl Coffer {
             self.member_after(Some(last))
         });
         // Whoever uses one that cannot be bound learns why.
-        let mut unbound =
-            Iterator::chain(listed, open.iter().cloned()).filter(|member| !member.is_bound());
+        let mut unbound = Iterator::chain(listed, open.iter().map(|(member, _)| member.clone()))
+            .filter(|member| !member.is_bound());
         if unbound.any(|member| member.bind(&volume, true).err() == Some(CoreError::NoMemory)) {
             self.unbind_all(&mut self.gate.lock(), |_| ());
             return Err(ENOMEM);

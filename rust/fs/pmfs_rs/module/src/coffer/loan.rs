@@ -48,8 +48,8 @@ pub(super) struct Remains {
     notes: KVVec<u8>,
     /// None if the ring made no sense.
     finished: Option<u64>,
-    /// The members of the files that had slots.
-    pub(super) open: KVVec<Arc<Member>>,
+    /// The members of the files that had slots, and the start of any append to them that was under way.
+    pub(super) open: KVVec<(Arc<Member>, Option<u64>)>,
     /// No call was under way, and none had failed.
     pub(super) is_level: bool,
     pub(super) is_committed: bool,
@@ -307,8 +307,13 @@ impl Loan {
             self.count_served();
             self.copy_log(remains);
             self.descriptors.end(|slot, inode| {
-                member(inode).map(|member| remains.open.push_within_capacity(member.clone()));
-                load(window, abi::slot_words(slot)[0])
+                let [offset, taken] = abi::slot_words(slot);
+                let offset = load(window, offset);
+                store(window, taken, offset);
+                let append = offset.checked_sub(abi::APPENDING);
+                member(inode)
+                    .map(|member| remains.open.push_within_capacity((member.clone(), append)));
+                append.unwrap_or(offset)
             });
             store(window, abi::STATE, abi::TAKEN_BACK);
         });
