@@ -20,7 +20,7 @@ test_the_demo_finds_its_tree_again() {
 	local ending='bypassed lookups +[0-9]+$'
 	[[ $KERNEL == @(fast|debug) ]] || ending='sudo make demo KERNEL=fast$'
 	shown 'make demo' | tee said
-	assert_matches "$(<said)" "the trees are identical.*$ending"
+	assert_matches "$(<said)" "the trees are identical.*served in user space +[1-9][0-9]{3}.*$ending"
 }
 
 test_the_example_mounts_the_device() {

@@ -28,6 +28,13 @@ test_the_log_the_replaced_file_and_the_mirror_survive_a_power_cut() {
 	assert_contains "$(<refusal)" 'MAP_SYNC needs a DAX file system'
 }
 
+test_the_small_calls_are_served_in_a_coffer() {
+	[[ ${ARCH:-x86_64} != @(arm64|aarch64) ]] || skip "the library needs x86-64"
+	guest 'set -e; mkfs.pmfs_rs -q /dev/pmem0; mount -t pmfs_rs -o coffers /dev/pmem0 /mnt
+		pmfs coffer new /mnt/c; pmfs run small-calls /mnt/c/log; sync -f /mnt; pmfs stats --json' >said
+	assert_matches "$(<said)" '^40000 calls, .* each.*"coffer_served_calls": ?3[0-9]{4}'
+}
+
 test_the_two_views_differ_until_the_persister_has_run() {
 	diff - <(guest two-views) <<-EOF
 		after rm b; touch c

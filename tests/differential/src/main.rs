@@ -11,6 +11,7 @@ mod call;
 mod clock;
 mod compare;
 mod generate;
+mod one_owner;
 mod pair;
 mod report;
 mod script;
@@ -67,6 +68,9 @@ struct Options {
     /// A shell command that unmounts the directory $1 and mounts it again
     #[arg(long, conflicts_with = "jobs")]
     remount: Option<String>,
+    /// Give each script a coffer of one user, who works under `pmfs run`. Build with the feature `libc`
+    #[arg(long, conflicts_with_all = ["kind", "jobs"])]
+    coffers: bool,
     /// Kinds of call to leave out
     #[arg(long, value_delimiter = ',', hide_possible_values = true)]
     #[arg(value_parser = PossibleValuesParser::new(call::Call::VARIANTS))]
@@ -94,8 +98,8 @@ fn compare(options: &Options) -> anyhow::Result<ExitCode> {
     let next_seed = || seeds.lock().expect("no job panics").next();
     let job = || -> anyhow::Result<_> {
         let mut sides = [
-            Side::start(&options.subject)?,
-            Side::start(&options.reference)?,
+            Side::start(&options.subject, options.coffers)?,
+            Side::start(&options.reference, false)?,
         ];
         let (mut tally, mut failures) = (Tally::default(), 0);
         while let Some(seed) = next_seed().filter(|_| failures == 0 || options.keep_going) {

@@ -73,8 +73,10 @@ impl<'a> Pair<'a> {
 
     fn ask(&mut self, side: usize, user: User, request: &Request) -> Result<Report> {
         let side = &mut self.sides[side];
-        // Other scripts move the free space too. What many files take is judged when it comes back.
+        // Other scripts move the free space too, and a coffer takes it by chunks. What many files take is
+        // judged when it comes back.
         let measured = self.options.jobs == 1
+            && !self.options.coffers
             && !matches!(
                 request.call,
                 Call::Crowd(..) | Call::Clear | Call::Leave | Call::Level(..)

@@ -3,7 +3,7 @@
 //! The course of one script.
 
 use std::fs::{self, Permissions};
-use std::os::unix::fs::PermissionsExt;
+use std::os::unix::fs::{chown, PermissionsExt};
 
 use anyhow::Result;
 use fastrand::Rng;
@@ -11,6 +11,7 @@ use fastrand::Rng;
 use crate::allowed;
 use crate::call::{Buffer, Call, Race, Request, Transfer, User};
 use crate::generate::{self, World};
+use crate::one_owner::{self, OWNER};
 use crate::pair::Pair;
 use crate::side::Side;
 use crate::space::{self, METADATA_PAGES};
@@ -51,7 +52,12 @@ pub fn run(options: &Options, sides: &mut [Side; 2], seed: u64) -> Result<Tally>
     let before = script.free_pages()?;
     script.pair.outside(|side| {
         let root = side.directory.join(&script.name);
-        fs::create_dir(&root)?;
+        match side.has_coffers {
+            true => side.run(&format!("pmfs coffer new \"$1\"/{}", script.name))?,
+            false => fs::create_dir(&root)?,
+        }
+        let owner = options.coffers.then_some(OWNER as u32);
+        chown(&root, owner, owner)?;
         Ok(fs::set_permissions(root, Permissions::from_mode(0o777))?)
     })?;
     script.enter()?;
@@ -208,7 +214,11 @@ impl Script<'_> {
     fn call(&mut self, room: Room) -> Result<()> {
         let (user, call) = loop {
             let (user, call) = generate::choose(&mut self.random, &self.world);
-            if self.suits(&call, room) {
+            let call = match self.options.coffers {
+                true => one_owner::adapt(call).filter(|_| user == OWNER),
+                false => Some(call),
+            };
+            if let Some(call) = call.filter(|call| self.suits(call, room)) {
                 break (user, call);
             }
         };

@@ -23,9 +23,18 @@ struct Process {
 }
 
 impl Process {
-    fn start() -> Result<Process> {
+    fn start(borrows: bool) -> Result<Process> {
         let (ours, theirs) = UnixStream::pair()?;
-        let mut command = Command::new(std::env::current_exe()?);
+        let mut command = Command::new(if borrows {
+            "pmfs".into()
+        } else {
+            std::env::current_exe()?
+        });
+        if borrows {
+            command
+                .args(["run", "--eager"])
+                .arg(std::env::current_exe()?);
+        }
         let child = command.arg(SERVE).stdin(OwnedFd::from(theirs)).spawn()?;
         let channel = BufReader::new(ours);
         Ok(Process { child, channel })
@@ -42,14 +51,20 @@ impl Drop for Process {
 
 pub struct Side {
     pub directory: PathBuf,
+    pub has_coffers: bool,
     processes: [Process; 3],
 }
 
 impl Side {
-    pub fn start(directory: &Path) -> Result<Side> {
+    pub fn start(directory: &Path, has_coffers: bool) -> Result<Side> {
         Ok(Side {
             directory: directory.canonicalize()?,
-            processes: [Process::start()?, Process::start()?, Process::start()?],
+            has_coffers,
+            processes: [
+                Process::start(false)?,
+                Process::start(has_coffers)?,
+                Process::start(false)?,
+            ],
         })
     }
 

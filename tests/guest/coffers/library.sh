@@ -1,0 +1,159 @@
+# SPDX-License-Identifier: GPL-2.0
+# shellcheck shell=bash
+# Programs under `pmfs run`.
+# boot: MEM=1G PMEM_SIZE=256M
+# architectures: amd64
+# shellcheck source=lib.sh
+. "${BASH_SOURCE[0]%/*}/lib.sh"
+
+# borrower_cases CASE...: gives each of tests/programs/borrower-cases.c a new coffer.
+borrower_cases() {
+	local name
+	for name; do
+		enter_new_coffer
+		served borrower-cases "$name"
+		leave_sound_fs
+	done
+}
+
+# compare_calls SEED STEPS UNSEEN [ARGUMENT OF pmfs run]: random-calls prints the same as on tmpfs.
+compare_calls() {
+	install -d -o "$OWNER" -g "$OWNER" "$TMP/$1"
+	pmfs coffer new "$1"
+	chown "$OWNER:$OWNER" "$1"
+	as_owner env -C "$TMP/$1" random-calls "${@:1:3}" >"$TMP/wanted"
+	as_owner env -C "$1" pmfs run "${@:4}" random-calls "${@:1:3}" >"$TMP/got"
+	diff -U 8 "$TMP/wanted" "$TMP/got" | head -n 40
+}
+
+test_random_calls_give_the_same_results() {
+	enter_new_fs
+	compare_calls 1 4000 0 --eager
+	assert_served 2000
+	compare_calls 2 2000 50 --eager
+	compare_calls 3 6000 3
+	leave_sound_fs
+}
+
+test_reads_and_writes_make_no_system_call() {
+	FS_OPTIONS=coffers,$NO_TIMER enter_new_coffer
+	env -C coffer strace -o "$TMP/trace" pmfs run --eager borrower-cases no_system_calls
+	sed -i '1,/^getppid/d' "$TMP/trace"
+	# Its 8 MiB need chunks, and its heap grows.
+	assert_eq "$(grep -Ev '0x70, 0xb6|^pkey_mprotect' "$TMP/trace" | xargs)" 'exit_group(0) = ? +++ exited with 0 +++'
+	assert_that "$(wc -l <"$TMP/trace") < 30" "the system calls of 10,000 calls"
+}
+
+test_an_offset_goes_through_dup_fork_and_exec() {
+	enter_new_coffer
+	assert_eq "$(served borrower-cases offsets_are_shared)" abcdefghi
+	leave_sound_fs
+}
+
+test_descriptors() {
+	borrower_cases a_descriptor_is_passed_on raw_calls_are_noticed raw_flags_are_noticed \
+		the_program_closes_everything a_refused_open_makes_no_file an_unlinked_file_outlives_loans
+}
+
+test_mappings_watches_and_locks() {
+	borrower_cases mappings_and_watches_see_each_write locks_hold a_listing_outlives_loans
+}
+
+test_threads_and_processes() {
+	borrower_cases threads_work_through_recalls two_processes_take_turns
+}
+
+test_signal_handlers() {
+	borrower_cases a_signal_handler_appends a_signal_handler_writes
+}
+
+test_the_process_changes() {
+	borrower_cases paths_follow_what_happens_outside a_size_limit_holds lost_rights_are_lost
+	[[ ! -e /proc/self/ns/user ]] || borrower_cases a_new_namespace_can_be_entered
+}
+
+test_stray_writes_fault() {
+	borrower_cases stray_writes_fault a_buffer_in_the_coffer_is_refused
+}
+
+test_a_kill_loses_no_call_that_has_returned() {
+	FS_OPTIONS=coffers,$NO_TIMER borrower_cases death_loses_nothing
+}
+
+test_a_borrower_that_is_stopped_in_a_call_finishes_it() {
+	export FS_OPTIONS=coffers,$NO_TIMER
+	enter_new_coffer
+	assert_that "$(served borrower-cases a_stopped_borrower_goes_on) < 3000" "the milliseconds of a recall"
+	assert_that "$(counter coffer_forced_recalls) > 0" "the recalls in the middle of a call"
+	leave_sound_fs
+}
+
+test_a_stopped_borrower_keeps_the_crash_promises() {
+	local case options name text
+	for case in "$NO_TIMER:synced:kept" persist_ms=300:unsynced:perhaps; do
+		IFS=: read -r options name text <<<"$case"
+		FS_OPTIONS=coffers,$options enter_new_coffer
+		start_until_ready pmfs run --eager borrower-cases stop_after_an_fsync
+		sleep 2
+		xfs_io -x -c shutdown "$MNT"
+		kill -KILL "$borrower"
+		wait "$borrower" || true
+		reenter_fs
+		assert_eq "$(<"coffer/$name")" "$text"
+		leave_sound_fs
+	done
+}
+
+test_a_freeze_comes_between_two_calls() {
+	enter_new_coffer
+	start_until_ready pmfs run --eager borrower-cases stop_and_go_on
+	wait_until_stopped "$borrower"
+	fsfreeze -f "$MNT"
+	kill -CONT "$borrower"
+	sleep 1
+	assert_eq "$(<coffer/file)" a
+	fsfreeze -u "$MNT"
+	wait "$borrower"
+	leave_sound_fs
+}
+
+test_a_full_coffer() {
+	enter_new_coffer --limit 32M
+	assert_that "$(served borrower-cases a_full_coffer_says_so) >= 26" "the mebibytes that fit"
+	leave_sound_fs
+}
+
+test_tar_is_served() {
+	local names
+	tar -cf "$TMP/archive" -C /src rust docs
+	names=$(tar -tf "$TMP/archive" | wc -l)
+	enter_new_coffer
+	chown "$OWNER:$OWNER" coffer
+	as_owner pmfs run tar -xf "$TMP/archive" -C coffer
+	assert_served $((2 * names))
+	as_owner pmfs run tar -cf - -C coffer rust docs | tar -xf - -C "$TMP"
+	assert_matches "$(pmfs stats --json)" '"coffer_served_calls": ?[1-9]'
+	reenter_sound_fs
+	diff -r /src/rust coffer/rust
+	diff -r /src/rust "$TMP/rust"
+}
+
+test_fsx_is_served() {
+	stain_device
+	enter_new_coffer
+	assert_contains "$(served fsx -f "${BASH_SOURCE[0]%/*}/../posix/fsx.toml" -N 600 -S 2 -P "$TMP" all)" A-OK
+	printf '%s\n' 'flen = 5000000' '[weights]' 'mapread = 0' 'mapwrite = 0' 'invalidate = 0' 'fsync = 0.2' \
+		'close_open = 0.2' 'posix_fallocate = 0.5' >"$TMP/unmapped"
+	assert_contains "$(served fsx -f "$TMP/unmapped" -N 2000 -S 3 -P "$TMP" unmapped)" A-OK
+	assert_served 2000
+	leave_sound_fs
+}
+
+test_pmfs_run_behaves_like_env() {
+	local status=0
+	pmfs run sh -c 'exit 7' || status=$?
+	assert_eq "$status" 7
+	pmfs run no-such-program 2>/dev/null || status=$?
+	assert_eq "$status" 127
+	assert_eq "$(pmfs run -- printf '%s\n' --eager -h | xargs)" '--eager -h'
+}
