@@ -55,11 +55,11 @@ link_suites() {
 }
 
 # link_rust_programs DIRECTORY: builds the guest's Rust programs and links them into DIRECTORY. If
-# PROGRAMS is set, they are only those that it names, and pmfs.
+# PROGRAMS is set, they are only those that it names, and pmfs. It may name libpmfs_preload.so.
 link_rust_programs() {
 	local built program only=()
 	for program in ${PROGRAMS:+guest-relay pmfs $PROGRAMS}; do
-		only+=(--bin "$program")
+		if [[ $program == *.so ]]; then only+=(--lib); else only+=(--bin "$program"); fi
 	done
 	built=$(in_root cargo build "${cargo_target[@]}" "${only[@]}" --message-format=json-render-diagnostics </dev/null) ||
 		die "the programs did not build"
