@@ -7,9 +7,8 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::{Context as _, Result};
-use pmfs_check::{Finding, Problem, Report, Severity, Survey};
-use pmfs_core::format::layout::{state, PAGE};
-use pmfs_core::format::superblock::ErrorLog;
+use pmfs_check::{Checkup, Finding, Problem, Report, Scope, Severity};
+use pmfs_core::format::layout::PAGE;
 use pmfs_core::{Error, Fence, Media as _};
 use serde_json::{json, Value};
 
@@ -108,6 +107,10 @@ fn finding_json(finding: &Finding) -> Value {
     object["message"] = finding.describe().into();
     object["remedy"] = finding.problem.remedy().into();
     object["offset"] = finding.at.0.into();
+    object["coffer"] = Value::Null;
+    if let Some(path) = &finding.coffer {
+        output::put_name(&mut object, "coffer", path);
+    }
     object
 }
 
@@ -141,29 +144,59 @@ fn ask() -> bool {
     matches!(answer.trim().to_lowercase().as_str(), "y" | "yes")
 }
 
-fn verdict(report: &Report, if_clean: Status) -> Status {
-    match report.is_clean() {
-        true => if_clean,
-        false => Status::Damaged,
+/// What a walk found, and how much of that is in coffers that a check at boot leaves alone.
+struct Found {
+    report: Report,
+    spared: usize,
+}
+
+impl Found {
+    fn of(checkup: &Checkup<'_, Disk>, scope: Scope) -> Self {
+        let report = checkup.report.clone();
+        let spared = report.findings.len() - checkup.within(scope).count();
+        Self { report, spared }
+    }
+
+    fn needs_repair(&self) -> bool {
+        self.report.findings.len() > self.spared
     }
 }
 
-/// Puts right what `survey` has `found`, and checks the result.
-fn repair(disk: &Disk, survey: Survey<'_, Disk>, found: &Report) -> Result<Status> {
-    match survey.repair() {
+/// Puts right what `checkup` has found within `scope`, and checks the result.
+fn repair(disk: &Disk, checkup: Checkup<'_, Disk>, scope: Scope) -> Result<Status> {
+    let is_needed = checkup.within(scope).next().is_some();
+    match checkup.repair(scope) {
         Err(Error::NoSpace) => output::warn(
-            "there is no room for names in lost+found; delete or grow, then check again",
+            "there is no room for names in lost+found, or for a coffer's chunks; \
+             delete something, then check again",
         ),
         result => result?,
     }
-    if found.is_clean() {
+    // The failure of one coffer's repair is passed over, unless it is the machine's.
+    disk.fence(Fence::Outside)?;
+    if !is_needed {
         return Ok(Status::Clean);
     }
-    let left = pmfs_check::examine(disk, &mut |_, _| {})?.report();
-    if left.damage().any(|it| it.problem == Problem::Unreadable) {
+    let left = Checkup::new(disk, &mut |_, _| {})?;
+    if left
+        .report
+        .damage()
+        .any(|it| it.problem == Problem::Unreadable)
+    {
         output::warn("a sector stays bad; copy the files with 'pmfs extract --salvage', and replace the device");
     }
-    Ok(verdict(&left, Status::Repaired))
+    // Any user can damage a coffer, and must not be able to stop the boot by that.
+    let counted = if scope == Scope::All {
+        scope
+    } else {
+        Scope::Outer
+    };
+    let is_sound = left.within(counted).next().is_none();
+    Ok(if is_sound {
+        Status::Repaired
+    } else {
+        Status::Damaged
+    })
 }
 
 impl Check {
@@ -171,11 +204,11 @@ impl Check {
     pub fn run(self) -> Result<Status> {
         let result = self.check();
         match &result {
-            Ok((status, report)) if self.json => {
-                _ = output::print_json(&self.to_json(*status, report.as_ref()));
+            Ok((status, found)) if self.json => {
+                _ = output::print_json(&self.to_json(*status, found.as_ref()));
             }
-            Ok((status, report)) => {
-                let summary = self.summary(*status, report.as_ref());
+            Ok((status, found)) => {
+                let summary = self.summary(*status, found.as_ref());
                 _ = writeln!(io::stdout(), "{}: {summary}", shown(&self.device));
             }
             Err(error) if self.json => {
@@ -194,69 +227,82 @@ impl Check {
     }
 
     /// The status, and what the walk found if there was one.
-    fn check(&self) -> Result<(Status, Option<Report>)> {
+    fn check(&self) -> Result<(Status, Option<Found>)> {
         let device = mounts::device_of(&self.device)?;
         let writes = self.yes || self.preen || self.asks();
         // As with e2fsck, only the root is repaired in use, since nothing else can do that.
         let mount = Mount::of(&device).filter(|it| it.is_at_rest() && (it.is_root() || !writes));
         let reading = mount.as_ref().map_or(Access::Read, |_| Access::Peek);
         if self.preen && !self.force {
-            let first_page = Disk::with(&device, reading, |disk| Description::read(disk));
-            if !first_page?.needs_check() {
+            let has_errors = Disk::with(&device, reading, |disk| {
+                disk.be_frugal();
+                Ok(Description::read(disk)?.needs_check()
+                    || pmfs_check::has_errors_in_a_coffer(disk))
+            });
+            if !has_errors? {
                 return Ok((Status::Clean, None));
             }
         }
-        let (status, report) = match mount {
+        let scope = if self.preen {
+            Scope::Harmless
+        } else {
+            Scope::All
+        };
+        let (status, found) = match mount {
             Some(_) if writes => self.check_root(&device)?,
             None if writes => self.open(&device, Access::Write, |disk| {
-                let (survey, report) = self.walk(disk)?;
-                let status = match report.is_clean() || self.consents(&report) {
-                    true => repair(disk, survey, &report)?,
+                let (checkup, found) = self.walk(disk, scope)?;
+                let status = match !found.needs_repair() || self.consents(&found.report) {
+                    true => repair(disk, checkup, scope)?,
                     false => Status::Damaged,
                 };
-                Ok((status, report))
+                Ok((status, found))
             })?,
             _ => self.open(&device, reading, |disk| {
-                let (_, report) = self.walk(disk)?;
-                Ok((verdict(&report, Status::Clean), report))
+                let (_, found) = self.walk(disk, scope)?;
+                match found.needs_repair() {
+                    true => Ok((Status::Damaged, found)),
+                    false => Ok((Status::Clean, found)),
+                }
             })?,
         };
-        Ok((status, Some(report)))
+        Ok((status, Some(found)))
     }
 
     /// The kernel goes on using what it has read, so the device is left alone if that can be, and
     /// otherwise must not be written through this mount again.
-    fn check_root(&self, device: &Path) -> Result<(Status, Report)> {
-        let (report, has_errors) = self.open(device, Access::Peek, |disk| {
-            Ok((self.walk(disk)?.1, disk.load(state::ERRORS) != Ok(0)))
+    fn check_root(&self, device: &Path) -> Result<(Status, Found)> {
+        // No coffer is worth a reboot that nobody has asked for.
+        let scope = if self.preen { Scope::Outer } else { Scope::All };
+        let (found, records) = self.open(device, Access::Peek, |disk| {
+            let (checkup, found) = self.walk(disk, scope)?;
+            Ok((found, checkup.idle_records()))
         })?;
-        if report.is_clean() {
-            if has_errors {
+        if !found.needs_repair() {
+            if !records.is_empty() {
                 self.open(device, Access::WriteMounted, |disk| {
-                    disk.clear(state::ERRORS, size_of::<ErrorLog>() as u64)?;
-                    Ok(disk.fence(Fence::Outside)?)
+                    Ok(pmfs_check::forget_errors(disk, &records)?)
                 })?;
             }
-            return Ok((Status::Clean, report));
+            return Ok((Status::Clean, found));
         }
-        if !self.consents(&report) {
-            return Ok((Status::Damaged, report));
+        if !self.consents(&found.report) {
+            return Ok((Status::Damaged, found));
         }
         let status = self.open(device, Access::WriteMounted, |disk| {
             let is_at_rest = Mount::of(device).is_some_and(|mount| mount.is_at_rest());
             anyhow::ensure!(is_at_rest, "it has been made writable meanwhile");
-            let survey = pmfs_check::examine(disk, &mut |_, _| {});
-            let repaired = survey
+            let repaired = Checkup::new(disk, &mut |_, _| {})
                 .map_err(Into::into)
-                .and_then(|it| repair(disk, it, &report));
+                .and_then(|it| repair(disk, it, scope));
             if let Err(error) = disk.make_read_only() {
                 output::warn(format_args!("cannot make the device read-only: {error}"));
             }
             repaired.context("the repair is incomplete; reboot before anything is written")
         })?;
         match status {
-            Status::Damaged => Ok((Status::DamagedAndReboot, report)),
-            _ => Ok((Status::Reboot, report)),
+            Status::Damaged => Ok((Status::DamagedAndReboot, found)),
+            _ => Ok((Status::Reboot, found)),
         }
     }
 
@@ -280,34 +326,39 @@ impl Check {
     }
 
     /// Checks `disk`, and prints what it finds.
-    fn walk<'a>(&self, disk: &'a Disk) -> Result<(Survey<'a, Disk>, Report)> {
+    fn walk<'a>(&self, disk: &'a Disk, scope: Scope) -> Result<(Checkup<'a, Disk>, Found)> {
         let bar = output::progress_bar("Checking", true);
-        let survey = pmfs_check::examine(disk, &mut |done, steps| {
+        let checkup = Checkup::new(disk, &mut |done, steps| {
             if done % PROGRESS_STEP == 0 {
                 bar.set_length(steps.max(done));
                 bar.set_position(done);
             }
         })?;
-        let report = survey.report();
+        let found = Found::of(&checkup, scope);
         drop(bar);
         // After a failure of the machine's, the findings would be of our own making.
         disk.fence(Fence::Outside)?;
         if !self.json {
-            _ = list_findings(&report);
+            _ = list_findings(&found.report);
         }
-        Ok((survey, report))
+        Ok((checkup, found))
     }
 
     fn consents(&self, report: &Report) -> bool {
         // Somebody may have erased the signature on purpose, unless the state beside it went too.
-        let has = |problem| report.findings.iter().any(|it| it.problem == problem);
+        let outer = || report.findings.iter().filter(|it| it.coffer.is_none());
+        let has = |problem| outer().any(|it| it.problem == problem);
         let is_wiped = has(Problem::Signature) && !has(Problem::State);
-        let harmless = report.losses().next().is_none() && !is_wiped;
+        let harmless = report.losses().all(|it| it.coffer.is_some()) && !is_wiped;
         self.yes || self.preen && harmless || self.asks() && ask()
     }
 
-    fn summary(&self, status: Status, report: Option<&Report>) -> String {
-        let Some(Report { findings, totals }) = report else {
+    fn summary(&self, status: Status, found: Option<&Found>) -> String {
+        let Some(Found {
+            report: Report { findings, totals },
+            spared,
+        }) = found
+        else {
             return "clean, no error is recorded; -f checks it anyway".into();
         };
         let problems = match findings.len() {
@@ -315,6 +366,9 @@ impl Check {
             count => format!("{count} problems"),
         };
         let verdict = match status {
+            Status::Clean | Status::Repaired | Status::Reboot if *spared > 0 => format!(
+                "{problems} found, {spared} in coffers NOT REPAIRED; 'fsck.pmfs_rs -y' repairs"
+            ),
             Status::Clean => "clean".into(),
             Status::Repaired | Status::Reboot => format!("{problems} repaired"),
             _ if self.yes || status.needs_reboot() => format!("{problems} found, NOT ALL REPAIRED"),
@@ -331,10 +385,12 @@ impl Check {
         )
     }
 
-    fn to_json(&self, status: Status, report: Option<&Report>) -> Value {
+    fn to_json(&self, status: Status, found: Option<&Found>) -> Value {
+        let report = found.map(|found| &found.report);
         let findings = report.iter().flat_map(|report| &report.findings);
         let mut object = json!({
             "status": match status {
+                _ if found.is_some_and(|found| found.spared > 0) => "damaged",
                 Status::Clean => "clean",
                 Status::Repaired | Status::Reboot => "repaired",
                 Status::Damaged | Status::DamagedAndReboot => "damaged",

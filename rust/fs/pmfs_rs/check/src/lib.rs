@@ -5,9 +5,13 @@
 //! Only the encodings come from [`pmfs_core::format`]. The walk is this crate's own, so that it
 //! does not share the persister's mistakes. Time and memory are linear in the size of the file
 //! system, and nothing recurses on the depth of the tree.
+//!
+//! [`check`], [`examine`] and [`repair`] take one volume, to which a coffer's vault is a file's data. A
+//! [`Checkup`] also looks inside.
 
 #![forbid(unsafe_code)]
 
+mod coffers;
 mod problem;
 mod reader;
 mod repair;
@@ -17,6 +21,7 @@ mod survey;
 
 use pmfs_core::{Media, Offset};
 
+pub use coffers::{forget_errors, has_errors_in_a_coffer, Checkup, Scope};
 pub use problem::{Problem, Severity};
 pub use reader::{find_superblock, SECTOR};
 pub use repair::{examine, repair};

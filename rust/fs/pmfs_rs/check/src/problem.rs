@@ -99,4 +99,24 @@ problems! {
     OrphanLinks "orphan-links" Leftover "the orphan list is out of step" => "rebuild it",
     Handover "handover" Leftover "an orphan shares pages with a file" => "leave them to the file",
     OrphanList "orphan-list" Repairable "the orphan list is broken" => "rebuild it",
+
+    CofferMark "coffer-mark" Repairable "the coffer has lost a mark" => "write it again",
+    StrayMark "stray-mark" Loss
+        "it is marked as a coffer or a vault, and is none" => "make it an ordinary one",
+    StrayVault "stray-vault" Loss "the name leads to a coffer's vault" => "remove this name",
+    BesideVault "beside-vault" Loss "the name is hidden by the coffer's contents" => "remove this name",
+    VaultName "vault-name" Repairable "the coffer has lost the way to its contents" => "link it again",
+    VaultSize "vault-size" Repairable "the coffer's limit is impossible" => "correct it",
+    VaultChunks "vault-chunks" Repairable
+        "the coffer's space is not in whole chunks" => "repack it, with zeros for what is missing",
+    CofferName "coffer-name" Repairable
+        "the coffer's superblock names another directory" => "correct it",
+    CofferUnusable "coffer-unusable" Loss
+        "neither the coffer's superblock nor its replica can be used"
+        => "make it an ordinary directory, with its bytes in the file 'vault'",
+    Unbacked "unbacked" Loss "the file's data lies in space that the coffer lacks" => "leave a hole",
+    DeviceNode "device-node" Loss "a coffer cannot have a device node" => "remove the name",
+    Privilege "privilege" Repairable
+        "it has a mode bit or a flag that counts for nothing in a coffer" => "clear that",
+    CofferAccess "coffer-access" Loss "who may use it is no longer known" => "give it mode 0",
 }

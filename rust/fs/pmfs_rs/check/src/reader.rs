@@ -4,6 +4,7 @@
 
 use std::cell::RefCell;
 use std::collections::BTreeSet;
+use std::rc::Rc;
 
 use pmfs_core::device::Age;
 use pmfs_core::format::blob::{Piece, MAX_BLOB};
@@ -21,6 +22,8 @@ use pmfs_core::format::xattrs::{listed_len, Index, Xattrs, BUCKETS};
 use pmfs_core::host::Host;
 use pmfs_core::{Damage, Error, Ino, Kind, Media, Offset, Page, Refusal, Result};
 use zerocopy::{FromBytes, FromZeros, IntoBytes};
+
+use crate::survey::Nest;
 
 /// The unit in which a device fails to read, and in which a write cures that.
 pub const SECTOR: u64 = 512;
@@ -102,6 +105,8 @@ pub(crate) struct Reader<'a, M> {
     pub(crate) salt: Salt,
     pub(crate) pages: u64,
     pub(crate) age: Age,
+    /// If it is checked as the contents of a coffer.
+    pub(crate) nest: Option<Rc<Nest>>,
     /// The offsets of the sectors that have failed so far.
     pub(crate) unreadable: RefCell<BTreeSet<Offset>>,
 }
@@ -114,6 +119,7 @@ impl<'a, M: Media> Reader<'a, M> {
             salt: superblock.salt(),
             pages: superblock.pages.get(),
             age: Age::Version1,
+            nest: None,
             unreadable: RefCell::default(),
         };
         if !superblock.is_version_1() {
@@ -125,6 +131,32 @@ impl<'a, M: Media> Reader<'a, M> {
             };
         }
         reader
+    }
+
+    /// Reads on as in a coffer, if there is a `nest`. Recovery may have changed the superblock, so this
+    /// is the place to refuse one that no coffer can have.
+    pub(crate) fn enter(&mut self, nest: Option<Rc<Nest>>) -> Result {
+        self.nest = nest;
+        let is_too_old = self.nest.is_some() && self.superblock.is_version_1();
+        match is_too_old || self.lacks(self.superblock.root().offset().page()) {
+            true => Err(Damage::Superblock.at(SUPERBLOCK)),
+            false => Ok(()),
+        }
+    }
+
+    pub(crate) fn is_nested(&self) -> bool {
+        self.nest.is_some() || self.superblock.is_nested()
+    }
+
+    /// Whether `page` is known to lie in a hole of a vault.
+    pub(crate) fn lacks(&self, page: Page) -> bool {
+        self.nest.as_ref().is_some_and(|nest| !nest.has(page))
+    }
+
+    /// The groups that can have marks. Most of a vault is usually a hole.
+    pub(crate) fn groups(&self) -> impl Iterator<Item = u64> + '_ {
+        let all = 0..self.pages.div_ceil(GROUP_PAGES);
+        all.filter(|group| !self.lacks(Page(group * GROUP_PAGES)))
     }
 
     /// The word for `pointer` in the slot at `at`.
@@ -140,10 +172,20 @@ impl<'a, M: Media> Reader<'a, M> {
         }
     }
 
-    /// The place of each chunk's sum, and what it should be for the marks as they are.
-    pub(crate) fn sums(&self) -> impl Iterator<Item = (Offset, u64)> + '_ {
-        let chunks = layout::pooled_chunks(self.pages).take_while(|_| self.age != Age::Version1);
-        chunks.map(|(chunk, _)| self.sum(chunk))
+    /// The place of each chunk's sum that is wrong, and what it should be for the marks as they are.
+    pub(crate) fn wrong_sums(&self) -> impl Iterator<Item = (Offset, u64)> + '_ {
+        const CHUNKS: u64 = GROUP_PAGES / CHUNK_PAGES;
+        let groups = self.groups().take_while(|_| self.age != Age::Version1);
+        let chunks = groups.flat_map(|group| group * CHUNKS..(group + 1) * CHUNKS);
+        let pooled = chunks.filter(|&chunk| layout::chunk_pool(chunk, self.pages).count != 0);
+        pooled
+            .map(|chunk| self.sum(chunk))
+            .filter(|&sum| !self.has_sum(sum))
+    }
+
+    /// In a vault, that of a chunk that was never used has not been written.
+    fn has_sum(&self, (at, sum): (Offset, u64)) -> bool {
+        self.sealed(at) == Some(sum) || self.is_nested() && sum == 0 && self.word(at) == 0
     }
 
     fn sum(&self, chunk: u64) -> (Offset, u64) {
@@ -156,8 +198,7 @@ impl<'a, M: Media> Reader<'a, M> {
 
     /// Whether the mark of `page` agrees with its sum.
     pub(crate) fn vouches_for(&self, page: Page) -> bool {
-        let (at, sum) = self.sum(page.chunk());
-        self.sealed(at) == Some(sum)
+        self.has_sum(self.sum(page.chunk()))
     }
 
     /// Fills `into`, with zeros for what cannot be read. Returns whether all could be.
@@ -218,7 +259,7 @@ impl<'a, M: Media> Reader<'a, M> {
     /// Calls `visit` with each page of the pool and its mark's byte.
     pub(crate) fn each_mark(&self, mut visit: impl FnMut(Page, u8)) {
         let mut buffer = [0; PAGE as usize];
-        for group in 0..self.pages.div_ceil(GROUP_PAGES) {
+        for group in self.groups() {
             let pool = layout::group_pool(group, self.pages);
             for first in Page(pool.start.0 & !7)
                 .up_to(pool.end)

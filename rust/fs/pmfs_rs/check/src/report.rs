@@ -39,6 +39,8 @@ pub struct Finding {
     pub ino: Option<Ino>,
     /// A name of that inode. One longer than `PATH_MAX` starts with `...`.
     pub path: Option<Vec<u8>>,
+    /// The path of the coffer that it lies in. The offset is then one in that coffer's vault.
+    pub coffer: Option<Vec<u8>>,
 }
 
 impl Finding {
@@ -53,6 +55,7 @@ impl Finding {
             was: None,
             ino: None,
             path: None,
+            coffer: None,
         }
     }
 
@@ -75,7 +78,8 @@ impl Finding {
             details.push(format!("{} in a row", self.count));
         }
         details.extend(self.ino.map(|ino| format!("inode {}", ino.0)));
-        details.push(format!("offset {:#x}", self.at));
+        let origin = self.coffer.as_ref().map_or("", |_| " in the coffer");
+        details.push(format!("offset {:#x}{origin}", self.at));
         format!("{} ({})", self.problem.what(), details.join(", "))
     }
 }

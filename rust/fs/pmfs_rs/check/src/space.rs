@@ -3,11 +3,14 @@
 //! The space that the walk has reached: what the allocation marks should say.
 
 use std::collections::BTreeSet;
+use std::rc::Rc;
 
-use pmfs_core::format::layout::{self, FIRST_POOL_PAGE};
+use pmfs_core::format::layout::{self, CHUNK_PAGES, FIRST_POOL_PAGE};
 use pmfs_core::format::marks::{Class, Mark};
 use pmfs_core::{Offset, Page};
 use rustc_hash::FxHashMap;
+
+use crate::survey::Nest;
 
 const FREE: u8 = Mark::Free.encode();
 const WHOLE: u8 = Mark::Whole.encode();
@@ -23,11 +26,14 @@ pub(crate) struct Space {
     /// The used cells of each page of cells.
     cells: FxHashMap<Page, u64>,
     used: u64,
+    /// In a coffer, only pages of these chunks can be had.
+    nest: Option<Rc<Nest>>,
 }
 
 impl Space {
-    pub(crate) fn new(pages: u64) -> Self {
+    pub(crate) fn new(pages: u64, nest: Option<Rc<Nest>>) -> Self {
         Self {
+            nest,
             marks: vec![FREE; pages as usize],
             cells: FxHashMap::default(),
             used: 0,
@@ -39,11 +45,30 @@ impl Space {
     }
 
     fn end(&self) -> Page {
-        Page(self.pages())
+        let last = self
+            .nest
+            .as_ref()
+            .and_then(|nest| nest.chunks().next_back());
+        last.map_or(Page(u64::MAX), |last| Page::of_chunk(last + 1))
+            .min(Page(self.pages()))
     }
 
     fn byte(&self, page: Page) -> Option<u8> {
-        layout::in_pool(page, self.pages()).then(|| self.marks[page.0 as usize])
+        let is_there = self.nest.as_ref().is_none_or(|nest| nest.has(page));
+        (is_there && layout::in_pool(page, self.pages())).then(|| self.marks[page.0 as usize])
+    }
+
+    pub(crate) fn is_free(&self, page: Page) -> bool {
+        self.byte(page) == Some(FREE)
+    }
+
+    /// The pages that can be claimed, or have been.
+    fn usable_pages(&self) -> u64 {
+        let in_chunk = |chunk| layout::chunk_pool(chunk, self.pages()).count;
+        match &self.nest {
+            Some(nest) => nest.chunks().map(in_chunk).sum(),
+            None => layout::pool_pages(self.pages()),
+        }
     }
 
     pub(crate) fn used_pages(&self) -> u64 {
@@ -68,7 +93,7 @@ impl Space {
     }
 
     fn take(&mut self, page: Page, byte: u8) -> bool {
-        let free = self.byte(page) == Some(FREE);
+        let free = self.is_free(page);
         if free {
             self.marks[page.0 as usize] = byte;
             self.used += 1;
@@ -117,6 +142,7 @@ pub(crate) struct Allocator {
     /// The pages with a sector that has failed and may again, and those that were in dispute.
     shunned: BTreeSet<Page>,
     next_free: Page,
+    next_chunk: u64,
     next_with_room: [Page; Class::COUNT],
     newest: [Page; Class::COUNT],
 }
@@ -126,6 +152,7 @@ impl Allocator {
         Self {
             shunned,
             next_free: FIRST_POOL_PAGE,
+            next_chunk: FIRST_POOL_PAGE.chunk(),
             next_with_room: [FIRST_POOL_PAGE; Class::COUNT],
             newest: [Page::NONE; Class::COUNT],
         }
@@ -133,11 +160,26 @@ impl Allocator {
 
     /// At least this many pages can be had.
     pub(crate) fn free_pages(&self, space: &Space) -> u64 {
-        (layout::pool_pages(space.pages()) - space.used).saturating_sub(self.shunned.len() as u64)
+        (space.usable_pages() - space.used).saturating_sub(self.shunned.len() as u64)
+    }
+
+    pub(crate) fn shuns(&self, page: Page) -> bool {
+        self.shunned.contains(&page)
+    }
+
+    /// Claims a whole chunk, and returns its first page.
+    pub(crate) fn chunk(&mut self, space: &mut Space) -> Option<Page> {
+        let pages = |chunk| Page::of_chunk(chunk).up_to(Page::of_chunk(chunk) + CHUNK_PAGES);
+        let is_free = |&chunk: &u64| pages(chunk).all(|it| space.is_free(it) && !self.shuns(it));
+        let found = (self.next_chunk..space.end().chunk()).find(is_free)?;
+        self.next_chunk = found + 1;
+        pages(found)
+            .all(|page| space.claim_page(page))
+            .then(|| Page::of_chunk(found))
     }
 
     fn free_page(&mut self, space: &Space) -> Option<Page> {
-        let is_free = |page: &Page| space.byte(*page) == Some(FREE) && !self.shunned.contains(page);
+        let is_free = |page: &Page| space.is_free(*page) && !self.shuns(*page);
         let found = self.next_free.up_to(space.end()).find(is_free);
         self.next_free = found.unwrap_or(space.end());
         found

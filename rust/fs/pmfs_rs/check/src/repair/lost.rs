@@ -2,8 +2,9 @@
 
 //! Gives names in lost+found to the inodes that have lost theirs.
 
+use pmfs_core::coffer::VAULT_NAME;
 use pmfs_core::format::entry::{self, Entry, BODY};
-use pmfs_core::format::inode::{header, Identity};
+use pmfs_core::format::inode::{header, Identity, InodeFeatures};
 use pmfs_core::format::layout::INODE_SIZE;
 use pmfs_core::format::marks::Class;
 use pmfs_core::host::Host;
@@ -23,7 +24,7 @@ impl<M: Media> Repair<'_, M> {
         // Any index can make way for a name, and these two are likely to be rebuilt anyway.
         self.release_tables(|_| true);
         let home = match lost.dir {
-            None => self.make_lost_and_found(&lost.name)?,
+            None => self.make_directory(ROOT, &lost.name)?,
             found => found,
         };
         let Some(home) = home else {
@@ -31,6 +32,11 @@ impl<M: Media> Repair<'_, M> {
         };
         let mut all_named = true;
         for (id, name) in lost.names {
+            if self.survey.coffers.vaults.contains_key(&id) {
+                let dir = self.make_directory(home, &name)?;
+                all_named &= dir.map_or(Ok(false), |dir| self.install_vault(dir, id))?;
+                continue;
+            }
             let node = self.survey.nodes[id];
             match self.write_entry(home, &name, node.ino, node.kind)? {
                 Some(_) if node.kind == Kind::Directory => {
@@ -43,17 +49,40 @@ impl<M: Media> Repair<'_, M> {
         Ok(all_named)
     }
 
-    fn make_lost_and_found(&mut self, name: &[u8]) -> Result<Option<NodeId>> {
+    /// Gives their entries back to the coffers that have lost them. Returns false if there was no room.
+    pub(super) fn name_vaults(&mut self) -> Result<bool> {
+        let vaults = self.survey.coffers.vaults.iter();
+        let nameless = vaults.filter(|(_, vault)| vault.needs_entry);
+        let mut all_named = true;
+        for (dir, id) in Vec::from_iter(nameless.filter_map(|(&id, it)| Some((it.dir?, id)))) {
+            all_named &= self.install_vault(dir, id)?;
+        }
+        Ok(all_named)
+    }
+
+    /// Makes the empty `dir` the coffer of `vault`, if there is room.
+    fn install_vault(&mut self, dir: NodeId, vault: NodeId) -> Result<bool> {
+        let ino = self.survey.nodes[vault].ino;
+        let is_named = self
+            .write_entry(dir, VAULT_NAME, ino, Kind::File)?
+            .is_some();
+        if is_named {
+            self.contents_mut(dir).features.0 |= InodeFeatures::COFFER;
+        }
+        Ok(is_named)
+    }
+
+    fn make_directory(&mut self, parent: NodeId, name: &[u8]) -> Result<Option<NodeId>> {
         let Some(at) = self.allocator.cell(&mut self.survey.space, Class::INODE) else {
             return Ok(None);
         };
         let ino = Ino::from_offset(at);
-        let Some(entry) = self.write_entry(ROOT, name, ino, Kind::Directory)? else {
+        let Some(entry) = self.write_entry(parent, name, ino, Kind::Directory)? else {
             self.survey.space.release_cell(Class::INODE, at);
             return Ok(None);
         };
         let mut contents = private_directory();
-        contents.parent = self.survey.nodes[ROOT].ino;
+        contents.parent = self.survey.nodes[parent].ino;
         let last: Identity = self.survey.reader.get(at + header::IDENTITY);
         let identity = Identity {
             born_secs: contents.attrs.ctime.secs.into(),
@@ -71,7 +100,7 @@ impl<M: Media> Repair<'_, M> {
         let id = self.survey.nodes.len();
         self.survey.nodes.push(Node {
             ino,
-            place: Place::Named { dir: ROOT, entry },
+            place: Place::Named { dir: parent, entry },
             kind: Kind::Directory,
             health: Health::Rebuilt,
             twin: 0,

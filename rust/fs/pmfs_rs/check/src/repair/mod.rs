@@ -7,7 +7,7 @@
 //!
 //! 1. record an error, so that fsck at boot does not pass over a half-repaired device;
 //! 2. mark all that is kept, erase what was in dispute, and replace single words;
-//! 3. write new entries, tables, nodes and lost+found, which nothing reaches yet;
+//! 3. write new entries, tables, nodes, chunks of vaults and lost+found, which nothing reaches yet;
 //! 4. write the idle twins, then make them live: from here a list that is short of its
 //!    directory's count is searched for its names;
 //! 5. link the lists, and raise the link counts of the inodes that have been closed;
@@ -16,9 +16,11 @@
 mod lost;
 mod maps;
 mod relink;
+mod vaults;
 mod writer;
 
 use std::collections::BTreeSet;
+use std::rc::Rc;
 
 use pmfs_core::device::{Age, Device};
 use pmfs_core::format::inode::{header, twin_offset, Inode, Twin};
@@ -31,8 +33,9 @@ use pmfs_core::{Error, Media, Offset, Result, Run};
 use zerocopy::IntoBytes as _;
 
 use crate::space::Allocator;
-use crate::survey::NodeId;
+use crate::survey::{Nest, NodeId};
 use crate::{find_superblock, Report, Survey, SECTOR};
+pub(crate) use vaults::unmark;
 use writer::Writer;
 
 /// Recovers `media` as a mount would, which writes to it, and then walks it.
@@ -40,10 +43,19 @@ pub fn examine<'a, M: Media>(
     media: &'a M,
     progress: &mut dyn FnMut(u64, u64),
 ) -> Result<Survey<'a, M>> {
+    examine_within(media, None, progress)
+}
+
+/// [`examine`], where `media` is a vault if there is a `nest`.
+pub(crate) fn examine_within<'a, M: Media>(
+    media: &'a M,
+    nest: Option<Rc<Nest>>,
+    progress: &mut dyn FnMut(u64, u64),
+) -> Result<Survey<'a, M>> {
     let (superblock, _) = find_superblock(media)?;
     superblock.check_writable()?;
     let recovered = recovery::perform(&Device::<_, Host>::as_is(media, superblock));
-    let mut survey = Survey::thorough(media, progress)?;
+    let mut survey = Survey::thorough(media, nest, progress)?;
     if let Err(error) = recovered {
         survey.note_failed_recovery(error);
         survey.notes = Notes::read(media, &superblock).ok().flatten();
@@ -61,10 +73,13 @@ pub fn repair<M: Media>(media: &M) -> Result<Report> {
 impl<M: Media> Survey<'_, M> {
     /// Puts right all that [`examine`] found, and marks the file system clean.
     ///
-    /// [`Error::NoSpace`] means that all was done but for some names in lost+found.
+    /// [`Error::NoSpace`] means that all was done but for some names in lost+found, or a vault's chunks.
     pub fn repair(mut self) -> Result {
         let (media, notes) = (self.reader.media, self.notes.take());
-        let out = Writer::new(media, self.reader.salt);
+        let (out, nest) = (
+            Writer::new(media, self.reader.salt),
+            self.reader.nest.clone(),
+        );
         if !self.is_clean() {
             let unreadable = self.reader.unreadable.borrow().clone();
             let bad_pages = unreadable.into_iter().map(|at| at.page());
@@ -82,7 +97,7 @@ impl<M: Media> Survey<'_, M> {
             if let Some(notes) = notes.filter(|notes| notes.rehearse(media).is_ok()) {
                 notes.replay(media)?;
                 recovery::retire_log(media)?;
-                return examine(media, &mut |_, _| {})?.repair();
+                return examine_within(media, nest, &mut |_, _| {})?.repair();
             }
         }
         out.seal(state::IN_USE, 0)?;
@@ -110,10 +125,15 @@ impl<M: Media> Repair<'_, M> {
         }
         self.out.fence()?;
 
+        let mut spent = Vec::new();
+        let all_packed = self.pack_vaults(&mut spent)?;
         self.release_tables(|listing| listing.relink);
-        let all_named = self.name_the_lost()?;
+        let all_named = self.name_vaults()? & self.name_the_lost()?;
         self.mend_runs()?;
         self.prepare_lists()?;
+        spent
+            .into_iter()
+            .for_each(|page| self.survey.space.release_page(page));
         self.out.fence()?;
 
         self.replace_twins()?;
@@ -127,7 +147,7 @@ impl<M: Media> Repair<'_, M> {
 
         self.write_marks(Marks::Exact)?;
         let (survey, out) = (&self.survey, self.out);
-        for (at, sum) in survey.reader.sums() {
+        for (at, sum) in survey.reader.wrong_sums() {
             out.seal(at, sum)?;
         }
         out.seal(
@@ -136,7 +156,9 @@ impl<M: Media> Repair<'_, M> {
         )?;
         out.seal(state::INODES, survey.nodes.len() as u64)?;
         out.fence()?;
-        all_named.then_some(()).ok_or(Error::NoSpace)
+        (all_named && all_packed)
+            .then_some(())
+            .ok_or(Error::NoSpace)
     }
 
     fn begin(&self) -> Result {
@@ -148,8 +170,11 @@ impl<M: Media> Repair<'_, M> {
         if reader.word(state::ERRORS) == 0 {
             out.word(state::ERRORS, 1)?;
         }
-        // Too high even with lost+found, so that the next survey looks for what is missing.
-        out.seal(state::INODES, self.survey.nodes.len() as u64 + 2)?;
+        // Too high even with the new directories, so that the next survey looks for what is missing.
+        out.seal(
+            state::INODES,
+            (self.survey.nodes.len() + self.survey.coffers.vaults.len()) as u64 + 2,
+        )?;
         if self.survey.log_is_unreadable {
             out.wipe(LOG.start, LOG.end.since(LOG.start))?;
         }

@@ -9,7 +9,7 @@
 use pmfs_core::format::xattrs::Xattrs;
 use pmfs_core::{Attrs, Kind, Media, Offset};
 
-use super::{Health, NodeId, Subject, Survey};
+use super::{Health, NodeId, Subject, Survey, ROOT};
 use crate::Problem;
 
 /// Whether an attribute of this name has no say in who may do what.
@@ -22,10 +22,28 @@ impl<M: Media> Survey<'_, M> {
         for id in std::mem::take(&mut self.doubtful) {
             // A symlink's mode and owner grant nothing, and an orphan is about to be freed.
             let node = self.nodes[id];
-            if self.is_recovered() && node.kind != Kind::Symlink && node.names > 0 {
-                self.close(id);
+            if !self.is_recovered() || node.kind == Kind::Symlink || node.names == 0 {
+                continue;
+            }
+            // Nor do those of a vault or a nested root, for which the coffer's directory stands.
+            match self.is_in_a_coffer() {
+                true if id != ROOT => self.close_in_a_coffer(id),
+                false if !self.coffers.vaults.contains_key(&id) => self.close(id),
+                _ => {}
             }
         }
+    }
+
+    /// There the mode alone has a say.
+    fn close_in_a_coffer(&mut self, id: NodeId) {
+        let mut inode = self.contents(id, &self.raw_inode(id));
+        self.note(
+            Problem::CofferAccess,
+            self.nodes[id].ino.offset(),
+            Subject::Inode(id),
+        );
+        inode.attrs.permissions = 0;
+        self.twins.insert(id, inode);
     }
 
     fn close(&mut self, id: NodeId) {

@@ -104,11 +104,7 @@ impl<M: Media> Survey<'_, M> {
             self.note_run(problem, page.start(), PAGE, Subject::Device);
         }
 
-        let sums = self
-            .reader
-            .sums()
-            .filter(|&(at, sum)| self.reader.sealed(at) != Some(sum));
-        for (at, _) in Vec::from_iter(sums) {
+        for (at, _) in Vec::from_iter(self.reader.wrong_sums()) {
             self.note_run(Problem::MarkCheck, at, 8, Subject::Device);
         }
         for (at, field, right) in [

@@ -5,7 +5,7 @@
 
 use std::collections::BTreeSet;
 
-use pmfs_core::format::layout::{self, GROUP_PAGES, LOG, PAGE, REPLICA, SUPERBLOCK};
+use pmfs_core::format::layout::{self, LOG, PAGE, REPLICA, SUPERBLOCK};
 use pmfs_core::format::marks::Cell;
 use pmfs_core::{Media, Page};
 
@@ -26,7 +26,7 @@ impl<M: Media> Survey<'_, M> {
         ) {
             probe(at.page());
         }
-        for group in 0..self.reader.pages.div_ceil(GROUP_PAGES) {
+        for group in self.reader.groups() {
             let pool = layout::group_pool(group, self.reader.pages);
             if !pool.is_empty() {
                 probe(layout::sum_offset(pool.start.chunk()).page());

@@ -64,9 +64,13 @@ impl<M: Media> Survey<'_, M> {
             self.salvage(dir, &mut list.names);
         }
 
+        self.vault_entry = self.find_vault(dir, &list.names);
         let mut subdirs = 0;
         for name in &list.names {
             let kept = self.keep_name(dir, name, &listing.members);
+            if kept && self.vault_entry == Some(name.at) {
+                self.adopt_vault(dir, name);
+            }
             if kept {
                 subdirs += u32::from(name.kind == Kind::Directory);
                 listing.members.push(Member {
@@ -107,7 +111,8 @@ impl<M: Media> Survey<'_, M> {
         if right != stored {
             self.twins.insert(dir, right);
         }
-        let may_get_names = dir == ROOT || self.possible_homes.contains_key(&dir);
+        let may_get_names =
+            dir == ROOT || self.possible_homes.contains_key(&dir) || self.is_marked_coffer(dir);
         if self.is_recovered() && (listing.relink || may_get_names) {
             self.listings.insert(dir, listing);
         }
@@ -147,7 +152,7 @@ impl<M: Media> Survey<'_, M> {
         }
     }
 
-    fn name_is(&self, at: Offset, name: &[u8]) -> bool {
+    pub(super) fn name_is(&self, at: Offset, name: &[u8]) -> bool {
         self.reader.entry(at).is_some_and(|e| e.name() == name)
     }
 
@@ -170,6 +175,9 @@ impl<M: Media> Survey<'_, M> {
     fn keep_name(&mut self, dir: NodeId, name: &Name, kept: &[Member]) -> bool {
         if name.salvaged && self.is_stale(dir, name) {
             return false;
+        }
+        if self.vault_entry.is_some_and(|at| at != name.at) {
+            return self.tolerate(Problem::BesideVault, dir, name);
         }
         let removed = self.is_recovered() && self.nodes[dir].names == 0;
         if removed || !self.claim_cell(name.class, name.at) {
@@ -235,6 +243,7 @@ impl<M: Media> Survey<'_, M> {
     fn add_name(&mut self, id: NodeId, dir: NodeId, name: &Name) -> bool {
         let problem = match self.nodes[id].kind {
             kind if kind != name.kind => Some(Problem::Entry),
+            _ if self.coffers.vaults.contains_key(&id) => Some(Problem::StrayVault),
             // Recovered, the name goes whichever it is, so the climb is saved.
             Kind::Directory if !self.is_recovered() && self.contains(id, dir) => {
                 Some(Problem::Cycle)
@@ -268,12 +277,15 @@ impl<M: Media> Survey<'_, M> {
         };
         let (id, otherwise) = match chosen {
             Some(chosen) if chosen.inode.kind != name.kind => (None, Problem::Entry),
+            Some(_) if self.is_refused(name.ino, name.kind) => (None, Problem::DeviceNode),
+            Some(chosen) if self.is_stray_vault(&chosen.inode, name) => (None, Problem::StrayVault),
             None if name.kind != Kind::Directory => (None, Problem::Inode),
             chosen => (self.admit(name.ino, chosen, place), Problem::Inode),
         };
         if let Some(id) = id.filter(|_| dir == ROOT && name.kind == Kind::Directory) {
             let entry = self.reader.entry(name.at);
             let entry = entry.filter(|entry| is_home_name(entry.name()));
+            let entry = entry.filter(|_| !self.is_marked_coffer(id));
             self.possible_homes
                 .extend(entry.map(|entry| (id, entry.name().to_vec())));
         }

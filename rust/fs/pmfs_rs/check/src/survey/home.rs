@@ -47,7 +47,11 @@ impl<M: Media> Survey<'_, M> {
         let private = self.possible_homes.iter().filter(|(&id, _)| {
             // With no bit for the group, an ACL grants nothing either.
             let attrs = self.contents(id, &self.raw_inode(id)).attrs;
-            attrs.uid == 0 && attrs.permissions & 0o077 == 0
+            // A coffer has one owner, and a directory that is one has no room for names.
+            let is_coffer = self.coffers.vaults.values().any(|it| it.dir == Some(id));
+            (attrs.uid == 0 || self.is_in_a_coffer())
+                && attrs.permissions & 0o077 == 0
+                && !is_coffer
         });
         let (name, dir) = match private.min_by_key(|(_, name)| *name) {
             Some((&id, name)) => (name.clone(), Some(id)),

@@ -76,6 +76,9 @@ impl<M: Media> Survey<'_, M> {
         if twin.as_ref().is_some_and(|chosen| chosen.inode.trimming) {
             self.trimming.push(id);
         }
+        if let Some(chosen) = &twin {
+            self.note_mark(id, &chosen.inode);
+        }
         let (problem, inode) = match twin {
             Some(chosen) if chosen.current => return Some(id),
             Some(chosen) => (Problem::OlderTwin, chosen.inode),
@@ -195,6 +198,9 @@ impl<M: Media> Survey<'_, M> {
             let first_finding = self.findings.len();
             let map = self.walk_map(id, stored.root, right.borrows);
             (right.root, right.pages) = (map.root, map.pages);
+            if let Some((vault, kept)) = self.coffers.vaults.get_mut(&id).zip(map.vault) {
+                vault.map = kept;
+            }
             if !map.damaged {
                 let numbers = mismatch("pages", stored.pages, right.pages);
                 // In version 1 zeros read as holes, so only the count shows that pages are gone.
@@ -213,7 +219,11 @@ impl<M: Media> Survey<'_, M> {
             }
         }
         if let Some(cell) = stored.cell().filter(|&cell| !self.claim_data(id, cell)) {
-            self.note(Problem::SharedPage, cell.at, subject);
+            let problem = match self.reader.lacks(cell.at.page()) {
+                true => Problem::Unbacked,
+                false => Problem::SharedPage,
+            };
+            self.note(problem, cell.at, subject);
             right.set_cell(None);
         }
         let is_older = self.nodes[id].health == Health::OlderTwin;
@@ -225,6 +235,7 @@ impl<M: Media> Survey<'_, M> {
             self.doubtful.insert(id);
             right.xattrs = Offset::NONE;
         }
+        self.drop_privileges(id, &mut right);
         if right != stored {
             self.twins.insert(id, right);
         }

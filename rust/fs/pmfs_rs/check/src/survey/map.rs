@@ -11,7 +11,7 @@ use pmfs_core::{Kind, Media, Offset, Page, PageIndex, Run};
 use zerocopy::byteorder::little_endian::U64;
 use zerocopy::IntoBytes as _;
 
-use super::{NodeId, Subject, Survey, Trust};
+use super::{NodeId, Subject, Survey, Trust, VaultMap};
 use crate::Problem;
 
 /// An epoch that no word has.
@@ -30,6 +30,8 @@ pub(super) struct Map {
     pub(super) owned: Vec<Page>,
     /// For a directory, the index and number of each page of its table, in order.
     pub(super) leaves: Vec<(PageIndex, Page)>,
+    /// For a vault, all of it.
+    pub(super) vault: Option<VaultMap>,
 }
 
 impl<M: Media> Survey<'_, M> {
@@ -37,13 +39,16 @@ impl<M: Media> Survey<'_, M> {
         let (mut map, at) = (
             Map {
                 borrows,
+                vault: self.coffers.vaults.get(&id).map(|_| VaultMap::default()),
                 ..Map::default()
             },
             self.nodes[id].ino.offset(),
         );
         if root.more != 0 {
             map.root = root;
-            if let Some(kept) = self.claim_run(id, root.run(), at, &mut map) {
+            if let Some(kept) =
+                self.claim_run(id, (root.run(), root.form), PageIndex(0), at, &mut map)
+            {
                 let whole = kept.iter().take_while(|page| !page.is_none()).count() as u16;
                 map.root = whole
                     .checked_sub(1)
@@ -61,11 +66,22 @@ impl<M: Media> Survey<'_, M> {
 
     /// Claims pages of data that the one word at `at` names. If any cannot be had, it returns them all,
     /// with none in the place of those.
-    fn claim_run(&mut self, id: NodeId, run: Run, at: Offset, map: &mut Map) -> Option<Vec<Page>> {
+    fn claim_run(
+        &mut self,
+        id: NodeId,
+        (run, form): (Run, Form),
+        first: PageIndex,
+        at: Offset,
+        map: &mut Map,
+    ) -> Option<Vec<Page>> {
         let pages = run.page.up_to(run.page + run.count);
         let (mut kept, mut first_problem) = (None::<Vec<_>>, None);
         for page in pages.clone() {
-            if let Err(problem) = self.descend(id, Root::new(page, 0), PageIndex(0), map) {
+            let top = Root {
+                form,
+                ..Root::new(page, 0)
+            };
+            if let Err(problem) = self.descend(id, top, first + page.since(run.page), map) {
                 kept.get_or_insert_with(|| pages.clone().collect())
                     [page.since(run.page) as usize] = Page::NONE;
                 first_problem.get_or_insert(problem);
@@ -100,6 +116,9 @@ impl<M: Media> Survey<'_, M> {
         if !believed {
             return Err(Problem::FileMap);
         }
+        if self.reader.lacks(top.page) && self.reader.in_pool(top.page.start()) {
+            return Err(Problem::Unbacked);
+        }
         if let Err(problem) = self.claim_for_map(id, top) {
             return self.takes_over(id, top.page).then_some(()).ok_or(problem);
         }
@@ -108,6 +127,12 @@ impl<M: Media> Survey<'_, M> {
             map.owned.push(top.page);
             map.leaves
                 .extend((top.height == 0).then_some((first, top.page)));
+        }
+        match &mut map.vault {
+            Some(vault) if top.height > 0 => vault.nodes.push(top.page),
+            Some(vault) if top.form.is(Form::UNWRITTEN) => vault.unwritten.push(first, top.page),
+            Some(vault) => vault.written.push(first, top.page),
+            None => {}
         }
         let has_slots = !top.form.is(Form::FOLDED) && top.height > u8::from(map.borrows);
         if has_slots {
@@ -122,6 +147,7 @@ impl<M: Media> Survey<'_, M> {
         &mut self,
         id: NodeId,
         top: Root,
+        index: PageIndex,
         at: Offset,
         map: &mut Map,
     ) -> Result<(), Problem> {
@@ -146,8 +172,8 @@ impl<M: Media> Survey<'_, M> {
             return Ok(());
         }
         self.check_pending(id, start, first);
-        if let Some(kept) = self.claim_run(id, run, at, map) {
-            let form = top.form.without(Form::FOLDED);
+        let form = top.form.without(Form::FOLDED);
+        if let Some(kept) = self.claim_run(id, (run, form), index, at, map) {
             for (slot, page) in start.words(FANOUT).zip(kept) {
                 let pointer = if page.is_none() {
                     Pointer::Hole
@@ -203,7 +229,7 @@ impl<M: Media> Survey<'_, M> {
                         ..Root::new(page, height)
                     };
                     match form.is(Form::FOLDED) {
-                        true => self.claim_folded(id, top, at, map),
+                        true => self.claim_folded(id, top, first, at, map),
                         false => self.descend(id, top, first, map),
                     }
                     .map(|()| pointer)

@@ -9,15 +9,18 @@
 mod access;
 mod accounts;
 mod bad_pages;
+mod coffers;
 mod directory;
 mod disputes;
 mod home;
 mod inode;
 mod list;
 mod map;
+mod nest;
 mod strays;
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::rc::Rc;
 
 use hashbrown::HashTable;
 use pmfs_core::format::inode::Inode;
@@ -31,11 +34,14 @@ use crate::reader::{find_superblock, Reader};
 use crate::space::Space;
 use crate::{Finding, Mismatch, Mode, Problem, Report, Severity, Totals};
 
+use coffers::Coffers;
+pub(crate) use coffers::VaultMap;
 pub(crate) use directory::{Listing, Member};
 use disputes::{Disputes, Holders};
 use home::Home;
 pub(crate) use inode::private_directory;
 use list::Name;
+pub(crate) use nest::Nest;
 
 const PATH_MAX: usize = 4096;
 
@@ -107,6 +113,9 @@ pub struct Survey<'a, M> {
     /// The files whose root names pages that they cannot all keep, with none in the place of those.
     pub(crate) broken_runs: Vec<(NodeId, Vec<Page>)>,
     pub(crate) home: Home,
+    pub(crate) coffers: Coffers,
+    /// If the directory that is being read is a coffer, its entry for the vault.
+    vault_entry: Option<Offset>,
     pub(crate) disputes: Disputes,
     pub(crate) log_is_unreadable: bool,
     /// Those that recovery could not run.
@@ -145,25 +154,34 @@ impl<'a, M: Media> Survey<'a, M> {
     /// Walks `media`, telling `progress` the steps done and the steps expected. It fails only for
     /// lack of a superblock.
     pub fn new(media: &'a M, mode: Mode, progress: &mut dyn FnMut(u64, u64)) -> Result<Self> {
-        let mut survey = Self::settled(media, mode, progress)?;
+        let mut survey = Self::settled(media, mode, None, progress)?;
         survey.note_bad_sectors();
         Ok(survey)
     }
 
     /// Like [`new`](Self::new), after recovery, and it also reads the unused parts of the pages of
     /// metadata.
-    pub(crate) fn thorough(media: &'a M, progress: &mut dyn FnMut(u64, u64)) -> Result<Self> {
-        let mut survey = Self::settled(media, Mode::Recovered, progress)?;
+    pub(crate) fn thorough(
+        media: &'a M,
+        nest: Option<Rc<Nest>>,
+        progress: &mut dyn FnMut(u64, u64),
+    ) -> Result<Self> {
+        let mut survey = Self::settled(media, Mode::Recovered, nest, progress)?;
         survey.probe_metadata();
         survey.note_bad_sectors();
         Ok(survey)
     }
 
     /// Walks until no further space turns out to be claimed twice.
-    fn settled(media: &'a M, mode: Mode, progress: &mut dyn FnMut(u64, u64)) -> Result<Self> {
+    fn settled(
+        media: &'a M,
+        mode: Mode,
+        nest: Option<Rc<Nest>>,
+        progress: &mut dyn FnMut(u64, u64),
+    ) -> Result<Self> {
         let mut disputes = Disputes::default();
         loop {
-            let mut survey = Self::walk(media, mode, disputes, progress)?;
+            let mut survey = Self::walk(media, mode, nest.clone(), disputes, progress)?;
             if !std::mem::take(&mut survey.disputes.grown) {
                 return Ok(survey);
             }
@@ -174,14 +192,16 @@ impl<'a, M: Media> Survey<'a, M> {
     fn walk(
         media: &'a M,
         mode: Mode,
+        nest: Option<Rc<Nest>>,
         disputes: Disputes,
         progress: &mut dyn FnMut(u64, u64),
     ) -> Result<Self> {
-        let reader = Reader::new(media, find_superblock(media)?.0);
+        let mut reader = Reader::new(media, find_superblock(media)?.0);
+        reader.enter(nest.clone())?;
         // Each inode is met twice: by its name, and for its contents.
         let steps = 2 * reader.sealed(state::INODES).unwrap_or(0);
         let mut survey = Self {
-            space: Space::new(reader.pages),
+            space: Space::new(reader.pages, nest),
             reader,
             nodes: Vec::new(),
             words: Vec::new(),
@@ -189,6 +209,8 @@ impl<'a, M: Media> Survey<'a, M> {
             twins: BTreeMap::new(),
             listings: BTreeMap::new(),
             home: Home::default(),
+            coffers: Coffers::default(),
+            vault_entry: None,
             disputes,
             log_is_unreadable: false,
             notes: None,
@@ -219,6 +241,7 @@ impl<'a, M: Media> Survey<'a, M> {
         survey.find_lost();
         survey.drop_surplus_names();
         survey.check_contents(Trust::Doubted, &mut |_| {});
+        survey.check_coffers();
         survey.check_headers();
         survey.check_accounts();
         // After the marks, to which the attributes that this drops are no leak.
@@ -232,7 +255,10 @@ impl<'a, M: Media> Survey<'a, M> {
         let described = self.findings.iter().map(|(finding, subject)| {
             let (ino, path) = match *subject {
                 Subject::Device => (None, None),
-                Subject::Inode(id) => (Some(self.nodes[id].ino), self.path(id, None)),
+                Subject::Inode(id) => (
+                    Some(self.nodes[self.shown_node(id)].ino),
+                    self.path(id, None),
+                ),
                 Subject::Name(dir, at) => (None, self.path(dir, Some(at))),
             };
             Finding {
@@ -276,7 +302,11 @@ impl<'a, M: Media> Survey<'a, M> {
     }
 
     /// The path of a node, or of the entry at `entry` in it. An orphan has none.
-    fn path(&self, mut id: NodeId, entry: Option<Offset>) -> Option<Vec<u8>> {
+    fn path(&self, id: NodeId, entry: Option<Offset>) -> Option<Vec<u8>> {
+        let (mut id, entry) = (
+            self.shown_node(id),
+            entry.filter(|&at| !self.is_hidden(id, at)),
+        );
         let name = |at| {
             let entry = self.reader.entry(at);
             [&b"/"[..], entry.as_ref().map_or(&[], |entry| entry.name())].concat()

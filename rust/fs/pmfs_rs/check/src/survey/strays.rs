@@ -67,7 +67,8 @@ impl<M: Media> Survey<'_, M> {
         }
         let raw = self.reader.inode(ino)?;
         let deleted = self.reader.header(&raw, header::LINKS) == Some(0);
-        self.reader.choose_twin(&raw).filter(|_| !deleted)
+        let chosen = self.reader.choose_twin(&raw);
+        chosen.filter(|it| !deleted && !self.is_refused(ino, it.inode.kind))
     }
 
     /// Takes in the inodes that are marked used and that nothing has reached. The top of a lost
