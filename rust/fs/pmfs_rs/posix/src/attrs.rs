@@ -2,6 +2,7 @@
 
 //! Attributes, extended ones and ACLs among them.
 
+use pmfs_core::coffer::is_kept_xattr;
 use pmfs_core::{Attrs, Error::NoAttribute, Kind, Media, Platform, Stat, Time, XattrMode};
 
 use crate::acl;
@@ -54,11 +55,24 @@ fn check_name(name: &[u8]) -> Result {
     }
 }
 
+/// The names, each ended by a NUL.
+pub(crate) fn listing<'n>(names: impl Iterator<Item = &'n [u8]>) -> Vec<u8> {
+    let ended = names.flat_map(|name| [name, b"\0"]);
+    ended.flatten().copied().collect()
+}
+
 impl<M: Media, P: Platform> Open<'_, M, P> {
+    fn can_have(&self, name: &[u8]) -> bool {
+        self.within.is_none() || is_kept_xattr(name)
+    }
+
     /// Makes `change`. An access ACL follows the mode.
     pub fn change(&self, change: &Change) -> Result {
         let (stat, now) = (self.unless(PROTECTED)?, now());
         let apply = |attrs: &mut Attrs| change.apply(attrs, now);
+        if let Some(within) = self.within {
+            within.boundary.check_change(apply)?;
+        }
         if let Some(size) = change.size {
             self.volume().set_size(self, size, apply)?;
         }
@@ -77,7 +91,7 @@ impl<M: Media, P: Platform> Open<'_, M, P> {
     }
 
     pub(crate) fn stored_xattr(&self, stat: &Stat, name: &[u8]) -> Result<Option<Vec<u8>>> {
-        if !stat.has_xattrs {
+        if !stat.has_xattrs || !self.can_have(name) {
             return Ok(None);
         }
         Ok(self
@@ -94,10 +108,16 @@ impl<M: Media, P: Platform> Open<'_, M, P> {
     /// The names that `caller` may see, each ended by a NUL.
     pub fn xattr_names(&self, caller: Caller) -> Result<Vec<u8>> {
         Ok(self.volume().with_xattrs(self, |all| {
-            let seen = all.filter(|(name, _)| caller.uid == 0 || !name.starts_with(TRUSTED));
-            seen.flat_map(|(name, _)| [name, b"\0"])
-                .flatten()
-                .copied()
+            let names = all.map(|(name, _)| name).filter(|name| self.can_have(name));
+            listing(names.filter(|name| caller.uid == 0 || !name.starts_with(TRUSTED)))
+        })?)
+    }
+
+    /// The name and the value of each.
+    pub(crate) fn xattrs(&self) -> Result<Vec<(Vec<u8>, Vec<u8>)>> {
+        Ok(self.volume().with_xattrs(self, |all| {
+            let kept = all.filter(|(name, _)| self.can_have(name));
+            kept.map(|(name, value)| (name.into(), value.into()))
                 .collect()
         })?)
     }
@@ -114,7 +134,7 @@ impl<M: Media, P: Platform> Open<'_, M, P> {
         check_name(name)?;
         let (stat, now) = (self.unless(PROTECTED)?, now());
         let is_acl = name == acl::ACCESS || name == acl::DEFAULT;
-        if is_acl && stat.kind == Kind::Symlink {
+        if is_acl && stat.kind == Kind::Symlink || !self.can_have(name) {
             return Err(Error::Unsupported);
         }
         let (mut value, mut permissions) = (value, None);

@@ -3,10 +3,13 @@
 //! A mounted volume, and its open inodes.
 
 use std::ops::Deref;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::SystemTime;
 
+use pmfs_core::coffer::Boundary;
 use pmfs_core::{Attrs, Handle, Ino, Media, Platform, Stat, Time, Volume};
 
+use crate::coffers::Within;
 use crate::error::{Error, Result};
 
 /// The flags under which an inode keeps its names and its attributes.
@@ -65,10 +68,20 @@ impl<M: Media, P: Platform> Files<M, P> {
         Ok(self.adopt(self.volume.open(ino, None)?))
     }
 
+    /// [`open`](Self::open), in a coffer.
+    pub(crate) fn open_within<'a>(
+        &'a self,
+        ino: Ino,
+        within: &'a Within,
+    ) -> Result<Open<'a, M, P>> {
+        self.open(ino)?.seen_from(Some(within))
+    }
+
     pub(crate) fn adopt(&self, handle: Handle<P>) -> Open<'_, M, P> {
         Open {
             files: self,
             handle,
+            within: None,
         }
     }
 }
@@ -77,6 +90,8 @@ impl<M: Media, P: Platform> Files<M, P> {
 pub struct Open<'a, M: Media, P: Platform> {
     pub(crate) files: &'a Files<M, P>,
     handle: Handle<P>,
+    /// If it lies in a coffer, and so is held to the rules of trust.
+    pub(crate) within: Option<&'a Within>,
 }
 
 impl<M: Media, P: Platform> Drop for Open<'_, M, P> {
@@ -98,9 +113,36 @@ impl<'a, M: Media, P: Platform> Open<'a, M, P> {
         &self.files.volume
     }
 
+    fn seen_from(mut self, within: Option<&'a Within>) -> Result<Self> {
+        if within.is_some() {
+            Boundary::check_found(self.ino(), self.kind())?;
+        }
+        self.within = within;
+        Ok(self)
+    }
+
+    /// Takes charge of another handle of its volume.
+    pub(crate) fn adopt(&self, handle: Handle<P>) -> Result<Self> {
+        self.files.adopt(handle).seen_from(self.within)
+    }
+
+    /// Opens another inode of its volume.
+    pub(crate) fn neighbour(&self, ino: Ino) -> Result<Self> {
+        self.adopt(self.volume().open(ino, None)?)
+    }
+
     /// The inode as it is now.
     pub fn stat(&self) -> Stat {
-        self.volume().stat(self)
+        let stat = self.volume().stat(self);
+        self.within.map_or(stat, |within| within.show(stat))
+    }
+
+    /// Makes the inode, its data and the path to it durable; with `data_only`, perhaps not its times.
+    pub fn fsync(&self, data_only: bool) -> Result {
+        if let Some(within) = self.within {
+            within.has_synced.store(true, Relaxed);
+        }
+        Ok(self.volume().fsync(self, data_only)?)
     }
 
     /// Its stat, unless it has one of `flags`.
@@ -113,7 +155,7 @@ impl<'a, M: Media, P: Platform> Open<'a, M, P> {
     /// Ends a change to an inode that has `flags`.
     pub(crate) fn changed(&self, flags: u16) -> Result {
         if self.files.policy.sync || flags & Attrs::SYNC != 0 {
-            self.volume().fsync(self, false)?;
+            self.fsync(false)?;
         }
         Ok(())
     }
@@ -124,14 +166,19 @@ impl<'a, M: Media, P: Platform> Open<'a, M, P> {
         self.changed(if is_dirsync { Attrs::SYNC } else { flags })
     }
 
-    /// Notes a read. That never fails for the sake of the access time.
-    pub(crate) fn accessed(&self) {
+    /// Whether a read would move the access time.
+    pub(crate) fn is_access_due(&self, now: Time) -> bool {
         const DAY: i64 = 24 * 60 * 60;
-        let (attrs, now) = (self.stat().attrs, now());
+        let attrs = self.stat().attrs;
         let is_old = attrs.atime <= attrs.mtime.max(attrs.ctime)
             || now.secs.saturating_sub(attrs.atime.secs) >= DAY;
-        if is_old && self.files.policy.atime == Atime::Relative && attrs.flags & Attrs::NOATIME == 0
-        {
+        is_old && self.files.policy.atime == Atime::Relative && attrs.flags & Attrs::NOATIME == 0
+    }
+
+    /// Notes a read. That never fails for the sake of the access time.
+    pub(crate) fn accessed(&self) {
+        let now = now();
+        if self.is_access_due(now) {
             _ = self.volume().set_attrs(self, |attrs| attrs.atime = now);
         }
     }

@@ -37,12 +37,15 @@ pub enum Move {
 impl<M: Media, P: Platform> Open<'_, M, P> {
     /// Finds `name`.
     pub fn child(&self, name: &[u8]) -> Result<Self> {
-        Ok(self.files.adopt(self.volume().lookup(self, name)?))
+        self.adopt(self.volume().lookup(self, name)?)
     }
 
     /// See [`read_dir`](pmfs_core::Calls::read_dir).
-    pub fn list(&self, from: u64, emit: impl FnMut(DirEntry<'_>) -> bool) -> Result {
-        self.volume().read_dir(self, from, emit)?;
+    pub fn list(&self, from: u64, mut emit: impl FnMut(DirEntry<'_>) -> bool) -> Result {
+        self.volume().read_dir(self, from, |entry| {
+            let ino = self.within.map_or(entry.ino, |it| it.shown_ino(entry.ino));
+            emit(DirEntry { ino, ..entry })
+        })?;
         self.accessed();
         Ok(())
     }
@@ -73,7 +76,8 @@ impl<M: Media, P: Platform> Open<'_, M, P> {
             target: new.target,
             xattrs: &xattrs,
         };
-        let made = self.files.adopt(self.volume().create(self, name, &new)?);
+        let new = self.within.map_or(Ok(new), |it| it.boundary.admit(&new))?;
+        let made = self.adopt(self.volume().create(self, name, &new)?)?;
         self.changed_names(dir.attrs.flags).map(|()| made)
     }
 
@@ -113,6 +117,11 @@ impl<M: Media, P: Platform> Open<'_, M, P> {
         let replaced = match (to_dir.child(to_name), how) {
             (Err(Error::Core(NotFound)), Move::Replace | Move::NoReplace) => None,
             (Ok(_), Move::NoReplace) => return Err(Exists.into()),
+            (Ok(found), Move::Replace)
+                if found.is_coffer() && self.within.is_none() && found.ino() != inode.ino() =>
+            {
+                return Err(Error::Busy)
+            }
             (found, _) => Some(found?),
         };
         let from = self.unless(PROTECTED)?;
