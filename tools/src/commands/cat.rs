@@ -10,7 +10,7 @@ use anyhow::{ensure, Context as _, Result};
 use pmfs_core::Kind;
 
 use crate::disk::{Access, Disk};
-use crate::offline::{Inode, Reading, BUFFER};
+use crate::offline::{Found, Reading, Resolve as _, BUFFER};
 use crate::output::{Escaped, CANNOT_PRINT};
 
 /// Print files from an image or an unmounted device, with no kernel module
@@ -29,7 +29,7 @@ pub struct Cat {
     reading: Reading,
 }
 
-fn print(root: &Inode, path: &[u8]) -> Result<()> {
+fn print(root: &Found, path: &[u8]) -> Result<()> {
     let (file, name) = (root.resolve(path, true)?, Escaped(path));
     ensure!(file.kind() != Kind::Directory, "{name}: is a directory");
     ensure!(file.kind() == Kind::File, "{name}: not a regular file");

@@ -8,7 +8,7 @@ use std::path::PathBuf;
 use anyhow::Result;
 
 use crate::disk::{Access, Disk};
-use crate::offline::Reading;
+use crate::offline::{Reading, Resolve as _};
 use crate::{output, tree};
 
 /// Copy files out of an image or an unmounted device, with no kernel module

@@ -12,7 +12,7 @@ use pmfs_core::{Kind, Stat};
 use serde_json::{json, Value};
 
 use crate::disk::{Access, Disk};
-use crate::offline::{Inode, Reading};
+use crate::offline::{Found, Reading, Resolve as _};
 use crate::output::{self, Escaped, Stdout};
 use crate::tree::{self, Failures, Step, Walk};
 
@@ -125,7 +125,7 @@ impl Printer<'_> {
         }
     }
 
-    fn row(&mut self, name: &[u8], inode: &Inode) -> io::Result<()> {
+    fn row(&mut self, name: &[u8], inode: &Found) -> io::Result<()> {
         let (stat, Ls { long, json, .. }) = (inode.stat(), self.options);
         let target = (stat.kind == Kind::Symlink && (*long || *json)).then(|| inode.target());
         let target = target.and_then(|target| self.failures.note(name, target));
@@ -156,7 +156,7 @@ impl Printer<'_> {
         writeln!(self.out)
     }
 
-    fn list(&mut self, top: Inode) -> io::Result<()> {
+    fn list(&mut self, top: Found) -> io::Result<()> {
         let json = self.options.json;
         self.out.write_all(if json { b"[" } else { b"" })?;
         if top.kind() == Kind::Directory {

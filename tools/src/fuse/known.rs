@@ -62,6 +62,21 @@ impl<H> Known<H> {
         shard.nameless.remove(&ino.0)
     }
 
+    /// Those that `wanted` picks.
+    pub fn select(&self, wanted: impl Fn(Ino) -> bool) -> Vec<Ino> {
+        let mut selected = Vec::new();
+        for shard in &self.0 {
+            let lookups = &shard.lock().lookups;
+            selected.extend(
+                lookups
+                    .keys()
+                    .map(|&ino| Ino(ino))
+                    .filter(|&ino| wanted(ino)),
+            );
+        }
+        selected
+    }
+
     /// Gives up every handle. An unmount forgets nothing.
     pub fn drain(&self) -> impl Iterator<Item = H> + '_ {
         self.0

@@ -49,7 +49,7 @@ impl Moving {
     fn unwritten(&self, server: &Server) -> Vec<Ino> {
         let named = |(dir, name): &(INodeNo, OsString)| {
             server
-                .files
+                .tree
                 .open(server.ino(*dir))
                 .and_then(|dir| Ok(dir.child(name.as_bytes())?.ino()))
                 .ok()
@@ -69,7 +69,7 @@ impl Moving {
 
     fn run(&self, server: &Server) -> Result<(), Errno> {
         server.call(self.who, self.from.0, |from_dir| {
-            let to_dir = server.files.open(server.ino(self.to.0))?;
+            let to_dir = server.tree.open(server.ino(self.to.0))?;
             let to = (&to_dir, self.to.1.as_bytes());
             from_dir.rename(self.from.1.as_bytes(), to, self.how, |file| {
                 server.keep(file)

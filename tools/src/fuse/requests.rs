@@ -174,7 +174,7 @@ impl Filesystem for Requests {
     }
 
     fn forget(&self, _: &Request, node: INodeNo, count: u64) {
-        self.0.release(self.0.known.forget(self.0.ino(node), count));
+        drop(self.0.known.forget(self.0.ino(node), count));
     }
 
     fn getattr(&self, request: &Request, node: INodeNo, _: Option<FileHandle>, reply: ReplyAttr) {
@@ -209,7 +209,11 @@ impl Filesystem for Requests {
             mtime: mtime.map(time),
         };
         let stat = self.0.call(request, node, |file| {
-            file.change(&change).map(|()| file.stat())
+            let changed = file.change(&change);
+            if uid.or(gid).is_some() {
+                self.0.refresh_coffer(&file);
+            }
+            changed.map(|()| file.stat())
         });
         answer!(reply, stat, |stat| reply.attr(TTL, &self.attributes(&stat)));
     }
@@ -280,7 +284,7 @@ impl Filesystem for Requests {
     ) {
         let linked = self.0.call(request, node, |file| {
             self.0
-                .files
+                .tree
                 .open(self.0.ino(dir))?
                 .link(name.as_bytes(), &file)?;
             Ok(self.introduce(&file))
@@ -513,11 +517,10 @@ impl Filesystem for Requests {
         data_only: bool,
         reply: ReplyEmpty,
     ) {
-        let volume = &self.0.files.volume;
         let synced = self.0.call(request, node, |file| match node {
             // It stands in for `syncfs`, which the kernel does not pass on.
-            INodeNo::ROOT => Ok(volume.sync_and_reap(|error| self.0.report(error))?),
-            _ => Ok(volume.fsync(&file, data_only)?),
+            INodeNo::ROOT => self.0.sync(),
+            _ => file.fsync(data_only),
         });
         answer!(reply, synced);
     }
@@ -608,7 +611,7 @@ impl Filesystem for Requests {
     }
 
     fn statfs(&self, _: &Request, _: INodeNo, reply: ReplyStatfs) {
-        let usage = self.0.files.volume.usage();
+        let usage = self.0.volume().usage();
         let (free_inodes, page) = (usage.free_inodes(), PAGE as u32);
         reply.statfs(
             usage.pages,

@@ -5,14 +5,16 @@
 use std::cell::Cell;
 use std::fmt::Display;
 use std::os::unix::net::UnixDatagram;
-use std::sync::OnceLock;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use fuser::{Errno, INodeNo, Notifier, Request};
 use parking_lot::{Condvar, Mutex};
+use pmfs_core::coffer::Boundary;
 use pmfs_core::host::Process;
-use pmfs_core::{Error, Handle, Ino, Response};
-use pmfs_posix::{now, Files};
+use pmfs_core::{Ino, Response, Volume};
+use pmfs_posix::{now, Error, Files, Kept, Tree};
 use rustc_hash::FxHashMap;
 
 use super::known::Known;
@@ -32,11 +34,11 @@ enum Bell {
     Stop,
 }
 
-/// The core's platform.
-#[derive(Default)]
+/// The core's platform. The coffers have clones, and so share the persister.
+#[derive(Clone, Default)]
 pub struct Threads {
-    bell: Mutex<Bell>,
-    rung: Condvar,
+    bell: Arc<Mutex<Bell>>,
+    rung: Arc<Condvar>,
 }
 
 impl Threads {
@@ -64,7 +66,7 @@ impl Process for Threads {
     }
 }
 
-pub type Open<'a> = pmfs_posix::Open<'a, Served, Threads>;
+pub type Open<'a> = pmfs_posix::Node<'a, Served, Threads>;
 
 /// Whether a request may use root's reserve.
 #[derive(Clone, Copy)]
@@ -81,27 +83,36 @@ impl From<&Request> for Who {
 }
 
 pub struct Server {
-    pub files: Files<Served, Threads>,
-    pub known: Known<Handle<Threads>>,
+    pub tree: Tree<Served, Threads>,
+    pub known: Known<Kept<Served, Threads>>,
     /// How often each file is open in a way that lets it be mapped for writing.
     pub mappable: Mutex<FxHashMap<Ino, u64>>,
     pub notifier: OnceLock<Notifier>,
     root: Ino,
     /// The device, for the log.
     name: String,
+    /// The errors in coffers, which have an allowance in the log of their own.
+    contained: AtomicU64,
 }
 
 impl Server {
-    pub fn new(files: Files<Served, Threads>, name: String) -> Self {
+    pub fn new(files: Files<Served, Threads>, name: String, secret: u64) -> Self {
         let root = files.volume.superblock().root();
+        let threads = files.volume.platform().clone();
         Self {
-            files,
+            tree: Tree::new(files, move || threads.clone(), secret),
+            contained: AtomicU64::new(0),
             known: Known::new(),
             mappable: Mutex::default(),
             notifier: OnceLock::new(),
             root,
             name,
         }
+    }
+
+    /// The outer volume.
+    pub fn volume(&self) -> &Volume<Served, Threads> {
+        &self.tree.outer().volume
     }
 
     /// FUSE fixes the root's number. No inode has that one, which would lie in the superblock.
@@ -129,33 +140,30 @@ impl Server {
         work: impl FnOnce(Open<'a>) -> pmfs_posix::Result<T>,
     ) -> Result<T, Errno> {
         CALLER_IS_ROOT.set(caller.into().is_root);
-        self.files
+        self.tree
             .open(self.ino(node))
             .and_then(work)
             .map_err(|error| {
-                if let pmfs_posix::Error::Core(error) = error {
-                    self.report(error);
-                }
+                self.report(error);
                 Errno::from_i32(error.errno())
             })
     }
 
-    /// Keeps `file`, which has just lost a name, for as long as the kernel knows it.
-    pub fn keep(&self, file: &Open<'_>) {
-        if file.stat().nlink == 0 {
-            let handle = self.files.volume.open(file.ino(), None);
-            self.release(
-                handle
-                    .ok()
-                    .and_then(|handle| self.known.hold(file.ino(), handle)),
-            );
-        }
+    /// Keeps `file`, which has lost its last name, for as long as the kernel knows it.
+    pub fn keep(&self, file: Kept<Served, Threads>) {
+        drop(self.known.hold(file.ino, file));
     }
 
-    pub fn release(&self, handles: impl IntoIterator<Item = Handle<Threads>>) {
-        handles
-            .into_iter()
-            .for_each(|handle| self.files.volume.release(&handle));
+    /// Has the kernel ask again for the attributes of all in the coffer `dir`, which has a new owner.
+    pub fn refresh_coffer(&self, dir: &Open<'_>) {
+        let (Some(kernel), Some(number)) = (self.notifier.get(), dir.coffer_number()) else {
+            return;
+        };
+        let is_inside = |ino| Boundary::split_ino(ino).is_some_and(|(of, _)| of == number);
+        for ino in self.known.select(is_inside) {
+            // With no range it takes no lock that the caller holds. It fails for one that is forgotten.
+            _ = kernel.inval_inode(self.node(ino), -1, 0);
+        }
     }
 
     /// Writes to standard error, which a server in the background has closed, and to syslog.
@@ -170,7 +178,19 @@ impl Server {
     }
 
     pub fn report(&self, error: Error) {
-        let volume = &self.files.volume;
+        match error {
+            Error::Core(error) => self.report_outer(error),
+            Error::Contained { .. } => {
+                if self.contained.fetch_add(1, Relaxed) < MOST_LOGGED {
+                    self.log(error);
+                }
+            }
+            _ => {}
+        }
+    }
+
+    fn report_outer(&self, error: pmfs_core::Error) {
+        let volume = self.volume();
         let log = |cause| {
             if volume.counters().errors <= MOST_LOGGED {
                 self.log(cause);
@@ -191,7 +211,7 @@ impl Server {
     /// The persister, which runs until it is [stopped](Self::stop_persisting).
     pub fn persist(&self, interval: Duration) {
         // The other half is for the syncs of the batch itself.
-        let (period, threads) = (interval / 2, self.files.volume.platform());
+        let (period, threads) = (interval / 2, self.volume().platform());
         let mut due = Instant::now() + period;
         loop {
             let mut bell = threads.bell.lock();
@@ -206,20 +226,23 @@ impl Server {
             if is_due {
                 due = Instant::now() + period;
             }
-            self.files.volume.work(is_due, |error| self.report(error));
+            self.tree.work(is_due, |error| self.report(error));
         }
     }
 
+    /// Makes everything durable, in the coffers too.
+    pub fn sync(&self) -> pmfs_posix::Result {
+        self.tree.sync(|error| self.report(error))
+    }
+
     pub fn stop_persisting(&self) {
-        self.files.volume.platform().ring(Bell::Stop);
+        self.volume().platform().ring(Bell::Stop);
     }
 
     /// Makes everything durable and marks the device clean. No request is under way.
-    pub fn unmount(&self) -> pmfs_core::Result {
-        self.release(self.known.drain());
-        self.files
-            .volume
-            .set_read_only(true)
-            .inspect_err(|&error| self.report(error))
+    pub fn unmount(&self) -> anyhow::Result<()> {
+        self.known.drain().for_each(drop);
+        let unmounted = self.tree.unmount(|error| self.report(error));
+        Ok(unmounted.inspect_err(|&error| self.report(error))?)
     }
 }

@@ -61,6 +61,7 @@ fn open(device: &Path, options: &Options) -> Result<Server> {
                 policy: options.policy,
             },
             shown(device),
+            config.secret,
         ))
     })
 }
@@ -111,11 +112,7 @@ fn end_at_a_signal(
     let directory = directory.to_owned();
     thread::spawn(move || {
         while signals.wait().is_ok() {
-            server
-                .files
-                .volume
-                .sync()
-                .unwrap_or_else(|error| server.report(error));
+            server.sync().unwrap_or_else(|error| server.report(error));
             // Another file system may have taken its place.
             if is_served_on(&source, &directory) && mount.unmount().is_err() {
                 _ = rustix::mount::unmount(&directory, UnmountFlags::DETACH);

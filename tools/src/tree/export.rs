@@ -20,7 +20,7 @@ use rustix::fs::{self, AtFlags, FileType, Mode, OFlags};
 use super::host::{allow_many_open_files, device_number, open_at, HERE};
 use super::restore;
 use super::walk::{Failures, Step, Walk};
-use crate::offline::Inode;
+use crate::offline::Found;
 use crate::output::shown;
 
 /// Opens `path`, which it makes if need be. The root of a new ext4 counts as empty.
@@ -100,7 +100,7 @@ impl Links {
 }
 
 /// Makes `name` in `dir` a copy of `inode`, which is not a directory.
-fn copy(inode: &Inode, dir: &File, name: &[u8], progress: &ProgressBar) -> Result<()> {
+fn copy(inode: &Found, dir: &File, name: &[u8], progress: &ProgressBar) -> Result<()> {
     let mut copied = Ok(());
     match inode.kind() {
         Kind::File => {
@@ -126,7 +126,7 @@ fn copy(inode: &Inode, dir: &File, name: &[u8], progress: &ProgressBar) -> Resul
 }
 
 fn copy_or_link(
-    inode: &Inode,
+    inode: &Found,
     (dir, name): (&File, &[u8]),
     links: &mut Links,
     progress: &ProgressBar,
@@ -147,12 +147,12 @@ fn copy_or_link(
     }
 }
 
-fn finish(inode: &Inode, dir: &File, name: &[u8]) -> Result<()> {
+fn finish(inode: &Found, dir: &File, name: &[u8]) -> Result<()> {
     restore::attributes(inode, dir, name).and(restore::flags(inode, dir, name))
 }
 
 /// Makes the directory `target` a copy of `top`, or puts `top` in it as `name` if that is a file.
-pub fn export(top: Inode, name: &[u8], target: &Path, progress: &ProgressBar) -> Result<()> {
+pub fn export(top: Found, name: &[u8], target: &Path, progress: &ProgressBar) -> Result<()> {
     let target = open_target(target).with_context(|| shown(target))?;
     let mut failures = Failures::default();
     if top.kind() != Kind::Directory {

@@ -8,12 +8,13 @@ use std::os::unix::fs::FileExt as _;
 use anyhow::{ensure, Context as _, Result};
 use indicatif::ProgressBar;
 use pmfs_core::format::layout::PAGE;
+use pmfs_core::format::slot::FANOUT;
 use pmfs_core::{Attrs, Damage, Error, ExtentKind, Kind, PageIndex, Time};
 use rustix::fs::{self, AtFlags, Gid, IFlags, Mode, OFlags, Timespec, Timestamps, Uid, XattrFlags};
 use rustix::io::Errno;
 
 use super::host::{open_at, FLAGS};
-use crate::offline::{Inode, BUFFER};
+use crate::offline::{Found, BUFFER};
 use crate::output::{self, Escaped};
 use crate::sys;
 
@@ -21,19 +22,22 @@ const SET_ID: u16 = 0o6000;
 
 /// Copies the pages that `inode` has to `file`. What cannot be read is left a hole, and the first
 /// such error is returned once the rest has been copied.
-pub(super) fn data(inode: &Inode, file: &File, progress: &ProgressBar) -> Result<()> {
+pub(super) fn data(inode: &Found, file: &File, progress: &ProgressBar) -> Result<()> {
     let size = inode.stat().size;
     file.set_len(size)?;
     let (end, mut page, mut damage) = (size.div_ceil(PAGE), 0, Ok(()));
     let mut buffer = vec![0; BUFFER.min(size.next_multiple_of(PAGE) as usize)];
     // A damaged map can show the same pages over and over, or fail for each of 2⁵¹.
-    let mut allowance = inode.volume.superblock().pages.get();
+    let mut allowance = inode.device_pages();
+    // The same goes for holes, of which each node can have 512.
+    let mut holes = allowance.saturating_mul(FANOUT);
     let mut careful_until = 0;
-    while page < end && allowance > 0 {
+    while page < end && allowance > 0 && holes > 0 {
         let most = if page < careful_until { 1 } else { end - page };
-        let (pages, read) = match inode.volume.extent(inode, PageIndex(page), most) {
+        let (pages, read) = match inode.extent(PageIndex(page), most) {
             Ok(extent) if extent.kind == ExtentKind::Zeros => {
                 page += extent.pages;
+                holes -= 1;
                 continue;
             }
             Ok(extent) => {
@@ -78,22 +82,23 @@ fn timespec(time: Time) -> Timespec {
     }
 }
 
-fn xattrs(inode: &Inode, dir: &File, name: &[u8]) -> Result<()> {
-    // No call sets an attribute relative to a descriptor without opening the file.
-    rustix::process::fchdir(dir)?;
-    inode.volume.with_xattrs(inode, |xattrs| {
-        let results = xattrs.map(|(key, value)| {
-            fs::lsetxattr(name, key, value, XattrFlags::empty())
-                .with_context(|| format!("cannot set the attribute {}", Escaped(key)))
-        });
-        // Every one is tried, and the first failure is reported.
-        results.collect::<Vec<_>>().into_iter().collect()
-    })?
+fn xattrs(inode: &Found, dir: &File, name: &[u8]) -> Result<()> {
+    let xattrs = inode.xattrs()?;
+    if !xattrs.is_empty() {
+        // No call sets an attribute relative to a descriptor without opening the file.
+        rustix::process::fchdir(dir)?;
+    }
+    let results = xattrs.iter().map(|(key, value)| {
+        fs::lsetxattr(name, &key[..], value, XattrFlags::empty())
+            .with_context(|| format!("cannot set the attribute {}", Escaped(key)))
+    });
+    // Every one is tried, and the first failure is reported.
+    results.collect::<Vec<_>>().into_iter().collect()
 }
 
 /// Sets the owner, extended attributes, mode and times of `name` in `dir`, which was made for
 /// `inode`. Each is tried even if another fails.
-pub(super) fn attributes(inode: &Inode, dir: &File, name: &[u8]) -> Result<()> {
+pub(super) fn attributes(inode: &Found, dir: &File, name: &[u8]) -> Result<()> {
     let stat = inode.stat();
     let (attrs, itself) = (stat.attrs, AtFlags::SYMLINK_NOFOLLOW);
     let known = |id: u32| (id != u32::MAX).then_some(id);
@@ -106,7 +111,7 @@ pub(super) fn attributes(inode: &Inode, dir: &File, name: &[u8]) -> Result<()> {
         itself,
     );
     // A change of owner drops file capabilities, so it comes first.
-    let extended = stat.has_xattrs.then(|| xattrs(inode, dir, name));
+    let extended = xattrs(inode, dir, name);
 
     // A program must not come to run as whoever extracted it.
     let permissions = match owned.is_ok() && uid.and(gid).is_some() {
@@ -127,11 +132,11 @@ pub(super) fn attributes(inode: &Inode, dir: &File, name: &[u8]) -> Result<()> {
     if rustix::process::geteuid().is_root() {
         owned.context("cannot set the owner")?;
     }
-    extended.unwrap_or(Ok(()))
+    extended
 }
 
 /// Sets the project and the flags of chattr(1). It comes last, since some flags forbid all the rest.
-pub(super) fn flags(inode: &Inode, dir: &File, name: &[u8]) -> Result<()> {
+pub(super) fn flags(inode: &Found, dir: &File, name: &[u8]) -> Result<()> {
     let Attrs { flags, project, .. } = inode.stat().attrs;
     if flags == 0 && project == 0 || !matches!(inode.kind(), Kind::File | Kind::Directory) {
         return Ok(());

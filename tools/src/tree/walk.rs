@@ -6,7 +6,7 @@ use anyhow::{anyhow, bail, Result};
 use pmfs_core::{Damage, Error, Ino, Kind};
 use rustc_hash::FxHashSet;
 
-use crate::offline::Inode;
+use crate::offline::Found;
 use crate::output::{self, Escaped};
 
 /// Reports each failure as it happens, so that the work can go on.
@@ -47,13 +47,13 @@ impl Failures {
 
 pub enum Step<'a> {
     /// What [`Walk::path`] names. A directory is walked only if it is given to [`Walk::enter`].
-    Name(Inode<'a>),
+    Name(Found<'a>),
     /// A directory that has no more names. The last is the top.
-    Leave(Inode<'a>),
+    Leave(Found<'a>),
 }
 
 struct Level<'a> {
-    dir: Inode<'a>,
+    dir: Found<'a>,
     names: std::vec::IntoIter<Vec<u8>>,
     /// The length of the directory's path.
     path_len: usize,
@@ -72,7 +72,7 @@ fn is_plain(name: &[u8]) -> bool {
 }
 
 impl<'a> Walk<'a> {
-    pub fn new(top: Inode<'a>, failures: &mut Failures) -> Self {
+    pub fn new(top: Found<'a>, failures: &mut Failures) -> Self {
         let mut walk = Self {
             levels: Vec::new(),
             path: Vec::new(),
@@ -93,7 +93,7 @@ impl<'a> Walk<'a> {
     }
 
     /// Goes into the directory of the last step.
-    pub fn enter(&mut self, dir: Inode<'a>, failures: &mut Failures) {
+    pub fn enter(&mut self, dir: Found<'a>, failures: &mut Failures) {
         let (names, result) = dir.names();
         failures.note(&self.path, result);
         self.levels.push(Level {

@@ -11,7 +11,7 @@ use super::acl::Accounts;
 use super::member::Member;
 use super::records::Records;
 use super::stream::Stream;
-use crate::offline::Inode;
+use crate::offline::{Inode, Resolve as _};
 use crate::output::Escaped;
 use crate::tree::fill::{Filler, Template};
 
