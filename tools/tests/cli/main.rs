@@ -6,6 +6,7 @@
 mod archives;
 mod building;
 mod check;
+mod coffers;
 mod doctor;
 mod files;
 mod format;
