@@ -2,6 +2,7 @@
 
 //! Coffers. The images are made through the core, since only the module has a command for that.
 
+mod random;
 mod repairs;
 mod serving;
 mod showing;
