@@ -6,13 +6,13 @@
 # shellcheck source=../posix/lib.sh
 . "${BASH_SOURCE[0]%/*}/../posix/lib.sh"
 
-# serve_a_coffer [OPTIONS]: serves a file system whose only name is the empty coffer `box`.
+# Serves a file system whose only name is the empty coffer `box`.
 serve_a_coffer() {
 	fresh_fs coffers
 	pmfs coffer new "$MNT/box"
 	umount "$MNT"
 	IMAGE=$DEV
-	serve "${1:-}"
+	serve
 }
 
 test_a_coffer_is_an_ordinary_directory() {

@@ -142,3 +142,38 @@ fn damage_around_a_vault_is_repaired_in_one_run() {
         "{problems:?}"
     );
 }
+
+#[test]
+fn the_fuzzers_damaged_images_are_repaired_as_coffers() {
+    let empty = blank(12 * MIB);
+    let tree = serve(&empty);
+    new_coffer(&tree, "/box", 8 * MIB);
+    end(tree);
+    let mut repaired = 0;
+    for seed in 0..1000 {
+        let (image, memory) = (
+            pmfs_fuzz::case::Case::new(seed).image.bytes(),
+            empty.snapshot(),
+        );
+        if image.len() as u64 > 8 * MIB {
+            continue;
+        }
+        in_the_vault(&memory, |vault| {
+            for (chunk, bytes) in (0..).zip(image.chunks(2 * MIB as usize)) {
+                vault.back(Page::of_chunk(chunk).start()).unwrap();
+                vault.stream(Page::of_chunk(chunk).start(), bytes).unwrap();
+            }
+        });
+        let media: &dyn Media = &memory;
+        let check = || Checkup::new(&media, &mut |_, _| {}).unwrap();
+        let checkup = check();
+        assert_eq!(checkup.within(Scope::Outer).count(), 0, "seed {seed}");
+        // Some of the images are full.
+        if checkup.repair(Scope::All) != Err(pmfs_core::Error::NoSpace) {
+            let left = check().report;
+            assert!(left.is_clean(), "seed {seed}: {left}");
+            repaired += 1;
+        }
+    }
+    assert!(repaired > 800, "{repaired}");
+}

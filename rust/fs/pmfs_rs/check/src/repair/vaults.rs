@@ -2,6 +2,7 @@
 
 //! Makes each chunk of a vault a whole one of the device again, and gives the vault a new map.
 
+use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, BTreeSet};
 
 use pmfs_core::format::inode::{header, twin_offset, InodeFeatures, Root, Twin};
@@ -71,13 +72,13 @@ impl<M: Media> Repair<'_, M> {
             starts.extend(start.map(|start| (chunk, start)));
         }
         for &chunk in &needed {
-            if !starts.contains_key(&chunk) {
+            if let Entry::Vacant(place) = starts.entry(chunk) {
                 let start = self
                     .allocator
                     .chunk(&mut self.survey.space)
                     .ok_or(Error::NoSpace)?;
                 taken.extend(start.up_to(start + CHUNK_PAGES));
-                starts.insert(chunk, start);
+                place.insert(start);
             }
         }
         let data_pages = taken.len();

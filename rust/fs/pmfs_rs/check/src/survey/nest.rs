@@ -52,7 +52,7 @@ impl<M: Media> Survey<'_, M> {
         };
         let may = |change: &dyn Fn(&mut Attrs)| boundary.check_change(change).is_ok();
         let kept = |word: u16, put: fn(&mut Attrs, u16)| -> u16 {
-            let bits = (0..u16::BITS).map(|bit| word & 1 << bit);
+            let bits = (0..u16::BITS).map(|bit| word & (1 << bit));
             bits.filter(|&bit| may(&|it| put(it, bit))).sum()
         };
         let (attrs, at) = (&mut inode.attrs, self.nodes[id].ino.offset());
