@@ -26,13 +26,21 @@ type Volume<'a> = pmfs_core::Volume<&'a dyn Media, Host>;
 type Tree<'a> = pmfs_posix::Tree<&'a dyn Media, Host>;
 type Node<'t, 'a> = pmfs_posix::Node<'t, &'a dyn Media, Host>;
 
+/// With one CPU, as the server has, where things lie does not depend on which thread runs the test.
+fn host() -> Host {
+    Host {
+        cpus: 1,
+        ..Host::default()
+    }
+}
+
 fn mount(media: &dyn Media) -> Volume<'_> {
-    Volume::mount(media, Host::default(), Config::default()).unwrap()
+    Volume::mount(media, host(), Config::default()).unwrap()
 }
 
 fn serve_with(media: &dyn Media, policy: Policy) -> Tree<'_> {
     let volume = mount(media);
-    Tree::new(Files { volume, policy }, Host::default, 1)
+    Tree::new(Files { volume, policy }, host, 1)
 }
 
 fn serve(media: &dyn Media) -> Tree<'_> {
@@ -162,7 +170,7 @@ fn in_the_vault<T>(memory: &Memory, work: impl FnOnce(&dyn Media) -> T) -> T {
 /// Runs `work` on the root of `/box`, with none of the rules of trust.
 fn inside<T>(memory: &Memory, work: impl FnOnce(&Volume, &pmfs_core::Handle<Host>) -> T) -> T {
     in_the_vault(memory, |vault| {
-        let volume = coffer::mount(vault, Host::default(), Config::default()).unwrap();
+        let volume = coffer::mount(vault, host(), Config::default()).unwrap();
         let root = volume.root().unwrap();
         let done = work(&volume, &root);
         volume.release(&root);
@@ -223,6 +231,14 @@ fn forge(media: &dyn Media, ino: Ino, change: impl FnOnce(&mut Inode)) {
     media
         .write(place, zerocopy::IntoBytes::as_bytes(&twin))
         .unwrap();
+}
+
+/// Erases the entry for `ino`.
+fn erase_entry(memory: &Memory, name: &[u8], ino: Ino) {
+    let is_it =
+        |line: &[u8]| line[40..].starts_with(name) && line[30..35] == ino.0.to_le_bytes()[..5];
+    let line = bytes_of(memory).chunks(64).position(is_it).unwrap();
+    memory.clear(Offset(line as u64 * 64), 64).unwrap();
 }
 
 fn bytes_of(memory: &Memory) -> Vec<u8> {

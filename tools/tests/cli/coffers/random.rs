@@ -113,6 +113,9 @@ fn damage_around_a_vault_is_repaired_in_one_run() {
     let mut problems = std::collections::BTreeSet::new();
     for seed in 0..300 {
         let (memory, mut random) = (sample.snapshot(), Random(seed));
+        if seed % 10 == 0 {
+            erase_entry(&memory, b"vault", inos[1]);
+        }
         forge(&memory, random.pick(&inos), |inode| {
             let (page, number) = (FIRST_POOL_PAGE + random.next() % 6000, random.next());
             match random.next() % 8 {

@@ -85,14 +85,6 @@ fn assert_big(shell: &Shell, expected: &[u8]) {
     assert!(std::fs::read(shell.path("now")).unwrap() == expected);
 }
 
-/// Erases the entry for `ino`.
-fn erase_entry(memory: &Memory, name: &[u8], ino: Ino) {
-    let is_it =
-        |line: &[u8]| line[40..].starts_with(name) && line[30..35] == ino.0.to_le_bytes()[..5];
-    let line = bytes_of(memory).chunks(64).position(is_it).unwrap();
-    memory.clear(Offset(line as u64 * 64), 64).unwrap();
-}
-
 #[test]
 fn sound_coffers_are_clean_and_their_files_count() {
     let shell = Shell::with(&sample());
@@ -413,7 +405,7 @@ fn a_superblock_that_recovery_makes_unusable_stops_nothing() {
     in_the_vault(&memory, |vault| {
         let mut before = [[0; size_of::<Superblock>()]; 2];
         let copies = [SUPERBLOCK, REPLICA];
-        let volume = coffer::mount(vault, Host::default(), Config::default()).unwrap();
+        let volume = coffer::mount(vault, host(), Config::default()).unwrap();
         for (at, bytes) in copies.into_iter().zip(&mut before) {
             vault.read(at, bytes).unwrap();
         }
