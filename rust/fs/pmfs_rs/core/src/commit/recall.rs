@@ -46,8 +46,7 @@ pub fn take_back<P: Platform>(media: &dyn Media, left: Left<'_>) -> Result {
     let mut notes = left.notes;
     for _ in 0..MOST_BATCHES {
         if notes.is_empty() {
-            // The log has all that a receipt could add, but for a call that its borrower will repeat.
-            return retire_log(&media);
+            break;
         }
         let (mark, batch, rest) = split_batch(notes).ok_or(DAMAGED)?;
         match media.load(COMMIT)?.wrapping_sub(mark) as i64 {
@@ -57,5 +56,9 @@ pub fn take_back<P: Platform>(media: &dyn Media, left: Left<'_>) -> Result {
         }
         notes = rest;
     }
-    Err(DAMAGED)
+    if !notes.is_empty() {
+        return Err(DAMAGED);
+    }
+    // The log has all that a receipt could add, but for a call that its borrower will repeat.
+    retire_log(&media)
 }

@@ -14,7 +14,7 @@ pub const ROOM: usize = 256 << 10;
 /// From so many bytes on, a call commits a batch first. The rest is for the calls that are under way.
 pub const FULL: u64 = 96 << 10;
 
-/// The most batches that it can hold.
+/// The most batches that it can hold. From half as many on, a call commits a batch first too.
 pub const MOST_BATCHES: usize = 64;
 
 /// What a borrower has left in it. None of that is trusted.

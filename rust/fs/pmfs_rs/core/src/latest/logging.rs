@@ -16,7 +16,7 @@ use super::record::Owned;
 use crate::base::platform::BriefGuard;
 use crate::base::{BriefLock, CallLog, Error, LockClass, Media, Mutex, Offset, Platform, Result};
 use crate::device::Reader;
-use crate::format::call_log::{pieces, FULL, ROOM};
+use crate::format::call_log::{pieces, FULL, MOST_BATCHES, ROOM};
 use crate::format::intent::{COMMIT, STRIDE};
 use crate::format::note::kind;
 
@@ -26,6 +26,8 @@ pub(super) struct Cursor {
     end: u64,
     /// The last batch that has notes, and where they start.
     newest: (u64, u64),
+    /// How many lie between the start and the end.
+    batches: usize,
 }
 
 pub(super) struct Logger<P: Platform> {
@@ -103,7 +105,7 @@ impl<P: Platform> Logger<P> {
     #[inline(always)]
     fn note_length(&self, cursor: &Cursor) {
         self.is_full.store(
-            cursor.end.wrapping_sub(cursor.start) >= FULL,
+            cursor.end.wrapping_sub(cursor.start) >= FULL || cursor.batches >= MOST_BATCHES / 2,
             Ordering::Relaxed,
         );
     }
@@ -123,6 +125,10 @@ impl<P: Platform> Logger<P> {
             let (place, batch) = (&edit.state.place, edit.state.place.stamp.batch());
             if batch != cursor.newest.0 {
                 cursor.newest = (batch, adding.end);
+                cursor.batches = cursor.batches.wrapping_add(1);
+                if cursor.batches > MOST_BATCHES {
+                    return Err(Error::Overrun);
+                }
                 let mark = self.mark_after(batch.wrapping_sub(1));
                 adding.put_record((0, 0), (kind::BATCH, 0, [mark, 0, 0, 0]))?;
             }
@@ -148,10 +154,10 @@ impl<P: Platform> Logger<P> {
     /// Comes after the last step of `batch`, and before anything that it has freed can be used again.
     pub(super) fn retire(&self, log: &dyn CallLog, batch: u64) {
         let mut cursor = self.lock();
-        cursor.start = match cursor.newest.0.wrapping_sub(batch) {
-            0 => cursor.end,
-            1 => cursor.newest.1,
-            _ => cursor.start,
+        (cursor.start, cursor.batches) = match cursor.newest.0.wrapping_sub(batch) {
+            0 => (cursor.end, 0),
+            1 => (cursor.newest.1, 1),
+            _ => (cursor.start, cursor.batches),
         };
         log.retire(self.mark_after(batch), cursor.start);
         self.note_length(&cursor);
