@@ -2,7 +2,7 @@
 
 //! Takes pages and cells for one caller.
 
-use core::mem::take;
+use core::mem::{replace, take};
 use core::sync::atomic::Ordering;
 
 use super::free::{CpuCache, FreeSpace};
@@ -10,13 +10,15 @@ use super::preallocation::Placement;
 use super::reserve::{Need, Reserve, FOR_SPLITS, FOR_SWAPS};
 use super::stock::{CachedCells, FreeCells, Share};
 use crate::base::{
-    bytes_in, Error, Media, Mutex, Offset, Page, Platform, Result, Run, CHUNK_PAGES,
+    bytes_in, Error, Media, Mutex, Offset, Page, Platform, Result, Run, CHUNK_PAGES, PAGE,
 };
 use crate::device::Device;
+use crate::format::layout::GROUP_PAGES;
 use crate::format::marks::Class;
 
 /// How often an allocation gathers the other caches before it gives up.
 const GATHERINGS: usize = 3;
+const GROUP_CHUNKS: u64 = GROUP_PAGES / CHUNK_PAGES;
 
 /// The free space, as it is for the calling thread and for what that needs.
 pub(crate) struct Allocator<'a, M: Media, P: Platform> {
@@ -100,22 +102,42 @@ impl<'a, M: Media, P: Platform> Allocator<'a, M, P> {
                 self.space.give_pages([rest.split_at(1).1])?;
                 Ok((good.count != 0).then_some(good))
             }
-            Err(error) => Err(self.give_up(run, error)),
+            Err(error) => self.give_up(run, error).map(|()| None),
         }
     }
 
+    /// Gives back `run`, which has met `error`. In a starved vault this CPU then gets other pages to try.
     #[cold]
-    fn give_up(&self, run: Run, error: Error) -> Error {
-        let is_final = matches!(error, Error::Unbacked { .. }) && self.is_starved();
-        let given = self.space.give_pages([run]);
-        match is_final {
-            // The next attempt then looks for holes in other chunks first.
-            true => given
-                .and_then(|()| self.space.gather(true))
-                .err()
-                .unwrap_or(Error::NoSpace),
-            false => given.err().unwrap_or(error),
+    fn give_up(&self, run: Run, error: Error) -> Result {
+        self.space.give_pages([run])?;
+        if !(matches!(error, Error::Unbacked { .. }) && self.is_starved()) {
+            return Err(error);
         }
+        self.space.gather(true)?;
+        let (cache, share) = (self.cache(self.cpu())?, self.backed_share()?);
+        let others = replace(&mut cache.lock().share, share);
+        self.space.stocks.give_share(others)
+    }
+
+    /// Takes the free pages of a chunk that a vault has, in whichever region that lies.
+    fn backed_share(&self) -> Result<Share> {
+        let (stocks, mut chunk) = (&self.space.stocks, 0);
+        while Page::of_chunk(chunk).0 < self.device.pages() {
+            let (share, mut step) = (stocks.take_from(self.device, chunk)?, 1);
+            if let Some(first) = share.pages.first() {
+                let page = Page::of_chunk(chunk) + first;
+                match self.device.media().heal(page.start(), PAGE) {
+                    Err(Error::Unbacked { .. }) => stocks.give_share(share)?,
+                    _ => return Ok(share),
+                }
+                // No chunk is backed before its group's header.
+                if chunk % GROUP_CHUNKS == 0 {
+                    step = GROUP_CHUNKS;
+                }
+            }
+            chunk = chunk.saturating_add(step);
+        }
+        Err(Error::NoSpace)
     }
 
     fn is_starved(&self) -> bool {

@@ -119,6 +119,17 @@ impl<P: Platform> ChunkSet<P> {
         }
     }
 
+    /// Tells whether it had `chunk`.
+    pub(super) fn remove(&mut self, chunk: u64) -> bool {
+        let (index, bit) = self.place(chunk);
+        let Some(word) = self.words.get_mut(index).filter(|word| **word & bit != 0) else {
+            return false;
+        };
+        *word &= !bit;
+        self.count = self.count.wrapping_sub(1);
+        true
+    }
+
     pub(super) fn take_lowest(&mut self) -> Option<u64> {
         loop {
             let word = self.words.get_mut(self.lowest)?;

@@ -216,6 +216,22 @@ impl<P: Platform> Stock<P> {
         }))
     }
 
+    /// Takes the free pages of `chunk`, if it has any.
+    pub(super) fn take_from<M: Media>(
+        &mut self,
+        device: &Reader<M, P>,
+        chunk: u64,
+    ) -> Result<Share> {
+        self.read_chunk(device, chunk)?;
+        let mut pages = self.partial.remove(chunk).unwrap_or_default();
+        self.holes = self.holes.saturating_sub(pages.count());
+        if self.whole.remove(chunk) {
+            pages = PageSet::ALL;
+        }
+        self.gained = self.gained.saturating_sub_unsigned(pages.count());
+        Ok(Share { chunk, pages })
+    }
+
     pub(super) fn partial_chunks(&self) -> usize {
         self.partial.entries().len()
     }

@@ -297,6 +297,12 @@ impl<P: Platform> Stocks<P> {
         answer.map(Option::flatten)
     }
 
+    /// Takes the free pages of `chunk`, if it has any.
+    pub(super) fn take_from<M: Media>(&self, device: &Reader<M, P>, chunk: u64) -> Result<Share> {
+        let home = self.regions.of(Page::of_chunk(chunk));
+        self.with(home, |stock| stock.take_from(device, chunk))
+    }
+
     /// Fills an empty `cached` with cells of partly used pages, if any are known.
     pub(super) fn take_cells(&self, home: usize, class: Class, cached: &mut CachedCells) -> Result {
         let has_spares = |&number: &usize| {
