@@ -50,6 +50,7 @@ pub fn plan(depth: Depth, seed: u64) -> Vec<Family> {
         effort: Effort {
             per_cut: pick(per_cut) as usize,
             recut_every: pick(recut_every),
+            deaths: pick([100, 2000]) as usize,
         },
     };
     vec![
@@ -75,6 +76,21 @@ pub fn plan(depth: Depth, seed: u64) -> Vec<Family> {
             families::threads(seeds([150, 4000])),
             [3, 4],
             [500, 500],
+        ),
+        family("coffers", families::coffers(), [4, 24], [300, 100]),
+        family("loans", families::loans(), [4, 24], [60, 8]),
+        family("long-loans", families::long_loans(), [1, 2], [200, 100]),
+        family(
+            "seeded-loans",
+            families::seeded_loans(seeds([40, 400])),
+            [1, 2],
+            [200, 100],
+        ),
+        family(
+            "threads-in-loans",
+            families::threads_in_loans(seeds([40, 600])),
+            [1, 2],
+            [200, 100],
         ),
     ]
 }
@@ -109,11 +125,11 @@ pub fn run_to(depth: Depth, seed: u64, jobs: usize) -> Result<Tally> {
 
 /// Remembers the last set-up, since workloads come in runs that share one.
 #[derive(Default)]
-struct Starts(Option<(u64, String, Start)>);
+struct Starts(Option<((u64, bool), String, Start)>);
 
 impl Starts {
     fn of(&mut self, workload: &Workload) -> Result<&Start> {
-        let (pool, setup) = (workload.pool, &workload.setup);
+        let (pool, setup) = ((workload.pool, workload.in_coffer), &workload.setup);
         let last = match self.0.take() {
             Some(last) if (last.0, &last.1) == (pool, setup) => last,
             _ => (
@@ -179,10 +195,15 @@ pub fn test_the_tester() -> Result<()> {
     for sabotage in Sabotage::all() {
         let effort = Effort {
             per_cut: 24,
-            recut_every: if sabotage.is_in_recovery() {
+            recut_every: if sabotage.is_in_recovery() || sabotage.is_after_a_death() {
                 1
             } else {
                 u64::MAX
+            },
+            deaths: if sabotage.is_after_a_death() {
+                usize::MAX
+            } else {
+                0
             },
         };
         match catch(&sabotage, &workloads, effort)? {

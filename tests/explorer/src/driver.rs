@@ -50,6 +50,8 @@ impl Drop for Held {
 pub struct Driver {
     /// The open files.
     pub open: BTreeMap<String, Arc<Held>>,
+    /// Whether a borrower makes the calls that it can.
+    pub lends: bool,
     /// The volume.
     pub core: Arc<Core>,
 }
@@ -82,12 +84,14 @@ impl Driver {
         }));
         Ok(Self {
             open: BTreeMap::new(),
+            lends: false,
             core,
         })
     }
 
     /// Closes every file and marks the volume clean.
     pub fn unmount(&mut self) -> Result {
+        self.recall()?;
         self.open.clear();
         self.core.set_read_only(true)
     }
@@ -116,6 +120,15 @@ impl Driver {
 
     /// Makes a call that the VFS would pass on. Returns the length of an edit that fell short.
     pub fn perform(&mut self, action: &Action, tag: Tag) -> Result<Option<u64>> {
+        if self.lends && self.serves(action) {
+            return self.serve(action, tag);
+        }
+        self.recall()?;
+        self.dispatch(action, tag)
+    }
+
+    /// [`perform`](Self::perform), on the present mount.
+    pub(crate) fn dispatch(&mut self, action: &Action, tag: Tag) -> Result<Option<u64>> {
         let (core, now) = (&*self.core, tag.now());
         match action {
             Action::Make { path, kind, len } => self.make(path, *kind, *len, tag)?,
@@ -259,7 +272,7 @@ impl Driver {
         let device = self.core.media().clone();
         self.unmount()?;
         offline(&device)?;
-        *self = elsewhere(|| Self::mount(&device, cpus, false))?;
+        self.core = elsewhere(|| Self::mount(&device, cpus, false))?.core;
         Ok(())
     }
 
@@ -287,6 +300,16 @@ impl Driver {
                 let pages = core.superblock().pages.get();
                 self.remount(1, |device| format(device, pages, tag))
             }
+            Control::Renew => self.remount(1, |device| {
+                device.coffer().ok_or(Error::Invalid)?.renew(tag)
+            }),
+            Control::Shed => core.media().coffer().ok_or(Error::Invalid)?.shed(&core),
+            Control::Lend => {
+                self.lends = true;
+                Ok(())
+            }
+            // Like any call that a borrower does not serve.
+            Control::Recall => Ok(()),
             Control::Grow => {
                 let pages = Page(core.superblock().pages.get())..Offset(core.media().size()).page();
                 elsewhere(|| clear_maps(core.media(), core.superblock().salt(), pages.clone()))?;

@@ -52,7 +52,10 @@ impl Call {
         let end = pos + len;
         // The size and the times then change at once.
         let holes_first = || {
-            let faults = by_page(end.min(data.size)).map(|part| step(Edit::Fault, &part));
+            // A range past the end may begin in the file's last page.
+            let starts = touched(&(*pos..end)).map(|index| index * PAGE);
+            let within = starts.take_while(|&start| start < data.size);
+            let faults = within.map(|start| step(Edit::Fault, &(start..start + 1)));
             faults.chain([self.clone()]).collect()
         };
         match edit {
@@ -125,7 +128,10 @@ impl History {
             model,
             span: step.span.clone(),
             promise,
-            formatted: step.action == Action::Control(Control::Format),
+            formatted: matches!(
+                step.action,
+                Action::Control(Control::Format | Control::Renew)
+            ),
         });
         Ok(())
     }
@@ -144,6 +150,26 @@ impl History {
             span: at..at,
         };
         self.push_step(&sync).expect("a sync is never refused");
+    }
+
+    /// What is left if no call gets past the position `end`, for a new trace that starts there.
+    pub fn ended_at(&self, end: usize) -> Self {
+        let begun = self.states.iter().rposition(|state| state.span.start < end);
+        let mut states = self.states[..=begun.unwrap_or(0)].to_vec();
+        for (index, state) in states.iter_mut().enumerate() {
+            let has_returned = state.span.end <= end || index == 0;
+            state.span = 0..if has_returned { 0 } else { usize::MAX };
+        }
+        Self { states, ..*self }
+    }
+
+    /// Adds the end of a recall at the position `at`, which makes durable every call that has returned.
+    pub fn promise_returned(&mut self, at: usize) {
+        let returned = self.states.iter().rfind(|state| state.span.end <= at);
+        let up_to = returned.map_or(0, |state| state.model.now);
+        self.promise_all(at);
+        let last = self.states.len() - 1;
+        self.states[last].promise.up_to = up_to;
     }
 
     /// The states from which on a promise that was made by the position `cut` holds.

@@ -66,6 +66,14 @@ impl Sabotage {
         )
     }
 
+    /// Whether only a cut after the death of a borrower can.
+    pub fn is_after_a_death(&self) -> bool {
+        matches!(
+            self.barrier(),
+            Barrier::Flush(Flush::BorrowersMark) | Barrier::Fence(Fence::BorrowersMark)
+        )
+    }
+
     /// Changes `trace`, but not its length.
     pub fn commit(&self, trace: &mut [Event]) {
         match self {

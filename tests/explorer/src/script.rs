@@ -71,6 +71,14 @@ pub enum Control {
     Grow,
     /// Unmounts, runs mkfs, and mounts.
     Format,
+    /// In a coffer: unmounts, removes it, makes an empty one, and mounts that.
+    Renew,
+    /// In a coffer: gives its empty chunks back.
+    Shed,
+    /// From here on a borrower makes each call that it can, and any other recalls the loan.
+    Lend,
+    /// Ends the present loan.
+    Recall,
 }
 
 /// One call. Bytes that it writes, and its time, follow from its place in the workload.
@@ -236,6 +244,10 @@ fn action(words: &[&str]) -> Result<Action> {
         "complain" => Action::Control(Control::Complain),
         "grow" => Action::Control(Control::Grow),
         "format" => Action::Control(Control::Format),
+        "renew" => Action::Control(Control::Renew),
+        "shed" => Action::Control(Control::Shed),
+        "lend" => Action::Control(Control::Lend),
+        "recall" => Action::Control(Control::Recall),
         _ => bail!("no such operation"),
     })
 }

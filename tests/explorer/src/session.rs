@@ -10,6 +10,7 @@ use pmfs_core::format::inode::MAX_HEIGHT;
 use pmfs_core::format::layout::{CHUNK_PAGES, FIRST_POOL_PAGE, PAGE};
 use pmfs_core::{Error, Kind};
 
+use crate::coffer::{self, Coffer};
 use crate::driver::{format, Driver};
 use crate::history::{Call, History};
 use crate::model::{Detail, Model, Refusal};
@@ -24,7 +25,8 @@ const OVERHEAD_PAGES: u64 = 14;
 
 /// Runs fsck's walk, and fails if it finds damage.
 pub fn fsck(device: &Device, mode: Mode) -> Result<pmfs_check::Totals> {
-    let report = pmfs_check::check(device, mode);
+    let copy = device.coffer().map(Coffer::copy_for_fsck).transpose()?;
+    let report = pmfs_check::check(copy.as_ref().unwrap_or(device), mode);
     if let Some(finding) = report.damage().next() {
         bail!("fsck ({mode:?}): {finding}");
     }
@@ -55,17 +57,29 @@ impl Session {
         Self::mount(device, cpus, Model::empty(Tag::default()), Tag(1))
     }
 
+    /// The same, in a coffer.
+    pub fn in_fresh_coffer(pool: u64, cpus: usize) -> Result<Self> {
+        let model = Model::empty_coffer(Tag::default());
+        Self::mount(coffer::fresh(pool)?, cpus, model, Tag(1))
+    }
+
     /// Mounts a device that holds `model`.
     pub fn mount(device: Device, cpus: usize, model: Model, mut tag: Tag) -> Result<Self> {
         cpu::move_to(tag.take().0);
-        Ok(Self {
-            driver: Driver::mount(&device, cpus, false).context("mount")?,
-            device,
+        let driver = Driver::mount(&device, cpus, false).context("mount")?;
+        Ok(Self::of(driver, model, tag))
+    }
+
+    /// Takes over a mount that holds `model`.
+    pub fn of(driver: Driver, model: Model, tag: Tag) -> Self {
+        Self {
+            device: driver.core.media().clone(),
+            driver,
             model,
             tag,
             out_of_space: 0,
             history: None,
-        })
+        }
     }
 
     /// Starts the [`history`](Self::history).
@@ -182,6 +196,8 @@ impl Session {
         }
         let totals = fsck(&self.device, Mode::Recovered).context("after unmounting")?;
         ensure!(totals.orphans == 0, "an orphan outlives the unmount");
+        let left = self.device.coffer().map_or(Ok(()), Coffer::leave);
+        left.context("in the outer volume")?;
         Ok(totals)
     }
 

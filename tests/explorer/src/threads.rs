@@ -19,7 +19,7 @@ use crate::driver::Driver;
 use crate::explore::Recording;
 use crate::history::{Call, History};
 use crate::model::{Detail, Model};
-use crate::script::{split, Script};
+use crate::script::{split, Action, Control, Script};
 use crate::sim::{cpu, Device};
 use crate::survey::survey;
 use crate::tag::Tag;
@@ -97,6 +97,14 @@ fn execute(
 ) -> Result<(Device, Vec<Vec<Timed>>, Model)> {
     let device = Device::recording(start.image.image.clone()).quick_if(is_quick);
     let mut driver = Driver::mount(&device, scripts.len(), false)?;
+    // Threads share one borrower, which serves all their calls.
+    let lend = Action::Control(Control::Lend);
+    let mut scripts = scripts.to_vec();
+    if scripts[0].0.first().is_some_and(|op| op.action == lend) {
+        scripts[0].0.remove(0);
+        driver.lends = true;
+        driver.lend()?;
+    }
     let clock = Arc::new(AtomicUsize::new(0));
     let scheduling = cpu::Scheduling::start();
     let all = scripts.iter().cloned().chain([PERSISTER.parse()?]);
@@ -206,6 +214,7 @@ pub fn record(start: &Start, scripts: Vec<Script>, seed: u64, is_quick: bool) ->
     }
     Ok(Recording {
         start: start.image.clone(),
+        in_coffer: false,
         trace: device.take_trace(),
         histories,
     })

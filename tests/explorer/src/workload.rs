@@ -16,7 +16,7 @@ use crate::sim::cache::Digested;
 use crate::sim::Device;
 use crate::survey::survey;
 use crate::tag::Tag;
-use crate::{released, threads};
+use crate::{coffer, released, threads};
 
 /// How many runs the search for a shorter workload may take.
 const SHRINK_RUNS: usize = 400;
@@ -30,6 +30,9 @@ pub struct Workload {
     /// The pages that the file system can allocate
     #[arg(long, default_value_t = 96)]
     pub pool: u64,
+    /// Runs it in a coffer, whose limit leaves that many pages
+    #[arg(long)]
+    pub in_coffer: bool,
     /// What is done, and unmounted, before the first cut; or v1/cut or v1/clean, for that device
     #[arg(long, default_value = "")]
     pub setup: String,
@@ -65,6 +68,7 @@ impl Workload {
         let mix = |seed: u64, byte| seed.wrapping_mul(31).wrapping_add(u64::from(byte));
         Self {
             pool,
+            in_coffer: false,
             setup: setup.to_owned(),
             seed: script.bytes().fold(0, mix) % 1_000_000,
             script,
@@ -77,6 +81,22 @@ impl Workload {
             seed: self.seed / RIGS * RIGS + rig,
             ..self.clone()
         })
+    }
+
+    /// It, in a coffer.
+    pub fn in_coffer(self) -> Self {
+        Self {
+            in_coffer: true,
+            ..self
+        }
+    }
+
+    /// `device`, as its volume sees that.
+    fn enter(&self, device: Device) -> Result<Device> {
+        match self.in_coffer {
+            true => coffer::enter(&device)?.context("the coffer is gone"),
+            false => Ok(device),
+        }
     }
 
     fn is_quick(&self) -> bool {
@@ -93,7 +113,10 @@ impl Workload {
                 tag: Tag(1),
             });
         }
-        let mut session = Session::fresh(self.pool, 1)?;
+        let mut session = match self.in_coffer {
+            true => Session::in_fresh_coffer(self.pool, 1)?,
+            false => Session::fresh(self.pool, 1)?,
+        };
         session.run(&self.setup.parse()?)?;
         session.unmount()?;
         Ok(Start {
@@ -112,13 +135,15 @@ impl Workload {
         };
         let device = Device::recording(start.image.image.clone()).quick_if(self.is_quick());
         let cpus = if self.seed % RIGS == 1 { 3 } else { 1 };
-        let mut session = Session::mount(device, cpus, start.model.clone(), start.tag)?;
+        let mut session =
+            Session::mount(self.enter(device)?, cpus, start.model.clone(), start.tag)?;
         session.keep_history();
         session.run(script)?;
         session.verify()?;
         session.unmount()?;
         Ok(Recording {
             start: start.image.clone(),
+            in_coffer: self.in_coffer,
             trace: session.device.take_trace(),
             histories: session.history.into_iter().collect(),
         })
@@ -143,7 +168,7 @@ impl Workload {
     fn follow(&self, start: Start) -> Result<()> {
         let cpus = 1 + self.seed as usize % 4;
         let device = Device::new(start.image.image).quick_if(self.is_quick());
-        let mut session = Session::mount(device, cpus, start.model, start.tag)?;
+        let mut session = Session::mount(self.enter(device)?, cpus, start.model, start.tag)?;
         let script: Script = self.script.parse()?;
         // A survey reads the whole tree, so a long script gets fewer.
         for ops in script.0.chunks(1 + script.0.len() / 40) {
@@ -220,6 +245,7 @@ impl fmt::Display for Failure {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Workload {
             pool,
+            in_coffer,
             setup,
             seed,
             script,
@@ -229,10 +255,13 @@ impl fmt::Display for Failure {
         match self.effort {
             Some(effort) => write!(
                 f,
-                " --per-cut {} --recut-every {}",
-                effort.per_cut, effort.recut_every
+                " --per-cut {} --recut-every {} --deaths {}",
+                effort.per_cut, effort.recut_every, effort.deaths
             )?,
             None => write!(f, " --no-cuts")?,
+        }
+        if *in_coffer {
+            write!(f, " --in-coffer")?;
         }
         write!(
             f,

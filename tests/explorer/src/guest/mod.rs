@@ -114,6 +114,7 @@ pub fn load(workload: &Workload, (directory, number): (&Path, usize)) -> Result<
     }
     history.promise_all(trace.len());
     Ok(Recording {
+        in_coffer: false,
         start: start.image,
         trace,
         histories: vec![history],

@@ -3,7 +3,7 @@
 //! What each call does to the model.
 
 use pmfs_core::format::layout::PAGE;
-use pmfs_core::{Error, Kind, Shift};
+use pmfs_core::{Attrs, Error, Kind, Shift};
 use pmfs_core::{MAX_FILE_SIZE, MAX_NAME, MAX_TARGET, MAX_XATTR_TOTAL, MAX_XATTR_VALUE};
 
 use super::{Id, Model, Promise, Refusal};
@@ -274,8 +274,13 @@ impl Model {
     fn control(&mut self, control: Control, tag: Tag) -> Promise {
         match control {
             Control::Seal | Control::Persist | Control::Upgrade => return Promise::default(),
+            Control::Shed | Control::Lend | Control::Recall => return Promise::default(),
             Control::Sync | Control::Freeze => {}
             Control::Remount(_) | Control::Grow => self.open.clear(),
+            Control::Renew => {
+                self.control(Control::Format, tag);
+                self.node_mut(self.root).attrs = Attrs::new(0o700, tag.now());
+            }
             Control::Format => {
                 (self.open, self.label, self.errors) = Default::default();
                 self.root = self.add(Kind::Directory, tag);

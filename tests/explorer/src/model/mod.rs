@@ -101,6 +101,13 @@ impl Model {
         model
     }
 
+    /// What a coffer holds that is made with `tag`.
+    pub fn empty_coffer(tag: Tag) -> Self {
+        let mut model = Self::empty(tag);
+        model.node_mut(model.root).attrs = Attrs::new(0o700, tag.now());
+        model
+    }
+
     /// The inode `id`.
     pub fn node(&self, id: Id) -> &Node {
         &self.nodes[&id]

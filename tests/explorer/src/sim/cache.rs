@@ -72,7 +72,10 @@ struct Version {
 type Ticket = (u64, usize);
 
 /// The device and all that is on its way there.
+#[derive(Clone)]
 pub struct Cache {
+    /// How many events came before the trace that it is taking in.
+    earlier: usize,
     durable: Digested,
     /// By line: the durable bytes, and each later version.
     dirty: BTreeMap<u64, Vec<Version>>,
@@ -108,6 +111,7 @@ impl Cache {
     /// Caches with nothing dirty, in front of `durable`.
     pub fn new(durable: Digested) -> Self {
         Self {
+            earlier: 0,
             durable,
             dirty: BTreeMap::new(),
             flushed: HashMap::new(),
@@ -117,9 +121,19 @@ impl Cache {
         }
     }
 
+    /// Itself after an interrupt that follows so many `events`, for a new trace. That completes the
+    /// streamed stores, and is not counted on for any flush.
+    pub fn interrupted(&self, events: usize) -> Self {
+        let mut cache = self.clone();
+        cache.earlier += events;
+        cache.flushed.clear();
+        self.streamed.keys().for_each(|&cpu| cache.drain(cpu));
+        cache
+    }
+
     /// Takes in `event`, which has the position `index` in the trace.
     pub fn apply(&mut self, index: usize, event: &Event) {
-        let cpu = event.cpu;
+        let (cpu, index) = (event.cpu, self.earlier + index);
         let tickets = |at: u64, len: u64| {
             pieces(at, len as usize, LINE).map(move |(number, ..)| (number, index))
         };
@@ -135,6 +149,7 @@ impl Cache {
                 let flushed = self.flushed.entry(cpu).or_default();
                 flushed.extend(tickets(*at, *len));
             }
+            Access::Share(_) => {}
             Access::Drain => self.drain(cpu),
             Access::Fence => {
                 self.drain(cpu);

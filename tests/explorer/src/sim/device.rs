@@ -4,15 +4,18 @@
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use pmfs_core::{Damage, Drain, Fence, Flush, Media, Offset, Result};
+use pmfs_core::{CallLog, Damage, Drain, Error, Fence, Flush, Media, Offset, Result};
 
+use super::shared::{Shared, Sharing};
 use super::{cpu, Access, Barrier, Event, Image};
+use crate::coffer::Coffer;
 
 struct State {
     image: Image,
     trace: Option<Vec<Event>>,
     events: usize,
     accesses: u64,
+    shared: Shared,
 }
 
 /// The simulated device. Clones share it.
@@ -21,6 +24,9 @@ pub struct Device {
     state: Arc<Mutex<State>>,
     /// Whether a drain makes anything durable by itself, as on an NVDIMM with ADR.
     is_quick: bool,
+    /// If there is one, offsets are those of its vault.
+    coffer: Option<Arc<Coffer>>,
+    is_borrowers: bool,
 }
 
 impl Device {
@@ -31,16 +37,59 @@ impl Device {
             trace: None,
             events: 0,
             accesses: 0,
+            shared: Shared::default(),
         };
         Self {
             state: Arc::new(Mutex::new(state)),
             is_quick: true,
+            coffer: None,
+            is_borrowers: false,
         }
     }
 
     /// The same device, as one that is quick or else as one on which only a fence makes anything durable.
     pub fn quick_if(self, is_quick: bool) -> Self {
         Self { is_quick, ..self }
+    }
+
+    /// The same device, as the volume in its `coffer` sees it. Its image and its trace stay the whole.
+    pub fn inside(&self, coffer: Arc<Coffer>) -> Self {
+        let coffer = Some(coffer);
+        Self {
+            coffer,
+            ..self.clone()
+        }
+    }
+
+    /// The coffer that it is seen from.
+    pub fn coffer(&self) -> Option<&Coffer> {
+        self.coffer.as_deref()
+    }
+
+    /// The same device, with a call log or without.
+    pub fn borrowed_if(self, is_borrowers: bool) -> Self {
+        Self {
+            is_borrowers,
+            ..self
+        }
+    }
+
+    /// Whether it has a call log.
+    pub fn is_borrowers(&self) -> bool {
+        self.is_borrowers
+    }
+
+    /// Stores to the memory of a loan.
+    pub fn share(&self, sharing: Sharing) {
+        cpu::preempt();
+        let mut state = self.state();
+        state.shared.apply(&sharing);
+        state.record(None, || Access::Share(sharing));
+    }
+
+    /// What that holds now.
+    pub fn shared(&self) -> Shared {
+        self.state().shared.clone()
     }
 
     /// A device that keeps a trace.
@@ -112,25 +161,54 @@ impl State {
     }
 }
 
+impl CallLog for Device {
+    fn put(&self, at: usize, bytes: &[u8]) {
+        self.share(Sharing::Put(at, bytes.to_vec()));
+    }
+
+    fn publish(&self, end: u64, _inodes: usize) {
+        self.share(Sharing::End(end));
+    }
+
+    fn retire(&self, mark: u64, start: u64) {
+        self.share(Sharing::Finished(mark));
+        self.share(Sharing::Start(start));
+    }
+}
+
+/// In a coffer, leaves the access to its vault.
+macro_rules! by_vault {
+    ($device:ident.$method:ident $arguments:tt) => {
+        if let Some(coffer) = &$device.coffer {
+            return coffer.vault().$method $arguments;
+        }
+    };
+}
+
 impl Media for Device {
     fn size(&self) -> u64 {
+        by_vault!(self.size());
         self.state().image.size()
     }
 
     fn load(&self, Offset(at): Offset) -> Result<u64> {
+        by_vault!(self.load(Offset(at)));
         Ok(self.access(at, 8, 8)?.image.word(at))
     }
 
     fn store(&self, at: Offset, value: u64) -> Result {
+        by_vault!(self.store(at, value));
         self.write(at, &value.to_le_bytes())
     }
 
     fn read(&self, Offset(at): Offset, into: &mut [u8]) -> Result {
+        by_vault!(self.read(Offset(at), into));
         self.access(at, into.len() as u64, 1)?.image.read(at, into);
         Ok(())
     }
 
     fn write(&self, Offset(at): Offset, from: &[u8]) -> Result {
+        by_vault!(self.write(Offset(at), from));
         self.put(at, from, 8, Access::Store)
     }
 
@@ -139,14 +217,17 @@ impl Media for Device {
     }
 
     fn stream(&self, Offset(at): Offset, from: &[u8]) -> Result {
+        by_vault!(self.stream(Offset(at), from));
         self.put(at, from, 1, Access::Stream)
     }
 
     fn stream_zeros(&self, at: Offset, len: u64) -> Result {
+        by_vault!(self.stream_zeros(at, len));
         self.stream(at, &vec![0; len as usize])
     }
 
     fn flush(&self, name: Flush, Offset(at): Offset, len: u64) -> Result {
+        by_vault!(self.flush(name, Offset(at), len));
         self.access(at, len, 1)?
             .record(Some(Barrier::Flush(name)), || Access::Flush(at, len));
         Ok(())
@@ -174,5 +255,19 @@ impl Media for Device {
 
     fn is_quick(&self) -> bool {
         self.is_quick
+    }
+
+    fn heal(&self, at: Offset, len: u64) -> Result {
+        by_vault!(self.heal(at, len));
+        Ok(())
+    }
+
+    fn back(&self, at: Offset) -> Result {
+        by_vault!(self.back(at));
+        Err(Error::NoSpace)
+    }
+
+    fn call_log(&self) -> Option<&dyn CallLog> {
+        self.is_borrowers.then_some(self)
     }
 }

@@ -12,6 +12,7 @@ pub const MARKER: u8 = 0xa5;
 
 const PAGE_LEN: usize = PAGE as usize;
 const SHELF_PAGES: usize = 32;
+const SHELF: u64 = SHELF_PAGES as u64 * PAGE;
 const BLANK: Page = [MARKER; PAGE_LEN];
 
 type Page = [u8; PAGE_LEN];
@@ -50,6 +51,20 @@ impl Image {
         }
     }
 
+    /// One of `size` bytes of zeros.
+    pub fn zeros(size: u64) -> Self {
+        let page = Some(Arc::new([0; PAGE_LEN]));
+        let shelf = Arc::new(std::array::from_fn(|_| page.clone()));
+        let shelves = vec![Some(shelf); size.div_ceil(SHELF) as usize];
+        Self { size, shelves }
+    }
+
+    /// Takes a `range` of `other` for its bytes from `at`. All three are multiples of 128 KiB.
+    pub fn share(&mut self, at: u64, other: &Self, range: Range<u64>) {
+        let [at, start, end] = [at, range.start, range.end].map(|it| (it / SHELF) as usize);
+        self.shelves[at..][..end - start].clone_from_slice(&other.shelves[start..end]);
+    }
+
     /// Its size in bytes.
     pub fn size(&self) -> u64 {
         self.size
@@ -70,8 +85,9 @@ impl Image {
         u64::from_le_bytes(*bytes.expect("it is aligned"))
     }
 
+    /// The page with `number`.
     #[inline]
-    fn page(&self, number: u64) -> &Page {
+    pub fn page(&self, number: u64) -> &[u8; PAGE_LEN] {
         let shelf = self.shelves[number as usize / SHELF_PAGES].as_ref();
         let page = shelf.and_then(|shelf| shelf[number as usize % SHELF_PAGES].as_deref());
         page.unwrap_or(&BLANK)

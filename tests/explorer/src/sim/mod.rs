@@ -8,6 +8,7 @@ pub mod cpu;
 mod device;
 mod image;
 pub mod platform;
+pub mod shared;
 mod trace;
 
 pub use device::Device;

@@ -6,6 +6,8 @@ use std::fmt;
 
 use pmfs_core::{Drain, Fence, Flush};
 
+use super::shared::Sharing;
+
 /// A flush, a drain or a fence, by the name that the core gives it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[allow(missing_docs)]
@@ -39,6 +41,8 @@ pub enum Access {
     Drain,
     /// An ordering point.
     Fence,
+    /// A store to the memory of a loan, which no power cut leaves.
+    Share(Sharing),
 }
 
 /// One entry of a trace.
@@ -55,6 +59,6 @@ pub struct Event {
 impl Access {
     /// Whether it is a flush, a drain or a fence.
     pub fn is_barrier(&self) -> bool {
-        !matches!(self, Self::Store(..) | Self::Stream(..))
+        !matches!(self, Self::Store(..) | Self::Stream(..) | Self::Share(_))
     }
 }

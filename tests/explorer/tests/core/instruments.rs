@@ -143,3 +143,28 @@ fn the_oracle_lets_bytes_run_ahead_only_in_place_and_lag_only_until_a_sync() -> 
     }
     Ok(())
 }
+
+#[test]
+fn after_a_death_the_oracle_wants_all_that_returned_and_nothing_that_had_not_begun() -> Result<()> {
+    let script = "create a; create b; create c";
+    for (death, kept, allowed) in [
+        (24, &[][..], false),
+        (24, &[1], true),
+        (24, &[1, 2], true),
+        (24, &[1, 2, 3], false),
+        (25, &[1], false),
+        (30, &[1, 2, 3], false),
+    ] {
+        let mut left = history(script, &[1, 2, 3])?.ended_at(death);
+        left.promise_returned(9);
+        let found = history(script, kept)?;
+        assert_eq!(
+            left.allows(9, found.last()).is_ok(),
+            allowed,
+            "{kept:?} at {death}"
+        );
+        // Until the recall has ended, a cut can take them all.
+        assert!(left.allows(8, history(script, &[])?.last()).is_ok());
+    }
+    Ok(())
+}

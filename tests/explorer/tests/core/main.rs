@@ -2,6 +2,7 @@
 
 //! The core against the model, with and without power cuts. One program, so that it links once.
 
+mod coffers;
 mod costs;
 mod exploration;
 mod instruments;

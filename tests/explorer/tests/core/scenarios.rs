@@ -12,6 +12,7 @@ use pmfs_explorer::workload::Workload;
 const EFFORT: Effort = Effort {
     per_cut: 10,
     recut_every: 200,
+    deaths: 0,
 };
 
 /// Explores each of `scripts` after `setup`.
@@ -60,6 +61,7 @@ fn names_and_targets_of_any_length_are_absent_or_whole() -> Result<()> {
         Effort {
             per_cut: 3,
             recut_every: u64::MAX,
+            ..EFFORT
         },
         1,
     )

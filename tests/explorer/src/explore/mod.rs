@@ -2,18 +2,21 @@
 
 //! Cuts the power all along a trace, and examines what is left.
 
+mod death;
+
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::fmt;
 use std::mem::offset_of;
 use std::sync::Arc;
 
-use anyhow::{ensure, Context as _, Result};
+use anyhow::{bail, ensure, Context as _, Result};
 use fastrand::Rng;
 use pmfs_check::Mode;
 use pmfs_core::format::intent::{self, LogHeader};
 use pmfs_core::format::layout::state;
 use pmfs_core::{Damage, Error, Media as _, Refusal, Time};
 
+use crate::coffer;
 use crate::driver::Driver;
 use crate::history::History;
 use crate::model::Model;
@@ -44,16 +47,33 @@ pub struct Effort {
     /// One image in this many has its recovery, its use and its unmount cut again
     #[arg(long, default_value_t = 32, value_parser = clap::value_parser!(u64).range(1..))]
     pub recut_every: u64,
+    /// The most deaths of its borrowers. The share of them that is cut too is that of the images
+    #[arg(long, default_value_t = 1000)]
+    pub deaths: usize,
 }
 
 /// A run of the file system, which ends with an unmount.
 pub struct Recording {
     /// The device at the start.
     pub start: Digested,
+    /// Whether the calls were made in its coffer.
+    pub in_coffer: bool,
     /// All that was done to it.
     pub trace: Vec<Event>,
     /// The orders in which the calls may have taken effect. One must explain every image.
     pub histories: Vec<History>,
+}
+
+/// A trace, with where to cut it.
+struct Stretch {
+    /// The state before it.
+    cache: Cache,
+    trace: Vec<Event>,
+    histories: Vec<History>,
+    /// The first position that they speak of.
+    first_cut: usize,
+    /// Whether it ends with an unmount.
+    is_unmounted: bool,
 }
 
 /// What has been explored.
@@ -65,6 +85,8 @@ pub struct Tally {
     pub recut: HashSet<u64>,
     /// The points at which the power was cut.
     pub cuts: usize,
+    /// Those at which a borrower was killed.
+    pub deaths: usize,
 }
 
 impl Tally {
@@ -73,6 +95,7 @@ impl Tally {
         self.images.extend(other.images);
         self.recut.extend(other.recut);
         self.cuts += other.cuts;
+        self.deaths += other.deaths;
     }
 }
 
@@ -82,7 +105,11 @@ impl fmt::Display for Tally {
         write!(
             f,
             "{images} distinct images ({recut} from a second cut) at {cuts} cuts"
-        )
+        )?;
+        match self.deaths {
+            0 => Ok(()),
+            deaths => write!(f, ", {deaths} deaths"),
+        }
     }
 }
 
@@ -93,7 +120,10 @@ pub struct Explorer {
     pub tally: Tally,
     /// A fault that it puts into each trace, to test itself.
     pub sabotage: Option<Sabotage>,
-    trees: HashMap<u64, Arc<Found>>,
+    /// Whether the present recording is of calls in a coffer.
+    in_coffer: bool,
+    /// Nothing for an image that has no coffer.
+    trees: HashMap<u64, Option<Arc<Found>>>,
 }
 
 /// What an image holds.
@@ -107,11 +137,14 @@ struct Found {
 impl Explorer {
     /// Checks the images that a cut can leave of `recording`.
     pub fn explore(&mut self, recording: Recording, effort: Effort, seed: u64) -> Result<()> {
+        self.in_coffer = recording.in_coffer;
+        // The outer volume outlives a borrower, and no trace has what it holds in memory.
+        if !recording.in_coffer {
+            self.kill_everywhere(&recording, effort, seed)?;
+        }
         self.cut_everywhere(recording, effort, seed, 1)
     }
 
-    /// Whatever a cut can leave between two fences, it can also leave just before the second, when
-    /// the most has been promised. So those are the places to cut, with the end of the trace.
     fn cut_everywhere(
         &mut self,
         run: Recording,
@@ -119,6 +152,19 @@ impl Explorer {
         seed: u64,
         life: u32,
     ) -> Result<()> {
+        let whole = Stretch {
+            cache: Cache::new(run.start),
+            trace: run.trace,
+            histories: run.histories,
+            first_cut: 0,
+            is_unmounted: true,
+        };
+        self.cut_along(whole, effort, seed, life)
+    }
+
+    /// Whatever a cut can leave between two fences, it can also leave just before the second, when
+    /// the most has been promised. So those are the places to cut, with the end of the trace.
+    fn cut_along(&mut self, run: Stretch, effort: Effort, seed: u64, life: u32) -> Result<()> {
         let (mut trace, mut histories) = (run.trace, run.histories);
         let is_fence = |event: &Event| matches!(event.access, Access::Fence);
         let mut cuts: Vec<_> = trace.iter().map(is_fence).chain([true]).collect();
@@ -127,17 +173,18 @@ impl Explorer {
             let moved = cuts.iter_mut().zip(&trace);
             moved.for_each(|(cut, event)| *cut |= is_fence(event));
         }
-        let (mut cache, mut rng) = (Cache::new(run.start), Rng::with_seed(seed));
+        let (mut cache, mut rng) = (run.cache, Rng::with_seed(seed));
         for (position, is_cut) in cuts.into_iter().enumerate() {
-            if is_cut {
+            if is_cut && position >= run.first_cut {
                 self.tally.cuts += 1;
                 for outcome in cache.outcomes(effort.per_cut, &mut rng.fork()) {
                     let image = || cache.image(&outcome);
                     let mut check = || {
-                        if histories[0].is_formatting(position) && has_no_superblock(image()) {
+                        let is_formatting = histories[0].is_formatting(position);
+                        if is_formatting && has_no_superblock(image()) {
                             return Ok(());
                         }
-                        if position == trace.len() {
+                        if position == trace.len() && run.is_unmounted {
                             let in_use = is_in_use(&Device::new(image().image))?;
                             ensure!(!in_use, "an unmount left the device in use");
                         }
@@ -145,7 +192,11 @@ impl Explorer {
                             Some(found) => found.clone(),
                             None => self.examine(image(), effort, life)?,
                         };
-                        judge(&mut histories, position, &found)
+                        match found {
+                            Some(found) => judge(&mut histories, position, &found),
+                            None if is_formatting => Ok(()),
+                            None => bail!("the coffer is gone"),
+                        }
                     };
                     check().with_context(|| describe(&trace, position, outcome.digest))?;
                 }
@@ -163,7 +214,12 @@ impl Explorer {
     }
 
     /// Every check that needs no oracle.
-    fn examine(&mut self, crashed: Digested, effort: Effort, life: u32) -> Result<Arc<Found>> {
+    fn examine(
+        &mut self,
+        crashed: Digested,
+        effort: Effort,
+        life: u32,
+    ) -> Result<Option<Arc<Found>>> {
         let digest = crashed.digest;
         let recut = life == 1 && digest % effort.recut_every == 0;
         let device = match recut {
@@ -172,10 +228,16 @@ impl Explorer {
         };
         // The digest's other bits choose among the ways to go on.
         let choice = digest >> 32;
-        let device = device.quick_if(choice % 3 != 0);
-        match is_in_use(&device)? {
-            true => drop(fsck(&device, Mode::BeforeRecovery)?),
-            false => check_clean(&device).context("on a device that is marked clean")?,
+        let (whole, tag) = (device.quick_if(choice % 3 != 0), Tag(TAGS_PER_LIFE * life));
+        check_before_recovery(&whole)?;
+        let mut device = whole.clone();
+        if self.in_coffer {
+            let Some(inside) = coffer::enter(&whole)? else {
+                coffer::remove(&whole, tag).context("in the outer volume")?;
+                return Ok(self.remember(digest, life, None));
+            };
+            device = inside;
+            check_before_recovery(&device).context("in the coffer")?;
         }
         let named = named_inodes(&device)?;
         let read_only = (choice % READ_ONLY_EVERY == 0).then(|| read_only_tree(&device));
@@ -185,7 +247,7 @@ impl Explorer {
             recover_offline(&device).context("in offline recovery")?;
         }
 
-        let (cpus, tag) = (1 + (choice % 7 / 6) as usize, Tag(TAGS_PER_LIFE * life));
+        let cpus = 1 + (choice % 7 / 6) as usize;
         let mut session = Session::mount(device.clone(), cpus, Model::default(), tag)?;
         fsck(&device, Mode::Recovered)?;
         let tree = survey(&session.driver).context("after recovery")?;
@@ -201,24 +263,40 @@ impl Explorer {
         used.context("in use after recovery")?;
         session.empty().context("while being emptied")?;
 
-        self.tally.images.insert(digest);
-        self.tally.recut.extend((life > 1).then_some(digest));
+        let trace = device.take_trace();
+        if self.in_coffer {
+            coffer::remove(&whole, tag).context("in the outer volume")?;
+        }
         if let Some(history) = session.history.take() {
             let again = Recording {
                 start: crashed,
-                trace: device.take_trace(),
+                in_coffer: self.in_coffer,
+                trace,
                 histories: vec![history],
             };
             let per_cut = effort.per_cut.min(4);
             self.cut_everywhere(again, Effort { per_cut, ..effort }, digest, life + 1)
                 .context("with a second cut")?;
         }
+        Ok(self.remember(digest, life, Some(Found { tree, named })))
+    }
+
+    fn remember(&mut self, digest: u64, life: u32, found: Option<Found>) -> Option<Arc<Found>> {
+        self.tally.images.insert(digest);
+        self.tally.recut.extend((life > 1).then_some(digest));
         if self.trees.len() >= TREES_KEPT {
             self.trees.clear();
         }
-        let found = Arc::new(Found { tree, named });
+        let found = found.map(Arc::new);
         self.trees.insert(digest, found.clone());
-        Ok(found)
+        found
+    }
+}
+
+fn check_before_recovery(device: &Device) -> Result<()> {
+    match is_in_use(device)? {
+        true => fsck(device, Mode::BeforeRecovery).map(drop),
+        false => check_clean(device).context("on a device that is marked clean"),
     }
 }
 
@@ -252,8 +330,9 @@ fn recover_offline(device: &Device) -> pmfs_core::Result {
 }
 
 fn read_only_tree(device: &Device) -> Result<Model> {
+    let before = device.events();
     let tree = survey(&Driver::mount(device, 1, true)?)?;
-    ensure!(device.events() == 0, "it wrote to the device");
+    ensure!(device.events() == before, "it wrote to the device");
     Ok(tree)
 }
 
