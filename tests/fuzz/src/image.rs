@@ -3,17 +3,21 @@
 //! A device in memory that is cheap to copy, and can lose sectors and power.
 
 use std::collections::BTreeSet;
+use std::ops::Range;
 use std::sync::{Arc, Mutex, MutexGuard};
 
 use pmfs_check::{Mode, Report, SECTOR};
 use pmfs_core::format::layout::PAGE;
-use pmfs_core::{Damage, Drain, Error, Fence, Flush, Media, Offset, Result};
+use pmfs_core::{CallLog, Damage, Drain, Error, Fence, Flush, Media, Offset, Result};
+
+use crate::ring::Ring;
 
 const PAGE_BYTES: usize = PAGE as usize;
 /// More accesses than this, on a device of a few hundred pages, is a walk that never ends.
 const MOST_ACCESSES: u64 = 5_000_000;
 
 type PageBytes = Box<[u8; PAGE_BYTES]>;
+type Guard = Arc<dyn Fn(Range<Offset>, bool) -> bool + Send + Sync>;
 
 #[derive(Clone, Default)]
 struct State {
@@ -28,12 +32,15 @@ struct State {
     cut_at: Option<u64>,
     /// While a cut is due, the words that have been replaced since the last fence.
     unfenced: Vec<(Offset, [u8; 8])>,
+    guard: Option<Guard>,
 }
 
 /// A copy-on-write device.
 pub struct Image {
     base: Arc<[u8]>,
     state: Mutex<State>,
+    /// A copy has none.
+    ring: Option<Ring>,
 }
 
 impl Clone for Image {
@@ -42,6 +49,7 @@ impl Clone for Image {
         (state.accesses, state.writes) = (0, 0);
         Self {
             base: self.base.clone(),
+            ring: None,
             state: Mutex::new(state),
         }
     }
@@ -56,8 +64,30 @@ impl Image {
         };
         Self {
             base: bytes.into(),
+            ring: None,
             state: Mutex::new(state),
         }
+    }
+
+    /// It, as a borrower's, whose calls are logged.
+    pub fn with_ring(self) -> Self {
+        let ring = Some(Ring::default());
+        Self { ring, ..self }
+    }
+
+    /// That log.
+    pub fn ring(&self) -> &Ring {
+        self.ring.as_ref().expect("a borrower's image")
+    }
+
+    /// Panics from now on at any access that `allows` refuses, given its range and whether it writes.
+    pub fn guard(&self, allows: impl Fn(Range<Offset>, bool) -> bool + Send + Sync + 'static) {
+        self.state().guard = Some(Arc::new(allows));
+    }
+
+    /// The sectors that cannot be read.
+    pub fn poisoned(&self) -> BTreeSet<Offset> {
+        self.state().poisoned.clone()
     }
 
     /// What it holds.
@@ -117,10 +147,15 @@ impl Image {
         self.state.lock().unwrap_or_else(|held| held.into_inner())
     }
 
-    fn access(&self, at: Offset, len: usize) -> Result<MutexGuard<'_, State>> {
+    fn access(&self, at: Offset, len: usize, writes: bool) -> Result<MutexGuard<'_, State>> {
         let mut state = self.state();
         state.accesses += 1;
         assert!(state.accesses != MOST_ACCESSES, "a walk does not end");
+        let is_allowed = state
+            .guard
+            .as_ref()
+            .is_none_or(|allows| allows(at..at + len as u64, writes));
+        assert!(is_allowed, "{len} bytes at {at:#x} are out of bounds");
         match at.0.checked_add(len as u64) {
             Some(end) if end <= self.size() => Ok(state),
             _ => Err(Damage::Address.at(at)),
@@ -167,7 +202,7 @@ impl Media for Image {
     }
 
     fn read(&self, mut at: Offset, mut into: &mut [u8]) -> Result {
-        let state = self.access(at, into.len())?;
+        let state = self.access(at, into.len(), false)?;
         if !state.poisoned.is_empty() {
             let mut bad = state
                 .poisoned
@@ -184,7 +219,7 @@ impl Media for Image {
     }
 
     fn write(&self, mut at: Offset, mut from: &[u8]) -> Result {
-        let mut state = self.access(at, from.len())?;
+        let mut state = self.access(at, from.len(), true)?;
         let end = at + from.len() as u64;
         if let Some(cut_at) = state.cut_at {
             if state.writes >= cut_at {
@@ -220,13 +255,17 @@ impl Media for Image {
     }
 
     fn flush(&self, _name: Flush, at: Offset, len: u64) -> Result {
-        self.access(at, len as usize).map(drop)
+        self.access(at, len as usize, false).map(drop)
     }
 
     fn heal(&self, at: Offset, len: u64) -> Result {
-        let mut state = self.access(at, len as usize)?;
+        let mut state = self.access(at, len as usize, true)?;
         state.poisoned.retain(|bad| !(at..at + len).contains(bad));
         Ok(())
+    }
+
+    fn call_log(&self) -> Option<&dyn CallLog> {
+        self.ring.as_ref().map(|ring| ring as _)
     }
 
     fn drain(&self, _name: Drain) {}

@@ -15,15 +15,18 @@ use std::{io, panic, thread};
 
 use pmfs_core::format::layout::PAGE;
 use pmfs_fuzz::case::Case;
+use pmfs_fuzz::coffer;
 use rustix::process::{setrlimit, Resource, Rlimit};
 
-const USAGE: &str = "usage: pmfs-fuzz FIRST_SEED COUNT [DIRECTORY]
-Runs COUNT cases, or writes their images to DIRECTORY as SEED.img.";
+const USAGE: &str = "usage: pmfs-fuzz FIRST_SEED COUNT [--coffers | DIRECTORY]
+Runs COUNT cases, and one in 8 of them in a coffer too; or each only in a coffer;
+or writes their images to DIRECTORY as SEED.img.";
 /// A case takes less than a millisecond. This leaves room for a very busy machine.
 const HANG: Duration = Duration::from_secs(120);
 /// No image of a few MiB justifies more.
 const MOST_MEMORY: u64 = 256 << 20;
 const MOST_FAILURES: usize = 20;
+const IN_A_COFFER_EVERY: u64 = 8;
 const PROGRESS_EVERY: u64 = 50_000;
 
 static CURRENT: AtomicU64 = AtomicU64::new(0);
@@ -35,7 +38,8 @@ fn describe(seed: u64) {
         case.sample.name,
         Vec::from_iter(case.mutations.iter().map(|it| &it.what[..])).join("; ")
     );
-    eprintln!("replay: make fuzz FUZZ_SEED={seed} FUZZ_CASES=1\n");
+    eprintln!("replay: make fuzz FUZZ_SEED={seed} FUZZ_CASES=1");
+    eprintln!("in a coffer: vm/enter cargo run -p pmfs_fuzz -- {seed} 1 --coffers\n");
 }
 
 /// Catches a loop that never touches the device, which the image itself cannot.
@@ -51,14 +55,21 @@ fn watch() {
     }
 }
 
-fn run(seeds: Range<u64>) -> io::Result<bool> {
+fn run(seeds: Range<u64>, only_coffers: bool) -> io::Result<bool> {
     let (current, maximum) = (Some(MOST_MEMORY), Some(MOST_MEMORY));
     setrlimit(Resource::Data, Rlimit { current, maximum })?;
     thread::spawn(watch);
     let (start, mut outcomes, mut failures) = (Instant::now(), BTreeMap::new(), 0);
     for (done, seed) in (1..).zip(seeds) {
         CURRENT.store(seed, Ordering::Relaxed);
-        match panic::catch_unwind(|| Case::new(seed).run()) {
+        let case = || match only_coffers {
+            true => format!("{:?}", coffer::run(seed)),
+            false => {
+                (seed % IN_A_COFFER_EVERY == 0).then(|| coffer::run(seed));
+                format!("{:?}", Case::new(seed).run())
+            }
+        };
+        match panic::catch_unwind(case) {
             Ok(outcome) => *outcomes.entry(outcome).or_insert(0u64) += 1,
             Err(_) => {
                 describe(seed);
@@ -105,7 +116,8 @@ fn main() -> io::Result<ExitCode> {
         .zip(number(1))
         .and_then(|(first, count)| Some(first..first.checked_add(count)?));
     let passed = match (seeds, arguments.get(2..)) {
-        (Some(seeds), Some([])) => run(seeds)?,
+        (Some(seeds), Some([])) => run(seeds, false)?,
+        (Some(seeds), Some([flag])) if flag == "--coffers" => run(seeds, true)?,
         (Some(seeds), Some([directory])) => write(seeds, directory)?,
         _ => {
             eprintln!("{USAGE}");

@@ -8,8 +8,8 @@ use fastrand::Rng;
 use pmfs_core::format::layout::PAGE;
 use pmfs_core::host::Host;
 use pmfs_core::{
-    Attrs, Config, Error, Handle, Kind, NewInode, PageIndex, Platform as _, Rename, RenameMode,
-    Result, Shift, Time, Volume, XattrMode, MAX_TARGET,
+    Attrs, Config, Error, Handle, Kind, Media, NewInode, PageIndex, Platform as _, Rename,
+    RenameMode, Result, Shift, Time, Volume, XattrMode, MAX_TARGET,
 };
 
 use crate::image::Image;
@@ -46,15 +46,15 @@ pub struct Contents {
 pub type Tree = BTreeMap<Vec<u8>, Contents>;
 
 /// A mount that goes on past errors, and remembers the first that speaks of damage.
-pub struct Session<'a> {
+pub struct Session<'a, M: Media = Image> {
     /// The file system.
-    pub fs: Volume<&'a Image, Host>,
+    pub fs: Volume<&'a M, Host>,
     /// The first error that a sound device would not have given.
     pub damage: Option<Error>,
     handles: Vec<Handle<Host>>,
 }
 
-impl Drop for Session<'_> {
+impl<M: Media> Drop for Session<'_, M> {
     /// Like a power cut: nothing more is written.
     fn drop(&mut self) {
         self.fs.shut_down();
@@ -74,7 +74,13 @@ impl<'a> Session<'a> {
             cpus: 1,
             ..Host::default()
         };
-        let fs = Volume::mount(image, platform, config)?;
+        Self::of(Volume::mount(image, platform, config)?)
+    }
+}
+
+impl<'a, M: Media> Session<'a, M> {
+    /// Takes over a mount.
+    pub fn of(fs: Volume<&'a M, Host>) -> Result<Self> {
         let (handles, damage) = (vec![fs.root()?], None);
         Ok(Self {
             fs,

@@ -3,6 +3,7 @@
 //! What fsck finds, what it keeps, and what it tells.
 
 mod access;
+mod coffers;
 mod notes;
 mod sharing;
 mod small;
