@@ -16,8 +16,8 @@ use common::{device, mount, MIB, NOW};
 use pmfs_core::format::layout::PAGE;
 use pmfs_core::host::{Memory, Process, Watch};
 use pmfs_core::platform::{Duty, LockClass};
+use pmfs_core::{CallLog, Rename, RenameMode, Result, Shift, Volume, XattrMode};
 use pmfs_core::{Config, Drain, Fence, Flush, Handle, Kind, Media, NewInode, Offset, PageIndex};
-use pmfs_core::{Rename, RenameMode, Result, Shift, Volume, XattrMode};
 
 type Hook = Rc<dyn Fn()>;
 
@@ -135,6 +135,22 @@ struct Stage {
     memory: Memory,
     is_quick: bool,
     loads: std::sync::atomic::AtomicU64,
+    /// The end of a borrower's call log, if it has one.
+    log_end: Option<std::sync::atomic::AtomicU64>,
+}
+
+impl CallLog for Stage {
+    fn put(&self, _at: usize, _bytes: &[u8]) {}
+
+    fn publish(&self, end: u64, _inodes: usize) {
+        assert!(HELD.with_borrow(|held| held.contains(&Some(LockClass::CallLog))));
+        let store = |it: &&std::sync::atomic::AtomicU64| {
+            it.store(end, std::sync::atomic::Ordering::Relaxed)
+        };
+        self.log_end.as_ref().inspect(store);
+    }
+
+    fn retire(&self, _mark: u64, _start: u64) {}
 }
 
 impl Stage {
@@ -199,6 +215,10 @@ impl Media for Stage {
     fn is_quick(&self) -> bool {
         self.is_quick
     }
+
+    fn call_log(&self) -> Option<&dyn CallLog> {
+        self.log_end.is_some().then_some(self)
+    }
 }
 
 type File = Handle<Cast>;
@@ -223,6 +243,15 @@ fn fail(error: pmfs_core::Error) {
 impl Fs {
     /// Mounts `memory`, and goes on as a caller beside the persister.
     fn mount(memory: Memory, is_quick: bool) -> Rc<Self> {
+        let fs = Self::mount_alone(memory, is_quick, false);
+        let same = fs.clone();
+        PERSISTER.set(Some(Rc::new(move || same.persist(false, fail))));
+        DUTY.set(Duty::LightBatches);
+        fs
+    }
+
+    /// Mounts it for a thread that has every duty.
+    fn mount_alone(memory: Memory, is_quick: bool, logs_calls: bool) -> Rc<Self> {
         DUTY.set(Duty::All);
         PERSISTER.set(None);
         let config = Config {
@@ -235,17 +264,14 @@ impl Fs {
                 memory,
                 is_quick,
                 loads,
+                log_end: logs_calls.then(Default::default),
             },
             Cast,
             config,
         )
         .unwrap();
         let root = volume.root().unwrap();
-        let fs = Rc::new(Self { volume, root });
-        let same = fs.clone();
-        PERSISTER.set(Some(Rc::new(move || same.persist(false, fail))));
-        DUTY.set(Duty::LightBatches);
-        fs
+        Rc::new(Self { volume, root })
     }
 
     fn make(&self, name: &str, kind: Kind) -> File {
@@ -450,6 +476,20 @@ fn no_sync_waits_for_a_stopped_caller_on_memory() {
 #[test]
 fn no_sync_waits_for_a_stopped_caller_on_a_device_whose_flushes_sleep() {
     check_each_point(false);
+}
+
+#[test]
+fn a_borrower_logs_its_calls_in_the_order_of_the_locks() {
+    let (memory, mut logged) = (furnished(), 0);
+    for &(name, call) in CALLS {
+        println!("{name}");
+        let fs = Fs::mount_alone(memory.snapshot(), true, true);
+        call(&fs);
+        fs.sync_and_reap(fail).unwrap();
+        let end = fs.media().log_end.as_ref().unwrap();
+        logged += usize::from(end.load(std::sync::atomic::Ordering::Relaxed) != 0);
+    }
+    assert!(logged > CALLS.len() / 2, "{logged} calls were logged");
 }
 
 #[test]
