@@ -342,13 +342,14 @@ pub fn coffers() -> Vec<Workload> {
         // The intents of the last batch store to a node in the chunk that goes.
         (
             1536,
-            "create f; allocate f 0 1900k; create e; allocate e 0 200k; remove e",
-            "create g; allocate g 0 200k; write g 1m 1; sync; truncate g 1; remove g; shed",
+            "create f; truncate f 2m; allocate f 0 1900k; create e; create g; allocate e 0 200k; \
+             write g 8k 1; write g 1m 1; remove e",
+            "write g 1500k 1; remove g; shed",
         ),
         (
             1536,
             small,
-            "lend; allocate f 2m 2m; write f 3m 9; recall; remove f; shed",
+            "lend; allocate f 2m 2m; write f 3m 9; recall; remove f; persist; shed",
         ),
     ];
     let workloads = cases.map(|(pool, setup, script)| Workload::new(pool, setup, script));
@@ -395,9 +396,16 @@ pub fn loans() -> Vec<Workload> {
 pub fn long_loans() -> Vec<Workload> {
     let sparse = "create f; write f {0..70}0k 1; write f 20m 1";
     let piled = "chmod f; seal; ".repeat(MOST_BATCHES + 6);
+    let reuse = "lend; write b 20k 9; remove b; sync; write z 0 99k";
     let cases = [
         (POOL, "create f", "lend; truncate f {1..2300}"),
         (POOL, "create f", &format!("lend; {piled}")),
+        // The intents of a batch that has ended store to a node whose page now has data.
+        (
+            16,
+            "create b; write b 0 100; write b 12k 10; create z",
+            reuse,
+        ),
         (
             POOL,
             "mkdir d; create f",

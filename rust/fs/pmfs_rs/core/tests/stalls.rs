@@ -28,6 +28,8 @@ thread_local! {
     static HELD: RefCell<Vec<Option<LockClass>>> = const { RefCell::new(vec![]) };
     /// What happens after so many more points.
     static STOP: RefCell<Option<(usize, Hook)>> = const { RefCell::new(None) };
+    /// What happens when a borrower next begins to log.
+    static ON_LOGGING: RefCell<Option<Hook>> = const { RefCell::new(None) };
     static PERSISTER: RefCell<Option<Hook>> = const { RefCell::new(None) };
 }
 
@@ -140,7 +142,9 @@ struct Stage {
 }
 
 impl CallLog for Stage {
-    fn put(&self, _at: usize, _bytes: &[u8]) {}
+    fn put(&self, _at: usize, _bytes: &[u8]) {
+        ON_LOGGING.take().inspect(|others| others());
+    }
 
     fn publish(&self, end: u64, _inodes: usize) {
         assert!(HELD.with_borrow(|held| held.contains(&Some(LockClass::CallLog))));
@@ -490,6 +494,20 @@ fn a_borrower_logs_its_calls_in_the_order_of_the_locks() {
         logged += usize::from(end.load(std::sync::atomic::Ordering::Relaxed) != 0);
     }
     assert!(logged > CALLS.len() / 2, "{logged} calls were logged");
+}
+
+#[test]
+fn a_borrowers_batch_waits_for_a_call_that_has_joined_it_and_is_not_logged() {
+    let fs = Fs::mount_alone(device(16 * MIB), true, true);
+    let same = fs.clone();
+    ON_LOGGING.set(Some(Rc::new(move || {
+        let before = same.media().memory.barriers();
+        let sync = || catch_unwind(AssertUnwindSafe(|| same.sync()));
+        assert!(as_thread(Duty::All, 1, sync).is_err(), "it did not wait");
+        assert_eq!(same.media().memory.barriers(), before);
+    })));
+    fs.set_attrs(&fs.root, |attrs| attrs.uid = 1).unwrap();
+    assert!(ON_LOGGING.take().is_none());
 }
 
 #[test]
