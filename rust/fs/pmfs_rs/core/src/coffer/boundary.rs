@@ -58,7 +58,7 @@ impl Boundary {
     /// The number that users see for a nested inode other than the root, which has that of the directory.
     #[inline]
     pub const fn shown_ino(number: u64, ino: Ino) -> Ino {
-        Ino(number << INO_BITS | ino.0 & INO_MASK)
+        Ino((number << INO_BITS) | ino.0 & INO_MASK)
     }
 
     /// The coffer's number and the nested inode's, if `shown` is that of something in a coffer.
