@@ -22,9 +22,9 @@ prepare_server() {
 
 # Adds the library, built as users build it, and the benchmark with the calls that it can see.
 prepare_library() {
-	in_root cargo build --quiet --release -p pmfs_preload </dev/null || die "the library did not build"
+	in_root cargo build --quiet --profile library -p pmfs_preload </dev/null || die "the library did not build"
 	in_root cargo build --quiet -p fs-bench --features libc </dev/null || die "fs-bench did not build"
-	cp "$out/cargo/release/libpmfs_preload.so" "$scratch"
+	cp "$out/cargo/library/libpmfs_preload.so" "$scratch"
 	in_root strip -o "/out/${scratch#"$out"/}/libc-fs-bench" /out/cargo/debug/fs-bench
 }
 

@@ -30,6 +30,10 @@ const PAGE: usize = 4096;
 const HEADER: usize = size_of::<Arena>().next_multiple_of(PAGE);
 /// The most mappings of loans, those that have ended and are still in use included.
 const MAPPINGS: usize = 16;
+/// Most calls make and free a few blocks of up to so many steps.
+const SMALL_SIZES: usize = 20;
+const STEP: usize = 32;
+const ALIGN: usize = 16;
 const DISABLE_ACCESS: usize = 1;
 
 /// It lies at the start of the addresses, and zeros are a valid one.
@@ -40,7 +44,7 @@ struct Arena {
     /// The start and the end of each mapping, and how many places have ever been used.
     mappings: [[AtomicUsize; 2]; MAPPINGS],
     used: AtomicUsize,
-    heap: UnsafeCell<MaybeUninit<Mutex<Dlmalloc<Break>>>>,
+    heap: UnsafeCell<MaybeUninit<Mutex<Blocks>>>,
     library: UnsafeCell<MaybeUninit<Library>>,
 }
 
@@ -152,11 +156,33 @@ fn arena() -> Option<&'static Arena> {
     unsafe { ARENA.load(Relaxed).as_ref() }
 }
 
+/// The small blocks that have been freed, in a list for each size, and all other memory.
+///
+/// # Invariants
+///
+/// Each list is null, or a free block of its size whose first word is the rest of the list.
+struct Blocks {
+    lists: [*mut u8; SMALL_SIZES],
+    rest: Dlmalloc<Break>,
+}
+
+impl Blocks {
+    /// The list for `layout`, if it has one, and the size of the block.
+    #[inline(always)]
+    fn class(layout: Layout) -> (usize, usize) {
+        let list = layout.size().div_ceil(STEP);
+        match layout.align() <= ALIGN && list < SMALL_SIZES {
+            true => (list, list * STEP),
+            false => (SMALL_SIZES, layout.size()),
+        }
+    }
+}
+
 struct Heap;
 
 impl Heap {
     #[inline(always)]
-    fn with<R>(work: impl FnOnce(&mut Dlmalloc<Break>) -> R) -> Option<R> {
+    fn with<R>(work: impl FnOnce(&mut Blocks) -> R) -> Option<R> {
         let arena = arena().filter(|arena| arena.has_heap.load(Relaxed))?;
         // SAFETY: The flag says that it has been made.
         let heap = unsafe { (*arena.heap.get()).assume_init_ref() };
@@ -166,17 +192,35 @@ impl Heap {
     }
 }
 
-// SAFETY: The calls are passed on. Nothing here allocates outside `enter`.
+// SAFETY: A block has the size of its class, and is in one list only while it is free. Nothing here allocates
+// outside `enter`.
 unsafe impl GlobalAlloc for Heap {
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
-        // SAFETY: By the contract.
-        Self::with(|heap| unsafe { heap.malloc(layout.size(), layout.align()) })
-            .unwrap_or(null_mut())
+        let (list, size) = Blocks::class(layout);
+        // SAFETY: By the contract and the invariants.
+        let block = Self::with(|heap| unsafe {
+            match heap.lists.get_mut(list).filter(|first| !first.is_null()) {
+                Some(first) => {
+                    let rest = first.cast::<*mut u8>().read();
+                    std::mem::replace(first, rest)
+                }
+                None => heap.rest.malloc(size, layout.align().max(ALIGN)),
+            }
+        });
+        block.unwrap_or(null_mut())
     }
 
-    unsafe fn dealloc(&self, memory: *mut u8, layout: Layout) {
-        // SAFETY: By the contract.
-        Self::with(|heap| unsafe { heap.free(memory, layout.size(), layout.align()) });
+    unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
+        let (list, size) = Blocks::class(layout);
+        // SAFETY: By the contract it has come from there, so it has room for an aligned word.
+        Self::with(|heap| unsafe {
+            match heap.lists.get_mut(list) {
+                Some(first) => block
+                    .cast::<*mut u8>()
+                    .write(std::mem::replace(first, block)),
+                None => heap.rest.free(block, size, layout.align().max(ALIGN)),
+            }
+        });
     }
 }
 
@@ -192,9 +236,10 @@ impl Arena {
         }
         // SAFETY: Only this thread has the claim, and nobody looks before the flags are set.
         unsafe {
-            (*self.heap.get()).write(Mutex::new(Dlmalloc::new_with_allocator(Break(Cell::new(
-                HEADER,
-            )))));
+            (*self.heap.get()).write(Mutex::new(Blocks {
+                lists: [null_mut(); SMALL_SIZES],
+                rest: Dlmalloc::new_with_allocator(Break(Cell::new(HEADER))),
+            }));
             self.has_heap.store(true, Relaxed);
             (*self.library.get()).write(Library::new(if IS_EAGER.load(Relaxed) {
                 Pace::Eager

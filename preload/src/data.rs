@@ -2,15 +2,15 @@
 
 //! Reads, writes, and the other calls on an open file.
 
-use std::ffi::{c_int, c_uint, c_ulong, c_void};
+use std::ffi::{c_int, c_ulong, c_void};
 use std::io::{IoSlice, IoSliceMut};
 
 use libc::{iovec, off_t, ssize_t};
 use pmfs_borrower::Whence;
 
-use crate::arena::{enter, is_outside, tell};
+use crate::arena::{enter, is_outside};
 use crate::names::forget;
-use crate::wrap::{open_file, reply, status};
+use crate::wrap::{cancellation_point, open_file, reply, status};
 
 /// Nothing if it is negative.
 #[inline(always)]
@@ -47,6 +47,7 @@ unsafe fn several<'a>(vectors: *const iovec, count: c_int) -> Option<&'a [iovec]
 /// That of `preadv`.
 #[inline(never)]
 unsafe fn serve_read(from: c_int, vectors: &[iovec], offset: Option<off_t>) -> Option<ssize_t> {
+    cancellation_point();
     let (from, position) = (open_file(from)?, position(offset)?);
     // SAFETY: By the contract.
     let buffer = |it: &iovec| {
@@ -74,6 +75,7 @@ unsafe fn serve_read(from: c_int, vectors: &[iovec], offset: Option<off_t>) -> O
 /// That of `pwritev`.
 #[inline(never)]
 unsafe fn serve_write(to: c_int, vectors: &[iovec], offset: Option<off_t>) -> Option<ssize_t> {
+    cancellation_point();
     let (to, position) = (open_file(to)?, position(offset)?);
     // SAFETY: By the contract. The two types have one layout.
     let buffers = || unsafe {
@@ -83,6 +85,13 @@ unsafe fn serve_write(to: c_int, vectors: &[iovec], offset: Option<off_t>) -> Op
         enter(|library| are_outside(vectors).then(|| library.write(to, buffers(), position))?),
         |count| count as ssize_t,
     )
+}
+
+fn serve_sync(descriptor: c_int, data_only: bool) -> Option<c_int> {
+    cancellation_point();
+    status(enter(|library| {
+        library.sync(open_file(descriptor)?, data_only)
+    }))
 }
 
 fn serve_allocate(descriptor: c_int, mode: c_int, start: off_t, len: off_t) -> Option<c_int> {
@@ -101,7 +110,7 @@ fn serve_allocate(descriptor: c_int, mode: c_int, start: off_t, len: off_t) -> O
 fn settle<T>(descriptor: c_int, is_needed: bool) -> Option<T> {
     _ = open_file(descriptor)
         .filter(|_| is_needed)
-        .map(rustix::fs::fstat);
+        .map(rustix::fs::tell);
     None
 }
 
@@ -129,14 +138,6 @@ fn after_fcntl(command: c_int, result: c_int) {
     }
 }
 
-/// A write that is served would not heed the new limit.
-fn before_limit(resource: c_uint, limit: *const c_void) -> Option<c_int> {
-    if resource == libc::RLIMIT_FSIZE && !limit.is_null() {
-        tell(|library| library.give_all_back());
-    }
-    None
-}
-
 export! {
     fn read(from: c_int, buffer: *mut c_void, len: usize) -> ssize_t { serve_read(from, &one(buffer, len), None) }
     fn pread | pread64(from: c_int, buffer: *mut c_void, len: usize, at: off_t) -> ssize_t { serve_read(from, &one(buffer, len), Some(at)) }
@@ -158,8 +159,8 @@ export! {
         let (file, whence) = (open_file(descriptor)?, *[Whence::Start, Whence::Here, Whence::End].get(whence as usize)?);
         reply(enter(|library| library.seek(file, offset, whence)), |position| position as off_t)
     }
-    fn fsync(descriptor: c_int) -> c_int { status(enter(|library| library.sync(open_file(descriptor)?, false))) }
-    fn fdatasync(descriptor: c_int) -> c_int { status(enter(|library| library.sync(open_file(descriptor)?, true))) }
+    fn fsync(descriptor: c_int) -> c_int { serve_sync(descriptor, false) }
+    fn fdatasync(descriptor: c_int) -> c_int { serve_sync(descriptor, true) }
     fn ftruncate | ftruncate64(descriptor: c_int, size: off_t) -> c_int {
         status(enter(|library| library.truncate(open_file(descriptor)?, size.try_into().ok()?)))
     }
@@ -173,6 +174,5 @@ export! {
     } then |result| after_fcntl(command, result);
     fn lockf | lockf64(descriptor: c_int, command: c_int, len: off_t) -> c_int { settle(descriptor, true) }
     fn ioctl(descriptor: c_int, command: c_ulong, argument: usize) -> c_int { settle(descriptor, command == libc::FIONREAD) }
-    fn setrlimit | setrlimit64(resource: c_uint, limit: *const c_void) -> c_int { before_limit(resource, limit) }
-    fn prlimit | prlimit64(process: libc::pid_t, resource: c_uint, limit: *const c_void, old: *mut c_void) -> c_int { before_limit(resource, limit) }
+    fn sendfile | sendfile64(to: c_int, from: c_int, at: *mut off_t, len: usize) -> ssize_t { settle(from, at.is_null()) }
 }

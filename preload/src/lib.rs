@@ -20,3 +20,4 @@ mod data;
 mod listing;
 mod mapping;
 mod names;
+mod process;

@@ -6,9 +6,9 @@ use std::arch::asm;
 use std::arch::x86_64::{__cpuid_count, _mm_sfence};
 use std::ffi::CStr;
 use std::mem::ManuallyDrop;
-use std::os::fd::{AsRawFd as _, BorrowedFd, FromRawFd as _, OwnedFd};
+use std::os::fd::{AsRawFd as _, BorrowedFd, OwnedFd};
 use std::ptr::{self, null_mut};
-use std::sync::atomic::AtomicU64;
+use std::sync::atomic::{AtomicU64, AtomicU8, Ordering::Relaxed};
 
 use pmfs_borrower::{Lent, System};
 use pmfs_core::coffer::loan::{self as abi, Adoption, Reason, Terms, Walk};
@@ -20,6 +20,7 @@ use rustix::process::{getrlimit, Resource};
 use crate::arena;
 
 const LINE: usize = 64;
+const VECTOR: usize = 16;
 /// A loan's descriptor lies a little below this or the limit, out of the way of the program's.
 const HIGH: u64 = 1024;
 const SPARE: u64 = 16;
@@ -54,6 +55,8 @@ enum WriteBack {
 pub(crate) struct Mapping {
     start: *mut u8,
     len: usize,
+    /// How many words of the vault that makes.
+    words: usize,
     reserved: (*mut libc::c_void, usize),
     place: Option<usize>,
     /// The program may close it, and open something else in its place. So it comes with its inode's identity.
@@ -77,7 +80,7 @@ impl Drop for Mapping {
         unsafe {
             libc::munmap(self.reserved.0, self.reserved.1);
             if identity(&self.file) == Ok(self.identity) {
-                ManuallyDrop::drop(&mut self.file);
+                Linux::discard(self.file.as_raw_fd());
             }
         }
         self.place.map(arena::unguard);
@@ -127,9 +130,7 @@ impl Lent for Mapping {
     fn vault(&self) -> &[AtomicU64] {
         const AT: usize = abi::VAULT_AT as usize;
         // SAFETY: By the invariants. The vault is the rest.
-        unsafe {
-            std::slice::from_raw_parts(self.start.add(AT).cast(), self.len.wrapping_sub(AT) / 8)
-        }
+        unsafe { std::slice::from_raw_parts(self.start.add(AT).cast(), self.words) }
     }
 
     #[inline(always)]
@@ -143,33 +144,48 @@ impl Lent for Mapping {
     fn stream(&self, at: usize, from: &[u8]) -> Option<()> {
         let (start, head) = (
             self.address(at, from.len())?,
-            (at.wrapping_neg() % 8).min(from.len()),
+            (at.wrapping_neg() % VECTOR).min(from.len()),
         );
-        let (blocks, words) = ((from.len() - head) / 32, (from.len() - head) % 32 / 8);
-        let tail = (from.len() - head) % 8;
-        // SAFETY: The parts add up to the range, which lies in the mapping.
+        let (vectors, tail) = ((from.len() - head) / VECTOR, (from.len() - head) % VECTOR);
+        // SAFETY: The parts add up to the range, which lies in the mapping. The vectors there are aligned.
         unsafe {
             asm!(
-                "jrcxz 3f",
+                "jmp 3f",
                 "2:",
-                "mov {a}, [rsi]", "mov {b}, [rsi + 8]", "mov {c}, [rsi + 16]", "mov {d}, [rsi + 24]",
-                "movnti [rdi], {a}", "movnti [rdi + 8], {b}", "movnti [rdi + 16], {c}", "movnti [rdi + 24], {d}",
-                "add rsi, 32", "add rdi, 32", "dec rcx", "jnz 2b",
+                ".irp at, 0, 16, 32, 48, 64, 80, 96, 112",
+                "movdqu {v}, [{from} + \\at]",
+                "movntdq [{to} + \\at], {v}",
+                ".endr",
+                "add {from}, 128",
+                "add {to}, 128",
                 "3:",
-                "mov rcx, {words}", "jrcxz 5f",
+                "sub {count}, 8",
+                "jae 2b",
+                "add {count}, 8",
+                "jz 5f",
                 "4:",
-                "mov {a}, [rsi]", "movnti [rdi], {a}", "add rsi, 8", "add rdi, 8", "dec rcx", "jnz 4b",
+                "movdqu {v}, [{from}]",
+                "movntdq [{to}], {v}",
+                "add {from}, 16",
+                "add {to}, 16",
+                "dec {count}",
+                "jnz 4b",
                 "5:",
-                inout("rdi") start.add(head) => _, inout("rsi") from.as_ptr().add(head) => _, inout("rcx") blocks => _,
-                words = in(reg) words, a = out(reg) _, b = out(reg) _, c = out(reg) _, d = out(reg) _, options(nostack),
+                to = inout(reg) start.add(head) => _,
+                from = inout(reg) from.as_ptr().add(head) => _,
+                count = inout(reg) vectors => _,
+                v = out(xmm_reg) _,
+                options(nostack),
             );
-            // What is less than a word goes through the cache.
-            for (skip, len) in [(0, head), (from.len() - tail, tail)]
-                .into_iter()
-                .filter(|&(_, len)| len != 0)
-            {
-                copy(start.add(skip), from.as_ptr().add(skip), len);
-                self.flush(at + skip, len)?;
+            // What is less than a vector goes through the cache.
+            if head != 0 {
+                copy(start, from.as_ptr(), head);
+                self.flush(at, head)?;
+            }
+            if tail != 0 {
+                let skip = from.len() - tail;
+                copy(start.add(skip), from.as_ptr().add(skip), tail);
+                self.flush(at + skip, tail)?;
             }
         }
         Some(())
@@ -210,7 +226,7 @@ impl Lent for Mapping {
         walk.prefix = prefix.map_or(0, |prefix| prefix.as_ptr().expose_provenance() as u64);
         (walk.steps, walk.step_bytes) = (
             steps.as_ptr().expose_provenance() as u64,
-            steps.len() as u32,
+            steps.len() as u16,
         );
         // SAFETY: The kernel writes only to `walk`.
         unsafe { self.ask(abi::WALK, ptr::from_mut(walk).expose_provenance()) }
@@ -241,18 +257,31 @@ impl System for Linux {
         let mut terms = Terms::default();
         // SAFETY: The kernel writes only to `terms`, and gives a new descriptor.
         let low = unsafe {
-            OwnedFd::from_raw_fd(ioctl(
+            ioctl(
                 file.as_raw_fd(),
                 abi::BORROW,
                 ptr::from_mut(&mut terms).expose_provenance(),
-            )?)
-        };
+            )
+        }?;
         let limit = getrlimit(Resource::Nofile)
             .current
             .unwrap_or(HIGH)
             .min(HIGH);
-        let file = fcntl_dupfd_cloexec(&low, limit.saturating_sub(SPARE).max(SPARE) as i32)?;
-        let (len, identity) = ((abi::VAULT_AT + terms.size) as usize, identity(&file)?);
+        // SAFETY: It is open until the next line.
+        let file = fcntl_dupfd_cloexec(
+            unsafe { BorrowedFd::borrow_raw(low) },
+            limit.saturating_sub(SPARE).max(SPARE) as i32,
+        );
+        Self::discard(low);
+        let file = ManuallyDrop::new(file?);
+        let discarding = |error| {
+            Self::discard(file.as_raw_fd());
+            error
+        };
+        let (len, identity) = (
+            (abi::VAULT_AT + terms.size) as usize,
+            identity(&file).map_err(discarding)?,
+        );
         let room = len + CHUNK as usize;
         // SAFETY: Every CPU with protection keys has this leaf. The second mapping replaces part of the first.
         unsafe {
@@ -265,7 +294,7 @@ impl System for Linux {
                 0,
             );
             if reserved == libc::MAP_FAILED {
-                return Err(Errno::NOMEM);
+                return Err(discarding(Errno::NOMEM));
             }
             let write_back = match __cpuid_count(7, 0).ebx {
                 features if features & 1 << 24 != 0 => WriteBack::Clwb,
@@ -279,9 +308,10 @@ impl System for Linux {
             let mut mapping = Mapping {
                 start,
                 len,
+                words: terms.size as usize / 8,
                 reserved: (reserved, room),
                 place: None,
-                file: ManuallyDrop::new(file),
+                file,
                 identity,
                 write_back,
             };
@@ -314,8 +344,34 @@ impl System for Linux {
         }
     }
 
+    #[inline]
+    fn crc32c(seed: u32, mut bytes: &[u8]) -> u32 {
+        // The crate that the core has is made for long inputs, and these are under 100 bytes.
+        let mut sum = u64::from(seed);
+        // SAFETY: Every CPU with protection keys has SSE 4.2.
+        unsafe {
+            while let Some((word, rest)) = bytes.split_first_chunk() {
+                asm!("crc32 {}, {}", inout(reg) sum, in(reg) u64::from_le_bytes(*word), options(pure, nomem, nostack));
+                bytes = rest;
+            }
+            for &byte in bytes {
+                asm!("crc32 {:e}, {}", inout(reg) sum, in(reg_byte) byte, options(pure, nomem, nostack));
+            }
+        }
+        sum as u32
+    }
+
+    #[inline(always)]
+    fn has_threads() -> bool {
+        extern "C" {
+            static __libc_single_threaded: AtomicU8;
+        }
+        // SAFETY: The C library defines it as a byte.
+        unsafe { __libc_single_threaded.load(Relaxed) == 0 }
+    }
+
     fn discard(descriptor: i32) {
         // SAFETY: Nothing else has it.
-        drop(unsafe { OwnedFd::from_raw_fd(descriptor) });
+        unsafe { rustix::io::close(descriptor) };
     }
 }

@@ -7,7 +7,7 @@ use std::ffi::{c_char, c_int, c_uint};
 use libc::{mode_t, AT_FDCWD};
 
 use crate::arena::{enter, tell};
-use crate::wrap::{at, bytes, reply, status};
+use crate::wrap::{at, bytes, cancellation_point, reply, status};
 
 type Text = *const c_char;
 
@@ -21,6 +21,7 @@ pub(crate) unsafe fn serve_open(
     flags: c_int,
     mode: mode_t,
 ) -> Option<c_int> {
+    cancellation_point();
     // SAFETY: By the contract.
     let path = unsafe { at(from, path) }?;
     reply(

@@ -6,7 +6,9 @@ use std::ffi::{c_char, c_int, c_void, CStr};
 use std::os::fd::BorrowedFd;
 use std::sync::atomic::{AtomicPtr, Ordering::Relaxed};
 
-use pmfs_borrower::{Answer, Path};
+use pmfs_borrower::{Answer, Path, System as _};
+
+use crate::mapping::Linux;
 
 /// The C library's function `name`, which `cache` keeps.
 #[inline(always)]
@@ -53,6 +55,18 @@ macro_rules! export {
             }
         }
     };
+}
+
+/// Comes first in a call at which the C library would let a thread be cancelled.
+#[inline(always)]
+pub(crate) fn cancellation_point() {
+    extern "C-unwind" {
+        fn pthread_testcancel();
+    }
+    if Linux::has_threads() {
+        // SAFETY: No frame of the library's has anything to drop yet.
+        unsafe { pthread_testcancel() };
+    }
 }
 
 /// Gives the program an answer: what `result` makes of it, or -1 and `errno`.

@@ -18,6 +18,8 @@
 #define RECORD 100
 #define THREADS 3
 
+static int log_fd;
+
 /* Where the loan is mapped, or null. */
 static char *find_loan(void)
 {
@@ -162,6 +164,10 @@ CASE(raw_calls_are_noticed)
 	ok(ioctl(fd, FIONREAD, &left));
 	check_eq(left, 5);
 
+	/* The offset that the kernel has meanwhile is past the largest size of most file systems. */
+	check(sendfile(ok(open("/proc/self/comm", O_WRONLY)), served(fd), NULL, 0) == 0 ||
+	      errno != EOVERFLOW);
+
 	ok(pipe(ends));
 	ok(syscall(SYS_dup2, ends[1], served(fd)));
 	check_eq(write(fd, "pipe", 4), 4);
@@ -234,8 +240,6 @@ CASE(locks_hold)
 		ok(fcntl(own, F_SETLK, &lock));
 	}));
 }
-
-static int log_fd;
 
 static void append_record(char byte)
 {
@@ -375,6 +379,95 @@ CASE(paths_follow_what_happens_outside)
 	ok(rmdir(coffer));
 }
 
+CASE(a_symlink_to_the_coffer_stays_a_symlink)
+{
+	char target[100];
+
+	ok(symlink(getcwd(NULL, 0), "../link"));
+	ok(chdir(".."));
+	for (int round = 0; round < 3; round++) {
+		served(ok(open("link/file", O_RDWR | O_CREAT, 0644)));
+		check(S_ISLNK(status_of("link").st_mode));
+		check(S_ISDIR(status_of("link/").st_mode));
+		ok(readlink("link", target, sizeof(target)));
+		check_errno(open("link", O_RDONLY | O_NOFOLLOW), ELOOP);
+	}
+}
+
+static void *write_for_ever(void *)
+{
+	for (;;)
+		pwrite(log_fd, "a", 1, 0);
+	return NULL;
+}
+
+static void *stat_with_a_cancel_pending(void *)
+{
+	pthread_cancel(pthread_self());
+	for (int round = 0; round < 300; round++)
+		status_of("/");
+	return NULL;
+}
+
+CASE(threads_are_cancelled_where_they_should_be)
+{
+	pthread_t thread;
+	void *result;
+
+	check_eq(pthread_create(&thread, NULL, stat_with_a_cancel_pending, NULL), 0);
+	pthread_join(thread, &result);
+	check(!result);
+	log_fd = served(create("log"));
+	check_eq(pthread_create(&thread, NULL, write_for_ever, NULL), 0);
+	usleep(100000);
+	pthread_cancel(thread);
+	pthread_join(thread, &result);
+	check(result == PTHREAD_CANCELED);
+	check(is_served(log_fd));
+}
+
+CASE(the_child_of_a_vfork_leaves_no_trace)
+{
+	int fd = begin_file("file", "a"), other = create("other");
+
+	for (volatile int round = 0; round < 40; round++) {
+		if (round % 2)
+			recall();
+		if (!vfork())
+			_exit(dup2(fd, other) < 0 || write(other, "", 0) || access("file", F_OK));
+		ok(wait(NULL));
+		check_eq(pwrite(other, "b", 1, 0), 1);
+		check_text(fd, "a");
+	}
+	served(fd);
+}
+
+CASE(a_number_that_was_a_directory_is_reused)
+{
+	int kept = served(create("kept")), dir = ok(open(".", O_RDONLY));
+
+	ok(syscall(SYS_close, dir));
+	check_eq(syscall(SYS_dup, kept), dir);
+	ok(fsync(dir));
+}
+
+/* The dcache has these under names that the borrower has changed, or keeps them for a mapping. */
+CASE(what_the_kernel_remembers_keeps_no_space)
+{
+	long before = free_pages();
+	int fd = create_filled("mapped", 'x', 20 * MIB);
+	char *memory = map(fd, PAGE, MAP_SHARED);
+
+	*memory = 'y';
+	ok(munmap(memory, PAGE));
+	ok(close(fd));
+	ok(close(served(create_filled("old", 'x', 20 * MIB))));
+	ok(rename("old", "new"));
+	ok(unlink("mapped"));
+	ok(syscall(SYS_unlinkat, AT_FDCWD, "new", 0));
+	check(free_pages() > before - 8 * MIB / PAGE);
+}
+
 CASE(a_listing_outlives_loans)
 {
 	int fd = served(create("0")), seen[3000] = { 0 }, count = 0;
@@ -404,9 +497,12 @@ CASE(a_new_namespace_can_be_entered)
 
 CASE(lost_rights_are_lost)
 {
+	int fd = begin_file("file", "a");
+
 	ok(chmod(".", 0700));
-	begin_file("file", "a");
+	served(fd);
 	ok(setuid(1234));
+	check_errno(fchmod(fd, 0777), EPERM);
 	check_errno(open("file", O_RDONLY), EACCES);
 	check_errno(unlink("file"), EACCES);
 }

@@ -12,7 +12,7 @@ struct loan_terms {
 
 struct loan_walk {
 	uint64_t context[3], start[2], prefix, steps;
-	uint32_t step_bytes;
+	uint16_t step_bytes, is_whole;
 	int32_t from;
 	uint32_t flags, slot;
 };

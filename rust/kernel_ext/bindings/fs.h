@@ -181,6 +181,8 @@ const struct cred *kext_current_cred(void);
 int kext_current_umask(void);
 /* The first argument of the system call that it is making. */
 unsigned long kext_current_argument(void);
+/* Whether it has the memory of its parent, as after vfork. */
+bool kext_current_is_vforked(void);
 /* Whether it has no_new_privs, a limit on the size of files, or ids that are not the system's. */
 bool kext_current_is_restricted(void);
 void kext_get_fs_pwd(struct path *into);
@@ -192,7 +194,7 @@ void kext_set_d_op(struct dentry *dentry, const struct dentry_operations *operat
 /* Whether any descriptor, directory or walk but the caller's holds it. */
 bool kext_dentry_is_shared(struct dentry *dentry);
 bool kext_d_mountpoint(const struct dentry *dentry);
-/* Whether it is mapped, watched or leased, or something on its device decides on accesses. */
+/* Whether it is mapped, watched, leased or mounted on, or something on its device decides on accesses. */
 bool kext_inode_is_observed(struct inode *inode);
 void kext_inode_lock_parent(struct inode *inode);
 /* Makes a shared area one of bare frames, which nobody can pin, inherit or enlarge. */

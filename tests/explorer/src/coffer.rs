@@ -123,19 +123,6 @@ impl Coffer {
         Ok(contents)
     }
 
-    /// A copy of the nested volume, in which the sums that were never stored are sealed like any other.
-    pub fn copy_for_fsck(&self) -> Result<Device> {
-        let copy = Device::new(self.contents()?);
-        let superblock: Superblock = read(&copy, SUPERBLOCK)?;
-        for (chunk, _) in layout::pooled_chunks(superblock.pages.get()) {
-            let at = layout::sum_offset(chunk);
-            if copy.load(at)? == 0 {
-                copy.store(at, superblock.salt().seal(at, 0))?;
-            }
-        }
-        Ok(copy)
-    }
-
     /// Gives back the chunks in which `nested` holds nothing.
     pub fn shed(&self, nested: &Core) -> pmfs_core::Result {
         let (chunks, vault) = (self.chunks()?, self.vault());

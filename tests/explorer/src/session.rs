@@ -25,7 +25,10 @@ const OVERHEAD_PAGES: u64 = 14;
 
 /// Runs fsck's walk, and fails if it finds damage.
 pub fn fsck(device: &Device, mode: Mode) -> Result<pmfs_check::Totals> {
-    let copy = device.coffer().map(Coffer::copy_for_fsck).transpose()?;
+    let copy = device
+        .coffer()
+        .map(|coffer| coffer.contents().map(Device::new))
+        .transpose()?;
     let report = pmfs_check::check(copy.as_ref().unwrap_or(device), mode);
     if let Some(finding) = report.damage().next() {
         bail!("fsck ({mode:?}): {finding}");

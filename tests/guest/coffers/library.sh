@@ -52,15 +52,21 @@ test_an_offset_goes_through_dup_fork_and_exec() {
 
 test_descriptors() {
 	borrower_cases a_descriptor_is_passed_on raw_calls_are_noticed raw_flags_are_noticed \
-		the_program_closes_everything a_refused_open_makes_no_file an_unlinked_file_outlives_loans
+		the_program_closes_everything a_refused_open_makes_no_file an_unlinked_file_outlives_loans \
+		a_number_that_was_a_directory_is_reused
 }
 
 test_mappings_watches_and_locks() {
-	borrower_cases mappings_and_watches_see_each_write locks_hold a_listing_outlives_loans
+	borrower_cases mappings_and_watches_see_each_write locks_hold a_listing_outlives_loans \
+		what_the_kernel_remembers_keeps_no_space
 }
 
-test_threads_and_processes() {
-	borrower_cases threads_work_through_recalls two_processes_take_turns
+test_threads() {
+	borrower_cases threads_work_through_recalls threads_are_cancelled_where_they_should_be
+}
+
+test_processes() {
+	borrower_cases two_processes_take_turns the_child_of_a_vfork_leaves_no_trace
 }
 
 test_signal_handlers() {
@@ -68,8 +74,8 @@ test_signal_handlers() {
 }
 
 test_the_process_changes() {
-	borrower_cases paths_follow_what_happens_outside a_size_limit_holds lost_rights_are_lost
-	[[ ! -e /proc/self/ns/user ]] || borrower_cases a_new_namespace_can_be_entered
+	borrower_cases paths_follow_what_happens_outside a_symlink_to_the_coffer_stays_a_symlink a_size_limit_holds \
+		lost_rights_are_lost a_new_namespace_can_be_entered
 }
 
 test_stray_writes_fault() {

@@ -113,5 +113,9 @@ test_only_its_owner_borrows_and_only_if_nothing_would_be_hidden() {
 	mount -t tmpfs tmpfs coffer/config
 	assert_eq "$(rogue ask)" EBUSY
 	umount coffer/config
+	ln coffer/samples/README.md coffer/link
+	mount --bind file coffer/samples/README.md
+	assert_eq "$(rogue ask <coffer/link)" EBUSY
+	umount coffer/samples/README.md
 	assert_eq "$(rogue ask)" lent
 }

@@ -6,7 +6,9 @@ use super::{Group, Row};
 use crate::harness::Bench;
 use anyhow::{ensure, Context, Result};
 use bench_meter::own_time;
+use rustix::fs::{memfd_create, MemfdFlags};
 use std::fs;
+use std::io::{Seek, Write};
 use std::process::Command;
 
 pub const PROGRAMS: Group = Group {
@@ -87,10 +89,14 @@ fn sqlite(directory: &str, count: usize) -> Result<Job> {
          {}select 'rows', count(*) from t;\n",
         format!("insert into t(v) values('{}');\n", "v".repeat(100)).repeat(count)
     );
-    fs::write(format!("{directory}/script"), script)?;
     let mut command = Command::new("sqlite3");
+    // The statements come from outside the file system that is measured, as a program's would.
+    let mut input = fs::File::from(memfd_create("script", MemfdFlags::CLOEXEC)?);
+    input.write_all(script.as_bytes())?;
+    input.rewind()?;
     command
-        .args(["-bail", "db", ".read script"])
+        .args(["-bail", "db"])
+        .stdin(input)
         .current_dir(directory);
     Ok(Job(command, format!("rows|{count}\n")))
 }

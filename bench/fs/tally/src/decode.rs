@@ -30,6 +30,7 @@ pub fn decode(bytes: &[u8]) -> Option<Instruction> {
             7 => Some(Instruction::Flush),
             _ => None,
         },
+        [0x0f, 0xe7, ..] if prefixes.contains(&OPERAND_SIZE) => Some(Instruction::Stream(16)),
         [0x0f, 0x05] => Some(Instruction::SystemCall),
         [0x0f, 0xc3, ..] => Some(Instruction::Stream(if is_wide { 8 } else { 4 })),
         [0x0f, 0x1f, 0x80, ref operand @ ..] if operand == MARK.to_le_bytes() => {
@@ -42,7 +43,7 @@ pub fn decode(bytes: &[u8]) -> Option<Instruction> {
 #[test]
 fn instructions_are_told_from_others_of_the_same_opcode() {
     use Instruction::*;
-    let cases: [(&str, &[u8], _); 14] = [
+    let cases: [(&str, &[u8], _); 15] = [
         ("clwb (%rax)", b"\x66\x0f\xae\x30", Some(Flush)),
         ("clwb 8(%r8)", b"\x66\x41\x0f\xae\x70\x08", Some(Flush)),
         ("clflushopt (%rax)", b"\x66\x0f\xae\x38", Some(Flush)),
@@ -56,6 +57,11 @@ fn instructions_are_told_from_others_of_the_same_opcode() {
         ("the mark", b"\x0f\x1f\x80mark", Some(Mark)),
         ("nopl 0(%rax)", b"\x0f\x1f\x80\0\0\0\0", None),
         ("syscall", b"\x0f\x05", Some(SystemCall)),
+        (
+            "movntdq %xmm0, (%rdi)",
+            b"\x66\x0f\xe7\x07",
+            Some(Stream(16)),
+        ),
         ("ret", b"\xc3", None),
     ];
     for (name, bytes, expected) in cases {

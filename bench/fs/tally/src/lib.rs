@@ -13,7 +13,7 @@ mod plugin;
 pub const FLUSHES: &str = "executed_flushes";
 /// Executions of `sfence`.
 pub const FENCES: &str = "executed_fences";
-/// Bytes that `movnti` stored past the cache.
+/// Bytes that `movnti` and `movntdq` stored past the cache.
 pub const STREAMED: &str = "streamed_bytes";
 /// Executions of `syscall`.
 pub const SYSTEM_CALLS: &str = "system_calls";

@@ -31,6 +31,11 @@ unsigned long kext_current_argument(void)
 	return arguments[0];
 }
 
+bool kext_current_is_vforked(void)
+{
+	return current->vfork_done;
+}
+
 bool kext_current_is_restricted(void)
 {
 	return task_no_new_privs(current) || rlimit(RLIMIT_FSIZE) != RLIM_INFINITY ||
@@ -78,6 +83,18 @@ bool kext_d_mountpoint(const struct dentry *dentry)
 	return d_mountpoint(dentry);
 }
 
+static bool is_mounted_on(struct inode *inode)
+{
+	struct dentry *alias;
+
+	guard(spinlock)(&inode->i_lock);
+	for_each_alias(alias, inode) {
+		if (d_mountpoint(alias))
+			return true;
+	}
+	return false;
+}
+
 bool kext_inode_is_observed(struct inode *inode)
 {
 	struct file_lock_context *locks = locks_inode_context(inode);
@@ -87,7 +104,7 @@ bool kext_inode_is_observed(struct inode *inode)
 	    fsnotify_sb_has_priority_watchers(inode->i_sb, FSNOTIFY_PRIO_CONTENT))
 		return true;
 #endif
-	return mapping_mapped(inode->i_mapping) ||
+	return mapping_mapped(inode->i_mapping) || is_mounted_on(inode) ||
 	       (locks && !list_empty_careful(&locks->flc_lease));
 }
 

@@ -126,9 +126,9 @@ impl<S: System> Loan<S> {
         }
     }
 
-    /// Notes a read, through a mount with these flags. That never fails for the sake of the access time.
+    /// Notes a read, through a mount with these flags. Tells whether the access time was due. It never fails for its sake.
     #[inline]
-    pub(crate) fn accessed(&self, inode: &Handle<Caller>, mount_flags: u32) {
+    pub(crate) fn accessed(&self, inode: &Handle<Caller<S>>, mount_flags: u32) -> bool {
         let spared = Context::READ_ONLY
             | Context::NO_ATIME
             | if inode.kind() == Kind::Directory {
@@ -137,7 +137,7 @@ impl<S: System> Loan<S> {
                 0
             };
         if mount_flags & spared != 0 {
-            return;
+            return false;
         }
         let Attrs {
             atime,
@@ -155,9 +155,10 @@ impl<S: System> Loan<S> {
         {
             _ = self.volume.set_attrs(inode, |attrs| attrs.atime = now);
         }
+        is_old
     }
 
-    fn change(&self, inode: &Handle<Caller>, mount_flags: u32, change: &Change) -> Served {
+    fn change(&self, inode: &Handle<Caller<S>>, mount_flags: u32, change: &Change) -> Served {
         require(mount_flags & Context::READ_ONLY == 0, Reason::Error)?;
         // Most of the root's attributes lie in the outer volume.
         require(
@@ -166,7 +167,7 @@ impl<S: System> Loan<S> {
             Reason::OtherCall,
         )?;
         let _no_walks = (inode.kind() == Kind::Directory && change.permissions.is_some())
-            .then(|| self.forget_directories());
+            .then(|| self.forget_directory(inode.ino()));
         let now = self.stamp();
         self.boundary
             .check_change(|attrs| change.apply(attrs, now))?;
@@ -182,7 +183,7 @@ impl<S: System> Library<S> {
     fn with_subject<T>(
         &self,
         subject: Subject<'_>,
-        serve: impl Fn(&Loan<S>, &Handle<Caller>, u32) -> Served<T>,
+        serve: impl Fn(&Loan<S>, &Handle<Caller<S>>, u32) -> Served<T>,
     ) -> Answer<T> {
         let (path, follows) = match subject {
             Subject::Followed(path) => (path, true),
@@ -197,7 +198,7 @@ impl<S: System> Library<S> {
                 }
                 // The table may be out of date, and then the kernel knows what the descriptor is.
                 Target::Directory => {
-                    let on_itself = |loan: &Loan<S>, spot: &crate::paths::Spot<'_>| {
+                    let on_itself = |loan: &Loan<S>, spot: &crate::paths::Spot<'_, S>| {
                         serve(loan, &spot.dir.handle, spot.context.flags)
                     };
                     return self

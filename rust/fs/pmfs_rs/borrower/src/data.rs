@@ -95,12 +95,12 @@ fn check_range(position: u64, len: u64) -> Served {
 impl<S: System> Loan<S> {
     /// Makes a change durable if the flags of its file or of its inode ask for that.
     #[inline]
-    pub(crate) fn after_change(&self, file: &Handle<Caller>, flags: OFlags) -> Served {
+    pub(crate) fn after_change(&self, file: &Handle<Caller<S>>, flags: OFlags) -> Served {
         self.sync_if_asked(file, flags, self.volume.stat(file).attrs.flags)
     }
 
     #[inline(always)]
-    fn sync_if_asked(&self, file: &Handle<Caller>, flags: OFlags, own: u16) -> Served {
+    fn sync_if_asked(&self, file: &Handle<Caller<S>>, flags: OFlags, own: u16) -> Served {
         let is_sync = own & Attrs::SYNC != 0;
         if is_sync || flags.intersects(OFlags::SYNC) {
             self.volume
@@ -111,6 +111,18 @@ impl<S: System> Loan<S> {
 }
 
 impl<S: System> File<S> {
+    /// An access time that could stay can do so until something is logged or a second has passed.
+    #[inline(always)]
+    fn accessed(&self) {
+        let state =
+            self.loan.word(abi::LOG_END).load(Relaxed) ^ ((S::coarse_time().secs as u64) << 40);
+        if self.last_access.load(Relaxed) != state
+            && !self.loan.accessed(&self.handle, self.mount_flags)
+        {
+            self.last_access.store(state, Relaxed);
+        }
+    }
+
     #[inline(always)]
     fn check_writable(&self) -> Served<OFlags> {
         let flags = self.flags();
@@ -180,7 +192,7 @@ impl<S: System> Library<S> {
             }
             drop(between_writes);
             if len != 0 && !file.flags().contains(OFlags::NOATIME) {
-                loan.accessed(&file.handle, file.mount_flags);
+                file.accessed();
             }
             if position.is_none() {
                 file.offset().store(start + done as u64, Relaxed);
@@ -295,13 +307,15 @@ impl<S: System> Library<S> {
                 || Ok(file.loan.volume.fsync(&file.handle, data_only)?),
                 |_| None,
             ),
-            Target::Directory => self.with_spot(
-                Path {
-                    from: descriptor,
-                    bytes: b".",
-                },
-                |loan, spot| Ok(loan.volume.fsync(&spot.dir.handle, data_only)?),
-            ),
+            Target::Directory => self
+                .with_spot(
+                    Path {
+                        from: descriptor,
+                        bytes: b".",
+                    },
+                    |loan, spot| Ok(loan.volume.fsync(&spot.dir.handle, data_only)?),
+                )
+                .filter(Result::is_ok),
         }
     }
 
@@ -309,7 +323,7 @@ impl<S: System> Library<S> {
     fn reshape(
         &self,
         descriptor: BorrowedFd<'_>,
-        change: impl FnOnce(&Loan<S>, &Handle<Caller>) -> Served<OFlags>,
+        change: impl FnOnce(&Loan<S>, &Handle<Caller<S>>) -> Served<OFlags>,
     ) -> Answer<()> {
         let file = self.file(descriptor)?;
         let serve = || {

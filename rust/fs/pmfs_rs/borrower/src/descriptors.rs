@@ -26,11 +26,13 @@ const MOST_DESCRIPTORS: usize = 1 << 16;
 /// An open regular file.
 pub(crate) struct File<S: System> {
     pub(crate) loan: Arc<Loan<S>>,
-    pub(crate) handle: Handle<Caller>,
+    pub(crate) handle: Handle<Caller<S>>,
     slot: usize,
     flags: AtomicU32,
     /// See [`Context::flags`](abi::Context::flags).
     pub(crate) mount_flags: u32,
+    /// How things stood at the last read that left its access time alone.
+    pub(crate) last_access: AtomicU64,
     /// Held by a call that uses the offset.
     pub(crate) turn: Mutex<()>,
 }
@@ -116,7 +118,12 @@ impl<S: System> Drop for Vacancy<'_, S> {
 impl<S: System> Vacancy<'_, S> {
     /// The kernel has given the slot to a file that is open on `handle`.
     #[inline]
-    pub(crate) fn fill(self, handle: Handle<Caller>, flags: u32, mount_flags: u32) -> Arc<File<S>> {
+    pub(crate) fn fill(
+        self,
+        handle: Handle<Caller<S>>,
+        flags: u32,
+        mount_flags: u32,
+    ) -> Arc<File<S>> {
         let (loan, slot) = (self.0, self.1);
         std::mem::forget(self);
         let file = Arc::new(File {
@@ -125,6 +132,7 @@ impl<S: System> Vacancy<'_, S> {
             slot,
             flags: flags.into(),
             mount_flags,
+            last_access: AtomicU64::new(0),
             turn: Mutex::new(()),
         });
         let mut list = lock(&loan.slots.0);
@@ -285,12 +293,15 @@ impl<S: System> Library<S> {
         if number as usize >= MOST_DESCRIPTORS {
             return None;
         }
-        if !(may_be_lent && self.adopt(number)) && self.is_time() {
-            match self.borrow(descriptor) {
-                Ok(_) => _ = self.adopt(number),
-                Err(Errno::NOTDIR | Errno::NOTTY) => _ = self.table.set(number, Entry::Foreign),
-                Err(_) => {}
+        let attempt = |stray: &[u8]| match self.borrow(descriptor, stray) {
+            Err(Errno::NOTDIR | Errno::NOTTY) => {
+                self.table.set(number, Entry::Foreign);
+                false
             }
+            outcome => outcome.is_ok(),
+        };
+        if !(may_be_lent && self.adopt(number)) && self.try_for_loan(attempt) {
+            self.adopt(number);
         }
         self.recall(number).ok()?
     }

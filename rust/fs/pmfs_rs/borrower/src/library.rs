@@ -6,18 +6,19 @@
 //! kernel, and twice as many after each loan that did not pay.
 
 use std::ffi::CString;
-use std::os::fd::{AsFd as _, BorrowedFd};
-use std::sync::atomic::{AtomicI64, AtomicU64, Ordering::Relaxed};
+use std::os::fd::BorrowedFd;
+use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU64, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, RwLock};
 
 use pmfs_core::coffer::loan::{self as abi, Reason};
-use rustix::fs::{fstatfs, openat, Mode, OFlags};
+use rustix::fs::{fstatfs, OFlags};
 use rustix::io::Errno;
+use rustix::thread::{nanosleep, Timespec};
 
 use crate::descriptors::Table;
 use crate::loan::{held, lock, Loan};
 use crate::paths::Path;
-use crate::system::{Lent as _, System};
+use crate::system::{Lent as _, Own, System};
 
 /// `f_type`.
 const MAGIC: u32 = u32::from_be_bytes(*b"PMRS");
@@ -30,6 +31,12 @@ const AFTER_A_MISS: i64 = 64;
 /// The calls for which a loan has paid.
 const PAYING_CALLS: u64 = 512;
 
+/// How long a try waits for more threads to leave the kernel, and how often.
+const NAP: Timespec = Timespec {
+    tv_sec: 0,
+    tv_nsec: 500_000,
+};
+const MOST_NAPS: u32 = 40;
 const MOST_LOANS: usize = 8;
 const MOST_ANCHORS: usize = 16;
 
@@ -71,6 +78,9 @@ pub struct Library<S: System> {
     /// The calls to go before the next try, and before that after the next loan.
     countdown: AtomicI64,
     patience: AtomicI64,
+    /// The threads that make a try or wait for one, and whether they may have spoilt the last.
+    trying: AtomicUsize,
+    needs_calm: AtomicBool,
     /// Held for a try. It has the last path that found no anchor during a loan, and so may have ended that.
     stray: Mutex<Vec<u8>>,
 }
@@ -88,6 +98,8 @@ impl<S: System> Library<S> {
             pace,
             countdown: AtomicI64::new(LEAST_PATIENCE),
             patience: AtomicI64::new(LEAST_PATIENCE),
+            trying: AtomicUsize::new(0),
+            needs_calm: AtomicBool::new(false),
             stray: Mutex::default(),
         }
     }
@@ -125,6 +137,7 @@ impl<S: System> Library<S> {
         if was_known {
             loan.lent().give_back(Reason::Permission);
             loan.slots.clear();
+            self.needs_calm.store(true, Relaxed);
             if loan.word(abi::SERVED).load(Relaxed) >= PAYING_CALLS {
                 self.patience.store(LEAST_PATIENCE / 2, Relaxed);
             }
@@ -140,10 +153,31 @@ impl<S: System> Library<S> {
         }
     }
 
-    /// Counts a call that no loan can serve, and tells whether it is time to try for one.
+    /// Counts a call that no loan can serve, and makes an `attempt` at one if it is time. Tells whether there may
+    /// be a new one.
     #[inline]
-    pub(crate) fn is_time(&self) -> bool {
-        self.pace == Pace::Eager || self.countdown.fetch_sub(1, Relaxed) <= 0
+    pub(crate) fn try_for_loan(&self, attempt: impl FnOnce(&[u8]) -> bool) -> bool {
+        let is_due = self.pace == Pace::Eager || self.countdown.fetch_sub(1, Relaxed) <= 0;
+        (is_due || self.trying.load(Relaxed) != 0) && self.try_now(attempt)
+    }
+
+    /// Other threads wait here meanwhile, since a call that they made in the kernel would end the loan.
+    #[cold]
+    fn try_now(&self, attempt: impl FnOnce(&[u8]) -> bool) -> bool {
+        let is_first = self.trying.fetch_add(1, Relaxed) == 0;
+        let stray = lock(&self.stray);
+        if is_first && self.needs_calm.swap(false, Relaxed) && S::has_threads() {
+            // Those that are in the kernel come here next.
+            let (mut seen, mut naps) = (0, 0..MOST_NAPS);
+            while std::mem::replace(&mut seen, self.trying.load(Relaxed)) != seen
+                && naps.next().is_some()
+            {
+                _ = nanosleep(&NAP);
+            }
+        }
+        let may_be_new = !is_first || attempt(&stray);
+        self.trying.fetch_sub(1, Relaxed);
+        may_be_new
     }
 
     pub(crate) fn note_stray(&self, path: &[u8]) {
@@ -155,8 +189,7 @@ impl<S: System> Library<S> {
 
     /// Borrows the coffer that `file` lies in. Fails with `ENOTDIR` if there is none.
     #[cold]
-    pub(crate) fn borrow(&self, file: BorrowedFd<'_>) -> Result<Arc<Loan<S>>, Errno> {
-        let stray = lock(&self.stray);
+    pub(crate) fn borrow(&self, file: BorrowedFd<'_>, stray: &[u8]) -> Result<Arc<Loan<S>>, Errno> {
         self.countdown.store(AFTER_A_MISS, Relaxed);
         self.known()
             .loans
@@ -169,6 +202,7 @@ impl<S: System> Library<S> {
             false => Err(Errno::NOTDIR),
         };
         let loan = Arc::new(loan.inspect_err(|&error| {
+            self.needs_calm.store(error == Errno::AGAIN, Relaxed);
             if error != Errno::NOTDIR {
                 self.wait_longer();
             }
@@ -179,7 +213,7 @@ impl<S: System> Library<S> {
             &loan,
             Path {
                 from: rustix::fs::CWD,
-                bytes: &stray,
+                bytes: stray,
             },
         );
         Ok(loan)
@@ -187,7 +221,7 @@ impl<S: System> Library<S> {
 
     /// Tries for the coffer that the directory of `path` lies in, and tells whether it has got it.
     #[cold]
-    pub(crate) fn borrow_for(&self, path: Path<'_>) -> bool {
+    pub(crate) fn borrow_for(&self, path: Path<'_>, stray: &[u8]) -> bool {
         self.countdown.store(AFTER_A_MISS, Relaxed);
         // A look into a coffer would recall it.
         if self
@@ -203,22 +237,16 @@ impl<S: System> Library<S> {
             .iter()
             .rposition(|&byte| byte == b'/')
             .map_or(&b"."[..], |end| &trimmed[..=end]);
-        let open = |from, dir: &[u8], how| {
-            openat(
-                from,
-                dir,
-                how | OFlags::DIRECTORY | OFlags::CLOEXEC,
-                Mode::empty(),
-            )
-        };
+        let open = Own::<S>::open_directory;
         // Nothing on another file system is opened for real.
         let Ok(dir) = open(path.from, dir, OFlags::PATH) else {
             return false;
         };
-        if !fstatfs(&dir).is_ok_and(|found| found.f_type == MAGIC.into()) {
+        if !fstatfs(dir.as_fd()).is_ok_and(|found| found.f_type == MAGIC.into()) {
             return false;
         }
-        let loan = open(dir.as_fd(), b".", OFlags::RDONLY).and_then(|dir| self.borrow(dir.as_fd()));
+        let loan =
+            open(dir.as_fd(), b".", OFlags::RDONLY).and_then(|dir| self.borrow(dir.as_fd(), stray));
         loan.inspect(|loan| _ = self.learn_anchor(loan, path))
             .is_ok()
     }

@@ -20,7 +20,7 @@ use crate::paths::Directories;
 use crate::system::{Lent, Served, Stop, System};
 use crate::vault::{Caller, Progress, Vault, PROGRESS};
 
-pub(crate) type Volume<S> = pmfs_core::Volume<Vault<<S as System>::Lent>, Caller>;
+pub(crate) type Volume<S> = pmfs_core::Volume<Vault<<S as System>::Lent>, Caller<S>>;
 
 const NANOS: i64 = 1_000_000_000;
 /// Files share so many locks for what `i_rwsem` does in the kernel.
@@ -42,13 +42,13 @@ pub(crate) struct Loan<S: System> {
     pub(crate) volume: Volume<S>,
     pub(crate) terms: Terms,
     pub(crate) boundary: Boundary,
-    pub(crate) root: Handle<Caller>,
+    pub(crate) root: Handle<Caller<S>>,
     /// The mount's id, and its unique one.
     pub(crate) mount_ids: [u64; 2],
     /// Whether the real user is the owner too, as `access` needs.
     pub(crate) is_really_owner: bool,
     pub(crate) slots: Slots<S>,
-    pub(crate) directories: Directories,
+    pub(crate) directories: Directories<S>,
     stripes: [RwLock<()>; STRIPES],
     /// The last time that was given out, in nanoseconds, and whether a `stat` may have shown it.
     floor: AtomicI64,
@@ -56,19 +56,19 @@ pub(crate) struct Loan<S: System> {
 }
 
 /// A handle that is released when it is dropped, within its call.
-pub(crate) struct Open<'a, S: System>(&'a Volume<S>, Option<Handle<Caller>>);
+pub(crate) struct Open<'a, S: System>(&'a Volume<S>, Option<Handle<Caller<S>>>);
 
 impl<S: System> Open<'_, S> {
-    pub(crate) fn keep(mut self) -> Handle<Caller> {
+    pub(crate) fn keep(mut self) -> Handle<Caller<S>> {
         self.1.take().expect("only this takes it")
     }
 }
 
 impl<S: System> Deref for Open<'_, S> {
-    type Target = Handle<Caller>;
+    type Target = Handle<Caller<S>>;
 
     #[inline]
-    fn deref(&self) -> &Handle<Caller> {
+    fn deref(&self) -> &Handle<Caller<S>> {
         self.1.as_ref().expect("it is kept only by value")
     }
 }
@@ -104,7 +104,7 @@ impl<S: System> Loan<S> {
             .map(|at| (Ino(word(2 * at)), word(2 * at + 1) as u32))
             .collect();
         let config = coffer::config(u64::from_ne_bytes(secret), true);
-        let volume = coffer::mount(vault, Caller::default(), config).map_err(|_| Errno::UCLEAN)?;
+        let volume = coffer::mount(vault, Caller::new(), config).map_err(|_| Errno::UCLEAN)?;
         // These handles are never released. The kernel will deal with the inodes once it has them back.
         for (ino, generation) in kernels {
             drop(volume.reopen(ino, generation));
@@ -144,12 +144,12 @@ impl<S: System> Loan<S> {
     }
 
     #[inline(always)]
-    pub(crate) fn opened(&self, handle: Handle<Caller>) -> Open<'_, S> {
+    pub(crate) fn opened(&self, handle: Handle<Caller<S>>) -> Open<'_, S> {
         Open(&self.volume, Some(handle))
     }
 
     #[inline(always)]
-    pub(crate) fn stripe(&self, file: &Handle<Caller>) -> &RwLock<()> {
+    pub(crate) fn stripe(&self, file: &Handle<Caller<S>>) -> &RwLock<()> {
         &self.stripes[file.ino().0 as usize % STRIPES]
     }
 

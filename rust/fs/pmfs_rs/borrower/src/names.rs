@@ -24,7 +24,11 @@ fn plain<T>(result: pmfs_core::Result<T>, expected: Error, errno: Errno) -> Serv
 
 impl<S: System> Library<S> {
     #[inline(always)]
-    fn naming(&self, path: Path<'_>, serve: impl Fn(&Loan<S>, &Spot<'_>) -> Served) -> Answer<()> {
+    fn naming(
+        &self,
+        path: Path<'_>,
+        serve: impl Fn(&Loan<S>, &Spot<'_, S>) -> Served,
+    ) -> Answer<()> {
         self.with_route(
             path,
             |_, loan, route| serve(loan, &loan.find(route)?),
@@ -37,7 +41,7 @@ impl<S: System> Library<S> {
     fn naming_both(
         &self,
         [first, second]: [Path<'_>; 2],
-        serve: impl Fn(&Loan<S>, [&Spot<'_>; 2]) -> Served,
+        serve: impl Fn(&Loan<S>, [&Spot<'_, S>; 2]) -> Served,
     ) -> Answer<()> {
         self.with_route(
             first,
@@ -48,7 +52,8 @@ impl<S: System> Library<S> {
                     stop => stop,
                 };
                 let from = loan.find(route).map_err(left)?;
-                let mut found = Route::all(known, loan, second).map(|route| loan.find(route));
+                let mut found =
+                    Route::all(known, loan, second).map(|route| loan.find_beside(&from, route));
                 let to = found
                     .find(|found| !matches!(found, Err(Stop::Elsewhere)))
                     .filter(|_| !second.bytes.is_empty());
@@ -107,14 +112,13 @@ impl<S: System> Library<S> {
                 (file.kind() == Kind::Directory) == is_directory,
                 Reason::Error,
             )?;
-            let _no_walks = is_directory.then(|| loan.forget_directories());
+            let _no_walks = is_directory.then(|| loan.forget_directory(file.ino()));
             if is_directory && loan.volume.stat(&file).size == 0 {
-                let (mut steps, mut start) = (dir.steps.clone(), spot.start);
-                add_step(
-                    &mut steps,
-                    name,
-                    (file.ino(), file.generation(), Kind::Directory),
-                );
+                let (mut steps, mut start) = (Vec::new(), spot.start);
+                let identity = (file.ino(), file.generation(), Kind::Directory);
+                add_step(&mut steps, b"", identity);
+                steps.extend(&dir.steps);
+                add_step(&mut steps, name, identity);
                 let asked = loan.walk(&spot.route, &mut start, &steps, (abi::REMOVAL, 0))?;
                 require(asked.1.is_some(), Reason::Path)?;
             } else if is_directory {

@@ -56,7 +56,7 @@ impl<S: System> Loan<S> {
     #[inline]
     pub(crate) fn new_inode<'a>(
         &self,
-        dir: &Directory,
+        dir: &Directory<S>,
         kind: Kind,
         permissions: u16,
         target: &'a [u8],

@@ -12,7 +12,7 @@ use std::sync::{Arc, Mutex, MutexGuard};
 
 use pmfs_core::coffer::loan::{self as abi, Context, Reason, Step, Walk};
 use pmfs_core::{Attrs, Error, Handle, Ino, Kind, Stat, MAX_NAME};
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use rustix::io::Errno;
 use zerocopy::IntoBytes as _;
 
@@ -42,8 +42,10 @@ pub struct Path<'a> {
 pub(crate) type Start = [u64; 2];
 
 /// A directory that its owner may search.
-pub(crate) struct Directory {
-    pub(crate) handle: Handle<Caller>,
+pub(crate) struct Directory<S: System> {
+    pub(crate) handle: Handle<Caller<S>>,
+    start: Start,
+    dirs: Box<[u8]>,
     /// The way to it from its start, as the kernel takes it.
     pub(crate) steps: Vec<u8>,
     pub(crate) is_root: bool,
@@ -52,19 +54,37 @@ pub(crate) struct Directory {
 }
 
 /// The directories that paths have led to. None is renamed during a loan.
-#[derive(Default)]
-pub(crate) struct Cache {
-    by_start: FxHashMap<Start, FxHashMap<Box<[u8]>, Arc<Directory>>>,
+pub(crate) struct Cache<S: System> {
+    by_start: FxHashMap<Start, FxHashMap<Box<[u8]>, Arc<Directory<S>>>>,
+    /// Those and all on the way to them.
+    passed: FxHashSet<Ino>,
+    /// The one that was found last.
+    last: Option<Arc<Directory<S>>>,
     /// Those that calls were still using when they were dropped from there.
-    leaving: Vec<Arc<Directory>>,
+    leaving: Vec<Arc<Directory<S>>>,
     len: usize,
 }
 
-#[derive(Default)]
-pub(crate) struct Directories {
-    cache: Mutex<Cache>,
+pub(crate) struct Directories<S: System> {
+    cache: Mutex<Cache<S>>,
     /// Where the last path without a prefix has started. It is only a guess, so it may be torn.
     last_start: [AtomicU64; 2],
+}
+
+impl<S: System> Default for Directories<S> {
+    fn default() -> Self {
+        let cache = Cache {
+            by_start: FxHashMap::default(),
+            passed: FxHashSet::default(),
+            last: None,
+            leaving: Vec::new(),
+            len: 0,
+        };
+        Self {
+            cache: Mutex::new(cache),
+            last_start: Default::default(),
+        }
+    }
 }
 
 /// A path that may lead into a coffer.
@@ -72,6 +92,8 @@ pub(crate) struct Directories {
 pub(crate) struct Route<'a> {
     from: BorrowedFd<'a>,
     prefix: Option<&'a CStr>,
+    /// Nothing follows that.
+    is_whole: bool,
     /// The way from there to the directory, the name unless that is the end, and whether a slash follows.
     dirs: &'a [u8],
     pub(crate) name: Option<&'a [u8]>,
@@ -98,6 +120,7 @@ impl<'a> Route<'a> {
         Self {
             from,
             prefix,
+            is_whole: rest.is_empty(),
             dirs,
             name,
             has_slash: trimmed.len() != rest.len(),
@@ -148,14 +171,14 @@ pub(crate) fn add_step(
 }
 
 /// Where a path has led, as the kernel has confirmed it.
-pub(crate) struct Spot<'a> {
-    pub(crate) dir: Arc<Directory>,
+pub(crate) struct Spot<'a, S: System> {
+    pub(crate) dir: Arc<Directory<S>>,
     pub(crate) route: Route<'a>,
     pub(crate) start: Start,
     pub(crate) context: Context,
 }
 
-impl<'a> Spot<'a> {
+impl<'a, S: System> Spot<'a, S> {
     /// The name, in a directory whose names the caller may change without more ado.
     #[inline]
     pub(crate) fn name_to_change(&self) -> Served<&'a [u8]> {
@@ -165,7 +188,7 @@ impl<'a> Spot<'a> {
     }
 }
 
-impl Directory {
+impl<S: System> Directory<S> {
     #[inline]
     pub(crate) fn check_changeable(&self) -> Served {
         require(self.permissions & WRITE != 0, Reason::Permission)?;
@@ -192,6 +215,7 @@ impl<S: System> Loan<S> {
             from: route.from.as_raw_fd(),
             flags,
             slot,
+            is_whole: route.is_whole.into(),
             ..Walk::default()
         };
         let result = match self.lent().walk(&mut walk, route.prefix, steps) {
@@ -218,7 +242,7 @@ impl<S: System> Loan<S> {
     pub(crate) fn enters_at(&self, from: BorrowedFd<'_>, prefix: Option<&CStr>) -> Option<Start> {
         let mut start = [0; 2];
         self.walk(
-            &Route::new(from, prefix, b""),
+            &Route::new(from, prefix, b"/"),
             &mut start,
             &[],
             (abi::NO_SLOT, 0),
@@ -243,7 +267,7 @@ impl<S: System> Loan<S> {
 
     /// Follows `route` to its directory.
     #[inline]
-    pub(crate) fn find<'a>(&self, route: Route<'a>) -> Served<Spot<'a>> {
+    pub(crate) fn find<'a>(&self, route: Route<'a>) -> Served<Spot<'a, S>> {
         let mut start = [0; 2];
         let (context, _) = self.walk(&route, &mut start, &[], (abi::NO_SLOT, 0))?;
         Ok(Spot {
@@ -254,30 +278,67 @@ impl<S: System> Loan<S> {
         })
     }
 
+    /// The same for a second path of the call that has found `first`.
     #[inline]
-    pub(crate) fn directory(&self, start: Start, route: &Route<'_>) -> Served<Arc<Directory>> {
+    pub(crate) fn find_beside<'a>(
+        &self,
+        first: &Spot<'_, S>,
+        route: Route<'a>,
+    ) -> Served<Spot<'a, S>> {
+        let entrance = |route: &Route<'_>| (route.from.as_raw_fd(), route.is_whole);
+        if entrance(&route) != entrance(&first.route) || route.prefix != first.route.prefix {
+            return self.find(route);
+        }
+        Ok(Spot {
+            dir: self.directory(first.start, &route)?,
+            route,
+            start: first.start,
+            context: first.context,
+        })
+    }
+
+    #[inline]
+    pub(crate) fn directory(&self, start: Start, route: &Route<'_>) -> Served<Arc<Directory<S>>> {
         require(
             route.name.is_none_or(|name| name.len() <= MAX_NAME),
             Reason::Error,
         )?;
         let mut cache = lock(&self.directories.cache);
-        match cache
-            .by_start
-            .get(&start)
-            .and_then(|paths| paths.get(route.dirs))
-        {
+        let is_it = |dir: &&Arc<Directory<S>>| {
+            dir.start == start
+                && dir.dirs.len() == route.dirs.len()
+                && (route.dirs.is_empty() || *dir.dirs == *route.dirs)
+        };
+        match cache.last.as_ref().filter(is_it) {
             Some(dir) => Ok(dir.clone()),
-            None => self.open_directory(&mut cache, start, route.dirs),
+            None => self.other_directory(&mut cache, start, route.dirs),
         }
+    }
+
+    #[inline(never)]
+    fn other_directory(
+        &self,
+        cache: &mut Cache<S>,
+        start: Start,
+        dirs: &[u8],
+    ) -> Served<Arc<Directory<S>>> {
+        let dir = match cache.by_start.get(&start).and_then(|paths| paths.get(dirs)) {
+            Some(dir) => dir.clone(),
+            None => self.open_directory(cache, start, dirs)?,
+        };
+        Ok(cache.last.insert(dir).clone())
     }
 
     #[inline(never)]
     fn open_directory(
         &self,
-        cache: &mut Cache,
+        cache: &mut Cache<S>,
         start: Start,
         dirs: &[u8],
-    ) -> Served<Arc<Directory>> {
+    ) -> Served<Arc<Directory<S>>> {
+        if cache.len.max(cache.passed.len() / 4) >= MOST_DIRECTORIES {
+            self.forget_all(cache);
+        }
         let mut dir = self.opened(match start {
             [0, 0] => self.volume.root(),
             [ino, generation] => self.volume.open(Ino(ino), Some(generation as u32)),
@@ -294,6 +355,7 @@ impl<S: System> Loan<S> {
                 return Err(Stop::Fails(Errno::NOTDIR));
             }
             require(stat.attrs.permissions & SEARCH != 0, Reason::Permission)?;
+            cache.passed.insert(dir.ino());
             let Some(name) = names.next() else {
                 break stat.attrs;
             };
@@ -301,13 +363,13 @@ impl<S: System> Loan<S> {
             dir = self.child(&dir, name)?.ok_or(Stop::Fails(Errno::NOENT))?;
             add_step(&mut steps, name, (dir.ino(), dir.generation(), dir.kind()));
         };
-        if cache.len >= MOST_DIRECTORIES {
-            self.forget_all(cache);
-        }
+
         let (is_root, permissions, flags) =
             (dir.ino() == self.root.ino(), attrs.permissions, attrs.flags);
         let dir = Arc::new(Directory {
             handle: dir.keep(),
+            start,
+            dirs: dirs.into(),
             steps,
             is_root,
             permissions,
@@ -322,13 +384,16 @@ impl<S: System> Loan<S> {
         Ok(dir)
     }
 
-    fn forget_all(&self, cache: &mut Cache) {
+    fn forget_all(&self, cache: &mut Cache<S>) {
         let Cache {
             by_start,
+            passed,
+            last,
             leaving,
             len,
-            ..
         } = cache;
+        passed.clear();
+        *last = None;
         leaving.extend(by_start.drain().flat_map(|(_, paths)| paths.into_values()));
         leaving.retain(|dir| {
             let is_used = Arc::strong_count(dir) > 1;
@@ -341,15 +406,21 @@ impl<S: System> Loan<S> {
     }
 
     /// Comes before a directory is removed or has its mode changed. No path is walked until the result is dropped.
-    pub(crate) fn forget_directories(&self) -> MutexGuard<'_, Cache> {
+    pub(crate) fn forget_directory(&self, ino: Ino) -> MutexGuard<'_, Cache<S>> {
         let mut cache = lock(&self.directories.cache);
-        self.forget_all(&mut cache);
+        if cache.passed.contains(&ino) {
+            self.forget_all(&mut cache);
+        }
         cache
     }
 
     /// What `name` in `dir` names, if anything.
     #[inline]
-    pub(crate) fn child(&self, dir: &Handle<Caller>, name: &[u8]) -> Served<Option<Open<'_, S>>> {
+    pub(crate) fn child(
+        &self,
+        dir: &Handle<Caller<S>>,
+        name: &[u8],
+    ) -> Served<Option<Open<'_, S>>> {
         match self.volume.lookup(dir, name) {
             Err(Error::NotFound) => Ok(None),
             found => {
@@ -362,7 +433,7 @@ impl<S: System> Loan<S> {
 
     /// What the path of `spot` names. A symlink there is for the kernel, unless it is not to be followed.
     #[inline]
-    pub(crate) fn target(&self, spot: &Spot<'_>, follows: bool) -> Served<Open<'_, S>> {
+    pub(crate) fn target(&self, spot: &Spot<'_, S>, follows: bool) -> Served<Open<'_, S>> {
         let (dir, route) = (&spot.dir.handle, &spot.route);
         let found = match route.name {
             Some(name) => self.child(dir, name)?.ok_or(Stop::Fails(Errno::NOENT))?,
@@ -427,7 +498,7 @@ impl<S: System> Library<S> {
                     return Some(result);
                 }
             }
-            if may_borrow && self.is_time() && self.borrow_for(path) {
+            if may_borrow && self.try_for_loan(|stray| self.borrow_for(path, stray)) {
                 continue;
             }
             if let Some(loan) = known.loans.first() {
@@ -444,7 +515,7 @@ impl<S: System> Library<S> {
     pub(crate) fn with_spot<T>(
         &self,
         path: Path<'_>,
-        mut serve: impl FnMut(&Loan<S>, &Spot<'_>) -> Served<T>,
+        mut serve: impl FnMut(&Loan<S>, &Spot<'_, S>) -> Served<T>,
     ) -> Answer<T> {
         self.with_route(
             path,

@@ -3,11 +3,14 @@
 //! What the calls need of the crate that has the `unsafe` code.
 
 use std::ffi::CStr;
-use std::os::fd::BorrowedFd;
+use std::marker::PhantomData;
+use std::mem::ManuallyDrop;
+use std::os::fd::{AsFd as _, AsRawFd as _, BorrowedFd, OwnedFd};
 use std::sync::atomic::AtomicU64;
 
 use pmfs_core::coffer::loan::{Adoption, Reason, Terms, Walk};
 use pmfs_core::{Error, Time};
+use rustix::fs::{openat, Mode, OFlags};
 use rustix::io::{Errno, Result};
 
 /// The result of a call, unless the kernel is to make it.
@@ -24,8 +27,39 @@ pub trait System: 'static {
     /// The time of day, as of the kernel's last tick.
     fn coarse_time() -> Time;
 
-    /// Closes a descriptor that [`Lent::walk`] has opened, and that the program has not seen.
+    /// See [`Platform::crc32c`](pmfs_core::Platform::crc32c).
+    fn crc32c(seed: u32, bytes: &[u8]) -> u32;
+
+    /// Whether it may have several threads.
+    fn has_threads() -> bool;
+
+    /// Closes a descriptor of the library's own. Unlike the C library's `close`, this cannot cancel the thread.
     fn discard(descriptor: i32);
+}
+
+/// A descriptor of the library's own.
+pub(crate) struct Own<S: System>(ManuallyDrop<OwnedFd>, PhantomData<S>);
+
+impl<S: System> Own<S> {
+    pub(crate) fn open_directory(from: BorrowedFd<'_>, path: &[u8], how: OFlags) -> Result<Self> {
+        let opened = openat(
+            from,
+            path,
+            how | OFlags::DIRECTORY | OFlags::CLOEXEC,
+            Mode::empty(),
+        )?;
+        Ok(Self(ManuallyDrop::new(opened), PhantomData))
+    }
+
+    pub(crate) fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.as_fd()
+    }
+}
+
+impl<S: System> Drop for Own<S> {
+    fn drop(&mut self) {
+        S::discard(self.0.as_raw_fd());
+    }
 }
 
 /// A loan's file and its mapping, which is all that keeps it. See [`pmfs_core::coffer::loan`].

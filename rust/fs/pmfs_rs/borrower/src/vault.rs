@@ -3,15 +3,17 @@
 //! A borrowed vault as the core's device, with the call log.
 
 use std::cell::Cell;
+use std::marker::PhantomData;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU64};
 
 use pmfs_core::coffer::loan as abi;
+use pmfs_core::format::note::{InodeNote, RecordNote};
 use pmfs_core::host::Process;
 use pmfs_core::{CallLog, Damage, Drain, Error, Fence, Flush, Media, Offset, Result};
 use rustix::io::Errno;
 
-use crate::system::Lent;
+use crate::system::{Lent, System};
 
 /// How much of a thread's call the kernel has taken, or is sure to.
 #[derive(Clone, Copy, Default)]
@@ -52,12 +54,19 @@ impl<L: Lent> Vault<L> {
 
     #[inline(always)]
     fn words(&self, at: Offset, len: usize) -> Result<&[AtomicU64]> {
-        let from = self
-            .lent
+        // An offset that is not aligned comes out too high.
+        let first = at.0.rotate_right(3) as usize;
+        match self.lent.vault().get(first..first.wrapping_add(len / 8)) {
+            Some(words) if len % 8 == 0 => Ok(words),
+            _ => Err(Damage::Address.at(at)),
+        }
+    }
+
+    #[inline(always)]
+    fn word_at(&self, at: Offset) -> Result<&AtomicU64> {
+        self.lent
             .vault()
-            .get(at.0 as usize / 8..)
-            .filter(|_| (at.0 as usize | len) % 8 == 0);
-        from.and_then(|from| from.get(..len / 8))
+            .get(at.0.rotate_right(3) as usize)
             .ok_or(Damage::Address.at(at))
     }
 
@@ -81,12 +90,13 @@ impl<L: Lent> Vault<L> {
 }
 
 #[inline(always)]
-fn put_words(words: &[AtomicU64], bytes: &[u8]) {
-    for (word, bytes) in words.iter().zip(bytes.chunks_exact(8)) {
-        word.store(
-            u64::from_le_bytes(bytes.try_into().unwrap_or_default()),
-            Release,
-        );
+fn put_words(words: &[AtomicU64], mut bytes: &[u8]) {
+    for word in words {
+        let Some((first, rest)) = bytes.split_first_chunk() else {
+            break;
+        };
+        word.store(u64::from_le_bytes(*first), Release);
+        bytes = rest;
     }
 }
 
@@ -97,13 +107,12 @@ impl<L: Lent> Media for Vault<L> {
 
     #[inline(always)]
     fn load(&self, at: Offset) -> Result<u64> {
-        Ok(self.words(at, 8)?[0].load(Acquire))
+        Ok(self.word_at(at)?.load(Acquire))
     }
 
     #[inline(always)]
     fn store(&self, at: Offset, value: u64) -> Result {
-        self.words(at, 8)
-            .map(|words| words[0].store(value, Release))
+        self.word_at(at).map(|word| word.store(value, Release))
     }
 
     #[inline(always)]
@@ -191,12 +200,16 @@ impl<L: Lent> Media for Vault<L> {
 }
 
 impl<L: Lent> CallLog for Vault<L> {
-    #[inline(always)]
     fn put(&self, at: usize, bytes: &[u8]) {
-        put_words(
-            &self.lent.shared()[(abi::LOG_AT + at) / 8..][..bytes.len() / 8],
-            bytes,
-        );
+        const INODE: usize = size_of::<InodeNote>();
+        const RECORD: usize = size_of::<RecordNote>();
+        let ring = &self.lent.shared()[(abi::LOG_AT + at) / 8..];
+        // With a known length the copy is unrolled.
+        match bytes.len() {
+            INODE => put_words(&ring[..INODE / 8], bytes),
+            RECORD => put_words(&ring[..RECORD / 8], bytes),
+            len => put_words(&ring[..len / 8], bytes),
+        }
     }
 
     #[inline]
@@ -226,14 +239,28 @@ impl<L: Lent> CallLog for Vault<L> {
 }
 
 /// The core's platform. What it would wake a thread for is done at the end of a call.
-#[derive(Default)]
-pub(crate) struct Caller {
+pub(crate) struct Caller<S> {
     pub(crate) is_woken: AtomicBool,
+    system: PhantomData<fn() -> S>,
 }
 
-impl Process for Caller {
+impl<S> Caller<S> {
+    pub(crate) fn new() -> Self {
+        Self {
+            is_woken: AtomicBool::new(false),
+            system: PhantomData,
+        }
+    }
+}
+
+impl<S: System> Process for Caller<S> {
     const KEEPS_WRITERS_APART: bool = true;
     type Watch = ();
+
+    #[inline(always)]
+    fn checksum(seed: u32, bytes: &[u8]) -> u32 {
+        S::crc32c(seed, bytes)
+    }
 
     #[inline]
     fn cpu_count(&self) -> usize {

@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use common::{create, device, mount, remove, Fs, MARKER, MIB, NOW};
 use pmfs_core::coffer::{self, Boundary, NewCoffer, Owner, Vault, CHUNK, LARGEST, SMALLEST};
-use pmfs_core::format::layout::{GROUP_PAGES, PAGE};
+use pmfs_core::format::layout::{GROUP_PAGES, PAGE, REPLICA};
 use pmfs_core::host::{Host, Memory, Process};
 use pmfs_core::{Attrs, Error, Handle, Ino, Kind, Media, NewInode, Offset, PageIndex, Result};
 use pmfs_core::{Shift, Stat, Volume, XattrMode};
@@ -560,4 +560,21 @@ fn nothing_in_a_coffer_can_be_given_a_privilege() {
     }
     let allowed = |it: &mut Attrs| (it.permissions, it.uid, it.mtime) = (0o751, 1000, NOW);
     assert_eq!(BOUNDARY.check_change(allowed), Ok(()));
+}
+
+#[test]
+fn neither_superblock_of_a_vault_can_ask_for_version_1() {
+    let outer = Outer::new(32 * MIB);
+    let dir = outer.coffer("coffer", SMALLEST).unmount();
+    let open = || Vault::open(outer.fs.clone(), &dir).unwrap();
+    for at in [REPLICA + 8, Offset(8)] {
+        // With its checksum broken, the first copy gives way to the replica.
+        let first = open().load(Offset(8)).unwrap();
+        open().store(Offset(8), first ^ 1 << 32).unwrap();
+        open().store(at, open().load(at).unwrap() & !3 | 1).unwrap();
+        let mounted = coffer::mount(open(), Cpus::default(), coffer::config(1, false));
+        assert!(matches!(mounted, Err(Error::Corrupt { .. })));
+        let recalled = coffer::take_back::<Host>(&open(), Default::default());
+        assert!(matches!(recalled, Err(Error::Corrupt { .. })));
+    }
 }

@@ -91,8 +91,10 @@ unsafe extern "C" fn is_unwanted<T: LendOps>(dentry: *const bindings::dentry) ->
     // SAFETY: The dentry is locked, so it keeps its inode.
     unsafe {
         let (inode, sb) = ((*dentry).d_inode, SuperBlock::<T>::from_raw((*dentry).d_sb));
-        let is_stale = !inode.is_null()
-            && term_of(dentry).load(Ordering::Relaxed) != T::term(Inode::from_raw(inode));
+        let is_stale = !inode.is_null() && {
+            let inode = Inode::<T>::from_raw(inode);
+            term_of(dentry).load(Ordering::Relaxed) != T::term(inode) || inode.links() == 0
+        };
         (is_stale || sb.info().transient && is_transient(dentry) != 0).into()
     }
 }

@@ -104,9 +104,9 @@ visiting! {
     link(old: *mut dentry, dir: *mut inode, new: *mut dentry) -> c_int,
         dir, [new] => dir::link::<T>(old, dir, new);
     unlink(dir: *mut inode, name: *mut dentry) -> c_int,
-        dir, [name] => dir::unlink::<T>(dir, name);
+        dir, [name] => after_removal::<T>(dir::unlink::<T>(dir, name), name);
     rename(map: *mut mnt_idmap, dir: *mut inode, from: *mut dentry, to_dir: *mut inode, to: *mut dentry, flags: c_uint) -> c_int,
-        dir, [from] => dir::rename::<T>(map, dir, from, to_dir, to, flags);
+        dir, [from] => after_removal::<T>(dir::rename::<T>(map, dir, from, to_dir, to, flags), to);
     directory_fiemap(dir: *mut inode, to: *mut bindings::fiemap_extent_info, start: u64, len: u64) -> c_int,
         dir, [] => dir::fiemap::<T>(dir, to, start, len);
 
@@ -139,6 +139,21 @@ unsafe extern "C" fn create_in_7_2<T: Operations>(
 ) -> c_int {
     // SAFETY: By the contract.
     unsafe { create::<T>(map, dir, name, mode) }
+}
+
+/// Passes on the `outcome` of a call that may have taken the last name from the inode of `name`.
+///
+/// # Safety
+///
+/// The caller holds `name`, which is one of `T`, and has its directory locked.
+unsafe fn after_removal<T: Operations>(outcome: c_int, name: *mut dentry) -> c_int {
+    // SAFETY: By the contract it keeps any inode that it has.
+    unsafe {
+        if !(*name).d_inode.is_null() {
+            Inode::<T>::of_dentry(name).prune_if_deleted();
+        }
+    }
+    outcome
 }
 
 /// # Safety

@@ -35,6 +35,7 @@ impl<T: FileSystem> Borrower<T> {
         unsafe {
             let is_mapped = place.idmap() != &raw mut bindings::nop_mnt_idmap;
             if is_mapped
+                || bindings::kext_current_is_vforked()
                 || bindings::kext_current_is_restricted()
                 || bindings::kext_current_fsuid().val != owner
             {
@@ -63,7 +64,8 @@ impl<T: FileSystem> Borrower<T> {
         own_addresses()[0] == self.memory
     }
 
-    /// Fails with `EPERM` unless the current task is all that it was.
+    /// Fails with `EPERM` unless the current task is all that it was. The child of a `vfork` gets `EXDEV`, as for
+    /// what lies elsewhere, since the loan may be of further use to its parent.
     #[inline]
     pub fn check_unchanged(&self) -> Result {
         // SAFETY: The helpers have no preconditions.
@@ -73,7 +75,14 @@ impl<T: FileSystem> Borrower<T> {
         };
         (is_same && own_addresses() == [self.memory, self.descriptors])
             .then_some(())
-            .ok_or(EPERM)
+            // SAFETY: The helper has no preconditions.
+            .ok_or_else(|| {
+                if unsafe { bindings::kext_current_is_vforked() } {
+                    EXDEV
+                } else {
+                    EPERM
+                }
+            })
     }
 
     /// The current task's umask.
@@ -98,8 +107,13 @@ impl<T: FileSystem> Borrower<T> {
     /// The directory that `prefix` leads to from the descriptor `from`, as for `openat`, or with no prefix
     /// what that descriptor stands for. Fails with `EXDEV` unless that is on the mount of the loan.
     #[inline]
-    pub fn find(&self, from: i32, prefix: Option<UserPtr>) -> Result<Place<T>> {
-        const FLAGS: u32 = bindings::KEXT_LOOKUP_FOLLOW | bindings::KEXT_LOOKUP_DIRECTORY;
+    pub fn find(&self, from: i32, prefix: Option<UserPtr>, follows: bool) -> Result<Place<T>> {
+        let flags = bindings::KEXT_LOOKUP_DIRECTORY
+            | if follows {
+                bindings::KEXT_LOOKUP_FOLLOW
+            } else {
+                0
+            };
         let mut path = bindings::path::default();
         // SAFETY: Each call that succeeds gives us a count on a positive path. The kernel checks the address.
         unsafe {
@@ -107,7 +121,7 @@ impl<T: FileSystem> Borrower<T> {
                 Some(prefix) => to_result(bindings::user_path_at(
                     from,
                     prefix.as_const_ptr().cast(),
-                    FLAGS,
+                    flags,
                     &mut path,
                 ))?,
                 None if from == bindings::AT_FDCWD => bindings::kext_get_fs_pwd(&mut path),

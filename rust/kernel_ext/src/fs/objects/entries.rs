@@ -152,18 +152,18 @@ impl<T: FileSystem> Inode<T> {
     /// Deletes its entries before a loan, unless that loan would hide something from a mapping, a watch,
     /// a lease or a mount.
     pub fn quiesce(&self) -> Result {
-        // SAFETY: The inode is valid, and the alias is put again.
-        let is_needed = unsafe {
-            let alias = bindings::d_find_any_alias(self.raw());
-            let is_covered = !alias.is_null() && bindings::kext_d_mountpoint(alias);
-            bindings::dput(alias);
-            is_covered || bindings::kext_inode_is_observed(self.raw())
-        };
-        if is_needed {
+        // SAFETY: The inode is valid.
+        if unsafe { bindings::kext_inode_is_observed(self.raw()) } {
             return Err(EBUSY);
         }
         let _locked = self.lock(false)?;
-        self.unmap(0..u64::MAX).map(drop)
+        drop(self.unmap(0..u64::MAX)?);
+        if self.is_mapped() {
+            // Only its entries have kept it in memory, where it would outlive its last name.
+            // SAFETY: The inode is valid.
+            unsafe { bindings::d_mark_dontcache(self.raw()) };
+        }
+        Ok(())
     }
 
     /// Has mappings that show zeros for a range fault again, after a write to it.

@@ -115,6 +115,16 @@ impl<T: FileSystem> Inode<T> {
         self.note_query();
         // SAFETY: The inode is valid.
         unsafe { bindings::set_nlink(self.raw(), status.links) };
+        self.prune_if_deleted();
+    }
+
+    /// Drops the unused dentries of a lendable inode that has no name, which a borrower can leave behind. Reclaim
+    /// must never be the one to delete it, since that would wait for a thaw and keep the thaw from coming.
+    pub(crate) fn prune_if_deleted(&self) {
+        if self.links() == 0 {
+            // SAFETY: The caller holds the inode.
+            unsafe { bindings::d_prune_aliases(self.raw()) };
+        }
     }
 
     /// Copies all but the flags from the file system. The caller holds `i_rwsem`.

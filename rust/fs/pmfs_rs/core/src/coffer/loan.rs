@@ -176,7 +176,9 @@ pub struct Walk {
     /// The address of the [`Step`]s to the file, each with its name.
     pub steps: u64,
     /// Their bytes, at most [`MOST_STEP_BYTES`].
-    pub step_bytes: u32,
+    pub step_bytes: u16,
+    /// Not 0 if `prefix` is the whole path, so that a symlink at its end is not followed.
+    pub is_whole: u16,
     /// The directory that `prefix` starts from, as for `openat`.
     pub from: i32,
     /// The flags of `open`.
@@ -187,7 +189,8 @@ pub struct Walk {
 
 /// See [`Walk::slot`].
 pub const NO_SLOT: u32 = u32::MAX;
-/// Asks instead whether the steps lead to a directory that nothing holds, and gives `EBUSY` if not.
+/// Asks instead whether the steps lead to a directory that nothing holds, and gives `EBUSY` if not. A step with
+/// no name comes first, for that directory itself.
 pub const REMOVAL: u32 = NO_SLOT - 1;
 /// See [`Walk::step_bytes`].
 pub const MOST_STEP_BYTES: usize = 8192;

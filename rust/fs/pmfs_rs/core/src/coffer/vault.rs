@@ -8,6 +8,7 @@ use crate::base::{
     bytes_in, Attrs, Damage, Drain, Error, ExtentKind, Fence, Flush, Ino, Media, NewInode, Offset,
     Page, PageIndex, Platform, Result, Time, CHUNK_PAGES, PAGE,
 };
+use crate::commit::nested_superblock;
 use crate::device::read;
 use crate::format::layout::{mark_offset, SUPERBLOCK};
 use crate::format::superblock::Superblock;
@@ -38,10 +39,7 @@ pub fn config(secret: u64, continues: bool) -> Config {
 /// but with fsck.
 pub fn mount<M: Media, P: Platform>(vault: M, platform: P, config: Config) -> Result<Volume<M, P>> {
     const DAMAGED: Error = Damage::Superblock.at(SUPERBLOCK);
-    let superblock: Superblock = read(&vault, SUPERBLOCK)?;
-    if superblock.is_version_1() {
-        return Err(DAMAGED);
-    }
+    nested_superblock::<P>(&vault)?;
     Volume::mount(vault, platform, config).map_err(|error| match error {
         Error::Refused(_) => DAMAGED,
         error => error,

@@ -40,5 +40,6 @@ mod syncing;
 mod workspace;
 
 pub(crate) use committer::Committer;
+pub(crate) use recall::nested_superblock;
 pub use recall::take_back;
 pub(crate) use steps::carry_out_listed;

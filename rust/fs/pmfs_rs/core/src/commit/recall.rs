@@ -11,7 +11,9 @@ use crate::base::{Damage, Error, Fence, Flush, Media, Platform, Result};
 use crate::device::Device;
 use crate::format::call_log::{Left, MOST_BATCHES};
 use crate::format::intent::COMMIT;
+use crate::format::layout::SUPERBLOCK;
 use crate::format::note::{kind, InodeNote, RecordNote};
+use crate::format::superblock::Superblock;
 
 const DAMAGED: Error = Damage::Intents.at(COMMIT);
 
@@ -29,11 +31,20 @@ fn split_batch(notes: &[u8]) -> Option<(u64, &[u8], &[u8])> {
     (head.head.kind == kind::BATCH).then_some((mark.get(), batch, rest))
 }
 
+/// That of the volume in a vault. No coffer was ever of version 1, which has weaker checks.
+pub(crate) fn nested_superblock<P: Platform>(vault: &impl Media) -> Result<Superblock> {
+    match whole_superblock::<P>(vault) {
+        Ok(superblock) if !superblock.is_version_1() => Ok(superblock),
+        Ok(_) | Err(Error::Refused(_)) => Err(Damage::Superblock.at(SUPERBLOCK)),
+        Err(error) => Err(error),
+    }
+}
+
 /// Commits every call that the borrower of the coffer on `media` has logged. It stops at the first batch
 /// that is damaged. After any other failure it can be called again with the same log.
 #[inline(never)]
 pub fn take_back<P: Platform>(media: &dyn Media, left: Left<'_>) -> Result {
-    let superblock = whole_superblock::<P>(&media)?;
+    let superblock = nested_superblock::<P>(&media)?;
     let device = &Device::<_, P>::as_is(media, superblock);
     // After a power cut a mark that can be seen is durable. This one may be only in the cache.
     media.flush(Flush::BorrowersMark, COMMIT, 8)?;

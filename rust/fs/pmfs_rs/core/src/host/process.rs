@@ -65,6 +65,11 @@ pub trait Process: Send + Sync + 'static {
     /// Comes wherever the core lets other threads run.
     fn pause() {}
 
+    /// See [`Platform::crc32c`].
+    fn checksum(seed: u32, bytes: &[u8]) -> u32 {
+        !crc32c::crc32c_append(!seed, bytes)
+    }
+
     /// How many CPUs the threads are spread over.
     fn cpu_count(&self) -> usize;
 
@@ -298,8 +303,9 @@ impl<P: Process> Platform for P {
         true
     }
 
+    #[inline]
     fn crc32c(seed: u32, bytes: &[u8]) -> u32 {
-        !crc32c::crc32c_append(!seed, bytes)
+        P::checksum(seed, bytes)
     }
 
     fn siphash([k0, k1]: [u64; 2], bytes: &[u8]) -> u64 {

@@ -112,13 +112,7 @@ fn note_close(window: &Window, slot: usize, is_last: bool) {
 /// Makes sure that a loan would hide nothing, and returns how many visits the coffer has had by then.
 fn quiesce(root: &Place<Pmfs>, coffer: &Coffer) -> Result<u64> {
     root.forget_below();
-    let (visits, listed) = {
-        let gate = coffer.gate.lock();
-        (gate.visits, gate.listed)
-    };
-    if listed > abi::MOST_HELD {
-        return Err(EBUSY);
-    }
+    let visits = coffer.gate.lock().visits;
     for listed in core::iter::successors(coffer.member_after(None), |last| {
         coffer.member_after(Some(last))
     })
@@ -136,7 +130,9 @@ fn quiesce(root: &Place<Pmfs>, coffer: &Coffer) -> Result<u64> {
             None => {}
         }
     }
-    Ok(visits)
+    (coffer.gate.lock().listed <= abi::MOST_HELD)
+        .then_some(visits)
+        .ok_or(EBUSY)
 }
 
 impl Loan {

@@ -9,7 +9,7 @@ use kernel::uaccess::{UserSlice, UserSliceReader};
 use kernel_ext::fs::{self, mount_flags, Place};
 use kernel_ext::prelude::*;
 use pmfs_core::coffer::loan::{self as abi, Adoption, Context, Reason, Step, Walk};
-use pmfs_core::coffer::{with_header, CHUNK};
+use pmfs_core::coffer::{with_header, Boundary, CHUNK};
 use pmfs_core::{Ino, Kind, Offset};
 use zerocopy::{FromBytes, IntoBytes};
 
@@ -95,7 +95,7 @@ impl Loan {
     fn walk(&self, argument: usize) -> Result<usize> {
         let mut walk: Walk = read(&mut user(argument, size_of::<Walk>()).reader())?;
         let prefix = (walk.prefix != 0).then(|| UserPtr::from_addr(walk.prefix as usize));
-        let mut place = self.borrower.find(walk.from, prefix)?;
+        let mut place = self.borrower.find(walk.from, prefix, walk.is_whole == 0)?;
         self.check_live()?;
         let expected = walk.start;
         (walk.context, walk.start) = self.describe(&place)?;
@@ -112,9 +112,15 @@ impl Loan {
         }
         let mut steps = user(
             walk.steps as usize,
-            abi::MOST_STEP_BYTES.min(walk.step_bytes as usize),
+            abi::MOST_STEP_BYTES.min(walk.step_bytes.into()),
         )
         .reader();
+        if walk.slot == abi::REMOVAL {
+            let ino = Boundary::shown_ino(self.coffer.number, Ino(read::<Step>(&mut steps)?.ino));
+            if place.inode().sb().cached_inode(ino.0).is_none() {
+                return Ok(0);
+            }
+        }
         while !steps.is_empty() {
             self.step(&mut place, &mut steps)?;
         }
