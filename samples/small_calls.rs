@@ -33,7 +33,7 @@ fn main() -> Result<()> {
     let (start, mut record) = (Instant::now(), [0; size_of::<u64>()]);
     for number in 0..RECORDS {
         file.write_all(&number.to_le_bytes())?;
-        file.read_exact_at(&mut record, number * record.len() as u64)?;
+        file.read_exact_at(&mut record, number * size_of::<u64>() as u64)?;
         ensure!(
             u64::from_le_bytes(record) == number,
             "record {number} is wrong"

@@ -37,9 +37,9 @@ fn are_outside(vectors: &[iovec]) -> bool {
 ///
 /// There are so many vectors, unless that is no possible count.
 unsafe fn several<'a>(vectors: *const iovec, count: c_int) -> Option<&'a [iovec]> {
+    let is_possible = (1..=libc::UIO_MAXIOV).contains(&count) && !vectors.is_null();
     // SAFETY: By the contract.
-    ((1..=libc::UIO_MAXIOV).contains(&count) && !vectors.is_null())
-        .then(|| unsafe { std::slice::from_raw_parts(vectors, count as usize) })
+    is_possible.then(|| unsafe { std::slice::from_raw_parts(vectors, count as usize) })
 }
 
 /// # Safety
@@ -49,8 +49,8 @@ unsafe fn several<'a>(vectors: *const iovec, count: c_int) -> Option<&'a [iovec]
 unsafe fn serve_read(from: c_int, vectors: &[iovec], offset: Option<off_t>) -> Option<ssize_t> {
     cancellation_point();
     let (from, position) = (open_file(from)?, position(offset)?);
-    // SAFETY: By the contract.
     let buffer = |it: &iovec| {
+        // SAFETY: By the contract.
         IoSliceMut::new(unsafe { std::slice::from_raw_parts_mut(it.iov_base.cast(), it.iov_len) })
     };
     let answer = enter(|library| {
@@ -127,9 +127,8 @@ unsafe fn is_relative_lock(command: c_int, argument: usize) -> bool {
         libc::F_OFD_SETLKW,
     ];
     // SAFETY: By the contract.
-    LOCKS.contains(&command)
-        && argument >= 4096
-        && c_int::from(unsafe { (*(argument as *const libc::flock)).l_whence }) != libc::SEEK_SET
+    let whence = || unsafe { (*(argument as *const libc::flock)).l_whence };
+    LOCKS.contains(&command) && argument >= 4096 && c_int::from(whence()) != libc::SEEK_SET
 }
 
 fn after_fcntl(command: c_int, result: c_int) {

@@ -83,7 +83,7 @@ impl Drop for Mapping {
                 Linux::discard(self.file.as_raw_fd());
             }
         }
-        self.place.map(arena::unguard);
+        self.place.inspect(|&place| arena::unguard(place));
     }
 }
 
@@ -135,9 +135,10 @@ impl Lent for Mapping {
 
     #[inline(always)]
     fn copy_out(&self, at: usize, into: &mut [u8]) -> Option<()> {
+        let from = self.address(at, into.len())?;
         // SAFETY: The range lies in the mapping.
-        self.address(at, into.len())
-            .map(|from| unsafe { copy(into.as_mut_ptr(), from, into.len()) })
+        unsafe { copy(into.as_mut_ptr(), from, into.len()) };
+        Some(())
     }
 
     #[inline]
@@ -267,11 +268,9 @@ impl System for Linux {
             .current
             .unwrap_or(HIGH)
             .min(HIGH);
-        // SAFETY: It is open until the next line.
-        let file = fcntl_dupfd_cloexec(
-            unsafe { BorrowedFd::borrow_raw(low) },
-            limit.saturating_sub(SPARE).max(SPARE) as i32,
-        );
+        // SAFETY: It is open until it is discarded.
+        let original = unsafe { BorrowedFd::borrow_raw(low) };
+        let file = fcntl_dupfd_cloexec(original, limit.saturating_sub(SPARE).max(SPARE) as i32);
         Self::discard(low);
         let file = ManuallyDrop::new(file?);
         let discarding = |error| {
@@ -297,8 +296,8 @@ impl System for Linux {
                 return Err(discarding(Errno::NOMEM));
             }
             let write_back = match __cpuid_count(7, 0).ebx {
-                features if features & 1 << 24 != 0 => WriteBack::Clwb,
-                features if features & 1 << 23 != 0 => WriteBack::Clflushopt,
+                features if features & (1 << 24) != 0 => WriteBack::Clwb,
+                features if features & (1 << 23) != 0 => WriteBack::Clflushopt,
                 _ => WriteBack::Clflush,
             };
             // On a boundary, so that each chunk takes one fault.

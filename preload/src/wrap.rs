@@ -15,10 +15,8 @@ use crate::mapping::Linux;
 pub(crate) fn next(cache: &AtomicPtr<c_void>, name: &str) -> *mut c_void {
     if cache.load(Relaxed).is_null() {
         // SAFETY: The macro ends the name with a NUL.
-        cache.store(
-            unsafe { libc::dlsym(libc::RTLD_NEXT, name.as_ptr().cast()) },
-            Relaxed,
-        );
+        let found = unsafe { libc::dlsym(libc::RTLD_NEXT, name.as_ptr().cast()) };
+        cache.store(found, Relaxed);
     }
     cache.load(Relaxed)
 }
@@ -115,8 +113,6 @@ pub(crate) unsafe fn at<'a>(from: c_int, path: *const c_char) -> Option<Path<'a>
         open_file(from)?
     };
     // SAFETY: By the contract.
-    Some(Path {
-        from,
-        bytes: unsafe { bytes(path) }?,
-    })
+    let bytes = unsafe { bytes(path) }?;
+    Some(Path { from, bytes })
 }

@@ -19,6 +19,7 @@
 #include <sys/syscall.h>
 #include <sys/uio.h>
 #include <sys/wait.h>
+#include <time.h>
 #include <unistd.h>
 
 #define SLOTS 6
@@ -90,6 +91,11 @@ static void describe(const struct stat *it)
 	printf(", mtime %ld\n", it->st_mtime < 1000000 ? it->st_mtime : -1);
 }
 
+static bool is_later(struct timespec one, struct timespec other)
+{
+	return one.tv_sec != other.tv_sec ? one.tv_sec > other.tv_sec : one.tv_nsec > other.tv_nsec;
+}
+
 static void describe_slot(int slot)
 {
 	struct stat it, *old = &last_seen[slot];
@@ -100,6 +106,9 @@ static void describe_slot(int slot)
 	printf("  changed: %d %d\n", !!memcmp(&it.st_mtim, &old->st_mtim, sizeof(it.st_mtim)),
 	       !!memcmp(&it.st_ctim, &old->st_ctim, sizeof(it.st_ctim)));
 	*old = it;
+	/* For a link or an unlink tmpfs gives the directory the file's time, which may be coarse. */
+	for (struct timespec now = { 0 }; S_ISDIR(it.st_mode) && !is_later(now, it.st_ctim);)
+		clock_gettime(CLOCK_REALTIME_COARSE, &now);
 }
 
 static void keep(int slot, int fd)

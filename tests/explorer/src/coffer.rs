@@ -7,9 +7,7 @@ use std::sync::{Arc, Mutex};
 use anyhow::{ensure, Context as _, Result};
 use pmfs_check::Mode;
 use pmfs_core::coffer::{NewCoffer, Vault, CHUNK};
-use pmfs_core::device::read;
-use pmfs_core::format::layout::{self, CHUNK_PAGES, FIRST_POOL_PAGE, PAGE, SUPERBLOCK};
-use pmfs_core::format::superblock::Superblock;
+use pmfs_core::format::layout::{CHUNK_PAGES, FIRST_POOL_PAGE, PAGE};
 use pmfs_core::Media;
 
 use crate::driver::{Core, Driver};
@@ -114,7 +112,8 @@ impl Coffer {
         Ok(())
     }
 
-    fn contents(&self) -> Result<Image> {
+    /// The bytes of its vault.
+    pub fn contents(&self) -> Result<Image> {
         let outer = self.outer.core.media().image();
         let mut contents = Image::zeros(self.vault().size());
         for (chunk, at) in self.chunks()? {

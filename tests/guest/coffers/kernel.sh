@@ -66,7 +66,7 @@ test_the_command_makes_lists_and_removes() {
 	assert_eq "$(wc -c <&3)" $((10 << 20)) "what a file that is still open holds"
 	exec 3<&-
 	rmdir "$name"
-	assert_eq "$(find . | xargs)" '. ./plain'
+	assert_eq "$(find . -mindepth 1)" ./plain
 	reenter_sound_fs
 	assert_that "$(free_pages) >= $before - 4" "the free pages"
 }

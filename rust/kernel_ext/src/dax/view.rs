@@ -219,9 +219,10 @@ impl Dax {
             let frame = self
                 .frames(at.wrapping_add(page.wrapping_mul(PAGE)), PAGE)
                 .filter(|_| !self.is_gone());
-            // SAFETY: The device is not gone, so by the invariants the page is there in this section.
             frame.is_none_or(|(frame, _)| {
-                !unsafe { bindings::kext_pfn_mapping(frame, &mut 0) }.is_null()
+                // SAFETY: The device is not gone, so by the invariants the page is there in this section.
+                let mapping = unsafe { bindings::kext_pfn_mapping(frame, &mut 0) };
+                !mapping.is_null()
             })
         };
         (0..HUGE_PAGE / PAGE).any(is_mapped)

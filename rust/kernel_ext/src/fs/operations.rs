@@ -123,7 +123,7 @@ pub trait DirOps: FileSystem {
     /// Finds a name from inside an RCU walk, so without sleeping. `dir` may have been released.
     /// If the name exists and there is a `report`, that must be called. It must not be called for
     /// an inode that the VFS has in memory, whose size and times the VFS keeps track of.
-    fn peek(&self, dir: &Self::Node, name: &[u8], report: Option<impl FnOnce(&Status)>) -> Peeked;
+    fn peek(&self, dir: &Self::Node, name: &[u8], report: Option<impl FnMut(&Status)>) -> Peeked;
 
     /// Gives `listing` the names from its position on, in the order of their positions.
     fn list(dir: &Inode<Self>, listing: &mut Listing<'_>) -> Result;

@@ -13,6 +13,7 @@ use std::sync::{Arc, Mutex, RwLock};
 use pmfs_core::coffer::loan::{self as abi, Reason};
 use rustix::fs::{fstatfs, OFlags};
 use rustix::io::Errno;
+use rustix::process::getpid;
 use rustix::thread::{nanosleep, Timespec};
 
 use crate::descriptors::Table;
@@ -128,6 +129,10 @@ impl<S: System> Library<S> {
     /// Forgets a loan that has ended, or is of no more use.
     #[cold]
     pub(crate) fn retire(&self, loan: &Loan<S>) {
+        // The child of a `vfork` would close only its own copy of the descriptor.
+        if getpid() != loan.process {
+            return;
+        }
         let mut was_known = false;
         self.revise(|known| {
             let before = known.loans.len();

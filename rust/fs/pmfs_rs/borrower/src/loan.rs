@@ -13,6 +13,7 @@ use pmfs_core::coffer::{self, Boundary, Owner};
 use pmfs_core::{Handle, Ino, Time};
 use rustix::fs::{statx, AtFlags, StatxFlags};
 use rustix::io::Errno;
+use rustix::process::{getpid, getuid, Pid};
 use rustix::rand::{getrandom, GetRandomFlags};
 
 use crate::descriptors::Slots;
@@ -45,6 +46,7 @@ pub(crate) struct Loan<S: System> {
     pub(crate) root: Handle<Caller<S>>,
     /// The mount's id, and its unique one.
     pub(crate) mount_ids: [u64; 2],
+    pub(crate) process: Pid,
     /// Whether the real user is the owner too, as `access` needs.
     pub(crate) is_really_owner: bool,
     pub(crate) slots: Slots<S>,
@@ -124,7 +126,8 @@ impl<S: System> Loan<S> {
             },
             root,
             mount_ids,
-            is_really_owner: rustix::process::getuid().as_raw() == uid,
+            process: getpid(),
+            is_really_owner: getuid().as_raw() == uid,
             slots: Slots::default(),
             directories: Directories::default(),
             stripes: [const { RwLock::new(()) }; STRIPES],

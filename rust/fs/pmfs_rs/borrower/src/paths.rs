@@ -53,9 +53,11 @@ pub(crate) struct Directory<S: System> {
     pub(crate) flags: u16,
 }
 
+type ByPath<S> = FxHashMap<Box<[u8]>, Arc<Directory<S>>>;
+
 /// The directories that paths have led to. None is renamed during a loan.
 pub(crate) struct Cache<S: System> {
-    by_start: FxHashMap<Start, FxHashMap<Box<[u8]>, Arc<Directory<S>>>>,
+    by_start: FxHashMap<Start, ByPath<S>>,
     /// Those and all on the way to them.
     passed: FxHashSet<Ino>,
     /// The one that was found last.

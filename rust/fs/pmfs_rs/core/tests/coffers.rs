@@ -570,7 +570,7 @@ fn neither_superblock_of_a_vault_can_ask_for_version_1() {
     for at in [REPLICA + 8, Offset(8)] {
         // With its checksum broken, the first copy gives way to the replica.
         let first = open().load(Offset(8)).unwrap();
-        open().store(Offset(8), first ^ 1 << 32).unwrap();
+        open().store(Offset(8), first ^ (1 << 32)).unwrap();
         open().store(at, open().load(at).unwrap() & !3 | 1).unwrap();
         let mounted = coffer::mount(open(), Cpus::default(), coffer::config(1, false));
         assert!(matches!(mounted, Err(Error::Corrupt { .. })));

@@ -200,7 +200,7 @@ impl Media for Device {
         self.dax.refresh();
     }
 
-    #[inline]
+    #[inline(always)]
     fn heal(&self, Offset(at): Offset, len: u64) -> Result {
         if let Some(vault) = &self.vault {
             vault.check_backed(Offset(at))?;

@@ -141,14 +141,14 @@ impl DirOps for Pmfs {
     }
 
     #[inline]
-    fn peek(&self, dir: &Node, name: &[u8], report: Option<impl FnOnce(&Status)>) -> Peeked {
+    fn peek(&self, dir: &Node, name: &[u8], report: Option<impl FnMut(&Status)>) -> Peeked {
         let Node::Outer(dir) = dir else {
             return Peeked::Unknown;
         };
         if !self.dax().is_fresh() {
             return Peeked::Unknown;
         }
-        let Some(report) = report else {
+        let Some(mut report) = report else {
             return match self.volume.peek_exists(dir, name) {
                 Some(true) => Peeked::Present,
                 Some(false) => Peeked::Absent,
@@ -186,7 +186,7 @@ impl DirOps for Pmfs {
             .map_or(0, |handle| handle.ino().offset().0)
     }
 
-    #[inline]
+    #[inline(always)]
     fn create(dir: &Inode, name: Option<&[u8]>, new: &NewFile<'_>) -> Result<Created<Node>> {
         dir.fs().wait_for_resume();
         let (room, mut visit) = (member(dir).map(|_| Room::new()).transpose()?, None);

@@ -58,6 +58,7 @@ pub(crate) const fn symlink_operations<T: Operations>() -> &'static bindings::in
 /// # Safety
 ///
 /// Called as `getattr`.
+#[inline(never)]
 pub(super) unsafe extern "C" fn getattr<T: AttrOps>(
     idmap: *mut bindings::mnt_idmap,
     path: *const bindings::path,
@@ -147,6 +148,7 @@ unsafe fn decode<T: Operations>(
 /// # Safety
 ///
 /// Called as `setattr`.
+#[inline(never)]
 pub(super) unsafe extern "C" fn setattr<T: Operations>(
     idmap: *mut bindings::mnt_idmap,
     dentry: *mut bindings::dentry,

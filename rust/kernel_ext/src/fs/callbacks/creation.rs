@@ -84,7 +84,7 @@ impl<T: Operations> Blank<T> {
     }
 
     /// Makes the inode ready and hashes it. The caller gets the count, and must unlock it.
-    #[inline]
+    #[inline(always)]
     fn finish(
         self,
         new: &NewFile<'_>,
@@ -111,9 +111,8 @@ impl<T: Operations> Blank<T> {
         unsafe {
             make_ready::<T>(raw, created.node, &status);
             let inode = Inode::<T>::from_raw(raw);
-            // The file system has the last word on the owner and the mode of such an inode.
             if T::is_lendable(inode.node()) {
-                inode.set_attributes(&T::status(inode).attributes);
+                take_attributes(inode);
             }
             if bindings::insert_inode_locked(raw) != 0 && !takes_over::<T>(raw) {
                 // The file system gave out the number of a live inode.
@@ -130,6 +129,12 @@ impl<T> Drop for Blank<T> {
         // SAFETY: By the invariant. The callbacks allow for an inode with no node.
         unsafe { bindings::iput(self.0.as_ptr()) };
     }
+}
+
+/// The file system has the last word on the owner and the mode of a new lendable inode.
+#[inline(never)]
+fn take_attributes<T: Operations>(inode: &Inode<T>) {
+    inode.set_attributes(&T::status(inode).attributes);
 }
 
 /// Hashes a lendable inode in the place of one that a borrower has deleted, and tells whether it could.
@@ -223,6 +228,7 @@ pub(crate) unsafe extern "C" fn create<T: Operations>(
 /// # Safety
 ///
 /// Called as `mkdir`.
+#[inline(never)]
 pub(crate) unsafe extern "C" fn mkdir<T: Operations>(
     idmap: *mut bindings::mnt_idmap,
     dir: *mut bindings::inode,
@@ -255,6 +261,7 @@ pub(crate) unsafe extern "C" fn mknod<T: Operations>(
 /// # Safety
 ///
 /// Called as `symlink`.
+#[inline(never)]
 pub(crate) unsafe extern "C" fn symlink<T: Operations>(
     idmap: *mut bindings::mnt_idmap,
     dir: *mut bindings::inode,

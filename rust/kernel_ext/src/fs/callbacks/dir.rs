@@ -85,6 +85,7 @@ unsafe fn name_of<'a>(dentry: *mut bindings::dentry) -> &'a [u8] {
 /// # Safety
 ///
 /// Called as `lookup`.
+#[inline(never)]
 pub(super) unsafe extern "C" fn lookup<T: DirOps>(
     dir: *mut bindings::inode,
     dentry: *mut bindings::dentry,
@@ -163,6 +164,7 @@ pub(super) unsafe extern "C" fn fiemap<T: Operations>(
 /// # Safety
 ///
 /// Called as `link`.
+#[inline(never)]
 pub(super) unsafe extern "C" fn link<T: Operations>(
     old: *mut bindings::dentry,
     dir: *mut bindings::inode,
@@ -185,6 +187,7 @@ pub(super) unsafe extern "C" fn link<T: Operations>(
 /// # Safety
 ///
 /// Called as `unlink` or `rmdir`.
+#[inline(never)]
 pub(super) unsafe extern "C" fn unlink<T: Operations>(
     dir: *mut bindings::inode,
     dentry: *mut bindings::dentry,
@@ -235,6 +238,7 @@ impl<T: Operations> Rename<'_, T> {
 /// # Safety
 ///
 /// Called as `rename`.
+#[inline(never)]
 pub(super) unsafe extern "C" fn rename<T: Operations>(
     idmap: *mut bindings::mnt_idmap,
     from_dir: *mut bindings::inode,

@@ -59,6 +59,7 @@ unsafe extern "C" fn open<T: FileOps>(
 /// # Safety
 ///
 /// Called as `read_iter`.
+#[inline(never)]
 pub(super) unsafe extern "C" fn read<T: FileOps>(
     request: *mut bindings::kiocb,
     buffers: *mut bindings::iov_iter,
@@ -110,6 +111,7 @@ unsafe fn moves_times(file: *mut bindings::file) -> bool {
 /// # Safety
 ///
 /// Called as `write_iter`.
+#[inline(never)]
 pub(super) unsafe extern "C" fn write<T: FileOps>(
     request: *mut bindings::kiocb,
     buffers: *mut bindings::iov_iter,

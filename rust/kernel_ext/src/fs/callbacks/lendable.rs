@@ -3,7 +3,7 @@
 //! The tables of lendable inodes: the usual callbacks, each within a [visit](LendOps::visit).
 //!
 //! A callback that uses nothing of the VFS's copy of the inode is not wrapped, since the file system makes
-//! its own visit.
+//! its own visit. The usual ones are never inlined here, so that their parts keep a single caller.
 
 use super::dentries::{mark, term_of};
 use super::{attr, creation, dir, fault, file, mapping};
@@ -26,7 +26,7 @@ trait Outcome {
 macro_rules! counts {
     ($($type:ty),*) => {$(
         impl Outcome for $type {
-            fn of(error: Error) -> Self { error.to_errno() as Self }
+            fn of(error: Error) -> Self { error.to_errno() as isize as Self }
         }
     )*};
 }

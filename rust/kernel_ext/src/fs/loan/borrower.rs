@@ -73,16 +73,12 @@ impl<T: FileSystem> Borrower<T> {
             bindings::kext_current_cred() == self.credentials.as_ptr()
                 && !bindings::kext_current_is_restricted()
         };
-        (is_same && own_addresses() == [self.memory, self.descriptors])
-            .then_some(())
-            // SAFETY: The helper has no preconditions.
-            .ok_or_else(|| {
-                if unsafe { bindings::kext_current_is_vforked() } {
-                    EXDEV
-                } else {
-                    EPERM
-                }
-            })
+        if is_same && own_addresses() == [self.memory, self.descriptors] {
+            return Ok(());
+        }
+        // SAFETY: The helper has no preconditions.
+        let is_vforked = unsafe { bindings::kext_current_is_vforked() };
+        Err(if is_vforked { EXDEV } else { EPERM })
     }
 
     /// The current task's umask.
@@ -100,8 +96,8 @@ impl<T: FileSystem> Borrower<T> {
     #[inline]
     pub(super) unsafe fn is_at_home(&self, path: &bindings::path) -> bool {
         // SAFETY: By the contract.
-        path.mnt.addr() == self.mount
-            && unsafe { (*(*path.dentry).d_sb).s_type.addr() } == self.kind
+        let kind = unsafe { (*(*path.dentry).d_sb).s_type.addr() };
+        path.mnt.addr() == self.mount && kind == self.kind
     }
 
     /// The directory that `prefix` leads to from the descriptor `from`, as for `openat`, or with no prefix

@@ -267,7 +267,7 @@ unsafe extern "C" fn huge_fault(
             );
         }
         let (start, bounds) = (
-            address & !(HUGE_PAGE as usize - 1),
+            address & !((HUGE_PAGE - 1) as usize),
             (*area).__bindgen_anon_1.__bindgen_anon_1,
         );
         let fits = order == (HUGE_PAGE >> PAGE_SHIFT).ilog2()

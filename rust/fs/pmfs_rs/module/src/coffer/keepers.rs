@@ -162,7 +162,10 @@ impl Coffers {
 
     pub(crate) fn thaw(&self) {
         for coffer in self.each() {
-            let _ = coffer.when_here(&self.mount, |_, volume| Ok(volume.thaw()));
+            let _ = coffer.when_here(&self.mount, |_, volume| {
+                volume.thaw();
+                Ok(())
+            });
         }
     }
 
