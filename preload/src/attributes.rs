@@ -89,6 +89,7 @@ fn describe(
         device,
         mount_ids,
         is_mount_root,
+        known_attributes,
     }: &Status,
     mask: c_uint,
     to: &mut libc::statx,
@@ -110,16 +111,11 @@ fn describe(
     } else {
         libc::STATX_MNT_ID
     };
-    let [dax, root, automount] = [
-        libc::STATX_ATTR_DAX,
-        libc::STATX_ATTR_MOUNT_ROOT,
-        libc::STATX_ATTR_AUTOMOUNT,
-    ]
-    .map(|bit| bit as c_uint);
+    let [dax, root] = [libc::STATX_ATTR_DAX, libc::STATX_ATTR_MOUNT_ROOT].map(|bit| bit as c_uint);
     to.stx_attributes =
         (c_uint::from(attrs.flags & FLAGS) | when(is_file, dax) | when(*is_mount_root, root))
             .into();
-    to.stx_attributes_mask = (c_uint::from(FLAGS) | dax | root | automount).into();
+    to.stx_attributes_mask = *known_attributes;
     (to.stx_blksize, to.stx_nlink, to.stx_uid, to.stx_gid) =
         (BLOCK, stat.nlink, attrs.uid, attrs.gid);
     (to.stx_mode, to.stx_ino) = (stat.kind.mode_bits() | attrs.permissions, stat.ino.0);

@@ -2,7 +2,7 @@
 
 //! Reads, writes, and the other calls on an open file.
 
-use std::ffi::{c_int, c_ulong, c_void};
+use std::ffi::{c_int, c_uint, c_ulong, c_void};
 use std::io::{IoSlice, IoSliceMut};
 
 use libc::{iovec, off_t, ssize_t};
@@ -173,5 +173,9 @@ export! {
     } then |result| after_fcntl(command, result);
     fn lockf | lockf64(descriptor: c_int, command: c_int, len: off_t) -> c_int { settle(descriptor, true) }
     fn ioctl(descriptor: c_int, command: c_ulong, argument: usize) -> c_int { settle(descriptor, command == libc::FIONREAD) }
+    fn copy_file_range(from: c_int, start: *mut off_t, to: c_int, at: *mut off_t, len: usize, flags: c_uint) -> ssize_t {
+        settle::<()>(to, true);
+        settle(from, true)
+    }
     fn sendfile | sendfile64(to: c_int, from: c_int, at: *mut off_t, len: usize) -> ssize_t { settle(from, at.is_null()) }
 }

@@ -10,6 +10,7 @@ use std::time::{SystemTime, UNIX_EPOCH};
 
 use anyhow::Result;
 use rustix::fs::{fstat, futimens, memfd_create, MemfdFlags, Timespec, Timestamps, UTIME_NOW};
+use rustix::time::{clock_gettime, ClockId};
 
 use crate::report::{Report, Value};
 
@@ -65,6 +66,17 @@ impl Timeline {
     pub fn advance(&mut self) -> Result<usize> {
         self.starts.push(self.clock.tick()?);
         Ok(self.starts.len() - 1)
+    }
+
+    /// Waits until the coarse clock is within this step. The library of `pmfs run` has only that.
+    pub fn await_tick(&self) {
+        let coarse = || {
+            let now = clock_gettime(ClockId::RealtimeCoarse);
+            (now.tv_sec, now.tv_nsec as u32)
+        };
+        while self.starts.last().is_some_and(|&start| coarse() < start) {
+            std::thread::sleep(std::time::Duration::from_micros(500));
+        }
     }
 
     /// Replaces each time since the script began. Those from before, or from the future, stay.

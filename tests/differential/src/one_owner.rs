@@ -3,6 +3,7 @@
 //! What a script in a coffer may do: one user has all the files, and none of them grants anything.
 
 use rustix::fs::{FileType, IFlags, RenameFlags};
+use rustix::io::ReadWriteFlags;
 
 use crate::call::{Call, Octal, User};
 
@@ -28,6 +29,11 @@ pub fn adapt(mut call: Call) -> Option<Call> {
                 FileType::from_raw_mode(*mode),
                 FileType::CharacterDevice | FileType::BlockDevice
             )
+        }
+        // With that flag it stops where it would wait for a chunk.
+        Call::Write(transfer) => {
+            transfer.flags.remove(ReadWriteFlags::NOWAIT);
+            true
         }
         Call::Rename(_, _, flags) => !flags.contains(RenameFlags::WHITEOUT),
         Call::Chown(_, user, group) => is_own(*user) && is_own(*group),

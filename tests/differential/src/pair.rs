@@ -53,6 +53,9 @@ impl<'a> Pair<'a> {
 
     fn begin(&mut self, user: User, call: &Call) -> Result<()> {
         self.timeline.advance()?;
+        if self.options.coffers {
+            self.timeline.await_tick();
+        }
         if self.options.trace {
             println!("{} {user:?}: {call:?}", self.steps.len());
         }

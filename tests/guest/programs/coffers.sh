@@ -72,7 +72,8 @@ test_git() {
 	pmfs run git -C coffer/clone commit -qam Second
 	pmfs run git -C coffer/clone checkout -q HEAD^
 	pmfs run git -C coffer/clone gc -q
-	assert_served 1000
+	# It maps its packs and its index, and the kernel serves it meanwhile.
+	assert_served "$(git -C "$TMP/origin" ls-files | wc -l)"
 	reenter_sound_fs
 	git -C coffer/clone fsck --full --strict
 	assert_eq "$(pmfs run git -C coffer/clone status --porcelain)" ''

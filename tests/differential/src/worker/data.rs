@@ -162,13 +162,11 @@ pub fn seek(fd: BorrowedFd<'_>, whence: Whence, offset: i64, view: &mut View) ->
 pub fn copy(
     how: Copier,
     (from, mut from_at): (BorrowedFd<'_>, u64),
-    (to, mut at): (BorrowedFd<'_>, u64),
+    (to, at): (BorrowedFd<'_>, u64),
     len: usize,
 ) -> Result<usize> {
     match how {
-        Copier::CopyFileRange => {
-            fs::copy_file_range(from, Some(&mut from_at), to, Some(&mut at), len)
-        }
+        Copier::CopyFileRange => sys::copy_file_range((from, from_at), (to, at), len),
         Copier::Sendfile => fs::sendfile(to, from, Some(&mut from_at), len),
         Copier::Clone => fs::ioctl_ficlone(to, from).map(|()| 0),
     }

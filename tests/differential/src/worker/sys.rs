@@ -177,6 +177,27 @@ impl Handle {
     }
 }
 
+/// rustix never has the C library make this call.
+pub fn copy_file_range(
+    (from, start): (BorrowedFd<'_>, u64),
+    (to, at): (BorrowedFd<'_>, u64),
+    len: usize,
+) -> Result<usize> {
+    let [mut start, mut at] = [start as i64, at as i64];
+    // SAFETY: The pointers are to locals.
+    let copied = unsafe {
+        libc::copy_file_range(
+            from.as_raw_fd(),
+            &mut start,
+            to.as_raw_fd(),
+            &mut at,
+            len,
+            0,
+        )
+    };
+    checked(copied as i64).map(|copied| copied as usize)
+}
+
 pub fn truncate(path: &str, size: i64) -> Result<()> {
     let path = CString::new(path).map_err(|_| Errno::INVAL)?;
     // SAFETY: The path ends with a zero.

@@ -42,6 +42,8 @@ pub struct Status {
     pub mount_ids: [u64; 2],
     /// Whether it is the root of that.
     pub is_mount_root: bool,
+    /// `stx_attributes_mask`, which depends on the kernel.
+    pub known_attributes: u64,
 }
 
 /// A time that is to be set.
@@ -122,6 +124,7 @@ impl<S: System> Loan<S> {
             stat: self.show(stat),
             device: self.terms.device,
             mount_ids: self.mount_ids,
+            known_attributes: self.known_attributes,
             is_mount_root,
         }
     }

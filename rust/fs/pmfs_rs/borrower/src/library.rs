@@ -259,14 +259,19 @@ impl<S: System> Library<S> {
     /// Looks for the shortest start of `path` that leads into the coffer, and tells whether that is news.
     fn learn_anchor(&self, loan: &Loan<S>, path: Path<'_>) -> bool {
         let is_relative = !path.bytes.starts_with(b"/");
-        if path.bytes.is_empty() || is_relative && loan.enters_at(path.from, None).is_some() {
+        if path.bytes.is_empty() || is_relative && loan.enters_at(path.from, None, b"").is_some() {
             return false;
         }
-        let ends = (1..=path.bytes.len())
-            .filter(|&end| path.bytes.get(end).is_none_or(|&next| next == b'/'));
-        let mut prefixes = ends.filter_map(|end| CString::new(&path.bytes[..end]).ok());
-        let found =
-            prefixes.find_map(|prefix| Some((loan.enters_at(path.from, Some(&prefix))?, prefix)));
+        let is_end = |&end: &usize| {
+            path.bytes.get(end).is_none_or(|&next| next == b'/') || end == 1 && !is_relative
+        };
+        let found = (1..=path.bytes.len()).filter(is_end).find_map(|end| {
+            let prefix = CString::new(&path.bytes[..end]).ok()?;
+            Some((
+                loan.enters_at(path.from, Some(&prefix), &path.bytes[end..])?,
+                prefix,
+            ))
+        });
         let Some(([0, 0], prefix)) = found else {
             return false;
         };

@@ -46,6 +46,7 @@ pub(crate) struct Loan<S: System> {
     pub(crate) root: Handle<Caller<S>>,
     /// The mount's id, and its unique one.
     pub(crate) mount_ids: [u64; 2],
+    pub(crate) known_attributes: u64,
     pub(crate) process: Pid,
     /// Whether the real user is the owner too, as `access` needs.
     pub(crate) is_really_owner: bool,
@@ -94,8 +95,8 @@ pub(crate) enum Ending<T> {
 impl<S: System> Loan<S> {
     /// Borrows the coffer that `file` lies in.
     pub(crate) fn begin(file: BorrowedFd<'_>) -> Result<Self, Errno> {
-        let id = |kind| statx(file, c"", AtFlags::EMPTY_PATH, kind).map(|found| found.stx_mnt_id);
-        let (mount_ids, mut secret) = ([id(StatxFlags::MNT_ID)?, id(MOUNT_ID_UNIQUE)?], [0; 8]);
+        let ask = |what| statx(file, c"", AtFlags::EMPTY_PATH, what);
+        let (found, mut secret) = ([ask(StatxFlags::MNT_ID)?, ask(MOUNT_ID_UNIQUE)?], [0; 8]);
         getrandom(&mut secret, GetRandomFlags::INSECURE)?;
         let (lent, terms) = S::borrow(file)?;
         let vault = Vault::new(lent);
@@ -125,7 +126,8 @@ impl<S: System> Loan<S> {
                 owner: Owner { uid, gid, project },
             },
             root,
-            mount_ids,
+            mount_ids: found.map(|it| it.stx_mnt_id),
+            known_attributes: found[0].stx_attributes_mask.bits(),
             process: getpid(),
             is_really_owner: getuid().as_raw() == uid,
             slots: Slots::default(),

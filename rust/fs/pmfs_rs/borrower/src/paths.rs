@@ -142,7 +142,7 @@ impl<'a> Route<'a> {
             .filter(|anchor| anchor.leads_to(loan))
             .filter_map(move |anchor| {
                 let rest = path.bytes.strip_prefix(anchor.prefix.to_bytes())?;
-                matches!(rest, [] | [b'/', ..])
+                (matches!(rest, [] | [b'/', ..]) || anchor.prefix.to_bytes() == b"/")
                     .then(|| Self::new(path.from, Some(&anchor.prefix), rest))
             });
         let is_relative = !path.bytes.starts_with(b"/");
@@ -240,11 +240,16 @@ impl<S: System> Loan<S> {
         Ok((walk.context, result))
     }
 
-    /// Where in the coffer `prefix` leads, if anywhere.
-    pub(crate) fn enters_at(&self, from: BorrowedFd<'_>, prefix: Option<&CStr>) -> Option<Start> {
+    /// Where in the coffer `prefix` leads, if anywhere. The `rest` of the path decides whether a symlink is followed.
+    pub(crate) fn enters_at(
+        &self,
+        from: BorrowedFd<'_>,
+        prefix: Option<&CStr>,
+        rest: &[u8],
+    ) -> Option<Start> {
         let mut start = [0; 2];
         self.walk(
-            &Route::new(from, prefix, b"/"),
+            &Route::new(from, prefix, rest),
             &mut start,
             &[],
             (abi::NO_SLOT, 0),

@@ -75,6 +75,8 @@ unsafe extern "C" fn revalidate<T: LendOps>(
         };
         let is_right = T::still_names(dir, name, inode)?;
         if is_right {
+            // The VFS uses some of a symlink's fields with no callback first.
+            inode.map(T::visit).transpose()?;
             term.store(T::term(dir), Ordering::Relaxed);
         }
         Ok(is_right)

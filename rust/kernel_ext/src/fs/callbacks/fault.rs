@@ -112,7 +112,6 @@ impl<T: MappingOps + FileOps> Inode<T> {
 ///
 /// Called as `huge_fault`.
 #[inline(always)]
-#[inline(never)]
 pub(super) unsafe extern "C" fn huge_fault<T: MappingOps + FileOps>(
     fault: *mut bindings::vm_fault,
     order: c_uint,

@@ -7,7 +7,7 @@
 
 use super::{file, ioctl};
 use crate::fs::objects::file_system::Inode;
-use crate::fs::operations::{DirOps, Operations};
+use crate::fs::operations::Operations;
 use crate::fs::values::abi::status;
 use crate::fs::values::listing::{DroppedBits, Listing, DOTS};
 use crate::{bindings, prelude::*};
@@ -29,13 +29,18 @@ pub(crate) fn operations<T: Operations>() -> &'static bindings::file_operations 
 /// # Safety
 ///
 /// Called as `iterate_shared`.
-unsafe extern "C" fn iterate<T: DirOps>(
+unsafe extern "C" fn iterate<T: Operations>(
     file: *mut bindings::file,
     context: *mut bindings::dir_context,
 ) -> c_int {
     // SAFETY: By the contract. Whatever keeps others from the file's position, such as
     // `f_pos_lock`, keeps them from `private_data` too.
     status(|| unsafe {
+        // Even if it lists nothing, the VFS then looks at the times.
+        let dir = Inode::<T>::of_file(file);
+        let _visit = T::is_lendable(dir.node())
+            .then(|| T::visit(dir))
+            .transpose()?;
         let dropped = DroppedBits::of(file);
         if (*context).pos >= dropped.end() || !bindings::kext_dir_emit_dots(file, context) {
             return Ok(());

@@ -65,7 +65,10 @@ pub(crate) fn inode_for<'a>(
     };
     let ino = Boundary::shown_ino(visit.coffer.number, identity.ino);
     let inode = sb.lendable_inode(ino.0, |inode| Ok(is_other(inode, identity)), make);
-    handle.inspect(|handle| volume.release(handle));
+    let Some(unused) = handle else { return inode };
+    // One that was in memory may be from before a loan.
+    let inode = inode.and_then(|inode| Pmfs::visit(&inode).map(|_| inode));
+    volume.release(&unused);
     inode
 }
 
