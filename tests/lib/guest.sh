@@ -16,6 +16,15 @@ cycle_mount() {
 	mount -t pmfs_rs ${1:+-o "$1"} "$DEV" "$MNT"
 }
 
+# Lets /proc/PID/fail-nth reach every allocation, and quietly.
+allow_failures() {
+	local knobs=/sys/kernel/debug knob
+	for knob in {failslab,fail_page_alloc}/ignore-gfp-wait fail_page_alloc/{ignore-gfp-highmem,min-order} \
+		{failslab,fail_page_alloc,fail_usercopy}/verbose; do
+		echo 0 >"$knobs/$knob"
+	done
+}
+
 before_tests() {
 	mapfile -t boot_mounts </proc/self/mountinfo
 	dmesg -C

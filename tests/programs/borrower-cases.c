@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 /* What a program sees under `pmfs run --eager`. The current directory is an empty coffer. */
 #include <dirent.h>
+#include <limits.h>
 #include <pthread.h>
 #include <sched.h>
 #include <stdatomic.h>
@@ -505,6 +506,103 @@ CASE(lost_rights_are_lost)
 	check_errno(fchmod(fd, 0777), EPERM);
 	check_errno(open("file", O_RDONLY), EACCES);
 	check_errno(unlink("file"), EACCES);
+}
+
+CASE(handles_outlive_loans_and_mounts)
+{
+	struct file_handle *live, *directory, *dead;
+	char path[PATH_MAX] = "";
+	int fd;
+
+	ok(mkdir("p", 0755));
+	ok(mkdir("p/q", 0755));
+	ok(close(begin_file("p/q/live", "a")));
+	fd = begin_file("dead", "b");
+	live = handle_of("p/q/live");
+	directory = handle_of("p/q");
+	dead = handle_of("dead");
+	ok(close(served(fd)));
+	ok(unlink("dead"));
+	ok(chdir(".."));
+	for (int round = 0; round < 2; round++) {
+		check_errno(open_handle(dead), ESTALE);
+		check_text(fd = ok(open_handle(live)), "a");
+		ok(readlink(numbered("/proc/self/fd/", ok(open_handle(directory))), path, PATH_MAX));
+		check(strstr(path, "/coffer/p/q"));
+		served(reopen("coffer/p/q/live"));
+		check_text(served(fd), "a");
+		cycle_mount();
+	}
+}
+
+/* Makes the kernel's allocation number `nth` fail, or none. Tells whether the last such has failed. */
+static bool fail_allocation(int nth)
+{
+	static int knob;
+	char text[16] = "";
+	bool has_fired;
+
+	knob = knob ?: ok(open("/proc/self/fail-nth", O_RDWR));
+	has_fired = syscall(SYS_pread64, knob, text, sizeof(text) - 1, 0) > 0 && !atoi(text);
+	sprintf(text, "%d", nth);
+	while (syscall(SYS_write, knob, text, strlen(text)) < 0)
+		;
+	return has_fired;
+}
+
+/* The same knob fails copies from and to user space. */
+static void check_starved(long result)
+{
+	check(result >= 0 || errno == ENOMEM || errno == EFAULT);
+}
+
+CASE(a_recall_finds_no_memory)
+{
+	int nth = 0, fd = create("log");
+	bool has_fired;
+
+	do {
+		nth += 1 + nth / 40;
+		check_eq(pwrite(served(fd), "a", 1, nth), 1);
+		ok(mkdir(numbered("", nth), 0755));
+		fail_allocation(nth);
+		check_starved(syscall(SYS_faccessat, AT_FDCWD, "log", F_OK));
+		has_fired = fail_allocation(0);
+		ok(syscall(SYS_faccessat, AT_FDCWD, numbered("", nth), F_OK));
+		check_eq(syscall(SYS_lseek, fd, 0, SEEK_END), nth + 1);
+	} while (has_fired);
+	check(nth > 10);
+}
+
+CASE(a_loan_finds_no_memory)
+{
+	int nth = 0, fd;
+	bool has_fired;
+
+	do {
+		nth += 1 + nth / 10;
+		recall();
+		fail_allocation(nth);
+		check_starved(fd = open(numbered("", nth), O_RDWR | O_CREAT | O_EXCL, 0644));
+		has_fired = fail_allocation(0);
+		/* If it has failed, it has made no file. */
+		fd = fd < 0 ? create(numbered("", nth)) : fd;
+		fill(fd, 'x', 0, 10);
+		check_eq(syscall(SYS_lseek, fd, 0, SEEK_END), 10);
+		ok(close(fd));
+	} while (has_fired);
+	check(nth > 10);
+}
+
+CASE(sync_until_it_fails)
+{
+	int fd = begin_file("file", "kept");
+
+	ok(fsync(fd));
+	puts("ready");
+	while (pwrite(fd, "kept", 4, 0) == 4 && !fsync(fd))
+		;
+	check_eq(errno, EIO);
 }
 
 static void exit_if_key(int, siginfo_t *info, void *)

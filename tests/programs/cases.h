@@ -153,6 +153,21 @@ static inline char *map(int fd, long len, int flags)
 	return (char *)ok(mmap(NULL, len, PROT_READ | PROT_WRITE, flags, fd, 0));
 }
 
+static inline struct file_handle *handle_of(const char *name)
+{
+	struct file_handle *handle = malloc(sizeof(*handle) + MAX_HANDLE_SZ);
+	int mount_id;
+
+	handle->handle_bytes = MAX_HANDLE_SZ;
+	ok(name_to_handle_at(AT_FDCWD, name, handle, &mount_id, 0));
+	return handle;
+}
+
+static inline int open_handle(struct file_handle *handle)
+{
+	return open_by_handle_at(AT_FDCWD, handle, O_RDONLY);
+}
+
 /* The name for a number. It lasts until the thread's next call. */
 static inline const char *numbered(const char *prefix, long number)
 {

@@ -213,21 +213,6 @@ CASE(long_narrow_listing)
 }
 #endif
 
-static struct file_handle *handle_of(const char *name)
-{
-	struct file_handle *handle = malloc(sizeof(*handle) + MAX_HANDLE_SZ);
-	int mount_id;
-
-	handle->handle_bytes = MAX_HANDLE_SZ;
-	ok(name_to_handle_at(AT_FDCWD, name, handle, &mount_id, 0));
-	return handle;
-}
-
-static int open_handle(struct file_handle *handle)
-{
-	return open_by_handle_at(AT_FDCWD, handle, O_RDONLY);
-}
-
 CASE(handles)
 {
 	enum { MOST_TRIES = 10000 };

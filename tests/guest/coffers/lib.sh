@@ -26,6 +26,16 @@ served() {
 	env -C "$COFFER" pmfs run --eager "$@"
 }
 
+# borrower_cases CASE...: gives each of tests/programs/borrower-cases.c a new coffer.
+borrower_cases() {
+	local name
+	for name; do
+		enter_new_coffer
+		served borrower-cases "$name"
+		leave_sound_fs
+	done
+}
+
 # assert_served LEAST: so many calls have been served on this mount.
 assert_served() {
 	sync -f "$MNT"

@@ -6,16 +6,6 @@
 # shellcheck source=lib.sh
 . "${BASH_SOURCE[0]%/*}/lib.sh"
 
-# borrower_cases CASE...: gives each of tests/programs/borrower-cases.c a new coffer.
-borrower_cases() {
-	local name
-	for name; do
-		enter_new_coffer
-		served borrower-cases "$name"
-		leave_sound_fs
-	done
-}
-
 # compare_calls SEED STEPS UNSEEN [ARGUMENT OF pmfs run]: random-calls prints the same as on tmpfs.
 compare_calls() {
 	install -d -o "$OWNER" -g "$OWNER" "$TMP/$1"
@@ -120,6 +110,25 @@ test_a_freeze_comes_between_two_calls() {
 	assert_eq "$(<coffer/file)" a
 	fsfreeze -u "$MNT"
 	wait "$borrower"
+	leave_sound_fs
+}
+
+test_file_handles() {
+	borrower_cases handles_outlive_loans_and_mounts
+}
+
+test_the_device_is_removed_under_a_borrower() {
+	local driver=/sys/bus/nd/drivers/nd_pmem name
+	name=$(basename "$(readlink "/sys/block/${DEV##*/}/device")")
+	enter_new_coffer
+	start_until_ready pmfs run --eager borrower-cases sync_until_it_fails
+	echo "$name" >"$driver/unbind"
+	wait "$borrower"
+	leave_fs
+	echo "$name" >"$driver/bind"
+	until [[ -b $DEV ]]; do sleep 0.05; done
+	enter_fs
+	assert_eq "$(<coffer/file)" kept
 	leave_sound_fs
 }
 

@@ -4,15 +4,6 @@
 # boot: PMEM_SIZE=256M MEM=2G
 # kernels: debug
 
-# Lets /proc/PID/fail-nth reach every allocation, and quietly.
-allow_failures() {
-	local knobs=/sys/kernel/debug knob
-	for knob in {failslab,fail_page_alloc}/ignore-gfp-wait fail_page_alloc/{ignore-gfp-highmem,min-order} \
-		{failslab,fail_page_alloc,fail_usercopy}/verbose; do
-		echo 0 >"$knobs/$knob"
-	done
-}
-
 test_a_call_that_finds_no_memory_fails_cleanly_and_works_when_repeated() {
 	allow_failures
 	fresh_fs
