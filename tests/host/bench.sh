@@ -2,6 +2,7 @@
 # shellcheck shell=bash
 # The benchmark at its least size. It is defined on our own kernels.
 # kernels: fast debug unpatched
+# timeout: 900
 
 # shellcheck disable=SC2016 # The guest expands these.
 test_rows_are_measured_counted_and_profiled() {

@@ -206,11 +206,13 @@ fn device_work<'a>(set: &'a Set) -> Vec<Column<'a>> {
 fn coffers<'a>(set: &'a Set) -> Vec<Column<'a>> {
     let gain = |row: &Row| Some(set.total(SUBJECT, row.name)? / set.total(COFFER, row.name)?);
     let each = |heading, system, counter: &'static str| {
+        // The module's counters are left out where they did not rise, and the plugin's where it did not run.
+        let absent = (counter != SYSTEM_CALLS).then_some(0.0);
         Column::new(heading, move |row| {
             gain(row)?;
             Some(fraction(
                 set.get(system, row.name)?
-                    .spread(|it| Some(it.each(counter).unwrap_or(0.0)))?[1],
+                    .spread(|it| it.each(counter).or(absent))?[1],
             ))
         })
     };

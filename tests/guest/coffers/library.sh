@@ -114,7 +114,10 @@ test_a_freeze_comes_between_two_calls() {
 }
 
 test_file_handles() {
-	borrower_cases handles_outlive_loans_and_mounts
+	enter_new_coffer
+	cd "$TMP" || return
+	served borrower-cases handles_outlive_loans_and_mounts
+	leave_sound_fs
 }
 
 test_the_device_is_removed_under_a_borrower() {

@@ -195,7 +195,7 @@ pub fn copy_file_range(
             0,
         )
     };
-    checked(copied as i64).map(|copied| copied as usize)
+    checked(copied as i64)
 }
 
 pub fn truncate(path: &str, size: i64) -> Result<()> {
