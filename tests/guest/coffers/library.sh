@@ -167,6 +167,17 @@ test_fsx_is_served() {
 	leave_sound_fs
 }
 
+# What fails needs a device node, a second owner or the setgid bit.
+test_pjdfstest_is_served() {
+	local output barred='::(block|char|uid_gid_eq_euid_egid|clear_isgid_bit)$|^link::share_metadata::'
+	enter_new_coffer
+	output=$(NO_COLOR=1 served pjdfstest -c "${BASH_SOURCE[0]%/*}/../posix/pjdfstest.toml" -p "$COFFER" -s "$TMP" 2>&1) || true
+	assert_eq "$(awk -v "barred=$barred" '$2 == "FAILED" && $1 !~ barred' <<<"$output")" '' "the other failures"
+	assert_contains "$output" ' 94 failed, 14 skipped, 290 passed'
+	assert_served 5000
+	leave_sound_fs
+}
+
 test_pmfs_run_behaves_like_env() {
 	local status=0
 	pmfs run sh -c 'exit 7' || status=$?
