@@ -16,7 +16,6 @@ pub struct Borrower<T> {
     mount: usize,
     /// The `file_system_type` of `T`.
     kind: usize,
-    process: i32,
     _fs: PhantomData<fn() -> T>,
 }
 
@@ -47,15 +46,9 @@ impl<T: FileSystem> Borrower<T> {
                 descriptors,
                 mount: place.0.mnt.addr(),
                 kind: (*place.inode().sb().raw()).s_type.addr(),
-                process: (*current_task()).tgid,
                 _fs: PhantomData,
             })
         }
-    }
-
-    /// Its number in the first namespace.
-    pub fn process(&self) -> i32 {
-        self.process
     }
 
     /// Whether the current task shares its memory.
