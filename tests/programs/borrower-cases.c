@@ -702,6 +702,22 @@ CASE(death_loses_nothing)
 	}
 }
 
+/* The buffer's last page is missing, so the process dies when most of it is in the file. */
+CASE(death_takes_an_append_back)
+{
+	size_t len = 3 * HUGE_PAGE;
+	char *buffer = mmap(NULL, len, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+
+	ok(mprotect(buffer + len - PAGE, PAGE, PROT_NONE));
+	check_eq(join(in_child({
+			 log_fd = served(ok(open("log", O_RDWR | O_CREAT | O_APPEND, 0644)));
+			 append_record('r');
+			 fail("the write has returned %zd", write(log_fd, buffer, len));
+		 })),
+		 SIGSEGV);
+	check_eq(status_of("log").st_size, RECORD);
+}
+
 /* Prints the longest time that a look into the coffer has taken, in milliseconds. */
 CASE(a_stopped_borrower_goes_on)
 {

@@ -39,7 +39,7 @@ struct loan_adoption {
 #define LOAN_BUSY 64
 #define LOAN_LOG_END 136
 #define LOAN_LOG_AT 36864
-#define LOAN_SHARED_BYTES (LOAN_LOG_AT + (256 << 10))
+#define LOAN_SHARED_BYTES (LOAN_LOG_AT + (288 << 10))
 #define LOAN_VAULT_AT (2L << 20)
 
 #endif

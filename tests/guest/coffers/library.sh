@@ -73,7 +73,7 @@ test_stray_writes_fault() {
 }
 
 test_a_kill_loses_no_call_that_has_returned() {
-	FS_OPTIONS=coffers,$NO_TIMER borrower_cases death_loses_nothing
+	FS_OPTIONS=coffers,$NO_TIMER borrower_cases death_loses_nothing death_takes_an_append_back
 }
 
 test_a_borrower_that_is_stopped_in_a_call_finishes_it() {

@@ -19,9 +19,6 @@ use serde_json::{json, Value};
 use crate::output::{self, shown};
 use crate::{parse, sys};
 
-/// `f_type`.
-const MAGIC: u32 = u32::from_be_bytes(*b"PMRS");
-
 /// Make, list and remove coffers, whose files `pmfs run` serves in user space
 #[derive(clap::Args)]
 #[command(after_help = "\
@@ -71,7 +68,7 @@ fn open(dir: &Path) -> Result<File> {
         .custom_flags(libc::O_DIRECTORY)
         .open(dir);
     let file = file.with_context(|| format!("cannot open {}", shown(dir)))?;
-    let is_ours = rustix::fs::fstatfs(&file)?.f_type == i64::from(MAGIC);
+    let is_ours = rustix::fs::fstatfs(&file)?.f_type == i64::from(pmfs_core::F_TYPE);
     ensure!(
         is_ours,
         "{} is not on a pmfs_rs file system that the kernel has mounted",

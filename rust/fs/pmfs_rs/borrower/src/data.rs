@@ -240,11 +240,10 @@ impl<S: System> Library<S> {
             let start = if appends { stat.size } else { old };
             check_range(start, len as u64)?;
             // First, so that a write that recalls the loan, as from a signal handler, is not mixed with this one.
-            move_to(if appends {
-                start | abi::APPENDING
-            } else {
-                start + len as u64
-            });
+            match appends {
+                true => file.begin_append(start),
+                false => move_to(start + len as u64),
+            }
             let now = ([stat.attrs.mtime, stat.attrs.ctime] != [now; 2]).then_some(now);
             let done = loan
                 .volume

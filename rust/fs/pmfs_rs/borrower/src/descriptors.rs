@@ -6,7 +6,7 @@
 //! closes. So a descriptor stands for the same file for as long as that count stays, whoever closes it and how.
 
 use std::os::fd::{AsRawFd as _, BorrowedFd};
-use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::Ordering::{Relaxed, Release, SeqCst};
 use std::sync::atomic::{AtomicU32, AtomicU64};
 use std::sync::{Arc, Mutex, RwLock, Weak};
 
@@ -46,6 +46,15 @@ impl<S: System> File<S> {
     #[inline(always)]
     pub(crate) fn offset(&self) -> &AtomicU64 {
         self.loan.word(abi::slot_words(self.slot)[0])
+    }
+
+    /// Tells the kernel of an append from `start`, which a recall then takes back.
+    #[inline]
+    pub(crate) fn begin_append(&self, start: u64) {
+        let [ino, generation] = abi::file_words(self.slot).map(|at| self.loan.word(at));
+        ino.store(self.handle.ino().0, Relaxed);
+        generation.store(self.handle.generation().into(), Relaxed);
+        self.offset().store(start | abi::APPENDING, Release);
     }
 
     /// The offset that the kernel has taken from a loan that has been cut, or that it will take.

@@ -21,9 +21,6 @@ use crate::loan::{held, lock, Loan};
 use crate::paths::Path;
 use crate::system::{Lent as _, Own, System};
 
-/// `f_type`.
-const MAGIC: u32 = u32::from_be_bytes(*b"PMRS");
-
 /// The calls that are left to the kernel before a loan, at least and at most.
 const LEAST_PATIENCE: i64 = 128;
 const MOST_PATIENCE: i64 = 16384;
@@ -201,7 +198,7 @@ impl<S: System> Library<S> {
             .iter()
             .filter(|loan| !loan.is_live())
             .for_each(|loan| self.retire(loan));
-        let loan = match fstatfs(file)?.f_type == MAGIC.into() {
+        let loan = match fstatfs(file)?.f_type == pmfs_core::F_TYPE.into() {
             true if self.known().loans.len() < MOST_LOANS => Loan::begin(file),
             true => Err(Errno::MFILE),
             false => Err(Errno::NOTDIR),
@@ -247,7 +244,7 @@ impl<S: System> Library<S> {
         let Ok(dir) = open(path.from, dir, OFlags::PATH) else {
             return false;
         };
-        if !fstatfs(dir.as_fd()).is_ok_and(|found| found.f_type == MAGIC.into()) {
+        if !fstatfs(dir.as_fd()).is_ok_and(|found| found.f_type == pmfs_core::F_TYPE.into()) {
             return false;
         }
         let loan =

@@ -25,7 +25,7 @@ pub(crate) type Volume<S> = pmfs_core::Volume<Vault<<S as System>::Lent>, Caller
 
 const NANOS: i64 = 1_000_000_000;
 /// Files share so many locks for what `i_rwsem` does in the kernel.
-const STRIPES: usize = 61;
+const STRIPES: usize = abi::MOST_APPENDS;
 pub(crate) const MOUNT_ID_UNIQUE: StatxFlags = StatxFlags::from_bits_retain(0x4000);
 
 /// A panic ends the process, so no lock is ever seen poisoned.

@@ -30,9 +30,6 @@ use crate::platform::Kernel;
 use crate::threads::{Bells, Waiters};
 use crate::{dir, Directories, Volume};
 
-/// `f_type`.
-const MAGIC: u32 = u32::from_be_bytes(*b"PMRS");
-
 /// What the VFS, the threads, sysfs and debugfs all see of a mount.
 pub(crate) struct Mount {
     pub(crate) volume: Volume,
@@ -224,7 +221,7 @@ impl FileSystem for Pmfs {
         let fs = Self::start(&mount, &request).inspect_err(|_| mount.stop_writing())?;
         mount.warn_of_shortcomings();
         let description = Description {
-            magic: MAGIC,
+            magic: pmfs_core::F_TYPE,
             uuid: mount.volume.superblock().uuid,
             max_size: MAX_FILE_SIZE,
             max_links: MAX_LINKS,

@@ -4,6 +4,9 @@
 
 use super::numbers::{Ino, Offset, INODE_SIZE, LINE, PAGE};
 
+/// The type that `statfs` gives for a mount.
+pub const F_TYPE: u32 = u32::from_be_bytes(*b"PMRS");
+
 /// The version of the format that is written. Version 1 is read, and upgraded.
 pub const FORMAT_VERSION: u32 = 2;
 /// The longest name, of a directory entry or of an extended attribute.

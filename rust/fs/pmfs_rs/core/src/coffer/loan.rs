@@ -85,8 +85,21 @@ pub const fn slot_words(slot: usize) -> [usize; 2] {
 pub const LOG_AT: usize = SLOTS_AT + 16 * SLOTS;
 /// The most of those.
 pub const MOST_HELD: usize = 4096;
+/// For each slot, the nested number and the generation of its file, a word each. The borrower stores them: a
+/// process that dies in an append closes the file before the recall.
+const FILES_AT: usize = LOG_AT + call_log::ROOM;
+/// The most appends that can be under way.
+pub const MOST_APPENDS: usize = 61;
+
+/// Where those two words of `slot` lie.
+#[inline(always)]
+pub const fn file_words(slot: usize) -> [usize; 2] {
+    let at = FILES_AT.wrapping_add((slot % SLOTS) << 4);
+    [at, at.wrapping_add(8)]
+}
+
 /// The bytes of the shared memory.
-pub const SHARED_BYTES: usize = LOG_AT + call_log::ROOM;
+pub const SHARED_BYTES: usize = FILES_AT + 16 * SLOTS;
 /// Where the vault starts.
 pub const VAULT_AT: u64 = CHUNK;
 

@@ -121,13 +121,11 @@ impl Coffer {
             let (was_lent, volume) = (remains.is_some(), mounted?);
             let may_write = was_lent && mount.volume.check_changeable().is_ok();
             let damage = damage.and_then(|()| {
-                let mut open = remains
+                let mut appends = remains
                     .iter()
-                    .flat_map(|remains| &remains.open)
+                    .flat_map(|remains| &remains.appends)
                     .filter(|_| may_write);
-                open.try_for_each(|(member, append)| {
-                    append.map_or(Ok(()), |start| member.take_append_back(start))
-                })
+                appends.try_for_each(|append| append.take_back(&volume))
             });
             self.gate.lock().volume = Some(volume.clone());
             self.has_changed.fetch_or(was_lent, Ordering::Relaxed);
@@ -172,7 +170,7 @@ impl Coffer {
         self: &Arc<Self>,
         vault: &Arc<Vault>,
         continues: bool,
-        open: &[(Arc<Member>, Option<u64>)],
+        open: &[Arc<Member>],
     ) -> Result<Arc<Volume>> {
         let room = kernel::sync::UniqueArc::new_uninit(GFP_KERNEL_ACCOUNT)?;
         let platform = Kernel {
@@ -192,8 +190,8 @@ impl Coffer {
             self.member_after(Some(last))
         });
         // Whoever uses one that cannot be bound learns why.
-        let mut unbound = Iterator::chain(listed, open.iter().map(|(member, _)| member.clone()))
-            .filter(|member| !member.is_bound());
+        let mut unbound =
+            Iterator::chain(listed, open.iter().cloned()).filter(|member| !member.is_bound());
         if unbound.any(|member| member.bind(&volume, true).err() == Some(CoreError::NoMemory)) {
             self.unbind_all(&mut self.gate.lock(), |_| ());
             return Err(ENOMEM);

@@ -11,7 +11,7 @@ use kernel_ext::fs::{Borrower, Descriptors, Place, Window};
 use kernel_ext::prelude::*;
 use pmfs_core::coffer::loan::{self as abi, Reason, Terms};
 use pmfs_core::format::call_log::{pieces, Left, ROOM};
-use pmfs_core::{Damage, Media as _, Offset};
+use pmfs_core::{Damage, Error as CoreError, Ino, Media as _, Offset};
 
 use super::gate::Coffer;
 use super::member::{Member, Visit};
@@ -19,7 +19,7 @@ use super::tally::Count;
 use crate::health::Checked;
 use crate::mount::Pmfs;
 use crate::node::member;
-use crate::Inode;
+use crate::{Inode, Volume};
 
 /// How long a recall waits for the calls that are under way, and how often it looks.
 const GRACE: Delta = Delta::from_millis(10);
@@ -48,11 +48,50 @@ pub(super) struct Remains {
     notes: KVVec<u8>,
     /// None if the ring made no sense.
     finished: Option<u64>,
-    /// The members of the files that had slots, and the start of any append to them that was under way.
-    pub(super) open: KVVec<(Arc<Member>, Option<u64>)>,
+    /// The members of the files that had slots.
+    pub(super) open: KVVec<Arc<Member>>,
+    pub(super) appends: KVec<Append>,
     /// No call was under way, and none had failed.
     pub(super) is_level: bool,
     pub(super) is_committed: bool,
+}
+
+/// One that was under way.
+pub(super) struct Append {
+    ino: Ino,
+    generation: u32,
+    start: u64,
+}
+
+impl Append {
+    /// That of `slot`, whether or not its file is still open.
+    fn in_slot(window: &Window, slot: usize) -> Option<Self> {
+        let [offset, _] = abi::slot_words(slot);
+        let start = load(window, offset).checked_sub(abi::APPENDING)?;
+        let [ino, generation] = abi::file_words(slot).map(|at| load(window, at));
+        Some(Self {
+            ino: Ino(ino),
+            generation: generation as u32,
+            start,
+        })
+    }
+
+    /// Cuts its file back to its start.
+    #[cold]
+    pub(super) fn take_back(&self, volume: &Volume) -> pmfs_core::Result {
+        let file = match volume.open(self.ino, Some(self.generation)) {
+            Err(CoreError::Stale) => return Ok(()),
+            other => other?,
+        };
+        let outcome = match volume.stat(&file).size > self.start {
+            true => volume
+                .set_read_only(false)
+                .and_then(|()| volume.set_size(&file, self.start, |_| ())),
+            false => Ok(()),
+        };
+        volume.release(&file);
+        outcome
+    }
 }
 
 impl Remains {
@@ -61,6 +100,7 @@ impl Remains {
             notes: KVVec::with_capacity(ROOM, GFP_KERNEL_ACCOUNT)?,
             finished: None,
             open: KVVec::with_capacity(abi::SLOTS, GFP_KERNEL_ACCOUNT)?,
+            appends: KVec::with_capacity(abi::MOST_APPENDS, GFP_KERNEL_ACCOUNT)?,
             is_level: false,
             is_committed: false,
         })
@@ -302,14 +342,20 @@ impl Loan {
             remains.is_level = is_idle && load(window, abi::SPOILT) == 0;
             self.count_served();
             self.copy_log(remains);
+
+            let slots = if remains.is_level { 0 } else { abi::SLOTS };
+            for append in (0..slots)
+                .filter_map(|slot| Append::in_slot(window, slot))
+                .take(abi::MOST_APPENDS)
+            {
+                let _ = remains.appends.push_within_capacity(append);
+            }
             self.descriptors.end(|slot, inode| {
                 let [offset, taken] = abi::slot_words(slot);
                 let offset = load(window, offset);
                 store(window, taken, offset);
-                let append = offset.checked_sub(abi::APPENDING);
-                member(inode)
-                    .map(|member| remains.open.push_within_capacity((member.clone(), append)));
-                append.unwrap_or(offset)
+                member(inode).map(|member| remains.open.push_within_capacity(member.clone()));
+                offset & !abi::APPENDING
             });
             store(window, abi::STATE, abi::TAKEN_BACK);
         });

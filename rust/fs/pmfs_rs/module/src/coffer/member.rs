@@ -207,19 +207,6 @@ impl Member {
         Ok(self.tie(tie, volume, handle))
     }
 
-    /// Cuts its file back to the `start` of an append that a recall has cut short.
-    #[cold]
-    pub(super) fn take_append_back(&self, start: u64) -> pmfs_core::Result {
-        let Some(bound) = self
-            .bound()
-            .filter(|it| it.volume.stat(&it.handle).size > start)
-        else {
-            return Ok(());
-        };
-        bound.volume.set_read_only(false)?;
-        bound.volume.set_size(&bound.handle, start, |_| ())
-    }
-
     /// Comes when its inode leaves memory, so it must not wait for the coffer to come or go.
     pub(crate) fn release(&self) {
         let (coffer, mut gate) = (&self.coffer, self.coffer.gate.lock());
