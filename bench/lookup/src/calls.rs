@@ -26,6 +26,11 @@ const UNLINK: Call = |path| fs::unlink(path);
 const MKDIR: Call = |path| fs::mkdir(path, Mode::from(0o755));
 const RMDIR: Call = |path| fs::rmdir(path);
 const CREATE: Call = |path| fs::open(path, OFlags::CREATE, Mode::from(0o644)).map(drop);
+const LISTXATTR: Call = |path| fs::llistxattr(path, &mut [0u8; 0]).map(drop);
+const CHMOD: Call = |path| fs::chmod(path, Mode::from(0o644));
+const OVERWRITE: Call =
+    |path| fs::open(path, OFlags::CREATE | OFlags::WRONLY, Mode::from(0o644)).map(drop);
+
 const STAT_MISSING: Call = |path| missing(STAT(path));
 const OPEN_MISSING: Call = |path| missing(OPEN(path));
 
@@ -87,6 +92,17 @@ impl Bench {
         self.warm("warm open, depth 8", &path, OPEN)?;
         let detour = CString::new(format!("{REF_WALK_DETOUR}{}", path.to_str()?))?;
         self.warm("warm stat, depth 8, in ref-walk", &detour, STAT)
+    }
+
+    /// Prints two rows that show what each half does on a stacked file system.
+    pub fn stacked_calls(&self, place: &str) -> Result<()> {
+        self.warm(&format!("warm stat, depth 8, {place}"), &tree(8, 8)?, STAT)?;
+        let absent = (0..FILES)
+            .map(|n| CString::new(format!("/opt/app/none-{n:05}")))
+            .collect::<Result<Vec<_>, _>>()?;
+        self.row(&format!("stat of a missing name, {place}"), FILES, || {
+            each(&absent, STAT_MISSING)
+        })
     }
 
     /// Measures `action` in turns with traffic that keeps the pool full of `hot`.
@@ -161,6 +177,30 @@ impl Bench {
         })
     }
 
+    /// Moves `files` to the `absent` names and back.
+    fn renames(&self, files: &[CString], absent: &[CString]) -> Result<()> {
+        let rename = |from: &[CString], to: &[CString], first: Call| {
+            Ok(from
+                .iter()
+                .zip(to)
+                .try_for_each(|(from, to)| first(from).and_then(|()| fs::rename(&**from, &**to)))?)
+        };
+        let nothing: Call = |_| Ok(());
+        self.cool()?;
+        each(files, STAT)?;
+        self.row("rename after a stat scan", FILES, || {
+            rename(files, absent, nothing)
+        })?;
+        self.cool()?;
+        self.row("stat and rename, cold", FILES, || {
+            rename(absent, files, STAT)
+        })?;
+        self.cool()?;
+        self.row("cold rename", FILES, || rename(files, absent, nothing))?;
+        each(absent, OPEN)?;
+        self.row("warm rename", FILES, || rename(absent, files, nothing))
+    }
+
     /// Prints the rows for many files in the root directory.
     pub fn in_one_directory(&self) -> Result<()> {
         let names = |stem| -> Result<Vec<_>> {
@@ -187,13 +227,41 @@ impl Bench {
         again("repeated access", &files, ACCESS)?;
         cold("cold open", &files, OPEN)?;
         row("warm open", &files, OPEN)?;
+        cold("stat and open, cold", &files, |path| {
+            STAT(path).and_then(|()| OPEN(path))
+        })?;
+        cold("stat and open with O_CREAT, cold", &files, |path| {
+            STAT(path).and_then(|()| OVERWRITE(path))
+        })?;
+        cold("stat and listxattr, cold", &files, |path| {
+            STAT(path).and_then(|()| LISTXATTR(path))
+        })?;
+        cold("stat and chmod, cold", &files, |path| {
+            STAT(path).and_then(|()| CHMOD(path))
+        })?;
+        self.cool()?;
+        self.row("stat of 100 names and then open, cold", FILES, || {
+            files
+                .chunks(100)
+                .try_for_each(|batch| each(batch, STAT).and_then(|()| each(batch, OPEN)))
+        })?;
+        self.renames(&files, &absent)?;
+        each(&files, OPEN)?;
         row("warm unlink", &files, UNLINK)?;
         each(&files, CREATE)?;
         cold("cold unlink", &files, UNLINK)?;
+        each(&files, CREATE)?;
+        cold("stat and unlink, cold", &files, |path| {
+            STAT(path).and_then(|()| UNLINK(path))
+        })?;
         cold("cold mkdir", &directories, MKDIR)?;
+        each(&directories, OPEN)?;
         row("warm rmdir", &directories, RMDIR)?;
         row("warm mkdir", &directories, MKDIR)?;
-        cold("cold rmdir", &directories, RMDIR)
+        cold("cold rmdir", &directories, RMDIR)?;
+        cold("mkdir and open, cold", &directories, |path| {
+            MKDIR(path).and_then(|()| OPEN(path))
+        })
     }
 
     /// Prints the rows for cached paths. The working directory must be an empty file system.

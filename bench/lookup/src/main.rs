@@ -5,6 +5,7 @@
 //! Each row is a name, then instructions, jumps and bypass answers for one operation.
 
 mod calls;
+mod container;
 mod workloads;
 
 use anyhow::Result;
@@ -33,6 +34,8 @@ enum Part {
     Commands { listing: PathBuf },
     /// The lookups in TRACE, from `strace -e trace=%file`
     Replay { trace: PathBuf },
+    /// The start of an interpreter on overlayfs
+    Container,
     /// What a stat of FILES files leaves in memory
     Memory { files: usize },
 }
@@ -115,6 +118,7 @@ fn main() -> Result<()> {
         Part::Calls => bench.warm_calls().and_then(|()| bench.in_one_directory()),
         Part::Commands { listing } => bench.commands(&listing),
         Part::Replay { trace } => bench.replay(&trace),
+        Part::Container => bench.container(),
         Part::Memory { files } => bench.memory(files),
     }
 }

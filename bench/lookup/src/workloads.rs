@@ -12,7 +12,7 @@ use std::process::{Command, Stdio};
 /// The part of the source that the slower commands get.
 const PART: &str = "linux/include";
 
-fn run(command: &str) -> Result<()> {
+pub fn run(command: &str) -> Result<()> {
     let mut shell = Command::new("sh");
     let status = shell.args(["-c", command]).stdout(Stdio::null()).status()?;
     ensure!(status.success(), "`{command}` ended with {status}");

@@ -99,21 +99,38 @@ static const int KEXT_PREEMPT_COUNT_IS_WIDE = PREEMPT_NEED_RESCHED > U32_MAX;
 
 /*
  * The lookup hook's view of a file system. This copy lets one module serve
- * kernels with and without the hook: the latter ignore the flag. kCFI compares
- * the names of the types that peek takes, so the structure has the hook's.
+ * kernels with and without the hook: the latter ignore the flags. kCFI compares
+ * the names of the types that a method takes, so the structures have the hook's.
  */
-static const unsigned long KEXT_SB_I_PEEK = 0x00010000;
+static const unsigned long KEXT_SB_I_STABLE_MODES = 0x00010000;
+static const unsigned long KEXT_SB_I_PEEK = 0x00020000;
 
 struct vfs_peek {
 	unsigned int kind;
 	u32 request_mask;
 	struct kstat *stat;	/* uninitialized, or NULL if only existence is asked */
-	bool no_acl;
+	bool no_xattrs;
+};
+
+struct vfs_name_change {
+	struct inode *dir;
+	const struct qstr *name;
+	struct inode *new_dir;
+	const struct qstr *new_name;
+	bool is_mkdir;
+	u16 mode;
+	u32 uid;
+	u32 gid;
+	u64 ino;
+	u32 generation;
+	u32 links;
 };
 
 struct kext_super_operations {
 	struct super_operations base;
 	int (*peek)(struct inode *dir, const struct qstr *name, struct vfs_peek *peek);
+	int (*peek_inode)(struct inode *inode, struct vfs_peek *peek);
+	int (*change_name)(struct vfs_name_change *change);
 };
 
 /* task.c */

@@ -48,6 +48,7 @@ mod operations;
 mod callbacks {
     pub(super) mod acl;
     pub(super) mod attr;
+    pub(super) mod bypass;
     pub(super) mod creation;
     pub(super) mod dentries;
     pub(super) mod dir;
@@ -83,9 +84,9 @@ pub use self::objects::file_system::{
 pub use self::objects::kind::Type;
 pub use self::objects::place::{mount_flags, Place};
 pub use self::operations::{
-    Allocation, AttrOps, Change, Contents, DirOps, ExportOps, Extent, FileOps, IoctlOps, LendOps,
-    MappingOps, Operations, Peeked, Purpose, Rename, RenameKind, TimeUpdate, Write, XattrChange,
-    XattrOps, XattrRule,
+    Allocation, AttrOps, BypassOps, Change, Contents, DirOps, ExportOps, Extent, FileOps, IoctlOps,
+    LendOps, MappingOps, Operations, Peeked, Purpose, Rename, RenameKind, TimeUpdate, Write,
+    XattrChange, XattrOps, XattrRule,
 };
 pub use self::values::attributes::{flags, AccessAcl, Attributes, Status, Timestamp};
 pub use self::values::listing::Listing;

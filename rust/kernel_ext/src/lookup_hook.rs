@@ -18,13 +18,19 @@ use crate::bindings;
 pub use crate::published::{Published, ReadSection};
 use kernel::{error::to_result, prelude::*, sync::Arc, time::Jiffies, types::Opaque};
 
-/// What a caller wants to know about a name that has no dentry.
+/// What a caller would have from the file system without a dentry.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Question {
-    /// Whether it exists. If it does, the walk needs its dentry anyway.
+    /// Whether a name exists. If it does, the walk needs its dentry anyway.
     Exists,
-    /// What `stat` or `access` would say.
+    /// What `stat`, `access` or `listxattr` would say.
     Attributes,
+    /// That a name be removed or moved.
+    Removal,
+    /// That a directory be made.
+    Mkdir,
+    /// What `stat` would say of a name that does have a dentry.
+    Cached,
 }
 
 /// A policy for shortening lookups. All methods but [`Hook::work`] must not sleep.
@@ -38,8 +44,8 @@ pub trait Hook: Send + Sync + 'static {
     /// Returns whether to put `question` to the file system. `hash` covers the name and its parent.
     fn want_peek(&self, hash: u32, question: Question) -> bool;
 
-    /// Learns the answer to a [`Question::Exists`].
-    fn peeked(&self, present: bool);
+    /// Learns that `question` was put, and that the name needs a dentry all the same.
+    fn wasted(&self, hash: u32, question: Question);
 
     /// Does the work that has to sleep, and returns the delay until the next call.
     fn work(&self) -> Jiffies;
@@ -49,6 +55,19 @@ pub trait Hook: Send + Sync + 'static {
 #[allow(non_camel_case_types)]
 #[repr(C)]
 struct vfs_peek_kind(bindings::vfs_peek_kind);
+
+impl vfs_peek_kind {
+    #[inline(always)]
+    fn question(self) -> Question {
+        match self.0 {
+            bindings::VFS_PEEK_EXISTS => Question::Exists,
+            bindings::VFS_PEEK_REMOVAL => Question::Removal,
+            bindings::VFS_PEEK_MKDIR => Question::Mkdir,
+            bindings::VFS_PEEK_CACHED => Question::Cached,
+            _ => Question::Attributes,
+        }
+    }
+}
 
 /// What the callbacks find behind their `data` pointer.
 struct Registered<H> {
@@ -80,7 +99,13 @@ impl<H: Hook> Registration<H> {
                 unsafe extern "C" fn(_, _, bindings::vfs_peek_kind) -> _,
             >(Self::want_peek)
         }),
-        peeked: Some(Self::peeked),
+        // SAFETY: As above.
+        wasted: Some(unsafe {
+            core::mem::transmute::<
+                unsafe extern "C" fn(_, _, vfs_peek_kind),
+                unsafe extern "C" fn(_, _, bindings::vfs_peek_kind),
+            >(Self::wasted)
+        }),
     };
 
     /// Installs `hook`. Fails with `EBUSY` if there is one already.
@@ -140,21 +165,19 @@ impl<H: Hook> Registration<H> {
     ///
     /// Only the VFS may call this, as `vfs_lookup_ops::want_peek`.
     unsafe extern "C" fn want_peek(data: *mut c_void, hash: u32, kind: vfs_peek_kind) -> bool {
-        let question = match kind.0 {
-            bindings::VFS_PEEK_EXISTS => Question::Exists,
-            _ => Question::Attributes,
-        };
         // SAFETY: This is the callback.
         let this = unsafe { Self::registered(data) };
-        this.hook.want_peek(hash, question)
+        this.hook.want_peek(hash, kind.question())
     }
 
     /// # Safety
     ///
-    /// Only the VFS may call this, as `vfs_lookup_ops::peeked`.
-    unsafe extern "C" fn peeked(data: *mut c_void, present: bool) {
+    /// Only the VFS may call this, as `vfs_lookup_ops::wasted`.
+    unsafe extern "C" fn wasted(data: *mut c_void, hash: u32, kind: vfs_peek_kind) {
         // SAFETY: This is the callback.
-        unsafe { Self::registered(data) }.hook.peeked(present);
+        unsafe { Self::registered(data) }
+            .hook
+            .wasted(hash, kind.question());
     }
 
     /// # Safety
@@ -203,7 +226,7 @@ mod tests {
             false
         }
 
-        fn peeked(&self, _: bool) {}
+        fn wasted(&self, _: u32, _: Question) {}
 
         fn work(&self) -> Jiffies {
             kernel::time::msecs_to_jiffies(1000)

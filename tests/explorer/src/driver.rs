@@ -136,10 +136,7 @@ impl Driver {
                 let (inode, (dir, name)) = (self.resolve(from)?, self.parent(to)?);
                 core.link(&dir, &name, &inode, now)?;
             }
-            Action::Remove(path) => {
-                let ((dir, name), inode) = (self.parent(path)?, self.resolve(path)?);
-                core.unlink(&dir, &name, &inode, now)?;
-            }
+            Action::Remove(path) => self.remove(path, tag)?,
             Action::Rename(how, from, to) => self.rename(*how, from, to, tag)?,
             Action::Open(path, name) => drop(self.open.insert(name.clone(), self.resolve(path)?)),
             Action::Close(name) => drop(self.open.remove(name)),
@@ -187,9 +184,32 @@ impl Driver {
         self.hold(self.core.create(&dir, &name, &new)).map(drop)
     }
 
+    /// Every other call begins as one does for a name with no dentry.
+    fn remove(&self, path: &str, tag: Tag) -> Result {
+        let (dir, name) = self.parent(path)?;
+        match (tag.0 % 2 == 0).then(|| self.core.unlink_unused(&dir, &name, tag.now(), |_| true)) {
+            None | Some(Err(Error::WouldBlock)) => {
+                self.core
+                    .unlink(&dir, &name, &*self.resolve(path)?, tag.now())
+            }
+            Some(outcome) => outcome,
+        }
+    }
+
     fn rename(&self, how: Move, from: &str, to: &str, tag: Tag) -> Result {
-        let ((from_dir, from_name), inode) = (self.parent(from)?, self.resolve(from)?);
-        let (to_dir, to_name) = self.parent(to)?;
+        let ((from_dir, from_name), (to_dir, to_name)) = (self.parent(from)?, self.parent(to)?);
+        if matches!(how, Move::Plain) && tag.0 % 2 == 0 {
+            match self.core.rename_unused(
+                (&from_dir, &from_name),
+                (&to_dir, &to_name),
+                tag.now(),
+                |_| true,
+            ) {
+                Err(Error::WouldBlock | Error::Exists) => {}
+                outcome => return outcome,
+            }
+        }
+        let inode = self.resolve(from)?;
         let replaced = match self.resolve(to) {
             Err(Error::NotFound) => None,
             found => Some(found?),

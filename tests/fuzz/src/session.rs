@@ -361,8 +361,36 @@ impl<'a, M: Media> Session<'a, M> {
 
     /// Removes `names`, children first, as far as that works.
     pub fn remove(&mut self, names: &[Name]) {
-        for name in names.iter().rev() {
-            self.unlink(name.dir, &name.name, name.inode);
+        for (index, name) in names.iter().enumerate().rev() {
+            match index % 2 {
+                0 => self.unlink(name.dir, &name.name, name.inode),
+                _ => self.remove_unused(name),
+            };
+        }
+    }
+
+    /// Gives up its handle, and moves and removes it by name alone if no other handle is in the way.
+    fn remove_unused(
+        &mut self,
+        Name {
+            dir, name, inode, ..
+        }: &Name,
+    ) -> Option<()> {
+        self.fs.release(&self.handles[*inode]);
+        let (parent, other) = (&self.handles[*dir], &b"moved with no handle"[..]);
+        let moved = self
+            .fs
+            .rename_unused((parent, name), (parent, other), NOW, |_| true);
+        let name = self.note(moved).map_or(&name[..], |()| other);
+        match self
+            .fs
+            .unlink_unused(&self.handles[*dir], name, NOW, |_| true)
+        {
+            Err(Error::WouldBlock) => {
+                let inode = self.keep(self.fs.lookup(&self.handles[*dir], name))?;
+                self.unlink(*dir, name, inode)
+            }
+            outcome => self.note(outcome),
         }
     }
 }

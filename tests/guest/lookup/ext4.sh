@@ -9,6 +9,6 @@
 
 test_ext4_gives_the_same_results() {
 	use ext4
-	check modes acls renames mounts syntax openat2 landlock lifetime random
+	check modes acls renames mounts syntax openat2 landlock lifetime certificates random
 	umount "$MNT"
 }

@@ -19,7 +19,7 @@ use() {
 	local options=noatime${2:+,$2}
 	load period_ms=400 pool_size=64 cache_after=0
 	case $1 in
-	pmfs_rs) fresh_fs "$options" && answers=stat,access,absent ;;
+	pmfs_rs) fresh_fs "$options" && answers=stat,access,xattr,absent,cached,change ;;
 	ext4) mkfs.ext4 -q -F -b 4096 "$DEV" 200M && mount -t ext4 -o "$options" "$DEV" "$MNT" ;;
 	tmpfs) mount -t tmpfs -o "$options" tmpfs "$MNT" ;;
 	esac

@@ -101,6 +101,20 @@ test_a_name_in_steady_use_gets_a_dentry() {
 	assert_eq "$(growth bypass_absent ask 100 "$MNT/absent")" 5 "answers for a missing name"
 }
 
+test_the_bypass_rests_while_each_stat_is_followed_by_an_open() {
+	local name before
+	use pmfs_rs
+	load period_ms=30000
+	touch "$MNT"/{opened,scanned}-{1..1000}
+	cycle_mount
+	taskset -cp 0 $$ >/dev/null
+	before=$(counter bypass_stat)
+	for name in "$MNT"/scanned-{1..1000}; do [[ -e $name ]]; done
+	assert_eq "$(($(counter bypass_stat) - before))" 1000 "the answers for a scan"
+	for name in "$MNT"/opened-{1..1000}; do [[ -e $name ]] && : <"$name"; done
+	assert_that "$(counter bypass_stat) - $before - 1000 < 200" "the answers before an open"
+}
+
 test_a_bad_parameter_is_refused_with_its_range() {
 	assert_fails 'Invalid argument' load pool_size=0
 	said_once 'pool_size=0 is out of range: choose 1 to 256'

@@ -47,6 +47,44 @@ test_attributes_are_current() {
 	check attributes
 }
 
+test_a_certificate_ends_with_any_change() {
+	use pmfs_rs
+	check certificates
+	MNT=$(idmapped) check --walks rcu --no-private-certificates certificates
+}
+
+test_a_cached_stat_agrees() {
+	use pmfs_rs
+	check --walks rcu cached
+	MNT=$(idmapped) check --walks rcu cached
+}
+
+test_changes_with_no_dentry_agree() {
+	use pmfs_rs
+	check --walks rcu changes holders watch-race
+	umount "$MNT"
+	fsck.pmfs_rs -n "$DEV"
+}
+
+test_changes_on_an_idmapped_mount_go_the_usual_way() {
+	use pmfs_rs
+	MNT=$(idmapped) answers=stat check --walks rcu holders
+}
+
+test_overlayfs_agrees() {
+	local before
+	use pmfs_rs
+	mkdir "$MNT"/{lower,upper,work} merged
+	echo text >"$MNT/lower/file"
+	cycle_mount noatime
+	mount -t overlay -o "noatime,lowerdir=$MNT/lower,upperdir=$MNT/upper,workdir=$MNT/work" overlay merged
+	before=$(counter bypass_absent)
+	assert_eq "$(<merged/file)" text
+	assert_that "$(counter bypass_absent) > $before" "the answers for the upper layer"
+	MNT=$PWD/merged answers='' check --walks rcu --no-private-certificates certificates modes
+	MNT=$PWD/merged answers='' check --walks rcu --steps 100 random
+}
+
 test_random_operations_agree() {
 	use pmfs_rs
 	check random

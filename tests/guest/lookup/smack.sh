@@ -16,6 +16,6 @@ test_labels_are_obeyed_at_every_level() {
 test_the_bypass_answers_only_for_missing_names() {
 	use pmfs_rs
 	answers=absent check --walks ref --levels 1 --steps 100 random
-	assert_eq "$(counter bypass_stat) $(counter bypass_access)" '0 0'
-	said_once 'a security module checks permissions'
+	assert_eq "$(for name in bypass_{stat,access,xattr,change} cached_stat; do counter "$name"; done | xargs)" '0 0 0 0 0'
+	said_once 'a security module must see the calls of some tasks'
 }

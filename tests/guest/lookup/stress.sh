@@ -10,7 +10,7 @@
 
 test_long_races() {
 	use pmfs_rs
-	check --race-ms 3000 jump-races symlink-race peek-races reload-race
+	check --race-ms 3000 jump-races symlink-race peek-races reload-race watch-race
 	umount "$MNT"
 	use tmpfs
 	check --race-ms 10000 --walks rcu --device "$DEV" unmount-race

@@ -182,6 +182,11 @@ impl Arena<'_> {
                 Answer::Access => ("bypass_access", &|| {
                     _ = fs::access(&present, Access::EXISTS)
                 }),
+                Answer::Xattr => ("bypass_xattr", &|| {
+                    _ = fs::listxattr(&present, &mut [0u8; 0])
+                }),
+                // Their groups show that they are in use.
+                Answer::Cached | Answer::Change => continue,
                 Answer::Absent => ("bypass_absent", &|| _ = fs::stat(novel())),
             };
             self.until(lookup, |counts| {
@@ -212,12 +217,23 @@ impl Arena<'_> {
 
     /// Has everyone put every query about every path, and fails if the hook makes a difference.
     pub fn compare(&self) -> Result<()> {
-        let Setting { arguments, walk } = self.setting;
-        let paths: Vec<_> = self.paths.iter().map(|path| walk.spell(path)).collect();
-        let evictions: &[_] = match arguments.answers[..] {
+        self.compare_after(match self.setting.arguments.answers[..] {
             [] => &[Eviction::Nothing],
             _ => &[Eviction::Clean, Eviction::Everything],
-        };
+        })
+    }
+
+    /// Does the same at once, with the names that are cached.
+    pub fn compare_cached(&self) -> Result<()> {
+        self.compare_after(&[Eviction::Nothing])
+    }
+
+    fn compare_after(&self, evictions: &[Eviction]) -> Result<()> {
+        let paths: Vec<_> = self
+            .paths
+            .iter()
+            .map(|path| self.setting.walk.spell(path))
+            .collect();
         let ask = |&eviction| Ok((eviction, self.ask_all(&paths, eviction)?));
         let passes = evictions.iter().map(ask).collect::<Result<Vec<_>>>()?;
         let truth = self

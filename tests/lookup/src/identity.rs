@@ -81,18 +81,22 @@ impl Identity {
     }
 }
 
-/// Has Landlock forbid this thread to read files, except below `allowed`.
-pub fn confine_reading_to(allowed: impl AsFd) -> Result<()> {
-    const READ_FILE: u64 = 1 << 2;
+/// Landlock's right to read files.
+pub const READING: u64 = 1 << 2;
+/// Those to remove directories and files, and to make directories.
+pub const CHANGING_NAMES: u64 = (1 << 4) | (1 << 5) | (1 << 7);
+
+/// Has Landlock take `rights` from this thread, except below `allowed`.
+pub fn confine(rights: u64, allowed: impl AsFd) -> Result<()> {
     const RULE_PATH_BENEATH: libc::c_int = 1;
     #[repr(C, packed)]
     struct PathBeneath(u64, libc::c_int);
 
-    let rule = PathBeneath(READ_FILE, allowed.as_fd().as_raw_fd());
+    let rule = PathBeneath(rights, allowed.as_fd().as_raw_fd());
     // SAFETY: The kernel only reads these structures, which have the sizes that it expects, and
     // the descriptor that is closed is the one that was opened here.
     let status = unsafe {
-        let rules = libc::syscall(libc::SYS_landlock_create_ruleset, &READ_FILE, 8usize, 0);
+        let rules = libc::syscall(libc::SYS_landlock_create_ruleset, &rights, 8usize, 0);
         let status = libc::syscall(
             libc::SYS_landlock_add_rule,
             rules,

@@ -31,7 +31,7 @@ pub struct Counters(BTreeMap<String, u64>);
 impl Counters {
     /// Returns how many lookups the bypass has ended.
     pub fn answers(&self) -> u64 {
-        self["bypass_stat"] + self["bypass_access"] + self["bypass_absent"]
+        self["bypass_stat"] + self["bypass_access"] + self["bypass_xattr"] + self["bypass_absent"]
     }
 }
 

@@ -2,10 +2,12 @@
 
 //! Checks that `vfs_bypass` changes no system call's result. It runs as root in the guest.
 //!
-//! [`scripts`] and [`random`] put the same questions with the hook on and off. [`races`] checks
+//! [`scripts`], [`certificates`], [`changes`] and [`random`] put the same questions with the hook on and off. [`races`] checks
 //! answers against a clock. All of them first show, by counter, that the fast paths are in use.
 
 mod arena;
+mod certificates;
+mod changes;
 mod fixture;
 mod identity;
 mod query;
@@ -30,6 +32,11 @@ enum Group {
     Smack,
     Lifetime,
     Attributes,
+    Certificates,
+    Cached,
+    Changes,
+    Holders,
+    WatchRace,
     Random,
     JumpRaces,
     SymlinkRace,
@@ -43,7 +50,12 @@ enum Group {
 enum Answer {
     Stat,
     Access,
+    Xattr,
     Absent,
+    /// A stat of a name that has a dentry
+    Cached,
+    /// unlink, rmdir, rename and mkdir
+    Change,
 }
 
 #[derive(Parser)]
@@ -63,6 +75,9 @@ struct Arguments {
     /// The most levels that a jump can be expected to skip
     #[arg(long, default_value_t = 32)]
     levels: u64,
+    /// A jump over a private directory checks each level here, as on overlayfs and idmapped mounts
+    #[arg(long)]
+    no_private_certificates: bool,
     /// For the random tester
     #[arg(long, default_value_t = 1)]
     seed: u64,
@@ -91,6 +106,11 @@ fn main() -> Result<()> {
             Group::Smack => scripts::smack,
             Group::Lifetime => scripts::lifetime,
             Group::Attributes => scripts::attributes,
+            Group::Certificates => certificates::run,
+            Group::Cached => scripts::cached,
+            Group::Changes => changes::table,
+            Group::Holders => changes::holders,
+            Group::WatchRace => changes::watch_race,
             Group::Random => random::run,
             Group::JumpRaces => races::jumps,
             Group::SymlinkRace => races::symlinks,

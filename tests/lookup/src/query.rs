@@ -2,6 +2,7 @@
 
 //! The system calls whose results are compared.
 
+use crate::fixture::ACL;
 use rustix::fs::{self, Access, AtFlags, Mode, OFlags, ResolveFlags, Statx, StatxFlags, CWD};
 use rustix::io::{Errno, Result};
 
@@ -12,6 +13,8 @@ pub type Outcome = Result<Vec<(&'static str, u64)>>;
 pub enum Query {
     Stat(AtFlags, StatxFlags),
     Access(Access, AtFlags),
+    /// The attribute with this name, or the list of them. The flag says whether to follow a symlink.
+    Xattr(Option<&'static str>, bool),
     Open(OFlags, ResolveFlags),
 }
 
@@ -19,13 +22,17 @@ pub enum Query {
 const ALL_FIELDS: StatxFlags = StatxFlags::from_bits_retain(0x3ffff);
 
 /// Those that the bypass may answer come first, as the others leave a dentry.
-pub const USUAL: [Query; 9] = [
+pub const USUAL: [Query; 13] = [
     Query::Stat(AtFlags::SYMLINK_NOFOLLOW, ALL_FIELDS),
     Query::Stat(AtFlags::empty(), StatxFlags::BASIC_STATS),
     Query::Access(Access::EXISTS, AtFlags::SYMLINK_NOFOLLOW),
+    Query::Xattr(None, false),
+    Query::Xattr(Some("security.label"), false),
+    Query::Xattr(Some(ACL), false),
     Query::Access(Access::READ_OK, AtFlags::empty()),
     Query::Access(Access::READ_OK, AtFlags::EACCESS),
     Query::Access(Access::EXEC_OK, AtFlags::empty()),
+    Query::Xattr(Some("user.note"), true),
     Query::Access(Access::WRITE_OK, AtFlags::EACCESS),
     Query::Open(OFlags::RDONLY, ResolveFlags::empty()),
     Query::Open(OFlags::PATH, ResolveFlags::empty()),
@@ -107,6 +114,16 @@ impl Query {
         match self {
             Self::Stat(flags, mask) => fs::statx(CWD, path, flags, mask).map(fields),
             Self::Access(mode, flags) => fs::accessat(CWD, path, mode, flags).map(|()| vec![]),
+            Self::Xattr(name, follows) => {
+                let room = &mut [0u8; 200];
+                let len = match (name, follows) {
+                    (None, false) => fs::llistxattr(path, room),
+                    (None, true) => fs::listxattr(path, room),
+                    (Some(name), false) => fs::lgetxattr(path, name, room),
+                    (Some(name), true) => fs::getxattr(path, name, room),
+                };
+                len.map(|len| vec![("length", len as u64)])
+            }
             Self::Open(flags, resolve) => open(path, flags, resolve),
         }
     }

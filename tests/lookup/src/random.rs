@@ -193,6 +193,9 @@ impl Tester<'_> {
         let hot = walk.spell(&(choose(rng, &SPINES).join("/") + "/."));
 
         self.hooked.enter()?;
+        if rng.u8(..8) == 0 {
+            self.arena.evict()?;
+        }
         (0..HEATING_WALKS).for_each(|_| _ = fs::stat(&hot));
         let changed = who.acts(|| change.make(&paths, walk, step))?;
         match rng.u8(..16) {

@@ -4,11 +4,13 @@
 
 use crate::arena::{isolated, Arena, Setting, Walk, SIZES};
 use crate::fixture::{self, exchange, leaf, mount_tmpfs, own, set_acl, ACL, BOTTOM, LEVELS, TWIN};
-use crate::identity::{confine_reading_to, ALICE, AS_ALICE, BOB, STAFF};
+use crate::identity::{confine, ALICE, AS_ALICE, BOB, READING, STAFF};
 use crate::query::Query;
 use crate::Answer;
 use anyhow::{ensure, Ok, Result};
-use rustix::fs::{self, FileType, Mode, OFlags, ResolveFlags, XattrFlags, CWD};
+use rustix::fs::{
+    self, AtFlags, FileType, Mode, OFlags, ResolveFlags, StatxFlags, XattrFlags, CWD,
+};
 use rustix::io::Errno;
 use rustix::mm::{mmap, munmap, MapFlags, ProtFlags};
 use rustix::mount::{self, MountFlags, MountPropagationFlags, UnmountFlags};
@@ -324,9 +326,9 @@ pub fn landlock(setting: Setting) -> Result<()> {
     setting.arena(|arena| {
         also_below(arena, "twin/");
         arena.step("a rule on a level", || {
-            confine_reading_to(File::open(LEVELS[1])?)
+            confine(READING, File::open(LEVELS[1])?)
         })?;
-        arena.step("a rule elsewhere", || confine_reading_to(File::open(TWIN)?))?;
+        arena.step("a rule elsewhere", || confine(READING, File::open(TWIN)?))?;
         alice_is_denied(&leaf("file"))
     })
 }
@@ -439,12 +441,68 @@ pub fn attributes(setting: Setting) -> Result<()> {
         arena.step("truncate", || file.set_len(5))?;
         arena.step("set the time", || file.set_modified(SystemTime::UNIX_EPOCH))?;
         arena.step("chown", || own("alias", ALICE, STAFF, 0o4640))?;
+        let set = |name| fs::setxattr("alias", name, b"text", XattrFlags::empty());
+        arena.step("a user's attribute", || set("user.note"))?;
+        arena.step("a label", || set("security.label"))?;
         arena.step("unlink the other name", || fs::unlink("alias"))?;
         drop(file);
         arena.step("close", || Ok(()))?;
         arena.step("mkdir inside", || create_dir(leaf("directory/child")))?;
         if setting.arguments.answers.contains(&Answer::Stat) {
             answers_leave_nothing_cached(arena)?;
+        }
+        Ok(())
+    })
+}
+
+/// A stat of a name that has a dentry ends in RCU-walk.
+pub fn cached(setting: Setting) -> Result<()> {
+    setting.arena(|arena| {
+        let device = leaf("device");
+        fs::mknodat(
+            CWD,
+            &device,
+            FileType::BlockDevice,
+            0o644.into(),
+            fs::stat(".")?.st_dev,
+        )?;
+        create_dir("view")?;
+        mount::mount_bind(BOTTOM, "view")?;
+        arena.paths.extend(symlinks()?);
+        arena
+            .paths
+            .extend([device, leaf("file/"), leaf("directory/"), leaf("..")]);
+        arena
+            .paths
+            .extend([".", "view", "view/file", "view/.."].map(String::from));
+        arena.queries.retain(|it| matches!(it, Query::Stat(..)));
+        arena
+            .queries
+            .push(Query::Stat(AtFlags::empty(), StatxFlags::SIZE));
+        let file = File::options().read(true).write(true).open(leaf("file"))?;
+        let changes: [&dyn Fn() -> Result<()>; 4] = [
+            &|| Ok(file.write_all_at(&[b'x'; 9000], 4000)?),
+            &|| store_through_a_mapping(&file),
+            &|| own(&leaf("file"), ALICE, STAFF, 0o4640),
+            &|| Ok(fs::unlink(leaf("file"))?),
+        ];
+        arena.hook.without(|| arena.compare_cached())?;
+        for change in changes {
+            // Each change that follows a stat must show in the times.
+            let before = fs::stat(leaf("file"))?;
+            change()?;
+            let after = fs::fstat(&file)?;
+            ensure!(
+                (before.st_ctime, before.st_ctime_nsec) != (after.st_ctime, after.st_ctime_nsec),
+                "MISMATCH: the ctime has not moved"
+            );
+            let ((), counts) = arena.hook.count(|| arena.compare_cached())?;
+            let is_expected =
+                setting.walk == Walk::Rcu && setting.arguments.answers.contains(&Answer::Cached);
+            ensure!(
+                !is_expected || counts["cached_stat"] > 0,
+                "the fast path did not run"
+            );
         }
         Ok(())
     })

@@ -4,7 +4,7 @@
 
 use super::objects::file_system::{FileSystem, Inode, InodeRef, SuperBlock};
 use super::objects::place::Place;
-use super::values::attributes::{AccessAcl, Status, Timestamp};
+use super::values::attributes::{AccessAcl, Attributes, Status, Timestamp};
 use super::values::listing::Listing;
 use super::values::new_file::{Created, NewFile};
 use crate::dax::{Destination, Source};
@@ -13,7 +13,16 @@ use core::ops::Range;
 
 /// Everything that the VFS asks of a file system.
 pub trait Operations:
-    FileSystem + AttrOps + DirOps + ExportOps + FileOps + IoctlOps + LendOps + MappingOps + XattrOps
+    FileSystem
+    + AttrOps
+    + BypassOps
+    + DirOps
+    + ExportOps
+    + FileOps
+    + IoctlOps
+    + LendOps
+    + MappingOps
+    + XattrOps
 {
     /// Points an inode at the callbacks for its type, which make inodes in their turn.
     ///
@@ -74,7 +83,7 @@ pub trait AttrOps: FileSystem {
     fn read_link(inode: &Inode<Self>, into: &mut [u8]) -> Result<usize>;
 }
 
-/// What [`DirOps::peek`] has found.
+/// What [`BypassOps::peek`] has found.
 pub enum Peeked {
     /// The name exists.
     Present,
@@ -114,16 +123,43 @@ pub struct Rename<'a, T> {
     pub now: Timestamp,
 }
 
+/// What can be done with no dentry. A change is as in [`DirOps`], but only for an inode that the VFS does not
+/// have in memory and that `allows` accepts. It gives `ENOENT` for a missing name. After any other error nothing
+/// has changed, and the call is repeated with dentries.
+pub trait BypassOps: FileSystem {
+    /// Finds a name from inside an RCU walk, so without sleeping. `dir` may have been released.
+    /// If the name exists and there is a `report`, that must be called. It must not be called for
+    /// an inode that the VFS has in memory, whose size and times the VFS keeps track of.
+    fn peek(&self, dir: &Self::Node, name: &[u8], report: Option<impl FnMut(&Status)>) -> Peeked;
+
+    /// [`AttrOps::status`] without sleeping, if that can be had. `node` may have been released.
+    fn peek_inode(&self, node: &Self::Node) -> Option<Status>;
+
+    /// Removes the name of a file, or of a directory if that is empty.
+    fn unlink_unused(
+        dir: &Inode<Self>,
+        name: &[u8],
+        now: Timestamp,
+        allows: impl FnMut(&Status) -> bool,
+    ) -> Result;
+
+    /// Moves a name to a place that is free.
+    fn rename_unused(
+        from: (&Inode<Self>, &[u8]),
+        to: (&Inode<Self>, &[u8]),
+        now: Timestamp,
+        allows: impl FnOnce(&Status) -> bool,
+    ) -> Result;
+
+    /// Makes a directory that has no extended attributes.
+    fn make_directory(dir: &Inode<Self>, name: &[u8], attributes: &Attributes) -> Result;
+}
+
 /// The names in directories. Changes run under the `i_rwsem` of each directory, and set its mtime
 /// and ctime, and the ctime of each inode that gains or loses a name, to `now`.
 pub trait DirOps: FileSystem {
     /// Finds a name.
     fn lookup<'a>(dir: &'a Inode<Self>, name: &[u8]) -> Result<Option<InodeRef<'a, Self>>>;
-
-    /// Finds a name from inside an RCU walk, so without sleeping. `dir` may have been released.
-    /// If the name exists and there is a `report`, that must be called. It must not be called for
-    /// an inode that the VFS has in memory, whose size and times the VFS keeps track of.
-    fn peek(&self, dir: &Self::Node, name: &[u8], report: Option<impl FnMut(&Status)>) -> Peeked;
 
     /// Gives `listing` the names from its position on, in the order of their positions.
     fn list(dir: &Inode<Self>, listing: &mut Listing<'_>) -> Result;

@@ -367,6 +367,12 @@ const CALLS: &[(&str, Call)] = &[
         fs.link(&fs.root, b"new", &fs.find("one"), NOW).unwrap()
     }),
     ("unlink", |fs| fs.remove("one", &fs.find("one"))),
+    ("unlink with no handle", |fs| {
+        fs.unlink_unused(&fs.root, b"one", NOW, |_| true).unwrap()
+    }),
+    ("unlink a large file with no handle", |fs| {
+        fs.unlink_unused(&fs.root, b"large", NOW, |_| true).unwrap()
+    }),
     ("unlink a large file", |fs| {
         fs.remove("large", &fs.find("large"))
     }),

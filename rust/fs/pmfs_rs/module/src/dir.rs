@@ -2,11 +2,11 @@
 
 //! Names in directories.
 
-use kernel_ext::fs::{Created, DirOps, InodeRef, Listing, NewFile, Peeked, Rename, RenameKind};
-use kernel_ext::fs::{Status, SuperBlock, Timestamp};
+use kernel_ext::fs::{Attributes, SuperBlock, Timestamp};
+use kernel_ext::fs::{Created, DirOps, InodeRef, Listing, NewFile, Rename, RenameKind};
 use kernel_ext::prelude::*;
 use pmfs_core::coffer::Boundary;
-use pmfs_core::{Attrs, Kind, NewInode, Peek, RenameMode};
+use pmfs_core::{Attrs, Kind, NewInode, RenameMode};
 
 use crate::attr::{self, time};
 use crate::coffer::{self, Member, Room, Visit};
@@ -28,6 +28,15 @@ pub(crate) fn inode_for(sb: &SuperBlock<Pmfs>, handle: Handle) -> Result<InodeRe
     sb.inode(handle.ino().0, Node::Outer(handle), status)
 }
 
+/// The attributes of a new inode in `dir`.
+#[inline(always)]
+pub(crate) fn inherit(dir: &Inode, kind: Kind, own: &Attributes) -> Attrs {
+    Attrs {
+        flags: Attrs::inherited_flags(attr::pack_flags(dir.flags()), kind),
+        ..attr::attrs(own)
+    }
+}
+
 /// Has the core make an inode in `dir`, which it knows as `parent`.
 #[inline]
 fn make(
@@ -47,13 +56,10 @@ fn make(
         xattrs.push(xattr, GFP_KERNEL)?;
     }
     let kind = Kind::from_mode(new.kind).ok_or(EINVAL)?;
-    let flags = Attrs::inherited_flags(attr::pack_flags(dir.flags()), kind);
+    let attrs = inherit(dir, kind, &new.attributes);
     let mut new = NewInode {
         kind,
-        attrs: Attrs {
-            flags,
-            ..attr::attrs(&new.attributes)
-        },
+        attrs,
         rdev: new.rdev,
         target: new.target,
         xattrs: &xattrs,
@@ -65,7 +71,7 @@ fn make(
         Some(name) => volume.create_as(number, parent, name, &new),
         None => volume.create_unnamed_as(number, &new),
     };
-    made.map(|handle| (handle, flags)).checked(dir)
+    made.map(|handle| (handle, attrs.flags)).checked(dir)
 }
 
 /// Makes the `coffer` that `inode` stands for an empty directory, if it holds nothing.
@@ -138,31 +144,6 @@ impl DirOps for Pmfs {
             Some(visit) => coffer::inode_for(dir.sb(), visit, handle),
         }
         .map(Some)
-    }
-
-    #[inline]
-    fn peek(&self, dir: &Node, name: &[u8], report: Option<impl FnMut(&Status)>) -> Peeked {
-        let Node::Outer(dir) = dir else {
-            return Peeked::Unknown;
-        };
-        if !self.dax().is_fresh() {
-            return Peeked::Unknown;
-        }
-        let Some(mut report) = report else {
-            return match self.volume.peek_exists(dir, name) {
-                Some(true) => Peeked::Present,
-                Some(false) => Peeked::Absent,
-                None => Peeked::Unknown,
-            };
-        };
-        match &self.volume.peek(dir, name) {
-            Peek::Found(stat) if !stat.is_coffer => {
-                report(&attr::status(stat));
-                Peeked::Present
-            }
-            Peek::Absent => Peeked::Absent,
-            Peek::Found(_) | Peek::InUse(_) | Peek::Unknown => Peeked::Unknown,
-        }
     }
 
     fn list(dir: &Inode, listing: &mut Listing<'_>) -> Result {

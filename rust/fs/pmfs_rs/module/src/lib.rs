@@ -11,6 +11,7 @@
 #![warn(clippy::arithmetic_side_effects)]
 
 mod attr;
+mod bypass;
 mod coffer;
 mod control;
 mod counters;

@@ -4,7 +4,8 @@
 //!
 //! A sampled path warms a [`heat`] table. One that is hot enough joins the [`candidates`] and gets
 //! a chain of directories, a *pivot*. The candidates' pivots are sorted into a [`pool`], which
-//! every walk searches. [`backoff`] and [`repeats`] stop peeks that do not pay.
+//! every walk searches. [`peeks`] chooses the calls that do without a dentry, with [`backoff`] and
+//! [`repeats`].
 //!
 //! The kernel checks whatever is chosen here, so a mistake costs time and cannot change a result.
 //! Nothing here allocates or locks: the caller lends the storage.
@@ -16,6 +17,7 @@
 pub mod backoff;
 pub mod candidates;
 pub mod heat;
+pub mod peeks;
 pub mod pool;
 pub mod repeats;
 

@@ -6,7 +6,7 @@
 //! should leave no dentries, and a name in steady use should get one.
 
 use core::num::NonZeroU8;
-use core::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use core::sync::atomic::{AtomicU32, AtomicU8, Ordering::Relaxed};
 
 /// How many other names in a row take a slot from the name that holds it. Were it one, a few
 /// thousand names that are asked about in turn would keep displacing one another.
@@ -49,5 +49,40 @@ impl<S: core::ops::Deref<Target = [AtomicU32]>> Repeats<S> {
         let next = word.wrapping_add(STRANGER);
         slot.store(if vacant { tag | 1 } else { next }, Relaxed);
         false
+    }
+}
+
+/// One name in so many is a witness for the others.
+pub const NAMES_PER_WITNESS: u8 = 64;
+
+/// Notices a scan that is repeated, and has too many names for [`Repeats`].
+pub struct Rescans<S> {
+    witnesses: Repeats<S>,
+    /// How many of the next names are due because a witness was.
+    credit: AtomicU8,
+}
+
+impl<S: core::ops::Deref<Target = [AtomicU32]>> Rescans<S> {
+    /// Takes an empty table.
+    pub fn new(witnesses: Repeats<S>) -> Self {
+        Self {
+            witnesses,
+            credit: AtomicU8::new(0),
+        }
+    }
+
+    /// As [`Repeats::is_due`], for a witness and for the names that come after it.
+    #[inline]
+    pub fn is_due(&self, hash: u32, answers: NonZeroU8) -> bool {
+        let credit = self.credit.load(Relaxed);
+        if hash >> 24 < 256 / u32::from(NAMES_PER_WITNESS) && self.witnesses.is_due(hash, answers) {
+            self.credit
+                .store(credit.saturating_add(NAMES_PER_WITNESS), Relaxed);
+            return true;
+        }
+        credit
+            .checked_sub(1)
+            .map(|left| self.credit.store(left, Relaxed))
+            .is_some()
     }
 }

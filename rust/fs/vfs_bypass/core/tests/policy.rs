@@ -6,9 +6,10 @@
 
 use proptest::prelude::*;
 use std::{cell::Cell, num::NonZeroU8, rc::Rc, sync::atomic::AtomicU32};
-use vfs_bypass_core::backoff::{Backoff, DEBT_LIMIT, PAYOFF, TRIAL_INTERVAL};
+use vfs_bypass_core::backoff::{Spared, LONGEST_REST, SPARED_SLOTS, WINDOW};
 use vfs_bypass_core::candidates::{heat_to_beat, Candidate, Candidates, Outcome, ADMISSION_HEAT};
 use vfs_bypass_core::heat::{HeatTable, Key, Slot, Version};
+use vfs_bypass_core::peeks::{Peeks, Shortcut};
 use vfs_bypass_core::pool::{arrange, search, Entry, Probe};
 use vfs_bypass_core::repeats::{Repeats, PATIENCE, SLOTS};
 use vfs_bypass_core::{Anchor, Pivot};
@@ -248,24 +249,89 @@ fn a_failed_build_evicts_nobody() {
 }
 
 /// Returns how many of `misses` are peeked at.
-fn peeks(backoff: &Backoff, misses: usize, present: impl Fn(usize) -> bool) -> usize {
-    let tried = (0..misses).filter(|_| backoff.worth_trying());
-    tried.map(|miss| backoff.record(present(miss))).count()
+fn peeks(cache_after: Option<NonZeroU8>) -> Peeks<Vec<AtomicU32>> {
+    let spared = Spared::new((0..SPARED_SLOTS).map(|_| AtomicU32::new(0)).collect());
+    Peeks::new([repeats(), repeats()], spared, cache_after)
+}
+
+/// How many of 100,000 names are searched for, if each that is `present` needs a dentry.
+fn searches(peeks: &Peeks<Vec<AtomicU32>>, present: impl Fn(usize) -> bool) -> usize {
+    let tried = hashes(100_000)
+        .enumerate()
+        .filter(|&(_, hash)| peeks.wants(hash, Shortcut::Absence));
+    tried
+        .inspect(|&(n, hash)| {
+            if present(n) {
+                peeks.wasted(hash, Shortcut::Absence)
+            }
+        })
+        .count()
 }
 
 #[test]
-fn peeking_stops_while_names_are_present_and_resumes_when_they_are_not() {
-    let backoff = Backoff::default();
-    let (limit, interval) = (usize::from(DEBT_LIMIT), usize::from(TRIAL_INTERVAL));
-    assert_eq!(peeks(&backoff, limit, |_| true), limit);
-    assert_eq!(peeks(&backoff, 100 * interval, |_| true), 100);
-    assert_eq!(peeks(&backoff, 1000, |_| false), 1000 - (interval - 1));
+fn searching_stops_while_names_are_present_and_resumes_when_they_are_not() {
+    let peeks = peeks(None);
+    assert!(searches(&peeks, |_| true) < 1000);
+    assert!(searches(&peeks, |_| false) >= 100_000 - usize::from(LONGEST_REST));
+    assert_eq!(searches(&peeks, |n| n % 3 == 0), 100_000);
+    searches(&peeks, |_| true);
+    peeks.resume();
+    assert_eq!(searches(&peeks, |_| false), 100_000);
+}
+
+/// How many of 100,000 names get `shortcut`, if one in `every` of each `batch` is opened afterwards.
+fn spared(peeks: &Peeks<Vec<AtomicU32>>, shortcut: Shortcut, batch: usize, every: usize) -> usize {
+    let each = |names: &[u32]| {
+        let spared = Vec::from_iter(names.iter().filter(|&&hash| peeks.wants(hash, shortcut)));
+        for &hash in spared.iter().step_by(every) {
+            peeks.wants(*hash, Shortcut::Absence);
+        }
+        spared.len()
+    };
+    Vec::from_iter(hashes(100_000))
+        .chunks(batch)
+        .map(each)
+        .sum()
 }
 
 #[test]
-fn peeking_goes_on_while_it_pays() {
-    let one_in = usize::from(PAYOFF);
-    assert_eq!(peeks(&Backoff::default(), 1000, |n| n % one_in != 0), 1000);
+fn a_shortcut_stops_if_nearly_all_its_names_are_opened_soon_after() {
+    for shortcut in [Shortcut::Attributes, Shortcut::Mkdir] {
+        for batch in [1, 10, 100] {
+            assert!(
+                spared(&peeks(Some(ANSWERS)), shortcut, batch, 1) < 4000,
+                "{shortcut:?} {batch}"
+            );
+            assert_eq!(spared(&peeks(None), shortcut, batch, 1), 100_000);
+        }
+        assert_eq!(spared(&peeks(Some(ANSWERS)), shortcut, 10, 2), 100_000);
+    }
+}
+
+#[test]
+fn one_kind_of_waste_leaves_the_other_shortcuts_alone() {
+    let peeks = peeks(Some(ANSWERS));
+    spared(&peeks, Shortcut::Mkdir, 1, 1);
+    for hash in hashes(WINDOW.into()) {
+        peeks.wasted(!hash, Shortcut::Removal);
+    }
+    assert!(!peeks.wants(1, Shortcut::Removal));
+    assert!(hashes(1000).all(|hash| peeks.wants(hash, Shortcut::Attributes)));
+}
+
+#[test]
+fn a_large_scan_leaves_no_dentry_until_it_has_been_repeated_often() {
+    for names in [10_000, 100_000, 1_000_000] {
+        let (peeks, mut uncached) = (peeks(Some(ANSWERS)), Vec::from_iter(hashes(names)));
+        let mut scan = |times| {
+            (0..times)
+                .for_each(|_| uncached.retain(|&hash| peeks.wants(hash, Shortcut::Attributes)));
+            uncached.len()
+        };
+        assert_eq!(scan(ANSWERS.get()), names as usize);
+        let left = scan(4 * ANSWERS.get());
+        assert!(left < names as usize / 10, "{left} of {names}");
+    }
 }
 
 const ANSWERS: NonZeroU8 = NonZeroU8::new(8).unwrap();

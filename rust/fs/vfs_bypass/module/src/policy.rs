@@ -15,9 +15,10 @@ use kernel::prelude::*;
 use kernel::sync::{new_spinlock, Arc, SpinLock};
 use kernel::time::{msecs_to_jiffies, Instant, Jiffies, Monotonic};
 use kernel_ext::lookup_hook::{Hook, Probe, Published, Question, Sample};
-use vfs_bypass_core::backoff::Backoff;
+use vfs_bypass_core::backoff::{Spared, SPARED_SLOTS};
 use vfs_bypass_core::candidates::{Candidate, Candidates, Outcome, ADMISSION_HEAT};
 use vfs_bypass_core::heat::{HeatTable, Key, Slot, Version};
+use vfs_bypass_core::peeks::{Peeks, Shortcut};
 use vfs_bypass_core::repeats::{self, Repeats};
 use vfs_bypass_core::Anchor;
 
@@ -27,7 +28,7 @@ const PERIODS_MS: RangeInclusive<u32> = 10..=30_000;
 const CACHE_AFTER: RangeInclusive<u32> = 0..=u8::MAX as u32;
 /// Each CPU's heat table has this many slots for each place in the pool, and at least 64.
 const SLOTS_PER_PIVOT: usize = 8;
-/// A new pivot waits this fraction of a period for others to share a rebuild of the pool.
+/// The most rebuilds of the pool for new pivots. One that comes sooner waits, and others share its rebuild.
 const REBUILDS_PER_PERIOD: u32 = 40;
 
 /// The module's parameters.
@@ -66,23 +67,42 @@ impl Switch {
 struct PerCpu {
     #[pin]
     heat: SpinLock<HeatTable<KVec<Slot>>>,
-    backoff: Backoff,
-    repeats: Repeats<KVVec<AtomicU32>>,
+    peeks: Peeks<KVVec<AtomicU32>>,
+}
+
+fn zeroed_slots(count: usize) -> Result<KVVec<AtomicU32>> {
+    let mut slots = KVVec::with_capacity(count, GFP_KERNEL)?;
+    for _ in 0..count {
+        slots.push(AtomicU32::new(0), GFP_KERNEL)?;
+    }
+    Ok(slots)
+}
+
+#[inline(always)]
+fn shortcut_for(question: Question) -> Option<Shortcut> {
+    match question {
+        Question::Exists => Some(Shortcut::Absence),
+        Question::Attributes => Some(Shortcut::Attributes),
+        Question::Removal => Some(Shortcut::Removal),
+        Question::Mkdir => Some(Shortcut::Mkdir),
+        Question::Cached => None,
+    }
 }
 
 impl PerCpu {
-    fn new(pool_size: usize) -> Result<Pin<KBox<Self>>> {
+    fn new(pool_size: usize, cache_after: Option<NonZeroU8>) -> Result<Pin<KBox<Self>>> {
         let slots = pool_size.saturating_mul(SLOTS_PER_PIVOT).max(64);
         let table = HeatTable::new(KVec::from_elem(Slot::default(), slots, GFP_KERNEL)?);
-        let mut names = KVVec::with_capacity(repeats::SLOTS, GFP_KERNEL)?;
-        for _ in 0..repeats::SLOTS {
-            names.push(AtomicU32::new(0), GFP_KERNEL)?;
-        }
+        let table = || zeroed_slots(repeats::SLOTS).map(Repeats::new);
+        let peeks = Peeks::new(
+            [table()?, table()?],
+            Spared::new(zeroed_slots(SPARED_SLOTS)?),
+            cache_after,
+        );
         KBox::pin_init(
             pin_init!(Self {
                 heat <- new_spinlock!(table),
-                backoff: Backoff::default(),
-                repeats: Repeats::new(names),
+                peeks,
             }),
             GFP_KERNEL,
         )
@@ -97,6 +117,8 @@ pub(crate) struct Ranking {
     pub(crate) candidates: SpinLock<Candidates<KVec<Option<Candidate<SharedChain>>>>>,
     /// The worker has been asked to come early.
     rebuild_due: AtomicBool,
+    /// The module's age when the pool last changed.
+    rebuilt_at_ms: AtomicU32,
 }
 
 /// All of the module's state.
@@ -110,8 +132,6 @@ pub(crate) struct Policy {
     started: Instant<Monotonic>,
     pool_size: usize,
     period_ms: NonZeroU32,
-    /// The answers after which a name gets a dentry, if it ever does.
-    cache_after: Option<NonZeroU8>,
 }
 
 impl Policy {
@@ -123,7 +143,10 @@ impl Policy {
 
         let mut cpus = KVec::new();
         for _ in 0..nr_cpu_ids() {
-            cpus.push(PerCpu::new(pool_size)?, GFP_KERNEL)?;
+            cpus.push(
+                PerCpu::new(pool_size, NonZeroU8::new(settings.cache_after as u8))?,
+                GFP_KERNEL,
+            )?;
         }
         let mut places = KVec::new();
         for _ in 0..pool_size {
@@ -131,7 +154,7 @@ impl Policy {
         }
         let ranking = pin_init!(Ranking {
             candidates <- new_spinlock!(Candidates::new(places)),
-            rebuild_due: AtomicBool::new(false),
+            rebuild_due: AtomicBool::new(false), rebuilt_at_ms: AtomicU32::new(0),
         });
         let policy = Self {
             staged: Switch(settings.staged.into()),
@@ -143,7 +166,6 @@ impl Policy {
             started: Instant::now(),
             pool_size,
             period_ms: NonZeroU32::new(settings.period_ms).ok_or(EINVAL)?,
-            cache_after: NonZeroU8::new(settings.cache_after as u8),
         };
         Ok(Arc::new(policy, GFP_KERNEL)?)
     }
@@ -151,6 +173,10 @@ impl Policy {
     /// Returns the number of the current period.
     pub(crate) fn version(&self) -> Version {
         Version(self.version.load(Relaxed))
+    }
+
+    fn age_ms(&self) -> u64 {
+        self.started.elapsed().as_millis().unsigned_abs()
     }
 
     /// The thread may move to another CPU at any time, which costs only locality.
@@ -171,6 +197,9 @@ impl Policy {
                 pool.add(member.pivot.clone());
             }
         }
+        self.ranking
+            .rebuilt_at_ms
+            .store(self.age_ms() as u32, Relaxed);
         pool.arrange();
         self.pool.replace(pool);
         Ok(())
@@ -199,7 +228,10 @@ impl Hook for Policy {
         let mut candidates = self.ranking.candidates.try_lock()?;
         match candidates.sample(key, heat, now, || SharedChain::build(sample)) {
             Outcome::NewPivot if !self.ranking.rebuild_due.swap(true, Relaxed) => {
-                return Some(msecs_to_jiffies(self.period_ms.get() / REBUILDS_PER_PERIOD));
+                let pause = self.period_ms.get() / REBUILDS_PER_PERIOD;
+                let since =
+                    (self.age_ms() as u32).wrapping_sub(self.ranking.rebuilt_at_ms.load(Relaxed));
+                return Some(msecs_to_jiffies(pause.saturating_sub(since)));
             }
             Outcome::Barren => table.mark_barren(key, now),
             Outcome::NewPivot | Outcome::Settled => {}
@@ -209,17 +241,16 @@ impl Hook for Policy {
 
     #[inline]
     fn want_peek(&self, hash: u32, question: Question) -> bool {
-        let Some(cpu) = self.this_cpu().filter(|_| self.bypass.is_on()) else {
-            return false;
-        };
-        let due = |answers| cpu.repeats.is_due(hash, answers);
-        (question == Question::Attributes || cpu.backoff.worth_trying())
-            && !self.cache_after.is_some_and(due)
+        self.bypass.is_on()
+            && shortcut_for(question).is_none_or(|shortcut| {
+                self.this_cpu()
+                    .is_some_and(|cpu| cpu.peeks.wants(hash, shortcut))
+            })
     }
 
-    fn peeked(&self, present: bool) {
-        if let Some(cpu) = self.this_cpu() {
-            cpu.backoff.record(present);
+    fn wasted(&self, hash: u32, question: Question) {
+        if let Some((cpu, shortcut)) = self.this_cpu().zip(shortcut_for(question)) {
+            cpu.peeks.wasted(hash, shortcut);
         }
     }
 
@@ -229,9 +260,12 @@ impl Hook for Policy {
         // Without memory the old pool stays, which is slower and no less correct.
         let _ = self.rebuild();
 
-        let age_ms = self.started.elapsed().as_millis().unsigned_abs();
+        let age_ms = self.age_ms();
         let period_ms = NonZeroU64::from(self.period_ms);
-        self.version.store((age_ms / period_ms) as u32, Relaxed);
+        let version = (age_ms / period_ms) as u32;
+        if self.version.swap(version, Relaxed) != version {
+            self.cpus.iter().for_each(|cpu| cpu.peeks.resume());
+        }
         msecs_to_jiffies(period_ms.get().wrapping_sub(age_ms % period_ms) as u32)
     }
 }

@@ -69,18 +69,7 @@ pub(super) unsafe extern "C" fn getattr<T: AttrOps>(
     // SAFETY: By the contract.
     unsafe {
         let (inode, stat) = (Inode::<T>::of_dentry((*path).dentry), &mut *stat);
-        let mut status = T::status(inode);
-        // Afterwards, or a change in between could take the note and still be shown.
-        const CHANGE_TIMES: u32 = bindings::STATX_CTIME | bindings::STATX_MTIME;
-        match mask & CHANGE_TIMES {
-            0 => stat.result_mask &= !CHANGE_TIMES,
-            _ => inode.note_query(),
-        }
-        if inode.kind() == bindings::S_IFREG {
-            // A write raises this last. Nobody may see a size that a fault would not accept.
-            status.size = inode.size();
-        }
-        status.report((*inode.sb().raw()).s_dev, mask, stat);
+        inode.show(T::status(inode), mask, stat);
         if idmap != &raw mut bindings::nop_mnt_idmap {
             let users = &raw mut bindings::init_user_ns;
             stat.uid.val = bindings::make_vfsuid(idmap, users, stat.uid).val;

@@ -7,9 +7,9 @@
 use super::attr;
 use super::creation::{self, Blank};
 use crate::fs::objects::file_system::{Inode, InodeRef};
-use crate::fs::operations::{DirOps, Operations, Peeked, Rename, RenameKind};
+use crate::fs::operations::{DirOps, Operations, Rename, RenameKind};
 use crate::fs::values::abi::{name_bytes, pointer, status};
-use crate::fs::values::attributes::Status;
+
 use crate::{bindings, prelude::*};
 use core::ptr;
 use kernel::error::to_result;
@@ -98,41 +98,6 @@ pub(super) unsafe extern "C" fn lookup<T: DirOps>(
         let inode = inode.map_or(ptr::null_mut(), InodeRef::into_raw);
         Ok(bindings::d_splice_alias(inode, dentry))
     })
-}
-
-/// # Safety
-///
-/// Called by the lookup hook, in an RCU read section in which `dir` had a dentry.
-pub(crate) unsafe extern "C" fn peek<T: DirOps>(
-    dir: *mut bindings::inode,
-    name: *const bindings::qstr,
-    question: *mut bindings::vfs_peek,
-) -> c_int {
-    // SAFETY: The inode was ready. It and its node are freed after a grace period, and `kill_sb`
-    // waits for one before anything happens to the file system.
-    let (dir, name, question) =
-        unsafe { (Inode::<T>::from_raw(dir), name_bytes(name), &mut *question) };
-    // SAFETY: The superblock outlives its inodes, and `s_dev` never changes.
-    let device = unsafe { (*dir.sb().raw()).s_dev };
-    let mut unanswered = ptr::NonNull::new(question.stat);
-    let report = unanswered.is_some().then_some(
-        #[inline(always)]
-        |status: &Status| {
-            if let Some(answer) = unanswered.take() {
-                let mut stat = bindings::kstat::default();
-                status.report(device, question.request_mask, &mut stat);
-                // SAFETY: The hook passes null or room for a `kstat` that nothing else uses.
-                unsafe { answer.write(stat) };
-                question.no_acl = !status.has_xattrs;
-            }
-        },
-    );
-    match dir.fs().peek(dir.node(), name, report) {
-        // Success promises the hook that its `kstat` is initialized.
-        Peeked::Present if unanswered.is_none() => 0,
-        Peeked::Absent => ENOENT.to_errno(),
-        Peeked::Present | Peeked::Unknown => ECHILD.to_errno(),
-    }
 }
 
 /// Reports one inline extent.

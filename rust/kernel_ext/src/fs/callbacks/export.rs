@@ -16,7 +16,7 @@ const WORDS: usize = 3;
 pub(crate) fn operations<T: Operations>() -> &'static bindings::export_operations {
     &const {
         bindings::export_operations {
-            encode_fh: Some(encode::<T>),
+            encode_fh: Some(encode),
             fh_to_dentry: Some(decode::<T, 0>),
             fh_to_parent: Some(decode::<T, 1>),
             get_parent: Some(get_parent::<T>),
@@ -30,7 +30,7 @@ pub(crate) fn operations<T: Operations>() -> &'static bindings::export_operation
 /// # Safety
 ///
 /// Called as `encode_fh`.
-unsafe extern "C" fn encode<T: FileSystem>(
+unsafe extern "C" fn encode(
     inode: *mut bindings::inode,
     handle: *mut u32,
     words: *mut c_int,
@@ -47,12 +47,9 @@ unsafe extern "C" fn encode<T: FileSystem>(
             return bindings::KEXT_FILEID_INVALID;
         }
         for (index, &inode) in inodes.iter().enumerate() {
-            let inode = Inode::<T>::from_raw(inode);
-            let identity = [
-                inode.ino() as u32,
-                (inode.ino() >> u32::BITS) as u32,
-                inode.generation(),
-            ];
+            // For an event, the lookup hook may pass one that has nothing else.
+            let (ino, generation) = ((*inode).i_ino, (*inode).i_generation);
+            let identity = [ino as u32, (ino >> u32::BITS) as u32, generation];
             handle
                 .cast::<Identity>()
                 .add(index)

@@ -6,7 +6,7 @@ use super::{context, super_block};
 use crate::fs::callbacks::{attr, dir, file, lendable, listing, mapping};
 use crate::fs::objects::file_system::{FileSystem, Inode};
 use crate::fs::objects::kind::{InodeCache, Resources, Type};
-use crate::fs::operations::{AttrOps, DirOps, ExportOps, FileOps, IoctlOps};
+use crate::fs::operations::{AttrOps, BypassOps, DirOps, ExportOps, FileOps, IoctlOps};
 use crate::fs::operations::{LendOps, MappingOps, Operations, XattrOps};
 use crate::fs::values::attributes::{decode_device, Status};
 use crate::{bindings, prelude::*};
@@ -84,6 +84,7 @@ impl<T> Operations for T
 where
     T: FileSystem
         + AttrOps
+        + BypassOps
         + DirOps
         + ExportOps
         + FileOps

@@ -3,7 +3,7 @@
 //! A mounted file system, from `fill_super` to `put_super`.
 
 use super::watcher::{self, Watcher};
-use crate::fs::callbacks::{dir, export, life, removal, xattr};
+use crate::fs::callbacks::{bypass, dir, export, life, removal, xattr};
 use crate::fs::objects::file_system::{Description, FileSystem, Info, Log, Mounting, SuperBlock};
 use crate::fs::objects::kind::Type;
 use crate::fs::operations::Operations;
@@ -40,7 +40,9 @@ fn operations<T: Operations>() -> &'static bindings::kext_super_operations {
                 shutdown: Some(removal::shutdown::<T>),
                 ..pin_init::zeroed()
             },
-            peek: Some(dir::peek::<T>),
+            peek: Some(bypass::peek::<T>),
+            peek_inode: Some(bypass::peek_inode::<T>),
+            change_name: Some(bypass::change_name::<T>),
         }
     }
 }
@@ -133,7 +135,7 @@ unsafe fn describe<T: Operations>(sb: *mut bindings::super_block, description: &
         (*sb).s_max_links = description.max_links;
         (*sb).s_time_gran = 1;
         (*sb).s_flags |= bindings::KEXT_SB_POSIXACL;
-        (*sb).s_iflags |= bindings::KEXT_SB_I_PEEK;
+        (*sb).s_iflags |= bindings::KEXT_SB_I_PEEK | bindings::KEXT_SB_I_STABLE_MODES;
         (*sb).s_op = ptr::from_ref(operations::<T>()).cast();
         (*sb).s_xattr = xattr::handlers::<T>();
         (*sb).s_export_op = ptr::from_ref(export::operations::<T>()).cast();

@@ -31,6 +31,23 @@ impl<T: FileSystem> Inode<T> {
         }
     }
 
+    /// Fills in `stat` from a `status` that has just been read, and notes that its times were shown.
+    #[inline(always)]
+    pub(crate) fn show(&self, mut status: Status, mask: u32, stat: &mut bindings::kstat) {
+        // Afterwards, or a change in between could take the note and still be shown.
+        const CHANGE_TIMES: u32 = bindings::STATX_CTIME | bindings::STATX_MTIME;
+        match mask & CHANGE_TIMES {
+            0 => stat.result_mask &= !CHANGE_TIMES,
+            _ => self.note_query(),
+        }
+        if self.kind() == bindings::S_IFREG {
+            // A write raises this last. Nobody may see a size that a fault would not accept.
+            status.size = self.size();
+        }
+        // SAFETY: The superblock outlives its inodes, and `s_dev` never changes.
+        status.report(unsafe { (*self.sb().raw()).s_dev }, mask, stat);
+    }
+
     /// The time for an access that is made now.
     #[inline]
     pub fn now(&self) -> Timestamp {

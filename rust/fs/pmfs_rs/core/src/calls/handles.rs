@@ -90,6 +90,15 @@ impl<M: Media, P: Platform> Calls<M, P> {
         self.latest.inodes.unpin(inode);
     }
 
+    /// [`stat`](Self::stat), unless that would have to wait. The handle may have been released.
+    #[inline(always)]
+    pub fn try_stat(&self, handle: &Handle<P>) -> Option<Stat> {
+        handle
+            .inode
+            .try_read()
+            .map(|state| handle.inode.stat(&state))
+    }
+
     /// The inode as it is now.
     pub fn stat(&self, handle: &Handle<P>) -> Stat {
         handle.inode.stat(&handle.inode.read())

@@ -3,10 +3,13 @@
 //! Adds and removes names of inodes that exist.
 
 use super::context::Calls;
+use super::lookup::sight;
 use super::ration::allocating;
 use super::retry::retry;
-use crate::base::{Error, Kind, Media, Platform, Result, Time, MAX_LINKS};
-use crate::latest::{table, Handle, InodeState, Locked, PlannedSplice};
+use crate::base::{Error, Kind, Media, Platform, Result, Stat, Time, MAX_LINKS};
+use crate::latest::{
+    abandon, table, Handle, InodeState, Locked, PlannedDeath, PlannedSplice, DEATH_RECORDS,
+};
 use crate::space::Need;
 use crate::structures::directory::{List, Search};
 use crate::structures::name::Name;
@@ -80,5 +83,56 @@ impl<M: Media, P: Platform> Calls<M, P> {
             table::shrink(latest, &mut dir, &changing);
             Ok(())
         })
+    }
+
+    /// Removes `name` from `dir`, and with its last name the inode, as a lookup, an [`unlink`](Self::unlink) and
+    /// a release would. It gives [`Error::WouldBlock`] if the inode has a handle, or unless `allows` does.
+    #[inline(always)]
+    pub fn unlink_unused(
+        &self,
+        dir: &Handle<P>,
+        name: &[u8],
+        now: Time,
+        mut allows: impl FnMut(&Stat) -> bool,
+    ) -> Result {
+        self.begin_change()?;
+        let (latest, parent) = (&self.latest, dir.directory()?);
+        let name = Name::sought::<P>(latest.reader().superblock(), name)?;
+        let (inode, sighting) = sight(latest, parent, name)?;
+        let outcome = retry(self, || {
+            let (mut dir, mut file) = Locked::pair(parent, &inode).ok_or(Error::NotFound)?;
+            let list = dir.list(latest.reader());
+            let found = sighting.confirm(parent, &list, name, &inode)?;
+            if !allows(&inode.stat(&file)) {
+                return Err(Error::WouldBlock.into());
+            }
+            let splice = PlannedSplice::removal(&list, name, found)?;
+            file.check_removable(inode.ino)?;
+            let death = if file.links == 1 {
+                PlannedDeath::of(latest, &file)?
+            } else {
+                None
+            };
+
+            let changing = parent.changing();
+            latest.change_both::<{ DEATH_RECORDS + 1 }, _>(
+                (&mut dir, &mut file),
+                |transaction, dir, file| {
+                    file.lose_name(now);
+                    splice.make(latest, transaction, dir, &changing);
+                    dir.lose_entry(inode.kind, now);
+                    if let Some(death) = death {
+                        death.make(transaction, file);
+                    }
+                },
+            )?;
+            table::shrink(latest, &mut dir, &changing);
+            if file.links == 0 && !inode.is_dead() {
+                abandon(latest, &file);
+            }
+            Ok(())
+        });
+        latest.inodes.unpin(&inode);
+        outcome
     }
 }

@@ -9,8 +9,8 @@ use super::context::Calls;
 use crate::base::{Damage, DirEntry, Error, Ino, Kind, Media, Platform, Result, Stat};
 use crate::device::{Reader, Stored};
 use crate::format::entry::Entry;
-use crate::latest::{stat, Handle, Latest};
-use crate::structures::directory::{Found, Search};
+use crate::latest::{stat, Handle, InodeRef, InodeState, Latest};
+use crate::structures::directory::{Found, List, Search};
 use crate::structures::name::Name;
 use crate::structures::xattrs;
 
@@ -69,28 +69,73 @@ fn glance<M: Media, P: Platform, T>(
     answer.filter(|_| inode.unchanged(version) && !dir.is_released())
 }
 
+/// Pins the inode that `name` names in `dir`, whose lock gives `state`.
+#[inline(always)]
+fn pin_named<M: Media, P: Platform>(
+    latest: &Latest<M, P>,
+    (dir, state): (Ino, &InodeState),
+    name: Name<'_>,
+) -> Result<(InodeRef<P>, Found)> {
+    let (device, inodes) = (latest.reader(), &latest.inodes);
+    let Search::Found(found) = state.list(device, dir).search(name)? else {
+        return Err(Error::NotFound);
+    };
+    let inode = inodes.pin(device, found.ino, || named_inode(device, dir, &found))?;
+    let has_two_parents = inode.kind == Kind::Directory && inode.parent() != dir;
+    if inode.kind != found.kind
+        || has_two_parents
+        || inode.is_going()
+        || is_ancestor(device, dir, found.ino)
+    {
+        inodes.unpin(&inode);
+        return Err(Damage::Entry.at(found.gap.next));
+    }
+    Ok((inode, found))
+}
+
+/// Where a name lay, at one version of its directory.
+pub(super) struct Sighting(Found, u64);
+
+/// Pins the inode that `name` names in `dir`, for a change that makes no handle to it.
+#[inline(always)]
+pub(super) fn sight<M: Media, P: Platform>(
+    latest: &Latest<M, P>,
+    dir: &InodeRef<P>,
+    name: Name<'_>,
+) -> Result<(InodeRef<P>, Sighting)> {
+    let state = dir.read();
+    pin_named(latest, (dir.ino, &state), name)
+        .map(|(inode, found)| (inode, Sighting(found, dir.version())))
+}
+
+impl Sighting {
+    /// Where the name lies now that `dir` and `inode` are locked, unless anybody has a handle to that.
+    #[inline(always)]
+    pub(super) fn confirm<M: Media, P: Platform>(
+        &self,
+        dir: &InodeRef<P>,
+        list: &List<'_, M, P>,
+        name: Name<'_>,
+        inode: &InodeRef<P>,
+    ) -> Result<Found> {
+        match dir.version() == self.1 {
+            // One that has gone meanwhile may have left its number to another.
+            _ if inode.users() != 0 || inode.is_going() => Err(Error::WouldBlock),
+            true => Ok(self.0),
+            false => list.expect(name, inode.ino),
+        }
+    }
+}
+
 impl<M: Media, P: Platform> Calls<M, P> {
     /// Finds `name` in `dir`.
     pub fn lookup(&self, dir: &Handle<P>, name: &[u8]) -> Result<Handle<P>> {
         self.begin_read()?;
-        let (dir, device, inodes) = (dir.directory()?, self.latest.reader(), &self.latest.inodes);
-        let name = Name::sought::<P>(device.superblock(), name)?;
+        let dir = dir.directory()?;
+        let name = Name::sought::<P>(self.latest.reader().superblock(), name)?;
         // The lock keeps the name, and so the inode, until the handle counts.
         let state = dir.read();
-        let Search::Found(found) = state.list(device, dir.ino).search(name)? else {
-            return Err(Error::NotFound);
-        };
-        let inode = inodes.pin(device, found.ino, || named_inode(device, dir.ino, &found))?;
-        let has_two_parents = inode.kind == Kind::Directory && inode.parent() != dir.ino;
-        if inode.kind != found.kind
-            || has_two_parents
-            || inode.is_going()
-            || is_ancestor(device, dir.ino, found.ino)
-        {
-            inodes.unpin(&inode);
-            return Err(Damage::Entry.at(found.gap.next));
-        }
-        Ok(Handle::new(inode))
+        pin_named(&self.latest, (dir.ino, &state), name).map(|(inode, _)| Handle::new(inode))
     }
 
     /// The inode that `name` in `dir` names, which is not read. For saying which one a lookup

@@ -6,9 +6,10 @@ use core::cmp::Ordering;
 
 use super::context::Calls;
 use super::handles::pin;
+use super::lookup::{sight, Sighting};
 use super::ration::allocating;
 use crate::base::platform::MAX_LOCK_DEPTH;
-use crate::base::{Damage, Error, Ino, Kind, Media, Mutex, Platform, Result, Time};
+use crate::base::{Damage, Error, Ino, Kind, Media, Mutex, Platform, Result, Stat, Time};
 use crate::latest::{table, Attempt, EditSet, Handle, InodeRef, Latest, LockSet, PlannedSplice};
 use crate::space::Need;
 use crate::structures::directory::Search;
@@ -179,16 +180,55 @@ impl<M: Media, P: Platform> Calls<M, P> {
             Some((true, false)) => Err(Error::NotDirectory),
             Some((false, true)) => Err(Error::IsDirectory),
             _ => allocating(self, || {
-                attempt(latest, moved, &from, &to, discarded, args.now)
+                attempt(latest, moved, (&from, None), &to, discarded, args.now)
             }),
         }
     }
+
+    /// Moves the name of what is no directory to a place that is free. It gives [`Error::WouldBlock`] if the
+    /// inode has a handle, or unless `allows` does.
+    #[inline(always)]
+    pub fn rename_unused(
+        &self,
+        (from_dir, from_name): (&Handle<P>, &[u8]),
+        (to_dir, to_name): (&Handle<P>, &[u8]),
+        now: Time,
+        allows: impl FnOnce(&Stat) -> bool,
+    ) -> Result {
+        self.begin_change()?;
+        let (latest, dirs) = (&self.latest, [from_dir.directory()?, to_dir.directory()?]);
+        let name = Name::sought::<P>(latest.reader().superblock(), from_name)?;
+        let new_name = Name::new::<P>(latest.reader().superblock(), to_name)?;
+        let (moved, sighting) = sight(latest, dirs[0], name)?;
+        let from = Side {
+            dir: dirs[0],
+            name,
+            before: Some(&moved),
+            after: None,
+        };
+        let to = Side {
+            dir: dirs[1],
+            name: new_name,
+            before: None,
+            after: Some(&moved),
+        };
+        let is_allowed = moved.kind != Kind::Directory && allows(&moved.stat(&moved.read()));
+        let outcome = match is_allowed {
+            true => allocating(self, || {
+                attempt(latest, &moved, (&from, Some(&sighting)), &to, None, now)
+            }),
+            false => Err(Error::WouldBlock),
+        };
+        latest.inodes.unpin(&moved);
+        outcome
+    }
 }
 
+/// With a `sighting` of the old name, the inode must have no handle.
 fn attempt<M: Media, P: Platform>(
     latest: &Latest<M, P>,
     moved: &InodeRef<P>,
-    from: &Side<'_, P>,
+    (from, sighting): (&Side<'_, P>, Option<&Sighting>),
     to: &Side<'_, P>,
     discarded: Option<&InodeRef<P>>,
     now: Time,
@@ -209,7 +249,10 @@ fn attempt<M: Media, P: Platform>(
     }
     let from_list = locked.get(from.dir)?.list(latest.reader());
     let to_list = locked.get(to.dir)?.list(latest.reader());
-    let source = from_list.expect(from.name, moved.ino)?;
+    let source = match sighting {
+        Some(sighting) => sighting.confirm(from.dir, &from_list, from.name, moved)?,
+        None => from_list.expect(from.name, moved.ino)?,
+    };
     let target = match (to_list.search_to_insert(to.name)?, to.before) {
         (Search::Found(_), None) => return Err(Error::Exists.into()),
         (Search::Found(found), Some(old)) if found.ino == old.ino => Search::Found(found),

@@ -12,7 +12,7 @@ use loom::sync::atomic;
 
 use super::stamp::Stamp;
 use crate::base::{
-    Damage, Error, Ino, Kind, Media, Offset, PageIndex, Platform, Result, RwLock, Stat,
+    Attrs, Damage, Error, Ino, Kind, Media, Offset, PageIndex, Platform, Result, RwLock, Stat,
 };
 use crate::base::{MAX_ENTRIES, MAX_SUBDIRS};
 use crate::device::{Reader, Stored};
@@ -68,7 +68,10 @@ impl Pending {
 /// Field by field, since a whole one would go through the kernel's `memmove`, at three times the cost.
 #[inline(always)]
 fn copy_of(inode: &Inode) -> Inode {
-    Inode { ..*inode }
+    Inode {
+        attrs: Attrs { ..inode.attrs },
+        ..*inode
+    }
 }
 
 /// What a batch takes from an inode.

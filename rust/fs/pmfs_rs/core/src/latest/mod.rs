@@ -48,7 +48,7 @@ pub(crate) use birth::{move_map_to_orphan, Draft};
 pub use condition::Condition;
 pub(crate) use condition::Flag;
 pub(crate) use data::FileData;
-pub(crate) use death::{delete, take_over_orphan};
+pub(crate) use death::{abandon, delete, take_over_orphan, PlannedDeath, DEATH_RECORDS};
 pub(crate) use edit::{Edit, EditSet};
 pub(crate) use fill::{fill, Hole};
 pub(crate) use fold::fold;
