@@ -10,6 +10,7 @@ use std::io;
 use std::os::fd::{AsRawFd as _, OwnedFd};
 
 use pmfs_core::coffer::loan::{Description, DESCRIBE, DISCARD, MAKE};
+use pmfs_core::GROW;
 use rustix::ioctl::{ioctl, opcode, Getter, NoArg, Opcode, Setter, Updater};
 
 /// `struct fsxattr`.
@@ -57,6 +58,13 @@ pub fn set_label(file: &File, label: &[u8]) -> io::Result<()> {
     buffer[..label.len()].copy_from_slice(label);
     // SAFETY: The kernel only reads, and at most `FSLABEL_MAX` bytes.
     Ok(unsafe { ioctl(file, Setter::<FS_IOC_SETFSLABEL, _>::new(buffer)) }?)
+}
+
+/// Grows the mounted file system that holds `file` to `size` bytes, and returns how many it had.
+pub fn grow(file: &File, mut size: u64) -> rustix::io::Result<u64> {
+    // SAFETY: The kernel reads and writes one `u64`.
+    unsafe { ioctl(file, Updater::<GROW, _>::new(&mut size)) }?;
+    Ok(size)
 }
 
 /// As `blockdev --setro`. It lasts until the next boot.

@@ -58,6 +58,12 @@ pub fn plan(depth: Depth, seed: u64) -> Vec<Family> {
         family("notes", families::notes(), [24, 100], [100, 50]),
         family("pairs", families::pairs(), [1, 24], [1000, 300]),
         family("large", families::large(), [8, 100], [5000, 500]),
+        family(
+            "growth",
+            families::growth(seeds([12, 300])),
+            [4, 24],
+            [300, 100],
+        ),
         family("upgrades", families::upgrades(), [12, 300], [50, 20]),
         family(
             "large-upgrades",

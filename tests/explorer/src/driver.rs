@@ -7,9 +7,7 @@ use std::ops::Deref;
 use std::sync::Arc;
 
 use pmfs_core::format::layout::PAGE;
-use pmfs_core::{
-    clear_maps, mkfs, Drain, Extent, Fence, MkfsOptions, Offset, OnError, Page, PageIndex,
-};
+use pmfs_core::{mkfs, Drain, Extent, Fence, MkfsOptions, Offset, OnError, PageIndex};
 use pmfs_core::{Attrs, Config, Damage, Error, Handle, Kind, Media, NewInode, Result};
 use pmfs_core::{Rename, RenameMode, Volume, XattrMode};
 
@@ -330,15 +328,7 @@ impl Driver {
             }
             // Like any call that a borrower does not serve.
             Control::Recall => Ok(()),
-            Control::Grow => {
-                let pages = Page(core.superblock().pages.get())..Offset(core.media().size()).page();
-                elsewhere(|| clear_maps(core.media(), core.superblock().salt(), pages.clone()))?;
-                core.update_superblock(|superblock| {
-                    superblock.pages = pages.end.0.into();
-                    Ok(())
-                })?;
-                self.remount(1, |_| Ok(()))
-            }
+            Control::Grow(pages) => core.grow(core.superblock().pages.get() + pages).map(drop),
             Control::Relabel => {
                 core.update_superblock(|superblock| superblock.set_label(&tag.label()))
             }

@@ -4,6 +4,7 @@
 
 use fastrand::Rng;
 use pmfs_core::format::call_log::MOST_BATCHES;
+use pmfs_core::format::layout::{CHUNK_PAGES, GROUP_PAGES};
 
 use crate::model::Model;
 use crate::random::{self, Scale};
@@ -122,7 +123,7 @@ pub fn singles() -> Vec<Workload> {
         "relabel",
         "complain",
         "freeze",
-        "grow",
+        "grow 2m",
         "format",
     ];
     for call in CALLS.iter().chain(&unpaired) {
@@ -463,7 +464,7 @@ pub fn for_sabotage() -> Vec<Workload> {
         "write p/b 20k 9; fsync p/b; create q/n; fsync q/n",
         "chmod p/a; create q/n; chmod p/b; fsync p/b; chmod p/a; fsync p/a",
         "complain",
-        "grow",
+        "grow 2m",
         "format",
         "lend; chmod p/a; chmod p/b; chmod q; sync",
         "lend; write p/b 2m 1; symlink q/n 200",
@@ -474,6 +475,42 @@ pub fn for_sabotage() -> Vec<Workload> {
         .chain([Workload::new(0, released::CUT, "upgrade")])
         .flat_map(Workload::on_each_rig)
         .collect()
+}
+
+/// A file system that grows while it is in use, and then uses what it has gained.
+pub fn growth(seeds: std::ops::Range<u64>) -> Vec<Workload> {
+    // The pool that ends so many pages past the first GiB, or with a negative number before it.
+    let at_a_gib = |pages: i64| (GROUP_PAGES - CHUNK_PAGES).saturating_add_signed(pages);
+    let full = "create f; create g; write f 0 99k";
+    let cases = [
+        // Within a word of marks, within a chunk, and into a new chunk.
+        (17, full, "grow 12k; write g 0 8k; fsync g; grow 40k; write g 8k 99k"),
+        (16, full, "write g 0 9k; grow 2m; write g 0 9k; fsync g; remove f"),
+        (512, "create f; allocate f 0 1900k", "grow 2m; allocate f 2m 2m; write f 3m 9; fsync f"),
+        // With notes, a closed batch and an orphan under way.
+        (POOL, TREE, "write p/b 20k 9; fsync p/b; seal; create #t; remove p/a; grow 1m; write #t 0 5000; fsync p"),
+        (POOL, TREE, "grow 4k; freeze; grow 4k; relabel; remount 2; grow 8k"),
+        // Over the header of the next GiB, from before it, from within it and from its end.
+        (at_a_gib(-3), "create f", "grow 2m; write f 0 9"),
+        (at_a_gib(0), "create f", "grow 8k; grow 252k; grow 4k; grow 1m"),
+    ];
+    let fixed = cases.map(|(pool, setup, script)| Workload::new(pool, setup, script));
+    let among_calls = seeded(seeds.clone()).into_iter().map(|workload| {
+        let mut ops = Vec::from_iter(workload.script.split("; "));
+        ops.insert(ops.len() / 2, "grow 20k");
+        let script = ops.join("; ");
+        Workload {
+            pool: 20,
+            script,
+            ..workload
+        }
+    });
+    let beside_threads = threads(seeds).into_iter().map(|workload| Workload {
+        script: workload.script + " | grow 12k; grow 2000k",
+        ..workload
+    });
+    let fixed = fixed.into_iter().flat_map(Workload::on_each_rig);
+    fixed.chain(among_calls).chain(beside_threads).collect()
 }
 
 /// Devices of version 1, from their first writable mount to the end of their upgrade.

@@ -10,6 +10,7 @@ use std::fmt;
 use std::str::{self, FromStr};
 
 use anyhow::{bail, Context as _, Error, Result};
+use pmfs_core::format::layout::PAGE;
 use pmfs_core::{Kind, Shift};
 
 /// What a rename does beside moving a name.
@@ -67,8 +68,8 @@ pub enum Control {
     Relabel,
     /// Records an error in the superblock, which is durable at once.
     Complain,
-    /// Extends the file system over the whole device, and mounts it again.
-    Grow,
+    /// Adds this many pages to the mounted file system, which is durable at once. Its device has 2 MiB to spare.
+    Grow(u64),
     /// Unmounts, runs mkfs, and mounts.
     Format,
     /// In a coffer: unmounts, removes it, makes an empty one, and mounts that.
@@ -242,7 +243,7 @@ fn action(words: &[&str]) -> Result<Action> {
         "remount" => Action::Control(Control::Remount(length(word(1)?)?.max(1))),
         "relabel" => Action::Control(Control::Relabel),
         "complain" => Action::Control(Control::Complain),
-        "grow" => Action::Control(Control::Grow),
+        "grow" => Action::Control(Control::Grow(number(word(1)?)? / PAGE)),
         "format" => Action::Control(Control::Format),
         "renew" => Action::Control(Control::Renew),
         "shed" => Action::Control(Control::Shed),

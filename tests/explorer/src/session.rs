@@ -57,7 +57,11 @@ impl Session {
     pub fn fresh(pool: u64, cpus: usize) -> Result<Self> {
         let device = Device::new(Image::blank(FIRST_POOL_PAGE.0 + pool + CHUNK_PAGES));
         format(&device, FIRST_POOL_PAGE.0 + pool, Tag::default())?;
-        Self::mount(device, cpus, Model::empty(Tag::default()), Tag(1))
+        let model = Model {
+            pages: Some(FIRST_POOL_PAGE.0 + pool),
+            ..Model::empty(Tag::default())
+        };
+        Self::mount(device, cpus, model, Tag(1))
     }
 
     /// The same, in a coffer.

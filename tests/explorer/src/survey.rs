@@ -43,6 +43,7 @@ pub fn survey(driver: &Driver) -> Result<Model> {
         ensure!(due == 0, "the link count of inode {ino} is out by {due}");
     }
     survey.model.label = driver.core.superblock().label().to_vec();
+    survey.model.pages = Some(driver.core.superblock().pages.get());
     survey.model.errors = driver.core.errors()?.count.get();
     Ok(survey.model)
 }

@@ -47,6 +47,11 @@ fn use_it(image: &Image, rng: &mut Rng) -> Result<(), Error> {
     fs.skim(&names);
     assert_eq!(image.writes(), 0, "a read-only mount has written");
     fs.fs.set_read_only(false)?;
+    // From a copy, so that a seed's other choices do not depend on it.
+    if let pages @ 1..600 = Rng::with_seed(!rng.get_seed()).u64(..2400) {
+        image.enlarge(pages);
+        fs.grow(pages);
+    }
     fs.exercise(&mut names, rng);
     if rng.bool() {
         fs.upgrade();

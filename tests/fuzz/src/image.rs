@@ -12,6 +12,8 @@ use pmfs_core::{CallLog, Damage, Drain, Error, Fence, Flush, Media, Offset, Resu
 
 use crate::ring::Ring;
 
+/// What a device holds before it is formatted.
+pub const MARKER: u8 = 0xa5;
 const PAGE_BYTES: usize = PAGE as usize;
 /// More accesses than this, on a device of a few hundred pages, is a walk that never ends.
 const MOST_ACCESSES: u64 = 5_000_000;
@@ -33,6 +35,12 @@ struct State {
     /// While a cut is due, the words that have been replaced since the last fence.
     unfenced: Vec<(Offset, [u8; 8])>,
     guard: Option<Guard>,
+}
+
+impl State {
+    fn size(&self) -> u64 {
+        self.index.len() as u64 * PAGE
+    }
 }
 
 /// A copy-on-write device.
@@ -69,6 +77,12 @@ impl Image {
         }
     }
 
+    /// Adds `pages` to its end, which hold [`MARKER`].
+    pub fn enlarge(&self, pages: u64) {
+        let index = &mut self.state().index;
+        index.resize(index.len() + pages as usize, 0);
+    }
+
     /// It, as a borrower's, whose calls are logged.
     pub fn with_ring(self) -> Self {
         let ring = Some(Ring::default());
@@ -93,6 +107,7 @@ impl Image {
     /// What it holds.
     pub fn bytes(&self) -> Vec<u8> {
         let mut bytes = self.base.to_vec();
+        bytes.resize(self.size() as usize, MARKER);
         for (number, page) in &self.state().changed {
             bytes[(number * PAGE) as usize..][..PAGE_BYTES].copy_from_slice(&page[..]);
         }
@@ -157,7 +172,7 @@ impl Image {
             .is_none_or(|allows| allows(at..at + len as u64, writes));
         assert!(is_allowed, "{len} bytes at {at:#x} are out of bounds");
         match at.0.checked_add(len as u64) {
-            Some(end) if end <= self.size() => Ok(state),
+            Some(end) if end <= state.size() => Ok(state),
             _ => Err(Damage::Address.at(at)),
         }
     }
@@ -165,7 +180,12 @@ impl Image {
     fn page<'a>(&'a self, state: &'a State, number: u64) -> &'a [u8] {
         match state.index[number as usize].checked_sub(1) {
             Some(index) => &state.changed[usize::from(index)].1[..],
-            None => &self.base[(number * PAGE) as usize..][..PAGE_BYTES],
+            None => {
+                let start = (number * PAGE) as usize;
+                self.base
+                    .get(start..start + PAGE_BYTES)
+                    .unwrap_or(&[MARKER; PAGE_BYTES])
+            }
         }
     }
 
@@ -181,7 +201,7 @@ impl Image {
 
 impl Media for Image {
     fn size(&self) -> u64 {
-        self.base.len() as u64
+        self.state().size()
     }
 
     fn load(&self, at: Offset) -> Result<u64> {

@@ -14,12 +14,11 @@ use pmfs_core::{mkfs, Attrs, Kind, Media as _, MkfsOptions};
 
 use crate::census::Census;
 use crate::image::Image;
+pub use crate::image::MARKER;
 use crate::parts::Parts;
 use crate::rights::{acl, ACL, CAPABILITY, COLLEAGUE, LABEL, OWNER, STRANGER};
 use crate::session::{Fd, Session, NOW, ROOT};
 
-/// What a device holds before it is formatted.
-pub const MARKER: u8 = 0xa5;
 const POOL_PAGES: u64 = 96;
 /// Room for two folded nodes with their pages, beside the rest.
 pub const LARGE_POOL_PAGES: u64 = 3 * 512;

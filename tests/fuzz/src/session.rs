@@ -98,6 +98,11 @@ impl<'a, M: Media> Session<'a, M> {
         self.note(outcome);
     }
 
+    /// Makes the file system `pages` pages larger.
+    pub fn grow(&mut self, pages: u64) {
+        self.note(self.fs.grow(self.fs.superblock().pages.get() + pages));
+    }
+
     /// Unmounts, and returns the first sign of damage.
     pub fn unmount(mut self) -> Result {
         self.close_all();

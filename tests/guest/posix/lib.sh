@@ -37,3 +37,16 @@ run_pjdfstest() {
 run_fsx() {
 	assert_contains "$(fsx -f "${BASH_SOURCE[0]%/*}/fsx.toml" -N "$1" -S "$2" -P "$TMP" "fsx$2")" A-OK
 }
+
+# poison BYTE: marks the sector there as bad, until the test ends.
+poison() {
+	trap forget_poison EXIT
+	echo "$(($1 / 512)) 1" >"/sys/block/${DEV##*/}/badblocks"
+}
+
+forget_poison() {
+	cd /
+	umount -q "$MNT" || true
+	ndctl disable-namespace namespace0.0
+	ndctl enable-namespace namespace0.0
+}

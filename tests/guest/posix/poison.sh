@@ -6,19 +6,6 @@
 
 readonly PAGE=4096 SECTOR=512 INODE_SIZE=256
 
-# poison BYTE: marks the sector there as bad, until the test ends.
-poison() {
-	trap forget_poison EXIT
-	echo "$(($1 / SECTOR)) 1" >"/sys/block/${DEV##*/}/badblocks"
-}
-
-forget_poison() {
-	cd /
-	umount -q "$MNT" || true
-	ndctl disable-namespace namespace0.0
-	ndctl enable-namespace namespace0.0
-}
-
 # Makes `file` of three pages and `other`, poisons the middle page, and mounts again.
 poison_a_file() {
 	local sector

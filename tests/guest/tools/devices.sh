@@ -8,7 +8,7 @@
 test_a_mounted_device_is_refused_but_described() {
 	fresh_fs
 	local command
-	for command in 'mkfs -f' 'check -n' 'check -p' 'check -y' 'tune -L x -U random' grow ls; do
+	for command in 'mkfs -f' 'check -n' 'check -p' 'check -y' 'tune -L x -U random' ls; do
 		# shellcheck disable=SC2086 # The command has options.
 		assert_fails "mounted on $MNT" pmfs $command "$DEV"
 	done

@@ -2,7 +2,6 @@
 
 //! `pmfs tune`
 
-use std::fs::File;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context as _, Result};
@@ -53,10 +52,9 @@ impl Tune {
         let only_label = self.uuid.is_none() && self.reserve.is_none();
         let description = match (Mount::of(&device).filter(|_| only_label), &self.label) {
             (Some(mount), Some(label)) => {
-                let dir = match self.device.is_dir() {
-                    true => File::open(&self.device).with_context(|| shown(&self.device))?,
-                    false => mount.open()?,
-                };
+                let dir = mount
+                    .open_at(&self.device)
+                    .with_context(|| shown(&self.device))?;
                 sys::set_label(&dir, &label.0)
                     .with_context(|| format!("{}: cannot set the label", shown(&self.device)))?;
                 Disk::with(&device, Access::Peek, |disk| Description::read(disk))

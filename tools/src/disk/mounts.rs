@@ -136,6 +136,14 @@ impl Mount {
         Ok(dir)
     }
 
+    /// Opens the directory `path` if that is what the user named it by, and otherwise the mount point.
+    pub fn open_at(&self, path: &Path) -> Result<File> {
+        match path.is_dir() {
+            true => Ok(File::open(path)?),
+            false => self.open(),
+        }
+    }
+
     /// The node of its device. The name that it was mounted by may be gone, as `/dev/root` is.
     fn node(&self) -> Option<PathBuf> {
         if self.character().is_some() {
@@ -164,9 +172,13 @@ pub fn device_of(path: &Path) -> Result<PathBuf> {
     };
     let (name, point) = (shown(path), path.canonicalize()?);
     // Any other directory is refused: it may be a mount point on which nothing is mounted yet.
-    let is_it =
-        |mount: &Mount| mount.is_ours && mount.device == about.dev() && mount.point == point;
+    let is_it = |mount: &Mount| mount.device == about.dev() && mount.point == point;
     let mount = all().into_iter().find(is_it);
+    ensure!(
+        !mount.as_ref().is_some_and(|mount| mount.is_served),
+        "{name}: it is mounted through FUSE; unmount it first"
+    );
+    let mount = mount.filter(|mount| mount.is_ours);
     let mount =
         mount.with_context(|| format!("{name}: no pmfs_rs is mounted on this directory"))?;
     let node = mount.node();

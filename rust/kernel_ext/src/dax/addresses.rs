@@ -5,7 +5,7 @@
 //! The front of the device is the *window*, which costs one comparison. On a plain, sound device
 //! that is all of it. The rest is cut into *granules* of one size, with an entry for each.
 
-use super::layout::{Layout, HUGE_PAGE, PAGE};
+use super::layout::{Layout, Run, HUGE_PAGE, PAGE};
 use crate::prelude::*;
 use core::ptr;
 use core::sync::atomic::{AtomicPtr, AtomicU64, Ordering};
@@ -17,12 +17,32 @@ const FINEST_CUT: u32 = 4;
 /// For each granule, its address less its offset, or null.
 type Entry = AtomicPtr<u8>;
 
+/// Each table of entries that a device has had, the longest last. A load of a word takes no lock, so
+/// none is freed while the device is open.
+#[derive(Default)]
+pub(super) struct Tables(KVec<KVVec<Entry>>);
+
+impl Tables {
+    /// The longest, which has `count` entries unless there is no memory for that.
+    fn longest(&mut self, count: usize) -> Option<&[Entry]> {
+        if self.0.last().is_none_or(|table| table.len() < count) {
+            let _ = self.add(count);
+        }
+        self.0.last().map(|table| table.as_slice())
+    }
+
+    fn add(&mut self, count: usize) -> Result {
+        let mut table = KVVec::with_capacity(count, GFP_KERNEL)?;
+        (0..count).try_for_each(|_| table.push(Entry::default(), GFP_KERNEL))?;
+        Ok(self.0.push(table, GFP_KERNEL)?)
+    }
+}
+
 /// # Invariants
 ///
-/// - `window` is at most the length of the run that started at `base` and `base_frame`.
-/// - `entries` is null and `covered` is zero, or `entries` is the buffer of a `KVVec` that has an
-///   entry for each granule of `size` and that this value owns. Once set it does not change.
-/// - `covered` is zero or `size`, which is a number of whole granules.
+/// - `window` is at most the length of a first run that started at `base` and `base_frame`.
+/// - `entries` is null and `covered` is zero, or `entries` is the buffer of one of its [`Tables`], which has
+///   an entry for each granule below `covered`. It is only ever replaced by a longer one.
 pub(super) struct Addresses {
     window: AtomicU64,
     base: *mut u8,
@@ -30,9 +50,7 @@ pub(super) struct Addresses {
     entries: AtomicPtr<Entry>,
     /// A granule has 2 to this power bytes.
     shift: u32,
-    size: u64,
     base_frame: usize,
-    first_run: u64,
 }
 
 impl Addresses {
@@ -51,9 +69,7 @@ impl Addresses {
             covered: AtomicU64::new(0),
             entries: AtomicPtr::default(),
             shift,
-            size: layout.size() >> shift << shift,
             base_frame: first.pfn,
-            first_run: first.len,
         })
     }
 
@@ -68,7 +84,7 @@ impl Addresses {
         if at >= self.covered.load(Ordering::Acquire) {
             return None;
         }
-        let entries = self.entries.load(Ordering::Relaxed);
+        let entries = self.entries.load(Ordering::Acquire);
         // SAFETY: By the invariants, as `at` is below `covered`.
         let entry = unsafe { &*entries.add(self.granule(at) as usize) }.load(Ordering::Relaxed);
         (!entry.is_null()).then_some(entry)
@@ -127,22 +143,30 @@ impl Addresses {
     }
 
     /// Learns `layout`. `next_bad` gives the first bad page from an offset on. With no memory for
-    /// the entries, only the window is learnt.
+    /// the entries, some or all of what lies past the window stays unknown.
     ///
     /// # Safety
     ///
-    /// No other task is in this method.
-    pub(super) unsafe fn chart(&self, layout: &Layout, next_bad: impl Fn(u64) -> Option<u64>) {
+    /// `tables` is the same at each call, and lasts as long as `self` is used.
+    pub(super) unsafe fn chart(
+        &self,
+        layout: &Layout,
+        tables: &mut Tables,
+        next_bad: impl Fn(u64) -> Option<u64>,
+    ) {
         let mut bad = next_bad(0);
-        let first = layout.runs().first().filter(|run| run.address == self.base);
-        let window = first.map_or(0, |run| run.len.min(self.first_run));
+        let is_base = |run: &&Run| run.address == self.base && run.pfn == self.base_frame;
+        let window = layout
+            .runs()
+            .first()
+            .filter(is_base)
+            .map_or(0, |run| run.len);
         let window = window.min(bad.unwrap_or(u64::MAX));
         self.window.store(window, Ordering::Relaxed);
         if window == layout.size() {
             return self.covered.store(0, Ordering::Relaxed);
         }
-        // SAFETY: By the contract.
-        let Ok(entries) = (unsafe { self.entries() }) else {
+        let Some(entries) = tables.longest(self.granule(layout.size()) as usize) else {
             return;
         };
         let len = 1 << self.shift;
@@ -155,35 +179,10 @@ impl Addresses {
             let address = run.map(|run| run.address.wrapping_sub(at as usize));
             entry.store(address.unwrap_or(ptr::null_mut()), Ordering::Relaxed);
         }
-        self.covered.store(self.size, Ordering::Release);
-    }
-
-    /// The entries, which are made on first use.
-    ///
-    /// # Safety
-    ///
-    /// No other task is in this method.
-    unsafe fn entries(&self) -> Result<&[Entry]> {
-        let count = self.granule(self.size) as usize;
-        if self.entries.load(Ordering::Relaxed).is_null() {
-            let mut entries = KVVec::with_capacity(count, GFP_KERNEL)?;
-            for _ in 0..count {
-                entries.push(Entry::default(), GFP_KERNEL)?;
-            }
-            let (entries, ..) = entries.into_raw_parts();
-            self.entries.store(entries, Ordering::Relaxed);
-        }
-        // SAFETY: By the invariants.
-        Ok(unsafe { core::slice::from_raw_parts(self.entries.load(Ordering::Relaxed), count) })
-    }
-}
-
-impl Drop for Addresses {
-    fn drop(&mut self) {
-        let (entries, count) = (*self.entries.get_mut(), self.granule(self.size) as usize);
-        if !entries.is_null() {
-            // SAFETY: By the invariants. It was made with room for just these entries.
-            drop(unsafe { KVVec::from_raw_parts(entries, count, count) });
-        }
+        // INVARIANT: By the contract. Whoever sees the new `covered` sees this table or a later one.
+        self.entries
+            .store(entries.as_ptr().cast_mut(), Ordering::Release);
+        self.covered
+            .store((entries.len() as u64) << self.shift, Ordering::Release);
     }
 }

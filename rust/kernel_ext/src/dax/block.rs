@@ -39,6 +39,12 @@ impl Block {
         unsafe { bindings::kext_bdev_fua(self.0) }
     }
 
+    /// The bytes of the whole pages that it has now.
+    pub(super) fn size(self) -> u64 {
+        // SAFETY: By the invariant.
+        unsafe { bindings::kext_bdev_nr_bytes(self.0) & !(PAGE - 1) }
+    }
+
     pub(super) fn node(self) -> Option<u16> {
         // SAFETY: By the invariant. A disk's node never changes.
         u16::try_from(unsafe { (*(*self.0).bd_disk).node_id }).ok()

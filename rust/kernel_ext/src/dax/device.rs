@@ -3,7 +3,12 @@
 //! An open device: what is known of it, and where its pages are.
 
 use super::layout::{Driver, Layout, Pins, HUGE_PAGE, PAGE};
-use super::{addresses::Addresses, arch, block::Block, view::View};
+use super::{
+    addresses::{Addresses, Tables},
+    arch,
+    block::Block,
+    view::View,
+};
 use crate::{bindings, prelude::*, published::Published, thread::Doorbell};
 use core::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering};
 use kernel::sync::{rcu, Arc, Mutex};
@@ -54,7 +59,8 @@ pub struct Dax {
     pub(super) synchronous: bool,
     pub(super) has_flush_hints: bool,
     pub(super) allows_huge_pages: bool,
-    pub(super) size: u64,
+    /// It only rises, under `upkeep` and after `layout` has grown.
+    pub(super) size: AtomicU64,
     pub(super) layout: Published<Arc<Layout>>,
     pub(super) driver: Driver,
     /// `None` for a character device, which has no requests and no cache.
@@ -82,7 +88,7 @@ impl Dax {
     /// The size in bytes, which is a number of whole pages.
     #[inline]
     pub fn size(&self) -> u64 {
-        self.size
+        self.size.load(Ordering::Acquire)
     }
 
     /// Whether stores that have been fenced are durable only after [`Self::flush_device`]: on
@@ -140,7 +146,8 @@ impl Dax {
         on_poison: OnPoison,
         section: &rcu::Guard,
     ) -> Result<(*mut u8, u64), Fault> {
-        if at >= self.size || len > self.size.wrapping_sub(at) {
+        let size = self.size();
+        if at >= size || len > size.wrapping_sub(at) {
             return Err(Fault::Range(at));
         }
         if let Some(sound) = self.addresses.stretch(at) {
@@ -175,7 +182,7 @@ impl Dax {
         if let Some(view) = &self.view {
             return view.first_bad_page(at, len);
         }
-        let end = at.saturating_add(len).min(self.size);
+        let end = at.saturating_add(len).min(self.size());
         self.driver.first_bad_page(at & !(PAGE - 1), end)
     }
 
@@ -208,12 +215,13 @@ impl Dax {
         }
         let section = rcu::read_lock();
         let run = self.layout.read((&section).into()).run_from(at)?;
-        (len <= self.size.saturating_sub(at)).then_some((run.pfn, run.len.min(len)))
+        (len <= self.size().saturating_sub(at)).then_some((run.pfn, run.len.min(len)))
     }
 }
 
 pub(super) struct Upkeep {
     pub(super) layout: Arc<Layout>,
+    pub(super) tables: Tables,
     pub(super) pins: Pins,
     /// Those of memory that the device has left, and that files may still have mapped.
     pub(super) old_pins: Pins,
@@ -229,6 +237,7 @@ impl Upkeep {
     pub(super) fn new(layout: Arc<Layout>, pins: Pins) -> Self {
         Self {
             layout,
+            tables: Tables::default(),
             pins,
             old_pins: Pins::new(),
             has_poison: false,

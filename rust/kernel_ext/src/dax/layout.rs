@@ -86,6 +86,16 @@ impl Layout {
         self.runs.get(index).map(|run| run.from(at))
     }
 
+    /// Whether each offset of `front` leads to the same memory here.
+    pub(super) fn starts_with(&self, front: &Self) -> bool {
+        front.runs.iter().all(|run| {
+            let ours = self.run_from(run.start);
+            ours.is_some_and(|it| {
+                (it.address, it.pfn) == (run.address, run.pfn) && it.len >= run.len
+            })
+        })
+    }
+
     /// Whether each offset has the same bytes here as in `other`. This may sleep.
     ///
     /// # Safety

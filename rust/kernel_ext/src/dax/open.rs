@@ -3,7 +3,7 @@
 //! Opening a block or a character device.
 
 use super::device::{Dax, Upkeep, NEVER};
-use super::layout::{Driver, Notify, Run, PAGE};
+use super::layout::{Driver, Notify, Run};
 use super::{addresses::Addresses, block::Block};
 use crate::{bindings, prelude::*, published::Published, thread::Doorbell};
 use core::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
@@ -29,7 +29,7 @@ impl Dax {
             synchronous: unsafe { bindings::dax_synchronous(driver.raw()) },
             has_flush_hints: block.is_some_and(Block::has_flush_hints),
             allows_huge_pages: layout.runs().iter().any(Run::allows_huge_pages),
-            size,
+            size: size.into(),
             layout: Published::new(KBox::new(layout.clone(), GFP_KERNEL)?),
             driver,
             block,
@@ -61,12 +61,11 @@ impl Dax {
         // SAFETY: By the contract. Nobody uses the position of a file that a mount has opened.
         let (block, file) = unsafe { (bindings::file_bdev(file), File::from_raw_file(file)) };
         // SAFETY: `block` is open.
-        let (driver, bytes) = unsafe { (Driver::get(block), bindings::kext_bdev_nr_bytes(block)) };
-        let driver = driver.ok_or(EOPNOTSUPP)?;
+        let driver = unsafe { Driver::get(block) }.ok_or(EOPNOTSUPP)?;
         // Dirty pages of the block device must not land on top of our stores later.
         // SAFETY: `block` is open.
         to_result(unsafe { bindings::sync_blockdev(block) })?;
-        Self::new(file, driver, bytes & !(PAGE - 1), Some(Block(block)))
+        Self::new(file, driver, Block(block).size(), Some(Block(block)))
     }
 
     /// Keeps other holders off the device, and has its failures reported to `notify`.

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Keeps what is known of a device true: its bad blocks, where it lies, and whether it is there.
+//! Keeps what is known of a device true: its bad blocks, where it lies, its size, and whether it is there.
 //!
 //! Device-mapper moves a device by suspending it, while somebody copies it, and loading a new
 //! table. It holds back requests meanwhile, but tells a mount nothing unless it freezes it. So on
@@ -121,10 +121,44 @@ impl Dax {
 
     /// Learns the addresses of the sound parts.
     pub(super) fn chart(&self, upkeep: &mut Upkeep) {
-        let next_bad = |at| self.driver.first_bad_page(at, self.size);
-        upkeep.has_poison = self.driver.has_poison(0, self.size);
-        // SAFETY: The lock admits one task.
-        task::without_fs_reclaim(|| unsafe { self.addresses.chart(&upkeep.layout, next_bad) });
+        let next_bad = |at| self.driver.first_bad_page(at, self.size());
+        upkeep.has_poison = self.driver.has_poison(0, self.size());
+        let Upkeep { layout, tables, .. } = upkeep;
+        // SAFETY: These are the device's own tables, and go when it does.
+        task::without_fs_reclaim(|| unsafe { self.addresses.chart(layout, tables, next_bad) });
+    }
+
+    /// Takes in what a block device has gained since it was opened, up to `size` bytes in all.
+    ///
+    /// Fails with `ENOSPC` if it has fewer, with `EAGAIN` if it is moving just now, and with `EOPNOTSUPP` if
+    /// its stores now need a flush that they did not.
+    pub fn extend_to(&self, size: u64) -> Result {
+        let (mut upkeep, size) = (self.upkeep.lock(), size & !(PAGE - 1));
+        if size <= self.size() {
+            return Ok(());
+        }
+        let block = self.block.filter(|it| size <= it.size()).ok_or(ENOSPC)?;
+        if self.stacked {
+            self.catch_up(&mut upkeep, true);
+        }
+        if self.is_gone() {
+            return Err(EIO);
+        } else if block.has_flush_hints() && !self.holds_stores_back() {
+            return Err(EOPNOTSUPP);
+        }
+        let (published, layout, pins) = task::without_fs_reclaim(|| {
+            let (layout, pins) = self.driver.survey(size)?;
+            Ok::<_, Error>((KBox::new(layout.clone(), GFP_KERNEL)?, layout, pins))
+        })?;
+        if !layout.starts_with(&upkeep.layout) {
+            return Err(EAGAIN);
+        }
+        // INVARIANT: The new pins hold all the memory that the old ones did.
+        (upkeep.layout, upkeep.pins) = (layout, pins);
+        self.layout.replace(published);
+        self.size.store(size, Ordering::Release);
+        self.chart(&mut upkeep);
+        Ok(())
     }
 
     /// The stores of the first `copied` admissions are sure to have moved along.
@@ -132,7 +166,7 @@ impl Dax {
         self.loads_until.store(NEVER, Ordering::Relaxed);
         self.stores_until.store(NEVER, Ordering::Relaxed);
         let survey = || {
-            let (layout, pins) = self.driver.survey(self.size)?;
+            let (layout, pins) = self.driver.survey(self.size())?;
             upkeep.old_pins.reserve(upkeep.pins.len(), GFP_KERNEL)?;
             Ok((KBox::new(layout.clone(), GFP_KERNEL)?, layout, pins))
         };
@@ -189,7 +223,7 @@ impl Dax {
     /// is to `at`.
     #[cold]
     pub(super) fn admit_stores(&self, at: u64) {
-        let at = at.min(self.size.saturating_sub(1));
+        let at = at.min(self.size().saturating_sub(1));
         self.block.inspect(|block| block.read_to_wait(at));
         self.refresh();
         let mut upkeep = self.upkeep.lock();

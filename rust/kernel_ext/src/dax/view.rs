@@ -126,7 +126,7 @@ impl View {
     #[inline(never)]
     pub(super) fn first_bad_page(&self, at: u64, len: u64) -> Option<u64> {
         if !self.outer.stacked {
-            self.outer.first_bad_page(0, self.outer.size)?;
+            self.outer.first_bad_page(0, self.outer.size())?;
         }
         let found = self.each_part(at, len as usize, |place, _, len| {
             let bad = place.and_then(|place| self.outer.first_bad_page(place, len as u64));
@@ -169,7 +169,7 @@ impl Dax {
             synchronous: outer.synchronous,
             has_flush_hints: outer.has_flush_hints,
             allows_huge_pages: false,
-            size: u64::from(large_pages).wrapping_mul(HUGE_PAGE),
+            size: u64::from(large_pages).wrapping_mul(HUGE_PAGE).into(),
             layout: Published::new(KBox::new(layout.clone(), GFP_KERNEL)?),
             // SAFETY: The view keeps the outer device.
             driver: unsafe { outer.driver.borrowed() },
@@ -232,7 +232,7 @@ impl Dax {
     pub(crate) fn pin(&self) -> Result<Pins> {
         match self.stacked || self.is_gone() {
             true => Err(EOPNOTSUPP),
-            false => self.driver.survey(self.size).map(|(_, pins)| pins),
+            false => self.driver.survey(self.size()).map(|(_, pins)| pins),
         }
     }
 }

@@ -276,7 +276,8 @@ impl Model {
             Control::Seal | Control::Persist | Control::Upgrade => return Promise::default(),
             Control::Shed | Control::Lend | Control::Recall => return Promise::default(),
             Control::Sync | Control::Freeze => {}
-            Control::Remount(_) | Control::Grow => self.open.clear(),
+            Control::Remount(_) => self.open.clear(),
+            Control::Grow(more) => self.pages = self.pages.map(|pages| pages + more),
             Control::Renew => {
                 self.control(Control::Format, tag);
                 self.node_mut(self.root).attrs = Attrs::new(0o700, tag.now());

@@ -42,6 +42,7 @@ impl Model {
     /// Checks that `found` is this tree.
     pub fn compare(&self, found: &Self, detail: Detail, sources: Sources) -> Result<()> {
         same("label", &self.label, &found.label)?;
+        same("size in pages", self.pages.or(found.pages), found.pages)?;
         same("count of errors", self.errors, found.errors)?;
         let mut comparison = Comparison {
             expected: self,

@@ -63,6 +63,8 @@ pub struct Model {
     pub open: BTreeMap<String, Id>,
     /// The superblock's label.
     pub label: Vec<u8>,
+    /// The superblock's size, if the model knows what device it is on.
+    pub pages: Option<u64>,
     /// The superblock's count of errors.
     pub errors: u64,
     /// The last call.

@@ -81,7 +81,7 @@ fn a_call_that_finds_no_memory_changes_nothing() -> Result<()> {
     let calls = families::CALLS
         .iter()
         .filter(|call| !call.starts_with("remount"));
-    for call in calls {
+    for call in calls.chain(&["grow 2m"]) {
         let workload = Workload::new(POOL, families::TREE, format!("{call}; sync"));
         for allowed in 0.. {
             let context = || format!("{call}, after {allowed} allocations");

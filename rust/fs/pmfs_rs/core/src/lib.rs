@@ -55,5 +55,5 @@ pub use base::types::*;
 pub use calls::{Calls, Mapping, Peek, Rename, RenameMode, Shift, XattrMode};
 pub use commit::recovery;
 pub use latest::{sentinels_for, Condition, Handle, Number};
-pub use volume::{clear_maps, mkfs, MkfsOptions};
+pub use volume::{mkfs, MkfsOptions, GROW};
 pub use volume::{Config, Counters, OnError, Options, Response, Volume};

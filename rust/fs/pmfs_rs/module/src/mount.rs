@@ -28,7 +28,7 @@ use crate::node::Node;
 use crate::persister::{Assistant, Persister, Reaper};
 use crate::platform::Kernel;
 use crate::threads::{Bells, Waiters};
-use crate::{dir, Directories, Volume};
+use crate::{dir, growth, Directories, Volume};
 
 /// What the VFS, the threads, sysfs and debugfs all see of a mount.
 pub(crate) struct Mount {
@@ -359,6 +359,9 @@ impl IoctlOps for Pmfs {
     }
 
     fn ioctl(place: Place<Self>, command: u32, argument: UserPtr) -> Result<usize> {
-        coffer::ioctl(place, command, argument)
+        match command {
+            pmfs_core::GROW => growth::ioctl(&place, argument).map(|()| 0),
+            _ => coffer::ioctl(place, command, argument),
+        }
     }
 }

@@ -145,8 +145,6 @@ barriers! {
         Clean,
         /// The recording of an error.
         ErrorLog,
-        /// The clearing of page maps.
-        ClearedMaps,
         /// The erasing of an old file system's magic number.
         Erased,
         /// All of a new file system but its magic number.

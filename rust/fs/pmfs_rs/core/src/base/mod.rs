@@ -5,6 +5,7 @@
 pub(crate) mod barriers;
 pub(crate) mod collections;
 pub(crate) mod error;
+pub(crate) mod ioctl;
 pub(crate) mod media;
 pub(crate) mod numbers;
 pub mod platform;

@@ -13,7 +13,7 @@ use super::error::Result;
 /// [brief](Platform::Brief). `Commit` is only tried under `Turn`, and `Share` is only ever tried.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum LockClass {
-    /// Keeps a freeze or a remount from meeting the work of the reaper.
+    /// Keeps a freeze, a remount, a growth and the work of the reaper apart.
     Background,
     /// Admits one write or resize to a file. See [`Platform::CALLER_LOCKS`].
     Writer,

@@ -9,11 +9,8 @@
 use zerocopy_derive::{FromBytes, Immutable, IntoBytes};
 
 use super::vault::CHUNK;
+use crate::base::ioctl::command;
 use crate::format::call_log;
-
-const fn command(reads: bool, number: u32, size: usize) -> u32 {
-    (1 << 30) | ((reads as u32) << 31) | ((size as u32) << 16) | ((b'p' as u32) << 8) | number
-}
 
 /// On an empty directory, makes it a coffer. It takes the limit in bytes, or 0 for the file system's size.
 pub const MAKE: u32 = command(false, 0xb0, size_of::<u64>());

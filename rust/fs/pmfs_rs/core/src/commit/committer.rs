@@ -6,6 +6,7 @@
 //! wait for the batch that it had begun. So it runs only light ones, under a brief lock, and leaves the
 //! rest to the persister. [`Duty`] tells them apart.
 
+use core::mem::swap;
 use core::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
 
 use super::chores::{Chore, Chores};
@@ -68,15 +69,28 @@ impl<P: Platform> Committer<P> {
     /// Makes room for the batches of a queue, on a device of so many `chunks`.
     #[inline(never)]
     pub(crate) fn allocate(&self, limits: &Limits, chunks: u64) -> Result {
+        self.make_room_for(limits, chunks)?;
+        self.chores.allocate(limits)
+    }
+
+    /// The part of that which depends on `chunks`. Batches may run meanwhile, and wait for no allocation.
+    #[inline(never)]
+    pub(crate) fn make_room_for(&self, limits: &Limits, chunks: u64) -> Result {
         let (lanes, most) = (limits.lanes.get(), limits.heaviest_part());
         for lane in 0..lanes as u8 {
+            let mut other = Share::new(most, chunks)?;
+            let _still = self.hold_still();
             self.shares.with(lane, |share| {
-                Share::new(most, chunks).map(|new| *share = new)
+                // A batch that has failed leaves its pins here.
+                let is_empty = share.inodes.is_empty();
+                is_empty
+                    .then(|| swap(share, &mut other))
+                    .ok_or(Error::ShutDown)
             })?;
         }
-        let workspace = Workspace::new(lanes, most.saturating_mul(lanes), chunks)?;
-        *self.workspace.lock() = workspace;
-        self.chores.allocate(limits)
+        let mut other = Workspace::new(lanes, most.saturating_mul(lanes), chunks)?;
+        swap(&mut *self.workspace.lock(), &mut other);
+        Ok(())
     }
 
     pub(crate) fn tally(&self) -> &Tally {

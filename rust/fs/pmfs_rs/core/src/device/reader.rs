@@ -2,7 +2,7 @@
 
 //! Reads structures, and checks them.
 
-use core::sync::atomic::{AtomicBool, AtomicU8, Ordering};
+use core::sync::atomic::{AtomicBool, AtomicU64, AtomicU8, Ordering};
 
 use zerocopy::{FromBytes, FromZeros as _, IntoBytes};
 
@@ -81,6 +81,8 @@ pub(crate) type Overlay<P> = Map<P, Offset, u64>;
 pub struct Reader<M: Media, P: Platform> {
     pub(super) media: M,
     pub(super) superblock: Superblock,
+    /// It only rises, and does so before anything can point to the new pages.
+    pub(super) pages: AtomicU64,
     pub(super) mount: u64,
     pub(super) epoch: u64,
     pub(super) age: AtomicU8,
@@ -123,7 +125,7 @@ impl<M: Media, P: Platform> Reader<M, P> {
         sink.copy_from(&self.media, at, len)
     }
 
-    /// The superblock as it was when the device was opened.
+    /// The superblock as it was when the device was opened. [`pages`](Self::pages) has the present size.
     #[inline]
     pub fn superblock(&self) -> &Superblock {
         &self.superblock
@@ -159,7 +161,7 @@ impl<M: Media, P: Platform> Reader<M, P> {
     /// The size of the file system in pages.
     #[inline]
     pub fn pages(&self) -> u64 {
-        self.superblock.pages.get()
+        self.pages.load(Ordering::Relaxed)
     }
 
     /// Whether the offset `at` lies in the pool.

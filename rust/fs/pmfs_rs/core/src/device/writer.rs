@@ -3,7 +3,7 @@
 //! Writes structures. Only the layers `latest`, `commit` and `volume` get to.
 
 use core::ops::Deref;
-use core::sync::atomic::{AtomicBool, AtomicU8, Ordering};
+use core::sync::atomic::{AtomicBool, AtomicU64, AtomicU8, Ordering};
 
 use zerocopy::IntoBytes as _;
 
@@ -40,6 +40,7 @@ impl<M: Media, P: Platform> Device<M, P> {
         Self(Reader {
             media,
             superblock,
+            pages: AtomicU64::new(superblock.pages.get()),
             mount: 0,
             epoch: 0,
             age: AtomicU8::new(age as u8),
@@ -61,6 +62,7 @@ impl<M: Media, P: Platform> Device<M, P> {
         self.load_each(SUPERBLOCK, superblock.as_mut_bytes())?;
         superblock.check::<P>(SUPERBLOCK, self.media.size())?;
         self.0.superblock = superblock;
+        self.set_pages(superblock.pages.get());
         let last = self.sealed(state::MOUNTS, Damage::State)?;
         self.0.mount = last.saturating_add((!continues).into()).max(1);
         self.0.epoch = epoch_of(self.mount);
@@ -68,6 +70,11 @@ impl<M: Media, P: Platform> Device<M, P> {
             self.set_age(Age::Upgrading);
         }
         Ok(())
+    }
+
+    /// Takes note of the size that the superblock has now.
+    pub(crate) fn set_pages(&self, pages: u64) {
+        self.pages.store(pages, Ordering::Release);
     }
 
     pub(crate) fn set_age(&self, age: Age) {

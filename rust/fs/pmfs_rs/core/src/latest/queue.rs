@@ -357,7 +357,7 @@ impl<P: Platform> Queue<P> {
     /// Whether a lane that holds the weight `held` of a batch can add `more`.
     #[inline(always)]
     fn fits(&self, held: usize, more: usize) -> bool {
-        held == 0 || held.wrapping_add(more) <= self.limits.weight
+        held == 0 || held.wrapping_add(more) <= self.limits.weight()
     }
 
     /// Adds a transaction to the open batch, and tells whether the persister should be woken.
@@ -400,7 +400,8 @@ impl<P: Platform> Queue<P> {
     /// Asks for `batch` if a lane's part of it has just become heavy enough, and tells whether it has.
     #[inline(always)]
     fn ask_early(&self, batch: u64, [before, after]: [usize; 2]) -> bool {
-        let is_time = after >= self.limits.early && before < self.limits.early;
+        let early = self.limits.early();
+        let is_time = after >= early && before < early;
         if is_time {
             self.ask_for(batch);
         }

@@ -267,7 +267,7 @@ impl<'a, M: Media, P: Platform> Allocator<'a, M, P> {
 
     /// The pages that the caller must leave free.
     fn floor(&self) -> u64 {
-        let Reserve { for_root, hidden } = self.space.reserve;
+        let Reserve { for_root, hidden } = self.space.reserve();
         let for_swaps = (hidden.saturating_sub(FOR_SPLITS) / 2)
             .min(FOR_SWAPS)
             .saturating_add(FOR_SPLITS);

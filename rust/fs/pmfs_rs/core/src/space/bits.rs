@@ -95,6 +95,16 @@ impl<P: Platform> ChunkSet<P> {
         })
     }
 
+    /// Makes room for the chunks below `end`.
+    pub(super) fn widen(&mut self, end: u64) -> Result {
+        let mut words = Self::new(&(self.first..end))?.words;
+        if let Some(front) = words.get_mut(..self.words.len()) {
+            front.copy_from_slice(&self.words);
+            self.words = words;
+        }
+        Ok(())
+    }
+
     pub(super) fn count(&self) -> u64 {
         self.count
     }

@@ -4,7 +4,7 @@
 
 use core::mem::take;
 use core::num::NonZeroUsize;
-use core::sync::atomic::{AtomicBool, Ordering};
+use core::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
 use super::preallocation::Preallocations;
 use super::regions::Regions;
@@ -33,7 +33,9 @@ pub(crate) struct FreeSpace<P: Platform> {
     pub(super) regions: Regions,
     pub(super) preallocations: Preallocations<P>,
     pub(super) stocks: Stocks<P>,
-    pub(crate) reserve: Reserve,
+    /// The fields of the [`Reserve`].
+    for_root: AtomicU64,
+    hidden: AtomicU64,
     /// What generations are hashed with.
     pub(super) key: [u64; 2],
     /// A vault has just been refused a chunk, so allocations do without further ones.
@@ -70,10 +72,33 @@ impl<P: Platform> FreeSpace<P> {
             regions,
             preallocations: Preallocations::new(regions)?,
             stocks: Stocks::new(regions, chunks, free, reserve.total())?,
-            reserve,
+            for_root: reserve.for_root.into(),
+            hidden: reserve.hidden.into(),
             key: superblock.hash_key.map(|half| half.get() ^ secret),
             is_starved: AtomicBool::new(false),
         })
+    }
+
+    pub(crate) fn reserve(&self) -> Reserve {
+        Reserve {
+            for_root: self.for_root.load(Ordering::Relaxed),
+            hidden: self.hidden.load(Ordering::Relaxed),
+        }
+    }
+
+    /// Does all of [`grow`](Self::grow) that can fail, while `device` has its old size.
+    pub(crate) fn prepare_to_grow<M: Media>(&self, device: &Reader<M, P>, pages: u64) -> Result {
+        self.stocks.prepare_to_grow(device, pages)
+    }
+
+    /// Takes in the pages between the sizes `old` and `new`, and keeps so many `for_root` from now on.
+    pub(crate) fn grow(&self, [old, new]: [u64; 2], for_root: u64) -> Result {
+        let reserve = Reserve::new(layout::pool_pages(new), for_root);
+        // The pages come first, so that nobody is refused for a reserve that they have yet to fill.
+        self.stocks.grow([old, new], reserve.total())?;
+        self.for_root.store(reserve.for_root, Ordering::Relaxed);
+        self.hidden.store(reserve.hidden, Ordering::Relaxed);
+        Ok(())
     }
 
     /// Returns the caches' cells to the stocks, and if asked their pages and the preallocated ones.

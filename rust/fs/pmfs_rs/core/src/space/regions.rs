@@ -20,7 +20,7 @@ pub(crate) struct Regions {
     pub(crate) count: NonZeroUsize,
     /// The pages of each.
     pages: NonZeroU64,
-    /// The chunks of the device.
+    /// The chunks that the device was mounted with.
     chunks: u64,
 }
 
@@ -39,7 +39,13 @@ impl Regions {
     /// The region of `page`, or the last if it lies past the end.
     #[inline]
     pub(crate) fn of(&self, page: Page) -> usize {
-        ((page.0 / self.pages) as usize).min(self.count.get().wrapping_sub(1))
+        ((page.0 / self.pages) as usize).min(self.last())
+    }
+
+    /// The last region, which also has whatever the mount adds to the file system.
+    #[inline]
+    pub(crate) fn last(&self) -> usize {
+        self.count.get().wrapping_sub(1)
     }
 
     pub(crate) fn chunks(&self, region: usize) -> Range<u64> {

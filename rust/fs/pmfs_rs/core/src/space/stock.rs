@@ -126,6 +126,20 @@ impl<P: Platform> Stock<P> {
         })
     }
 
+    /// Makes room for the chunks below `end`, for [`extend`](Self::extend).
+    pub(super) fn widen(&mut self, end: u64) -> Result {
+        self.read.widen(end)?;
+        self.whole.widen(end)
+    }
+
+    /// Takes in the chunks below `end`, with so many `pages` that are all free.
+    pub(super) fn extend(&mut self, end: u64, pages: u64) {
+        let added = end.saturating_sub(self.unread.end);
+        self.chunks = self.chunks.saturating_add(added);
+        self.unread.end = self.unread.end.saturating_add(added);
+        self.gained = self.gained.saturating_add_unsigned(pages);
+    }
+
     /// Learns what is free in `chunk`, unless that is known. Until then the two views agree on it.
     pub(super) fn read_chunk<M: Media>(&mut self, device: &Reader<M, P>, chunk: u64) -> Result {
         if self.read.contains(chunk) {

@@ -14,8 +14,11 @@ use core::sync::atomic::{AtomicBool, AtomicI64, AtomicU32, AtomicU64};
 use super::regions::{RegionSet, Regions};
 use super::stock::{CachedCells, FreeCells, Share, Stock};
 use crate::base::collections::Padded;
-use crate::base::{Damage, Error, Lock, LockClass, Media, Mutex, Page, Platform, Result, Run};
+use crate::base::{
+    Damage, Error, Lock, LockClass, Media, Mutex, Page, Platform, Result, Run, CHUNK_PAGES,
+};
 use crate::device::Reader;
+use crate::format::layout;
 use crate::format::marks::Class;
 
 /// With this many partly used chunks on the device, no whole one is broken on a guess.
@@ -72,9 +75,9 @@ pub(super) struct Stocks<P: Platform> {
     each: P::Slice<Padded<Region<P>>>,
     free_at_mount: u64,
     /// The pages that not every caller may take.
-    reserved: u64,
+    reserved: AtomicU64,
     hints: Padded<Hints>,
-    /// A bit for each chunk that is known to have been read.
+    /// A bit for each chunk that is known to have been read. Those that the mount has added have none.
     expected: P::Slice<AtomicU64>,
 }
 
@@ -95,7 +98,7 @@ impl<P: Platform> Stocks<P> {
             regions,
             each: P::slice(regions.count.get(), region)?,
             free_at_mount: free,
-            reserved,
+            reserved: reserved.into(),
             hints: Padded(Hints {
                 with_holes_to_spare: RegionSet::empty(),
                 ..Hints::default()
@@ -152,7 +155,7 @@ impl<P: Platform> Stocks<P> {
             gained = gained.saturating_add(own);
         }
         let free = self.free_at_mount.saturating_add_signed(gained);
-        let above = free.saturating_sub(self.reserved);
+        let above = free.saturating_sub(self.reserved.load(Relaxed));
         let part = (above as usize / self.regions.count) as u64;
         for Padded(region) in self.each.iter() {
             let floor = region.floor.load(Relaxed).saturating_sub_unsigned(part);
@@ -339,7 +342,14 @@ impl<P: Platform> Stocks<P> {
     #[inline]
     pub(super) fn expect_back<M: Media>(&self, device: &Reader<M, P>, chunk: u64) -> Result {
         let (word, bit) = (self.expected.get(chunk as usize / 64), 1 << (chunk % 64));
-        let word = word.ok_or(Damage::Address.at(Page::of_chunk(chunk).start()))?;
+        let Some(word) = word else {
+            // Whatever is used there came from a stock, which has therefore read the chunk.
+            let start = Page::of_chunk(chunk);
+            let is_added = start.0 < device.pages();
+            return is_added
+                .then_some(())
+                .ok_or(Damage::Address.at(start.start()));
+        };
         if word.load(Acquire) & bit == 0 {
             self.read_chunk(device, chunk)?;
             word.fetch_or(bit, Release);
@@ -351,6 +361,28 @@ impl<P: Platform> Stocks<P> {
     fn read_chunk<M: Media>(&self, device: &Reader<M, P>, chunk: u64) -> Result {
         let home = self.regions.of(Page::of_chunk(chunk));
         self.with(home, |stock| stock.read_chunk(device, chunk))
+    }
+
+    /// Does all of [`grow`](Self::grow) that can fail, while `device` has its old size.
+    pub(super) fn prepare_to_grow<M: Media>(&self, device: &Reader<M, P>, pages: u64) -> Result {
+        // Or it might be read with its new pages, and then be given them again.
+        self.read_chunk(device, Page(device.pages()).minus(1).chunk())?;
+        let (last, end) = (self.regions.last(), pages.div_ceil(CHUNK_PAGES));
+        self.with(last, |stock| stock.widen(end))
+    }
+
+    /// Gives the last region what lies between the sizes `old` and `new`. From now on so many pages are
+    /// `reserved`.
+    pub(super) fn grow(&self, [old, new]: [u64; 2], reserved: u64) -> Result {
+        let last_chunk = layout::chunk_pool(Page(old).minus(1).chunk(), new);
+        let (_, tail) = last_chunk.split_at(Page(old).since(last_chunk.page));
+        let added = layout::pool_pages(new).saturating_sub(layout::pool_pages(old));
+        self.with(self.regions.last(), |stock| {
+            stock.extend(new.div_ceil(CHUNK_PAGES), added.saturating_sub(tail.count));
+            stock.give_pages(tail)
+        })?;
+        self.reserved.store(reserved, Relaxed);
+        self.recount()
     }
 
     pub(super) fn give_share(&self, share: Share) -> Result {

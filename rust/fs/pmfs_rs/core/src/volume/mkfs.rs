@@ -39,10 +39,14 @@ pub struct MkfsOptions<'a> {
     pub root: Attrs,
 }
 
-/// Marks `pages` free, in a file system with `salt`. They must not yet belong to it.
-pub fn clear_maps(media: &impl Media, salt: Salt, pages: Range<Page>) -> Result {
-    let added = layout::pooled_chunks(pages.end.0).filter(|(_, pool)| pool.page >= pages.start);
-    for at in added.map(|(chunk, _)| layout::sum_offset(chunk)) {
+/// Marks `pages` free, in a file system with `salt`. They must not yet belong to it. That is durable at the
+/// caller's next fence.
+pub(super) fn clear_maps(media: &impl Media, salt: Salt, pages: Range<Page>) -> Result {
+    let added = (pages.start.chunk()..pages.end.0.div_ceil(CHUNK_PAGES)).filter(|&chunk| {
+        let pool = layout::chunk_pool(chunk, pages.end.0);
+        pool.count != 0 && pool.page >= pages.start
+    });
+    for at in added.map(layout::sum_offset) {
         media.store(at, salt.seal(at, MarkSum::default().value()))?;
         media.flush(Flush::FirstSums, at, 8)?;
     }
@@ -57,7 +61,7 @@ pub fn clear_maps(media: &impl Media, salt: Salt, pages: Range<Page>) -> Result 
         }
         page = next;
     }
-    media.fence(Fence::ClearedMaps)
+    Ok(())
 }
 
 /// Writes an empty file system. The old magic number goes first and the new one comes last, so an

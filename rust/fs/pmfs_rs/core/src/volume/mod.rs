@@ -1,9 +1,10 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! A file system as a whole: making it, mounting it, and what becomes of it after an error.
+//! A file system as a whole: making it, mounting it, growing it, and what becomes of it after an error.
 
 mod background;
 mod errors;
+mod growth;
 mod mkfs;
 mod mount;
 mod options;
@@ -11,7 +12,8 @@ mod superblock;
 mod upgrade;
 
 pub use errors::Response;
+pub use growth::GROW;
 pub(crate) use mkfs::format;
-pub use mkfs::{clear_maps, mkfs, MkfsOptions};
+pub use mkfs::{mkfs, MkfsOptions};
 pub use mount::{Config, Counters, Volume};
 pub use options::{OnError, Options};

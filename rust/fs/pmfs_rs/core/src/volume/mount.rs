@@ -90,7 +90,7 @@ pub struct Volume<M: Media, P: Platform> {
     /// These two are shown to users, who must not wait for a device that `header` is held over.
     on_error: AtomicU8,
     pub(super) error_count: AtomicU64,
-    /// Held for each change of condition that the reaper must not meet, and for its work.
+    /// Held for each change of condition or size that the reaper must not meet, and for its work.
     pub(super) background: Lock<P, Background>,
 }
 
@@ -315,7 +315,7 @@ impl<M: Media, P: Platform> Volume<M, P> {
     /// Sizes and use.
     pub fn usage(&self) -> Usage {
         self.media().refresh();
-        let (latest, reserve) = (&self.latest, self.latest.space.reserve);
+        let (latest, reserve) = (&self.latest, self.latest.space.reserve());
         let pages = layout::pool_pages(latest.reader().pages()).saturating_sub(reserve.hidden);
         let (ledger, free) = self.committer.chores.when_tidy(latest, |returned| {
             let ledger = latest.queue.ledger();
@@ -348,19 +348,25 @@ impl<M: Media, P: Platform> Volume<M, P> {
         self.header.lock().superblock
     }
 
-    /// Changes the superblock and its replica, atomically and durably. A new size or reserve
-    /// takes effect at the next mount.
+    /// Changes the superblock and its replica, atomically and durably. A new reserve takes
+    /// effect at the next mount. Only [`grow`](Self::grow) may change the size.
     pub fn update_superblock(&self, change: impl FnOnce(&mut Superblock) -> Result) -> Result {
         self.begin_change()?;
         self.committer.between_batches(&self.latest, || {
             let mut superblock = self.superblock();
             change(&mut superblock)?;
-            let intents = intents_for::<M, P>(self.media(), &mut superblock)?;
-            let written = carry_out_listed(self.device(), &intents);
-            written.map_err(|error| self.latest.state.fail(error))?;
-            self.header.lock().superblock = superblock;
-            Ok(())
+            self.write_superblock(superblock)
         })
+    }
+
+    /// Replaces both copies, in a batch of its own. No other may run meanwhile.
+    #[inline(never)]
+    pub(super) fn write_superblock(&self, mut superblock: Superblock) -> Result {
+        let intents = intents_for::<M, P>(self.media(), &mut superblock)?;
+        let written = carry_out_listed(self.device(), &intents);
+        written.map_err(|error| self.latest.state.fail(error))?;
+        self.header.lock().superblock = superblock;
+        Ok(())
     }
 
     /// The errors that were met since the last repair.

@@ -1,0 +1,22 @@
+# SPDX-License-Identifier: GPL-2.0
+# shellcheck shell=bash
+# Each allocation of the ioctls fails in turn.
+# kernels: debug
+# shellcheck source=lib.sh
+. "${BASH_SOURCE[0]%/*}/lib.sh"
+
+# starved COMMAND NUMBER...: repeats the ioctl, and prints how often it failed.
+starved() {
+	python3 "${BASH_SOURCE[0]%/*}/starve_ioctl.py" "$MNT" "$@"
+}
+
+test_a_growth_that_finds_no_memory_can_be_repeated() {
+	allow_failures
+	use_partition 16
+	enter_new_fs
+	enlarge_partition 2048
+	assert_that "$(starved 0xc00870c0 $((2 << 30))) > 10" 'the calls that failed'
+	assert_eq "$(health state)" ok
+	fallocate -l 1900M file
+	leave_sound_fs
+}
