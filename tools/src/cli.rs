@@ -10,8 +10,8 @@ use anyhow::Result;
 use clap::{CommandFactory as _, FromArgMatches as _, Parser};
 
 use crate::commands::{
-    cat, check, coffer, doctor, extract, generate, grow, info, ls, mkfs, mount, run, stats, tune,
-    undo,
+    cat, check, coffer, doctor, extract, generate, grow, info, ls, mkfs, mount, run, scrub, stats,
+    tune, undo,
 };
 
 /// The other names of the program, and the command that each stands for.
@@ -36,6 +36,7 @@ pub enum Command {
     Mkfs(Box<mkfs::Mkfs>),
     #[command(alias = "fsck")]
     Check(check::Check),
+    Scrub(scrub::Scrub),
     Undo(undo::Undo),
     Mount(mount::Mount),
     Info(info::Info),
@@ -56,6 +57,7 @@ impl Command {
     pub fn run(self) -> Result<ExitCode> {
         match self {
             Self::Check(command) => return command.run().map(Into::into),
+            Self::Scrub(command) => return command.run().map(Into::into),
             Self::Doctor(command) => return command.run(),
             Self::Run(command) => return command.run(),
             Self::Coffer(command) => return command.run(),
@@ -101,7 +103,7 @@ fn alias(arguments: &[OsString]) -> Option<(&'static str, &'static str)> {
 pub fn is_fsck(arguments: &[OsString]) -> bool {
     let subcommand = alias(arguments).map(|(_, subcommand)| OsStr::new(subcommand));
     let subcommand = subcommand.or(arguments.get(1).map(OsString::as_os_str));
-    subcommand.is_some_and(|name| name == "check" || name == "fsck")
+    subcommand.is_some_and(|name| name == "check" || name == "fsck" || name == "scrub")
 }
 
 /// For the type `fuse.pmfs`, mount(8) has `pmfs DEVICE DIRECTORY -o OPTIONS` run.

@@ -10,6 +10,7 @@ use std::io;
 use std::os::fd::{AsRawFd as _, OwnedFd};
 
 use pmfs_core::coffer::loan::{Description, DESCRIBE, DISCARD, MAKE};
+use pmfs_core::scrub::{Listing, Request, LIST, SCRUB};
 use pmfs_core::GROW;
 use rustix::ioctl::{ioctl, opcode, Getter, NoArg, Opcode, Setter, Updater};
 
@@ -65,6 +66,18 @@ pub fn grow(file: &File, mut size: u64) -> rustix::io::Result<u64> {
     // SAFETY: The kernel reads and writes one `u64`.
     unsafe { ioctl(file, Updater::<GROW, _>::new(&mut size)) }?;
     Ok(size)
+}
+
+/// Goes on with a check of the mounted file system that holds `file`.
+pub fn scrub(file: &File, request: &mut Request) -> rustix::io::Result<()> {
+    // SAFETY: The kernel reads and writes one `Request`, for which any bytes are valid.
+    unsafe { ioctl(file, Updater::<SCRUB, _>::new(request)) }
+}
+
+/// Goes on with a listing of one of its directories.
+pub fn list_for_scrub(file: &File, listing: &mut Listing) -> rustix::io::Result<()> {
+    // SAFETY: The kernel reads and writes one `Listing`, for which any bytes are valid.
+    unsafe { ioctl(file, Updater::<LIST, _>::new(listing)) }
 }
 
 /// As `blockdev --setro`. It lasts until the next boot.

@@ -64,6 +64,12 @@ pub fn plan(depth: Depth, seed: u64) -> Vec<Family> {
             [4, 24],
             [300, 100],
         ),
+        family(
+            "scrubs",
+            families::scrubs(seeds([40, 1000])),
+            [1, 2],
+            [1000, 500],
+        ),
         family("upgrades", families::upgrades(), [12, 300], [50, 20]),
         family(
             "large-upgrades",

@@ -7,6 +7,7 @@ use std::ops::Deref;
 use std::sync::Arc;
 
 use pmfs_core::format::layout::PAGE;
+use pmfs_core::scrub::{Pace, Progress, Request, Sighting};
 use pmfs_core::{mkfs, Drain, Extent, Fence, MkfsOptions, Offset, OnError, PageIndex};
 use pmfs_core::{Attrs, Config, Damage, Error, Handle, Kind, Media, NewInode, Result};
 use pmfs_core::{Rename, RenameMode, Volume, XattrMode};
@@ -92,6 +93,28 @@ impl Driver {
         self.recall()?;
         self.open.clear();
         self.core.set_read_only(true)
+    }
+
+    /// Checks the mounted volume in the shortest steps, and fails with the first damage that is told of.
+    pub fn scrub(&self) -> Result<Progress> {
+        let (mut request, pace) = (
+            Request::default(),
+            Pace {
+                step: 2,
+                ..Pace::default()
+            },
+        );
+        while !request.cursor.has_ended() {
+            self.core.scrub(&mut request, pace)?;
+            request
+                .sightings()
+                .try_for_each(|sighting| match sighting {
+                    Sighting::Damage { error, .. } => Err(error),
+                    Sighting::Poison { at, .. } => Err(Error::Io { at }),
+                    Sighting::Coffer { .. } => Ok(()),
+                })?;
+        }
+        Ok(request.cursor.progress)
     }
 
     /// Takes over a handle.
@@ -329,6 +352,7 @@ impl Driver {
             // Like any call that a borrower does not serve.
             Control::Recall => Ok(()),
             Control::Grow(pages) => core.grow(core.superblock().pages.get() + pages).map(drop),
+            Control::Scrub => self.scrub().map(drop),
             Control::Relabel => {
                 core.update_superblock(|superblock| superblock.set_label(&tag.label()))
             }

@@ -513,6 +513,23 @@ pub fn growth(seeds: std::ops::Range<u64>) -> Vec<Workload> {
     fixed.chain(among_calls).chain(beside_threads).collect()
 }
 
+/// A check of the mounted volume after each call, and beside threads. It must never find anything.
+pub fn scrubs(seeds: std::ops::Range<u64>) -> Vec<Workload> {
+    let after_each = |workload: Workload| Workload {
+        script: workload.script.replace("; ", "; scrub; ") + "; scrub; sync; scrub",
+        ..workload
+    };
+    let alone = seeded(seeds.clone())
+        .into_iter()
+        .step_by(8)
+        .chain(upgrades());
+    let beside_threads = threads(seeds).into_iter().map(|workload| Workload {
+        script: workload.script + " | scrub",
+        ..workload
+    });
+    alone.map(after_each).chain(beside_threads).collect()
+}
+
 /// Devices of version 1, from their first writable mount to the end of their upgrade.
 pub fn upgrades() -> Vec<Workload> {
     let scripts = [

@@ -70,6 +70,8 @@ pub enum Control {
     Complain,
     /// Adds this many pages to the mounted file system, which is durable at once. Its device has 2 MiB to spare.
     Grow(u64),
+    /// Checks the mounted volume, and must find nothing.
+    Scrub,
     /// Unmounts, runs mkfs, and mounts.
     Format,
     /// In a coffer: unmounts, removes it, makes an empty one, and mounts that.
@@ -244,6 +246,7 @@ fn action(words: &[&str]) -> Result<Action> {
         "relabel" => Action::Control(Control::Relabel),
         "complain" => Action::Control(Control::Complain),
         "grow" => Action::Control(Control::Grow(number(word(1)?)? / PAGE)),
+        "scrub" => Action::Control(Control::Scrub),
         "format" => Action::Control(Control::Format),
         "renew" => Action::Control(Control::Renew),
         "shed" => Action::Control(Control::Shed),

@@ -10,6 +10,7 @@ use crate::census::Census;
 use crate::image::Image;
 use crate::mutate::{mutate, Mutation};
 use crate::sample::{self, Sample};
+use crate::scrub;
 use crate::session::Session;
 use crate::verdict::Verdict;
 
@@ -40,6 +41,11 @@ pub struct Case {
     rng: Rng,
 }
 
+/// For choices on which a seed's others do not depend.
+pub(crate) fn aside(rng: &Rng) -> Rng {
+    Rng::with_seed(!rng.get_seed())
+}
+
 /// Mounts, reads and changes whatever it can. Returns the first sign of damage.
 fn use_it(image: &Image, rng: &mut Rng) -> Result<(), Error> {
     let mut fs = Session::mount(image, true)?;
@@ -47,8 +53,7 @@ fn use_it(image: &Image, rng: &mut Rng) -> Result<(), Error> {
     fs.skim(&names);
     assert_eq!(image.writes(), 0, "a read-only mount has written");
     fs.fs.set_read_only(false)?;
-    // From a copy, so that a seed's other choices do not depend on it.
-    if let pages @ 1..600 = Rng::with_seed(!rng.get_seed()).u64(..2400) {
+    if let pages @ 1..600 = aside(rng).u64(..2400) {
         image.enlarge(pages);
         fs.grow(pages);
     }
@@ -88,6 +93,9 @@ impl Case {
         let rng = &mut self.rng;
         if rng.u8(..8) == 0 {
             self.image.check(Mode::BeforeRecovery);
+        }
+        if let step @ 1..=16 = aside(rng).u64(..64) {
+            scrub::assert_agrees_with_fsck(&self.image, step);
         }
         let spoilt = self.sample.census_with_data_of(&self.image);
         let used = self.image.clone();

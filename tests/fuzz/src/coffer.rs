@@ -19,10 +19,11 @@ use pmfs_core::host::Host;
 use pmfs_core::{Attrs, Error, Ino, Kind, Media as _, Offset, Page, Volume};
 use zerocopy::IntoBytes as _;
 
-use crate::case::Case;
+use crate::case::{aside, Case};
 use crate::image::Image;
 use crate::ring::tamper;
 use crate::sample::{self, make, MARKER};
+use crate::scrub;
 use crate::session::{Name, Session, Tree, NOW, ROOT};
 
 /// The chunks of the largest sample, which the hostile coffer starts with.
@@ -201,6 +202,9 @@ fn assert_no_privilege(fs: &Session<OpenVault>, names: &[Name]) {
 /// Reads and changes whatever it can. Returns the first sign of damage.
 fn use_it(outer: &Session, vault: &OpenVault, continues: bool, rng: &mut Rng) -> Result<(), Error> {
     let mut fs = mount(vault, continues)?;
+    if let step @ 1..=16 = aside(rng).u64(..64) {
+        scrub::pass(&fs.fs, step).expect("a pass gets past any damage");
+    }
     let mut names = fs.walk();
     fs.skim(&names);
     assert_no_privilege(&fs, &names);

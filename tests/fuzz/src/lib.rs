@@ -19,6 +19,7 @@ pub mod parts;
 pub mod rights;
 pub mod ring;
 pub mod sample;
+pub mod scrub;
 pub mod session;
 pub mod sweep;
 pub mod verdict;

@@ -20,3 +20,17 @@ test_a_growth_that_finds_no_memory_can_be_repeated() {
 	fallocate -l 1900M file
 	leave_sound_fs
 }
+
+test_a_scrub_that_finds_no_memory_records_nothing() {
+	allow_failures
+	FS_OPTIONS=coffers enter_new_fs 32M
+	pmfs coffer new coffer
+	cp /src/LICENSE coffer
+	set -- "$(stat -c %i coffer)"
+	FS_OPTIONS=coffers reenter_fs
+	assert_that "$(starved 0xc4d870c1 0) > 1" 'the calls that failed'
+	assert_that "$(starved 0xc4d870c1 "$1") > 10" 'the calls that failed in the coffer'
+	pmfs scrub "$MNT"
+	assert_eq "$(health state)" ok
+	leave_sound_fs
+}

@@ -15,6 +15,8 @@ test_install_honours_destdir_and_prefix_with_no_cargo_on_the_path() {
 	"$top/sbin/mkfs.pmfs_rs" image
 	"$top/sbin/fsck.pmfs_rs" -fn image
 	grep -F '"/opt/pmfs/bin/pmfs info' "$top"/lib/udev/rules.d/*.rules
+	grep -x 'ExecStart=/opt/pmfs/bin/pmfs scrub --all' "$top/lib/systemd/system/pmfs-scrub.service"
+	ls "$top/lib/systemd/system/pmfs-scrub.timer"
 	ls "$top/lib/pmfs_rs/libpmfs_preload.so" "$top"/share/{man/man8/pmfs.8,bash-completion/completions/pmfs}
 }
 

@@ -25,6 +25,7 @@ const PROGRESS_STEP: u64 = 1024;
 #[command(after_help = "\
 With none of -n, -y and -p it asks on a terminal, and otherwise acts as with -n.
 A file system that is mounted read-only can be checked, and if it is the root, repaired.
+For one that is in use, see 'pmfs scrub'.
 
 Exit status, as for fsck(8):
   0  no damage     1  damage repaired   3  the root was repaired: reboot

@@ -14,6 +14,7 @@ pub mod ls;
 pub mod mkfs;
 pub mod mount;
 pub mod run;
+pub mod scrub;
 pub mod stats;
 pub mod tune;
 pub mod undo;

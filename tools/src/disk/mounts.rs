@@ -113,6 +113,15 @@ impl Mount {
         })
     }
 
+    /// One mount of each pmfs_rs that the kernel has, and if possible one that no other covers.
+    pub fn each_file_system() -> Vec<Self> {
+        let mut mounts = all();
+        mounts.retain(|mount| mount.is_ours);
+        mounts.sort_by_cached_key(|mount| (mount.device, mount.open().is_err()));
+        mounts.dedup_by_key(|mount| mount.device);
+        mounts
+    }
+
     /// Whether it is a pmfs_rs that the kernel does not write to.
     pub fn is_at_rest(&self) -> bool {
         self.is_ours && self.is_read_only

@@ -134,7 +134,7 @@ impl Shell {
 fn manuals_and_completions_cover_every_command() {
     let shell = Shell::new();
     shell.ok("pmfs generate share");
-    let commands = "cat check doctor extract grow info ls mkfs stats tune undo";
+    let commands = "cat check doctor extract grow info ls mkfs scrub stats tune undo";
     shell.ok(&format!(
         "cd share; for name in {commands}; do
             grep -q '^.SH EXAMPLES' man/man8/pmfs-$name.8

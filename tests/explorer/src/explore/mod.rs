@@ -33,6 +33,8 @@ use crate::untouched::named_inodes;
 const TREES_KEPT: usize = 4096;
 /// One image in this many is also mounted read-only.
 const READ_ONLY_EVERY: u64 = 4;
+/// One image in this many is scrubbed, on each mount that it gets.
+const SCRUB_EVERY: u64 = 11;
 /// One image in this many is recovered as fsck does it, before it is mounted.
 const OFFLINE_EVERY: u64 = 5;
 /// The first tag after a power cut is this, times the number of cuts.
@@ -240,7 +242,8 @@ impl Explorer {
             check_before_recovery(&device).context("in the coffer")?;
         }
         let named = named_inodes(&device)?;
-        let read_only = (choice % READ_ONLY_EVERY == 0).then(|| read_only_tree(&device));
+        let scrubs = choice % SCRUB_EVERY == 0;
+        let read_only = (choice % READ_ONLY_EVERY == 0).then(|| read_only_tree(&device, scrubs));
         let read_only = read_only.transpose().context("on a read-only mount")?;
 
         if choice % OFFLINE_EVERY == 0 {
@@ -249,7 +252,11 @@ impl Explorer {
 
         let cpus = 1 + (choice % 7 / 6) as usize;
         let mut session = Session::mount(device.clone(), cpus, Model::default(), tag)?;
-        fsck(&device, Mode::Recovered)?;
+        let totals = fsck(&device, Mode::Recovered)?;
+        if scrubs {
+            let inodes = scrub(&session.driver)?;
+            ensure!(inodes == totals.inodes, "a scrub meets {inodes} inodes");
+        }
         let tree = survey(&session.driver).context("after recovery")?;
         if let Some(read_only) = read_only {
             tree.equals(&read_only).context("on a read-only mount")?;
@@ -329,9 +336,20 @@ fn recover_offline(device: &Device) -> pmfs_core::Result {
     pmfs_core::recovery::retire_log(device)
 }
 
-fn read_only_tree(device: &Device) -> Result<Model> {
+/// Checks a mount on which nothing else happens, and counts its inodes.
+fn scrub(driver: &Driver) -> Result<u64> {
+    let progress = driver.scrub().context("in a scrub")?;
+    ensure!(progress.has_balanced == 1, "a scrub compares no totals");
+    Ok(progress.inodes)
+}
+
+fn read_only_tree(device: &Device, scrubs: bool) -> Result<Model> {
     let before = device.events();
-    let tree = survey(&Driver::mount(device, 1, true)?)?;
+    let driver = Driver::mount(device, 1, true)?;
+    let tree = survey(&driver)?;
+    if scrubs {
+        scrub(&driver)?;
+    }
     ensure!(device.events() == before, "it wrote to the device");
     Ok(tree)
 }

@@ -274,7 +274,9 @@ impl Model {
     fn control(&mut self, control: Control, tag: Tag) -> Promise {
         match control {
             Control::Seal | Control::Persist | Control::Upgrade => return Promise::default(),
-            Control::Shed | Control::Lend | Control::Recall => return Promise::default(),
+            Control::Shed | Control::Lend | Control::Recall | Control::Scrub => {
+                return Promise::default()
+            }
             Control::Sync | Control::Freeze => {}
             Control::Remount(_) => self.open.clear(),
             Control::Grow(more) => self.pages = self.pages.map(|pages| pages + more),

@@ -7,6 +7,7 @@
 //!
 //! | layer | owns |
 //! |---|---|
+//! | [`scrub`] | the check of a mounted volume |
 //! | [`coffer`] | volumes within a volume: their space, the rules of trust, and loans |
 //! | `volume` | formatting, mounting, freezing, the superblock, and the answer to errors |
 //! | `calls` | create, rename, write, fsync and the rest, with their policy |
@@ -42,6 +43,7 @@ pub mod host;
 mod latest;
 #[cfg(test)]
 mod races;
+pub mod scrub;
 mod space;
 mod structures;
 mod volume;

@@ -11,7 +11,7 @@ use pmfs_core::{Drain, Fence, Flush};
 use regex::Regex;
 
 /// From the bottom up. `host` is beside them all, and uses only `base`.
-const LAYERS: [&str; 10] = [
+const LAYERS: [&str; 11] = [
     "base",
     "format",
     "device",
@@ -22,6 +22,7 @@ const LAYERS: [&str; 10] = [
     "calls",
     "volume",
     "coffer",
+    "scrub",
 ];
 
 /// The code of each module, by its path such as `latest::queue`, without comments and unit tests.

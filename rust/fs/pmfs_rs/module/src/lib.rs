@@ -4,7 +4,7 @@
 //!
 //! [`platform`] and [`device`] give the core the kernel and the DAX device. [`mount`] holds what
 //! one mounted device needs, [`persister`] is its thread, and [`health`] deals with its errors.
-//! [`control`] and [`growth`] serve the tools, and [`coffer`] keeps and lends the volumes within a volume. The other
+//! [`control`], [`growth`] and [`scrub`] serve the tools, and [`coffer`] keeps and lends the volumes within a volume. The other
 //! modules each answer one concern of the VFS, by way of a [`node`].
 
 #![forbid(unsafe_code)]
@@ -26,6 +26,7 @@ mod mount;
 mod node;
 mod persister;
 mod platform;
+mod scrub;
 mod tests;
 mod threads;
 mod xattr;

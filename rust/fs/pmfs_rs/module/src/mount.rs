@@ -28,7 +28,7 @@ use crate::node::Node;
 use crate::persister::{Assistant, Persister, Reaper};
 use crate::platform::Kernel;
 use crate::threads::{Bells, Waiters};
-use crate::{dir, growth, Directories, Volume};
+use crate::{dir, growth, scrub, Directories, Volume};
 
 /// What the VFS, the threads, sysfs and debugfs all see of a mount.
 pub(crate) struct Mount {
@@ -360,8 +360,11 @@ impl IoctlOps for Pmfs {
 
     fn ioctl(place: Place<Self>, command: u32, argument: UserPtr) -> Result<usize> {
         match command {
-            pmfs_core::GROW => growth::ioctl(&place, argument).map(|()| 0),
-            _ => coffer::ioctl(place, command, argument),
+            pmfs_core::GROW => growth::ioctl(&place, argument),
+            pmfs_core::scrub::SCRUB => scrub::scrub(&place, argument),
+            pmfs_core::scrub::LIST => scrub::list(&place, argument),
+            _ => return coffer::ioctl(place, command, argument),
         }
+        .map(|()| 0)
     }
 }

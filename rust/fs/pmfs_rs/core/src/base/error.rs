@@ -249,6 +249,16 @@ impl fmt::Display for Error {
 }
 
 impl Error {
+    /// The code and the offset that a record of errors has for it, unless it is the caller's own affair.
+    pub const fn as_recorded(self) -> Option<(u64, Offset)> {
+        match self {
+            Self::Corrupt { what, at } => Some((what as u64, at)),
+            Self::Io { at } => Some((0, at)),
+            Self::NotDurable => Some((0, Offset::NONE)),
+            _ => None,
+        }
+    }
+
     /// Linux's number for it, which is the same on x86-64 and arm64.
     pub const fn errno(self) -> i32 {
         match self {

@@ -30,6 +30,8 @@ impl<M: Media, P: Platform> Calls<M, P> {
         match self.lookup(dir, VAULT_NAME) {
             Ok(vault) if vault.kind() == Kind::File && vault.is_coffer() => return Ok(vault),
             Ok(other) => self.release(&other),
+            // Whoever has come by its number holds no lock against its being unmade.
+            Err(Error::NotFound) if !dir.is_coffer() => return Err(Error::Stale),
             Err(Error::NotFound) => {}
             Err(error) => return Err(error),
         }

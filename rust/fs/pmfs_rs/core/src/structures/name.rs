@@ -11,7 +11,7 @@ use crate::format::superblock::Superblock;
 #[derive(Clone, Copy)]
 pub(crate) struct Name<'a> {
     pub(crate) text: &'a [u8],
-    pub(super) hash: u64,
+    pub(crate) hash: u64,
 }
 
 impl<'a> Name<'a> {

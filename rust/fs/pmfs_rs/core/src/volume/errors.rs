@@ -6,7 +6,7 @@ use core::sync::atomic::Ordering;
 
 use super::mount::Volume;
 use super::options::OnError;
-use crate::base::{Error, Media, Mutex, Platform, Time};
+use crate::base::{Error, Media, Mutex, Platform, Result, Time};
 use crate::latest::{Condition, Flag};
 
 /// What follows from an error.
@@ -24,6 +24,15 @@ impl<M: Media, P: Platform> Volume<M, P> {
     /// The error that ended its batches, if one did.
     pub fn failure(&self) -> Option<Error> {
         self.latest.state.failure()
+    }
+
+    /// Records damage that no call has met, for fsck. Nothing else follows from it.
+    pub fn record(&self, error: Error, now: Time) -> Result {
+        self.error_count.fetch_add(1, Ordering::Relaxed);
+        self.check_readable()?;
+        let mut header = self.header.lock();
+        header.is_in_use.then_some(()).ok_or(Error::ReadOnly)?;
+        header.record(self.media(), error, now)
     }
 
     /// A front end passes each call's error here. Damage and failures of the device are given to

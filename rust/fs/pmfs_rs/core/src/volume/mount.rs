@@ -275,6 +275,12 @@ impl<M: Media, P: Platform> Volume<M, P> {
         self.latest.state.lower(Flag::Frozen);
     }
 
+    /// Runs `look` while nothing changes the consistent view or the superblock. Syncs wait for it.
+    pub(crate) fn at_rest<T>(&self, look: impl FnOnce() -> T) -> T {
+        let (_background, _still) = (self.background.lock(), self.committer.hold_still());
+        look()
+    }
+
     /// Refuses everything from now on, and drops what is not yet durable. Tells whether that is new.
     pub fn shut_down(&self) -> bool {
         self.latest.state.raise(Flag::Stopped)

@@ -5,7 +5,7 @@
 use zerocopy::IntoBytes;
 
 use crate::base::collections::Stack;
-use crate::base::{Error, Fence, Flush, Media, Offset, Platform, Result, Time};
+use crate::base::{Error, Fence, Flush, Media, Platform, Result, Time};
 use crate::commit::recovery;
 use crate::device::{read, Device};
 use crate::format::intent::{Change, RawIntent, Step};
@@ -35,12 +35,8 @@ impl Header {
 
     /// Remembers damage or a failure of the device, so that fsck looks at the device.
     pub(super) fn record(&mut self, media: &impl Media, error: Error, now: Time) -> Result {
-        let (code, at) = match error {
-            _ if !self.is_in_use => return Ok(()),
-            Error::Corrupt { what, at } => (what as u64, at),
-            Error::Io { at } => (0, at),
-            Error::NotDurable => (0, Offset::NONE),
-            _ => return Ok(()),
+        let Some((code, at)) = error.as_recorded().filter(|_| self.is_in_use) else {
+            return Ok(());
         };
         let mut log = self.error_log(media)?;
         log.last = ErrorEvent {

@@ -127,6 +127,11 @@ impl Coffer {
         }
     }
 
+    /// The pages that its vault takes.
+    pub(crate) fn pages(&self) -> u64 {
+        self.file.pages()
+    }
+
     #[inline]
     pub(crate) fn term(&self) -> usize {
         self.term.load(Ordering::Acquire)
