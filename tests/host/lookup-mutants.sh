@@ -47,7 +47,27 @@ test_mutants_of_the_patch_are_caught() {
 		caught mode check modes
 		caught acl check acls
 		caught last_component check syntax
-		MNT=$(idmapped) caught idmap check modes
+		mapped=$(idmapped)
+		MNT=$mapped caught idmap check modes
+		for name in move mount chmod chown set_acl mode acl owners_bit owner; do
+			caught "certain_$name" check --walks rcu certificates
+		done
+		MNT=$mapped caught certain_idmap check --walks rcu --no-private-certificates certificates
+		caught xattrs check xattrs
+		caught symlink_acl check xattrs
+		caught mount_root check --walks rcu cached
+		caught cached_type check --walks rcu cached
+		for name in permission append sticky default_acl umask setgid slash; do
+			caught "change_$name" check --walks rcu changes
+		done
+		caught change_negative check --walks rcu holders
+		caught change_watched check --walks rcu holders
+		caught lsm check --walks rcu holders
+		MNT=$mapped answers=stat caught change_idmap check --walks rcu changes
+		delay 20
+		check --walks rcu watch-race chmod-race
+		caught change_late_watch check --walks rcu watch-race
+		caught certain_lock check --walks rcu chmod-race
 		delay 2
 		check --race-ms 3000 peek-races
 		caught second_probe check --race-ms 10000 peek-races'
@@ -75,6 +95,6 @@ test_random_offers_change_nothing() {
 	# shellcheck disable=SC2016 # The guest expands this.
 	mutant_guest '
 		use pmfs_rs
-		check modes acls renames mounts syntax openat2 landlock lifetime attributes random jump-races
+		check modes acls renames mounts syntax openat2 landlock lifetime attributes certificates random jump-races
 		assert_that "$(counter no_jump_bad_offer) > 1000"'
 }

@@ -224,7 +224,7 @@ impl Driver {
                 (&from_dir, &from_name),
                 (&to_dir, &to_name),
                 tag.now(),
-                |_| true,
+                &|_| true,
             ) {
                 Err(Error::WouldBlock | Error::Exists) => {}
                 outcome => return outcome,

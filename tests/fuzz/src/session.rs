@@ -385,7 +385,7 @@ impl<'a, M: Media> Session<'a, M> {
         let (parent, other) = (&self.handles[*dir], &b"moved with no handle"[..]);
         let moved = self
             .fs
-            .rename_unused((parent, name), (parent, other), NOW, |_| true);
+            .rename_unused((parent, name), (parent, other), NOW, &|_| true);
         let name = self.note(moved).map_or(&name[..], |()| other);
         match self
             .fs

@@ -44,12 +44,13 @@ test_landlock_rules_hold() {
 
 test_attributes_are_current() {
 	use pmfs_rs
-	check attributes
+	check attributes xattrs
 }
 
 test_a_certificate_ends_with_any_change() {
 	use pmfs_rs
 	check certificates
+	check --walks rcu chmod-race
 	MNT=$(idmapped) check --walks rcu --no-private-certificates certificates
 }
 
@@ -81,7 +82,7 @@ test_overlayfs_agrees() {
 	before=$(counter bypass_absent)
 	assert_eq "$(<merged/file)" text
 	assert_that "$(counter bypass_absent) > $before" "the answers for the upper layer"
-	MNT=$PWD/merged answers='' check --walks rcu --no-private-certificates certificates modes
+	MNT=$PWD/merged answers='' check --walks rcu modes acls
 	MNT=$PWD/merged answers='' check --walks rcu --steps 100 random
 }
 

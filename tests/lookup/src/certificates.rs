@@ -6,10 +6,10 @@ use crate::arena::{Arena, Setting};
 use crate::fixture::{exchange, leaf, own, set_acl, ACL, BOTTOM, LEVELS, TWIN};
 use crate::identity::{ALICE, AS_ALICE, BOB, STAFF};
 use crate::query::Query;
-use anyhow::{Context, Result};
+use anyhow::{ensure, Context, Result};
 use rustix::fs::{self, AtFlags, StatxFlags};
 use rustix::mount::{self, UnmountFlags};
-use std::fs::rename;
+use std::{fs::rename, time::Duration};
 
 type Change<'a> = &'a dyn Fn() -> Result<()>;
 
@@ -65,7 +65,9 @@ fn check_level(arena: &Arena, level: &str, has_owners: bool) -> Result<()> {
 
     // No certificate may come of these, however long they are in use.
     let nothing = || Ok(());
-    let closed: [Change; 3] = [
+    let closed: [Change; 4] = [
+        // On the idmapped mount of the tests, the inode then has Alice's number.
+        &|| own(level, ALICE + 10_000, 0, 0o700),
         &|| own(level, 0, STAFF, 0o750),
         &|| own(level, ALICE, 0, 0o055),
         &|| Ok(set_acl(level, BOB, 0)?),
@@ -108,5 +110,32 @@ pub fn run(setting: Setting) -> Result<()> {
         [LEVELS[0], LEVELS[2]]
             .into_iter()
             .try_for_each(|level| check_level(arena, level, has_owners).context(level))
+    })
+}
+
+/// A chain that is built while a chmod is under way must not keep the old mode.
+pub fn chmod_race(setting: Setting) -> Result<()> {
+    setting.arena(|arena| {
+        let path = setting.walk.spell(&leaf("file"));
+        for _ in 0..20 {
+            // The walks below find the chain broken, and have it built again.
+            rename(LEVELS[0], "moved")?;
+            rename("moved", LEVELS[0])?;
+            std::thread::scope(|scope| {
+                let chmod = scope.spawn(|| fs::chmod(LEVELS[1], 0o700.into()));
+                std::thread::sleep(Duration::from_millis(1));
+                while !chmod.is_finished() {
+                    let _ = fs::stat(&path);
+                }
+            });
+            arena.heat(BOTTOM, LEVELS.len())?;
+            let outcome = AS_ALICE.acts(|| fs::stat(&path))?;
+            ensure!(
+                outcome.is_err(),
+                "MISMATCH: alice has passed a closed directory"
+            );
+            fs::chmod(LEVELS[1], 0o755.into())?;
+        }
+        Ok(())
     })
 }

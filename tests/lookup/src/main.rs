@@ -32,7 +32,9 @@ enum Group {
     Smack,
     Lifetime,
     Attributes,
+    Xattrs,
     Certificates,
+    ChmodRace,
     Cached,
     Changes,
     Holders,
@@ -75,7 +77,7 @@ struct Arguments {
     /// The most levels that a jump can be expected to skip
     #[arg(long, default_value_t = 32)]
     levels: u64,
-    /// A jump over a private directory checks each level here, as on overlayfs and idmapped mounts
+    /// A jump over a private directory checks each level here, as on an idmapped mount
     #[arg(long)]
     no_private_certificates: bool,
     /// For the random tester
@@ -107,6 +109,8 @@ fn main() -> Result<()> {
             Group::Lifetime => scripts::lifetime,
             Group::Attributes => scripts::attributes,
             Group::Certificates => certificates::run,
+            Group::ChmodRace => certificates::chmod_race,
+            Group::Xattrs => scripts::xattrs,
             Group::Cached => scripts::cached,
             Group::Changes => changes::table,
             Group::Holders => changes::holders,

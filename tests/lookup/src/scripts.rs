@@ -441,9 +441,6 @@ pub fn attributes(setting: Setting) -> Result<()> {
         arena.step("truncate", || file.set_len(5))?;
         arena.step("set the time", || file.set_modified(SystemTime::UNIX_EPOCH))?;
         arena.step("chown", || own("alias", ALICE, STAFF, 0o4640))?;
-        let set = |name| fs::setxattr("alias", name, b"text", XattrFlags::empty());
-        arena.step("a user's attribute", || set("user.note"))?;
-        arena.step("a label", || set("security.label"))?;
         arena.step("unlink the other name", || fs::unlink("alias"))?;
         drop(file);
         arena.step("close", || Ok(()))?;
@@ -503,6 +500,34 @@ pub fn cached(setting: Setting) -> Result<()> {
                 !is_expected || counts["cached_stat"] > 0,
                 "the fast path did not run"
             );
+        }
+        Ok(())
+    })
+}
+
+/// Each question comes first in its turn, since one that is not answered leaves a dentry.
+pub fn xattrs(setting: Setting) -> Result<()> {
+    setting.arena(|arena| {
+        let set = |name, key| fs::lsetxattr(leaf(name), key, b"text", XattrFlags::empty());
+        set("file", "user.note")?;
+        set("fifo", "security.label")?;
+        set_acl(&leaf("private"), BOB, 0)?;
+        let names = [
+            "security.label",
+            "security.capability",
+            "security.",
+            ACL,
+            "system.posix_acl_default",
+            "user.note",
+            "other.note",
+        ];
+        let queries = names.map(|name| Query::Xattr(Some(name), false));
+        for query in queries
+            .into_iter()
+            .chain([Query::Xattr(None, false), Query::Xattr(None, true)])
+        {
+            arena.queries = vec![query];
+            arena.step(&format!("{query:?}"), || Ok(()))?;
         }
         Ok(())
     })

@@ -148,7 +148,7 @@ pub trait BypassOps: FileSystem {
         from: (&Inode<Self>, &[u8]),
         to: (&Inode<Self>, &[u8]),
         now: Timestamp,
-        allows: impl FnOnce(&Status) -> bool,
+        allows: impl Fn(&Status) -> bool,
     ) -> Result;
 
     /// Makes a directory that has no extended attributes.

@@ -87,13 +87,13 @@ impl BypassOps for Pmfs {
         (from, from_name): (&Inode, &[u8]),
         (to, to_name): (&Inode, &[u8]),
         now: Timestamp,
-        allows: impl FnOnce(&Status) -> bool,
+        allows: impl Fn(&Status) -> bool,
     ) -> Result {
         let names = ((plain(from)?, from_name), (plain(to)?, to_name));
         from.fs().wait_for_resume();
         from.fs()
             .volume
-            .rename_unused(names.0, names.1, time(now), |stat| {
+            .rename_unused(names.0, names.1, time(now), &|stat| {
                 allows(&attr::status(stat))
             })
             .map_err(decline)

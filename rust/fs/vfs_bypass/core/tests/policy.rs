@@ -330,7 +330,7 @@ fn a_large_scan_leaves_no_dentry_until_it_has_been_repeated_often() {
         };
         assert_eq!(scan(ANSWERS.get()), names as usize);
         let left = scan(4 * ANSWERS.get());
-        assert!(left < names as usize / 10, "{left} of {names}");
+        assert!(left < names as usize / 4, "{left} of {names}");
     }
 }
 

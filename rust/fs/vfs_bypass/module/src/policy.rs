@@ -93,9 +93,9 @@ impl PerCpu {
     fn new(pool_size: usize, cache_after: Option<NonZeroU8>) -> Result<Pin<KBox<Self>>> {
         let slots = pool_size.saturating_mul(SLOTS_PER_PIVOT).max(64);
         let table = HeatTable::new(KVec::from_elem(Slot::default(), slots, GFP_KERNEL)?);
-        let table = || zeroed_slots(repeats::SLOTS).map(Repeats::new);
+        let names = || zeroed_slots(repeats::SLOTS).map(Repeats::new);
         let peeks = Peeks::new(
-            [table()?, table()?],
+            [names()?, names()?],
             Spared::new(zeroed_slots(SPARED_SLOTS)?),
             cache_after,
         );

@@ -53,6 +53,9 @@ struct Side<'a, P: Platform> {
     after: Option<&'a InodeRef<P>>,
 }
 
+/// Where the name of an inode that is to have no handle was seen, and what else must hold for that inode.
+type Unused<'a> = (&'a Sighting, &'a dyn Fn(&Stat) -> bool);
+
 type Inodes<'a, P> = LockSet<'a, P, MAX_LOCK_DEPTH>;
 
 fn is_directory<P: Platform>(inode: Option<&InodeRef<P>>) -> bool {
@@ -193,7 +196,7 @@ impl<M: Media, P: Platform> Calls<M, P> {
         (from_dir, from_name): (&Handle<P>, &[u8]),
         (to_dir, to_name): (&Handle<P>, &[u8]),
         now: Time,
-        allows: impl FnOnce(&Stat) -> bool,
+        allows: &dyn Fn(&Stat) -> bool,
     ) -> Result {
         self.begin_change()?;
         let (latest, dirs) = (&self.latest, [from_dir.directory()?, to_dir.directory()?]);
@@ -212,23 +215,25 @@ impl<M: Media, P: Platform> Calls<M, P> {
             before: None,
             after: Some(&moved),
         };
-        let is_allowed = moved.kind != Kind::Directory && allows(&moved.stat(&moved.read()));
-        let outcome = match is_allowed {
-            true => allocating(self, || {
-                attempt(latest, &moved, (&from, Some(&sighting)), &to, None, now)
-            }),
-            false => Err(Error::WouldBlock),
-        };
+        let outcome = allocating(self, || {
+            attempt(
+                latest,
+                &moved,
+                (&from, Some((&sighting, allows))),
+                &to,
+                None,
+                now,
+            )
+        });
         latest.inodes.unpin(&moved);
         outcome
     }
 }
 
-/// With a `sighting` of the old name, the inode must have no handle.
 fn attempt<M: Media, P: Platform>(
     latest: &Latest<M, P>,
     moved: &InodeRef<P>,
-    (from, sighting): (&Side<'_, P>, Option<&Sighting>),
+    (from, unused): (&Side<'_, P>, Option<Unused<'_>>),
     to: &Side<'_, P>,
     discarded: Option<&InodeRef<P>>,
     now: Time,
@@ -249,8 +254,14 @@ fn attempt<M: Media, P: Platform>(
     }
     let from_list = locked.get(from.dir)?.list(latest.reader());
     let to_list = locked.get(to.dir)?.list(latest.reader());
-    let source = match sighting {
-        Some(sighting) => sighting.confirm(from.dir, &from_list, from.name, moved)?,
+    let source = match unused {
+        Some((sighting, allows)) => {
+            let found = sighting.confirm(from.dir, &from_list, from.name, moved)?;
+            if moved.kind == Kind::Directory || !allows(&moved.stat(locked.get(moved)?)) {
+                return Err(Error::WouldBlock.into());
+            }
+            found
+        }
         None => from_list.expect(from.name, moved.ino)?,
     };
     let target = match (to_list.search_to_insert(to.name)?, to.before) {
