@@ -12,7 +12,8 @@ caught() {
 	echo "caught: $1"
 }
 
-# delay MILLISECONDS: holds up each peek, and each create between the index and the dentry.
+# delay MILLISECONDS: holds up each peek, chmod and change with no dentry, and each create or unlink
+# between the index and the dentry.
 delay() {
 	echo "$1" >"$PARAMETERS/delay_ms"
 }

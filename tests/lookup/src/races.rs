@@ -242,18 +242,30 @@ fn peek_races(arena: &mut Arena) -> Result<()> {
         write("reused", SIZES[1])?;
         Ok(fs::unlink("reused")?)
     };
-    run(
-        "create and unlink",
-        &[
-            (&looks, ABSENT),
-            (&create, Ok(0)),
-            (&evict, Ok(0)),
-            (&looks, Ok(0)),
-            (&unlink, ABSENT),
-            (&evict, ABSENT),
-            (&reuse, ABSENT),
-        ],
-    )?;
+    // The name has a dentry from just before it goes.
+    let open_and_unlink = |cycle| {
+        File::open(name(cycle))
+            .map_err(Into::into)
+            .and_then(|_open| unlink(cycle))
+    };
+    let removals: [(_, Step); 2] = [
+        ("create and unlink", (&unlink, ABSENT)),
+        ("create, open and unlink", (&open_and_unlink, ABSENT)),
+    ];
+    for (title, removal) in removals {
+        run(
+            title,
+            &[
+                (&looks, ABSENT),
+                (&create, Ok(0)),
+                (&evict, Ok(0)),
+                (&looks, Ok(0)),
+                removal,
+                (&evict, ABSENT),
+                (&reuse, ABSENT),
+            ],
+        )?;
+    }
 
     let put = |size| {
         move |cycle| {
