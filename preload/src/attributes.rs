@@ -18,6 +18,8 @@ const SECTOR: u32 = 512;
 /// The flags of `statx` that mean nothing here.
 const HARMLESS: c_int = libc::AT_NO_AUTOMOUNT | libc::AT_STATX_DONT_SYNC;
 const MOUNT_ID_UNIQUE: c_uint = 0x4000;
+/// `STATX__RESERVED` and `STATX_WRITE_ATOMIC`.
+const FOR_THE_KERNEL: c_uint = 0x8001_0000;
 
 /// What a call that takes a path and the usual flags is about.
 ///
@@ -226,7 +228,7 @@ export! {
         serve_stat(subject(from, path, flags & !HARMLESS)?, to)
     }
     fn statx(from: c_int, path: Text, flags: c_int, mask: c_uint, to: *mut libc::statx) -> c_int {
-        let subject = subject(from, path, flags & !HARMLESS).filter(|_| mask as c_int >= 0)?;
+        let subject = subject(from, path, flags & !HARMLESS).filter(|_| mask & FOR_THE_KERNEL == 0)?;
         reply(look(subject, to.cast::<u8>()), |found| {
             let mut answer = std::mem::zeroed();
             describe(&found, mask, &mut answer);

@@ -35,6 +35,13 @@ test_the_small_calls_are_served_in_a_coffer() {
 	assert_matches "$(<said)" '^40000 calls, .* each.*"coffer_served_calls": ?3[0-9]{4}'
 }
 
+test_the_page_store_has_no_torn_page_after_a_power_cut() {
+	guest_until_reset 'set -e; mkfs.pmfs_rs -q /dev/pmem0; mount -t pmfs_rs /dev/pmem0 /mnt
+		page-store twice /mnt/db; while page-store atomic /mnt/db; do :; done & sleep 2; echo b >/proc/sysrq-trigger' >said
+	assert_matches "$(<said)" '^[0-9]+ ns for each page'
+	assert_eq "$(guest 'set -e; mount -t pmfs_rs /dev/pmem0 /mnt; page-store check /mnt/db')" 'no page is torn'
+}
+
 test_the_two_views_differ_until_the_persister_has_run() {
 	diff - <(guest two-views) <<-EOF
 		after rm b; touch c

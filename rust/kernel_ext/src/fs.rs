@@ -88,6 +88,8 @@ pub use self::operations::{
     LendOps, MappingOps, Operations, Peeked, Purpose, Rename, RenameKind, TimeUpdate, Write,
     XattrChange, XattrOps, XattrRule,
 };
-pub use self::values::attributes::{flags, AccessAcl, Attributes, Status, Timestamp};
+pub use self::values::attributes::{
+    flags, AccessAcl, Attributes, Status, Timestamp, ATOMIC_LENGTHS,
+};
 pub use self::values::listing::Listing;
 pub use self::values::new_file::{Created, Labels, NewFile};

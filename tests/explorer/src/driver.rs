@@ -266,6 +266,13 @@ impl Driver {
                 let written = core.write(file, pos, bytes.len(), &mut bytes.as_slice(), Some(now));
                 return Ok(written? as u64);
             }
+            Edit::Atomic => {
+                let bytes = tag.bytes(pos, len as usize);
+                core.write_atomically(
+                    core.stage(file, pos, len, &mut bytes.as_slice())?,
+                    Some(now),
+                )?
+            }
             Edit::Fault => {
                 let pages = touched(&(pos..pos + len));
                 let extent = self.fault(file, pages.start, pages.end - pages.start)?;

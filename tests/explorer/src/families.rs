@@ -61,6 +61,10 @@ pub const CALLS: &[&str] = &[
     "write q/z 0 100",
     "write q/n 1 5000",
     "write #t 0 5000",
+    "atomic p/a 0 8k",
+    "atomic p/b 0 16k",
+    "atomic q/u 8k 8k",
+    "atomic q/c 4k 4k",
     "store p/b 8190 4",
     "fault p/b 4k 1",
     "truncate p/a 0",
@@ -153,7 +157,11 @@ pub fn notes() -> Vec<Workload> {
         format!("{append}; truncate q/c 0; write q/c 0 120; fsync q/c"),
         "write p/a 5000 9; fsync p/a; store p/a 5002 4".into(),
         "store p/a 10 4; write p/a 5000 9; fsync p/a; store p/a 5002 4".into(),
-        // An earlier change in place must not lag behind a receipt.
+        format!("{append}; atomic q/c 0 4k; fsync q/c"),
+ // A replaced page is replaced again, written in place, and freed.
+ "atomic p/a 0 8k; fsync p/a; atomic p/a 4k 4k; write p/a 4100 9; fdatasync p/a; truncate p/a 0; fsync p/a".into(),
+ "create q/n; write q/n 0 8k; fsync q/n; atomic q/n 0 8k; atomic q/n 3m 4k; fsync q/n; remove q/n".into(),
+ // An earlier change in place must not lag behind a receipt.
         format!("write p/a 10 70; {append}"),
         format!("zero p/b 0 4k; {append}"),
         // The batch has more than its notes, or undoes them.
@@ -269,6 +277,26 @@ pub fn large() -> Vec<Workload> {
             "open f #f; remove f; sync; write #f 1m 1; close #f; persist",
         ),
         (1100, "create f; truncate f 4m", "fault f 2m 2m; fsync f"),
+        (
+            1700,
+            "create f; write f 2m 2m",
+            "atomic f 2m 2m; fsync f; sync; atomic f 3m 16k",
+        ),
+        (
+            1100,
+            unwritten,
+            "atomic f 3m 64k; fsync f; atomic f 0 4k; truncate f 0",
+        ),
+        (
+            1100,
+            "create f; write f {0..30}0k 1",
+            "atomic f 0 1m; fsync f; remove f",
+        ),
+        (
+            20,
+            "create f; write f 0 16k; create g; write g 0 20k",
+            "atomic f 0 16k; atomic f 0 16k; atomic f 16k 16k; atomic f 0 16k",
+        ),
         (
             1100,
             unwritten,

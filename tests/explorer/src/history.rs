@@ -59,7 +59,7 @@ impl Call {
             faults.chain([self.clone()]).collect()
         };
         match edit {
-            Edit::Fault => vec![self.clone()],
+            Edit::Fault | Edit::Atomic => vec![self.clone()],
             Edit::WriteZeros if end < PAGE => holes_first(),
             Edit::Write | Edit::WriteZeros => by_page(end).map(|part| step(*edit, &part)).collect(),
             Edit::Store => by_page(end)

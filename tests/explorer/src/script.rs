@@ -29,6 +29,8 @@ pub enum Move {
 pub enum Edit {
     /// `pwrite`.
     Write,
+    /// `pwritev2` with `RWF_ATOMIC`.
+    Atomic,
     /// Write faults on a `MAP_SYNC` mapping, then stores that the program flushes and fences.
     Store,
     /// One write fault that may fill several pages.
@@ -221,6 +223,7 @@ fn action(words: &[&str]) -> Result<Action> {
         "open" => Action::Open(first()?, second()?),
         "close" => Action::Close(first()?),
         "write" => edit(Edit::Write)?,
+        "atomic" => edit(Edit::Atomic)?,
         "store" => edit(Edit::Store)?,
         "fault" => edit(Edit::Fault)?,
         "allocate" => edit(Edit::Allocate { keep_size: false })?,

@@ -174,7 +174,7 @@ impl Session {
                 )
             }
             Action::Edit(
-                Edit::Allocate { .. } | Edit::Zero { .. } | Edit::WriteZeros,
+                Edit::Allocate { .. } | Edit::Zero { .. } | Edit::WriteZeros | Edit::Atomic,
                 _,
                 _,
                 len,

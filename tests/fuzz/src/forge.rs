@@ -209,6 +209,7 @@ impl Forger<'_> {
             Turn::Doomed,
             Turn::Ripening,
             Turn::Unfolding,
+            Turn::Replacing,
         ];
         let form = self.form();
         let pointer = match turns.get(self.rng.usize(..2 * turns.len())) {

@@ -321,7 +321,7 @@ impl<'a, M: Media> Session<'a, M> {
             let (inode, handle) = (name.inode, &self.handles[name.inode]);
             let bits = *rng.choice(&[13, 15, 23, 42]).unwrap_or(&0);
             let (pos, len) = (rng.u64(..1 << bits), rng.u64(1..3 * PAGE));
-            match (handle.kind(), rng.u8(..13)) {
+            match (handle.kind(), rng.u8(..14)) {
                 (_, 0) => _ = self.set_xattr(inode, b"user.a", rng.bool().then_some(&fresh)),
                 (_, 1) => {
                     if self
@@ -357,6 +357,15 @@ impl<'a, M: Media> Session<'a, M> {
                         Shift::Insert
                     };
                     _ = self.note(self.fs.shift(handle, how, pos % 2 * PAGE, PAGE, NOW));
+                }
+                (Kind::File, 12) => {
+                    let (len, bytes) = (PAGE << (len % 3), vec![7; 4 * PAGE as usize]);
+                    let staged =
+                        self.fs
+                            .stage(handle, pos & !(len - 1), len, &mut bytes.as_slice());
+                    let written =
+                        staged.and_then(|write| self.fs.write_atomically(write, Some(NOW)));
+                    self.note(written);
                 }
                 (Kind::File, 11) => _ = self.write(inode, pos % 300, &fresh),
                 _ => _ = self.link(name.dir, &fresh, inode),

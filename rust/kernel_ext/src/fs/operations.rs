@@ -242,6 +242,15 @@ pub trait FileOps: FileSystem {
         how: Write,
     ) -> Result<usize>;
 
+    /// Writes all of the buffers or nothing, under `i_rwsem`, so that a power cut keeps all or nothing too. Their
+    /// length is among the [`ATOMIC_LENGTHS`](super::ATOMIC_LENGTHS), and divides `position`.
+    fn write_atomically(
+        inode: &Inode<Self>,
+        position: u64,
+        from: &mut Source<'_>,
+        now: Option<Timestamp>,
+    ) -> Result;
+
     /// Makes an inode of any type durable, with the path to it. A page fault can call this.
     fn commit(inode: &Inode<Self>, data_only: bool) -> Result;
 

@@ -5,6 +5,7 @@
 use std::collections::BTreeMap;
 use std::ffi::OsStr;
 use std::fs::{self, File};
+use std::io::IoSlice;
 use std::os::fd::{AsRawFd as _, OwnedFd};
 use std::os::unix::ffi::OsStrExt as _;
 use std::os::unix::fs::FileExt as _;
@@ -14,6 +15,7 @@ use anyhow::{bail, Result};
 use pmfs_core::{Kind, Shift};
 use rustix::fs::{self as sys, AtFlags, FallocateFlags, FileType, Mode, OFlags, RenameFlags};
 use rustix::fs::{XattrFlags, CWD};
+use rustix::io::{pwritev2, ReadWriteFlags};
 
 use crate::history::Call;
 use crate::model::Model;
@@ -109,6 +111,20 @@ impl Process {
             Action::Edit(Edit::Write, path, pos, len) => {
                 let bytes = tag.bytes(*pos, *len as usize);
                 self.writable(path)?.write_all_at(&bytes, *pos)?;
+            }
+            Action::Edit(Edit::Atomic, path, pos, len) => {
+                const ATOMIC: ReadWriteFlags = ReadWriteFlags::from_bits_retain(0x40);
+                let file = sys::open(
+                    self.path(path),
+                    OFlags::WRONLY | OFlags::DIRECT,
+                    Mode::empty(),
+                )?;
+                pwritev2(
+                    file,
+                    &[IoSlice::new(&tag.bytes(*pos, *len as usize))],
+                    *pos,
+                    ATOMIC,
+                )?;
             }
             Action::Edit(edit, path, pos, len) => {
                 let (mut flags, keep_size) = match *edit {

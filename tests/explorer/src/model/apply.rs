@@ -188,6 +188,9 @@ impl Model {
         let size = self.node(id).data.size;
         let mapped = matches!(edit, Edit::Store | Edit::Fault);
         require(len > 0 && (!mapped || range.end <= size), Refusal::ByVfs)?;
+        let is_whole =
+            len.is_power_of_two() && (PAGE..=512 * PAGE).contains(&len) && pos % len == 0;
+        require(edit != Edit::Atomic || is_whole, Error::Invalid)?;
         if !mapped {
             self.change(id, tag).attrs.mtime = tag.now();
         }
@@ -195,14 +198,16 @@ impl Model {
         let data = &mut node.data;
         let remapped = match edit {
             Edit::Punch => data.punch(&range),
+            Edit::Atomic => data.punch(&range) | data.allocate(&range, tag),
             _ => data.allocate(&range, tag),
         };
         match edit {
-            Edit::Write | Edit::Store => data.fill(&range, tag),
+            Edit::Write | Edit::Atomic | Edit::Store => data.fill(&range, tag),
             Edit::Zero { .. } | Edit::WriteZeros => data.zero(&range),
             _ => {}
         }
         if let Edit::Write
+        | Edit::Atomic
         | Edit::WriteZeros
         | Edit::Allocate { keep_size: false }
         | Edit::Zero { keep_size: false } = edit

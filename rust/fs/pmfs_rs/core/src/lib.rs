@@ -54,6 +54,7 @@ pub use base::media::{CallLog, Media, Sink, Source};
 pub use base::numbers::{Features, Ino, Offset, Page, PageIndex, Run};
 pub use base::platform::{self, Platform};
 pub use base::types::*;
+pub use calls::{AtomicWrite, ATOMIC_LENGTHS};
 pub use calls::{Calls, Mapping, Peek, Rename, RenameMode, Shift, XattrMode};
 pub use commit::recovery;
 pub use latest::{sentinels_for, Condition, Handle, Number};

@@ -275,6 +275,15 @@ impl FileOps for Pmfs {
         })
     }
 
+    fn write_atomically(
+        inode: &Inode,
+        position: u64,
+        from: &mut Source<'_>,
+        now: Option<Timestamp>,
+    ) -> Result {
+        crate::atomic::write(inode, position, from, now.map(time))
+    }
+
     #[inline]
     fn commit(inode: &Inode, data_only: bool) -> Result {
         let mut visit = None;

@@ -10,6 +10,7 @@
 #![forbid(unsafe_code)]
 #![warn(clippy::arithmetic_side_effects)]
 
+mod atomic;
 mod attr;
 mod bypass;
 mod coffer;

@@ -76,6 +76,7 @@ fn lockdep_class(class: LockClass) -> (&'static CStr, Pin<&'static LockClassKey>
         LockClass::CallLog => (c"pmfs_rs_call_log", static_lock_class!()),
         LockClass::Gate => (c"pmfs_rs_gate", static_lock_class!()),
         LockClass::Lane => (c"pmfs_rs_lane", static_lock_class!()),
+        LockClass::Replacements => (c"pmfs_rs_replacements", static_lock_class!()),
         LockClass::Chores => (c"pmfs_rs_chores", static_lock_class!()),
         LockClass::Failure => (c"pmfs_rs_failure", static_lock_class!()),
     }

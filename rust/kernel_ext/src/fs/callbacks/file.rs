@@ -7,6 +7,7 @@ use crate::dax::{Destination, Source};
 use crate::fs::objects::file_system::Inode;
 use crate::fs::operations::{Allocation, FileOps, Operations, Write};
 use crate::fs::values::abi::{count, status};
+use crate::fs::values::attributes::ATOMIC_LENGTHS;
 use crate::{bindings, prelude::*};
 use kernel::error::to_result;
 use kernel::iov::{IovIterDest, IovIterSource};
@@ -51,7 +52,9 @@ unsafe extern "C" fn open<T: FileOps>(
     // SAFETY: By the contract. No other task has the file yet.
     status(|| unsafe {
         Inode::<T>::from_raw(inode).fs().may_open()?;
-        (*file).f_mode |= bindings::KEXT_FMODE_CAN_ODIRECT | bindings::KEXT_FMODE_NOWAIT;
+        (*file).f_mode |= bindings::KEXT_FMODE_CAN_ODIRECT
+            | bindings::KEXT_FMODE_CAN_ATOMIC_WRITE
+            | bindings::KEXT_FMODE_NOWAIT;
         to_result(bindings::generic_file_open(inode, file))
     })
 }
@@ -108,6 +111,33 @@ unsafe fn moves_times(file: *mut bindings::file) -> bool {
     unsafe { (*file).f_mode & bindings::KEXT_FMODE_NOCMTIME == 0 }
 }
 
+/// Fails unless a write of `whole` bytes can be atomic, and no limit has shortened it.
+///
+/// # Safety
+///
+/// The first two are the arguments of `write_iter`.
+#[cold]
+unsafe fn check_atomic(
+    request: *mut bindings::kiocb,
+    buffers: *mut bindings::iov_iter,
+    whole: usize,
+) -> Result {
+    // SAFETY: By the contract.
+    unsafe {
+        if IovIterSource::from_raw(buffers).len() != whole {
+            return Err(EFBIG);
+        }
+        if !ATOMIC_LENGTHS.contains(&whole) {
+            return Err(EINVAL);
+        }
+        to_result(bindings::generic_atomic_write_valid(request, buffers))?;
+        // It waits for I/O that holds the old pages.
+        ((*request).ki_flags & bindings::KEXT_IOCB_NOWAIT == 0)
+            .then_some(())
+            .ok_or(EAGAIN)
+    }
+}
+
 /// # Safety
 ///
 /// Called as `write_iter`.
@@ -127,9 +157,14 @@ pub(super) unsafe extern "C" fn write<T: FileOps>(
             if inode.is_immutable() {
                 return Err(EPERM);
             }
+            let whole =
+                has(bindings::KEXT_IOCB_ATOMIC).then(|| IovIterSource::from_raw(buffers).len());
             let wanted = bindings::generic_write_checks(request, buffers);
             if wanted <= 0 {
                 return to_result(wanted as c_int).map(|()| 0);
+            }
+            if let Some(whole) = whole {
+                check_atomic(request, buffers, whole)?;
             }
             // A commit waits, and so may the removal of privileges.
             let commits = || has(bindings::KEXT_IOCB_DSYNC) || inode.is_sync();
@@ -140,7 +175,10 @@ pub(super) unsafe extern "C" fn write<T: FileOps>(
             let position = (*request).ki_pos as u64;
             let now = moves_times(file).then(|| inode.stamp_if_later()).flatten();
             let mut from = Source::new(IovIterSource::from_raw(buffers));
-            let written = T::write(inode, position, &mut from, Write { now, may_wait });
+            let written = match whole {
+                None => T::write(inode, position, &mut from, Write { now, may_wait }),
+                Some(whole) => T::write_atomically(inode, position, &mut from, now).map(|()| whole),
+            };
             inode.count_blocks();
             let written = written.inspect_err(|_| from.rewind_to(0))?;
             let written = written.min(wanted as usize);

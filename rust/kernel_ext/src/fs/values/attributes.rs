@@ -60,6 +60,10 @@ pub struct Attributes {
 /// The alignment that direct I/O is said to need.
 const SECTOR: u32 = 512;
 
+/// The bytes that a write with `RWF_ATOMIC` may have, if they are a power of two.
+pub const ATOMIC_LENGTHS: core::ops::RangeInclusive<usize> =
+    PAGE_SIZE..=crate::dax::HUGE_PAGE as usize;
+
 /// The flags of `chattr` that the VFS knows.
 pub mod flags {
     use crate::bindings;
@@ -149,11 +153,27 @@ impl Status {
         stat.attributes_mask |= u64::from(ATTRIBUTES);
         if u32::from(self.kind) == bindings::S_IFREG {
             stat.attributes |= u64::from(bindings::STATX_ATTR_DAX);
-            if mask & bindings::STATX_DIOALIGN != 0 {
-                stat.result_mask |= bindings::STATX_DIOALIGN;
-                (stat.dio_mem_align, stat.dio_offset_align) = (SECTOR, SECTOR);
+            if mask & (bindings::STATX_DIOALIGN | bindings::STATX_WRITE_ATOMIC) != 0 {
+                report_limits(mask, stat);
             }
         }
+    }
+}
+
+/// Those of a regular file's writes that `mask` asks for.
+#[inline(always)]
+fn report_limits(mask: u32, stat: &mut bindings::kstat) {
+    if mask & bindings::STATX_WRITE_ATOMIC != 0 {
+        stat.result_mask |= bindings::STATX_WRITE_ATOMIC;
+        stat.attributes |= u64::from(bindings::STATX_ATTR_WRITE_ATOMIC);
+        stat.attributes_mask |= u64::from(bindings::STATX_ATTR_WRITE_ATOMIC);
+        stat.atomic_write_unit_min = *ATOMIC_LENGTHS.start() as u32;
+        stat.atomic_write_unit_max = *ATOMIC_LENGTHS.end() as u32;
+        stat.atomic_write_segments_max = 1;
+    }
+    if mask & bindings::STATX_DIOALIGN != 0 {
+        stat.result_mask |= bindings::STATX_DIOALIGN;
+        (stat.dio_mem_align, stat.dio_offset_align) = (SECTOR, SECTOR);
     }
 }
 

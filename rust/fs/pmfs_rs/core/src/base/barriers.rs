@@ -93,7 +93,9 @@ barriers! {
         Overwrite,
         /// Data in new pages.
         NewData,
-        /// Data in a new cell.
+        /// Data in pages that are to replace others.
+Staged,
+/// Data in a new cell.
         NewCell,
         /// Zeros in whole pages.
         NewZeros,

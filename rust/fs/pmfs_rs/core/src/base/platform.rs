@@ -53,6 +53,8 @@ pub enum LockClass {
     Lane,
     /// A list of what batches have left to do.
     Chores,
+    /// The pages that have taken the place of others, until a batch has stored them in their slots.
+    Replacements,
     /// The error that stopped the volume.
     Failure,
 }

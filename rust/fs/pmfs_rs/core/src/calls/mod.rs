@@ -4,6 +4,7 @@
 //! then changes the latest view in a transaction. They may come from any threads, in any order.
 
 mod allocate;
+mod atomic;
 mod context;
 mod create;
 mod data;
@@ -23,6 +24,7 @@ mod trim;
 mod vault;
 mod xattr;
 
+pub use atomic::{AtomicWrite, ATOMIC_LENGTHS};
 pub use context::Calls;
 pub use extents::Mapping;
 pub(crate) use handles::pin;

@@ -7,11 +7,11 @@ use crate::base::collections::Stack;
 use crate::base::{Flush, Media, Page, Platform, Result, Run};
 use crate::device::Device;
 use crate::format::inode::Root;
-use crate::format::intent::{Change, Step};
+use crate::format::intent::{Change, RawIntent, Step};
 use crate::format::marks::Mark;
 use crate::format::slot::Form;
 use crate::latest::notes::{each_freed_run, node_len};
-use crate::latest::{Gain, Snapshot};
+use crate::latest::{Gain, Replacement, Snapshot};
 use crate::structures::file_map::SlotRun;
 
 pub(super) struct MapChanges<'a, M: Media, P: Platform> {
@@ -98,6 +98,12 @@ impl<M: Media, P: Platform> MapChanges<'_, M, P> {
         self.free(slots.run)
     }
 
+    pub(super) fn replace(&mut self, replacement: Replacement) -> Result {
+        let device = self.device;
+        replacement.each_gain(device, |gain| self.gain(gain))?;
+        replacement.each_old(device, |run| self.free(run))
+    }
+
     fn free(&mut self, run: Run) -> Result {
         if !self.owner.cancelled() {
             self.intents
@@ -108,5 +114,31 @@ impl<M: Media, P: Platform> MapChanges<'_, M, P> {
 
     pub(super) fn remove_map(&mut self, map: (Root, u32, bool)) -> Result {
         each_freed_run(self.device, map, |run| self.free(run))
+    }
+}
+
+/// Lets go of what the mount knows of the slots that `intents` have settled.
+#[cold]
+pub(super) fn forget_replacements<M: Media, P: Platform>(
+    device: &Device<M, P>,
+    intents: &[RawIntent],
+) {
+    for change in intents
+        .iter()
+        .filter(|raw| raw.is_in(Step::Link))
+        .map(RawIntent::change)
+    {
+        if let Change::Slots {
+            at, count, page, ..
+        } = change
+        {
+            device.forget_replacements(
+                SlotRun {
+                    slot: at,
+                    run: Run::new(page, count.into()),
+                }
+                .each(),
+            );
+        }
     }
 }

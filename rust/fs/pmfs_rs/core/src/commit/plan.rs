@@ -6,7 +6,7 @@
 use super::cells::CellChanges;
 use super::intents::Intents;
 use super::lists::ListChanges;
-use super::maps::MapChanges;
+use super::maps::{forget_replacements, MapChanges};
 use super::orphans::is_listed;
 use crate::base::collections::Stack;
 use crate::base::{Damage, Error, Flush, Ino, Media, Platform, Result, Run};
@@ -26,6 +26,7 @@ pub(super) struct Plan<P: Platform> {
     /// The inodes that join or leave the list of orphans.
     pub(super) orphans: Stack<P, Ino>,
     freed: Stack<P, Run>,
+    has_replacements: bool,
 }
 
 impl<P: Platform> Plan<P> {
@@ -36,6 +37,7 @@ impl<P: Platform> Plan<P> {
             lists: ListChanges::new(most / weight::SPLICE)?,
             orphans: Stack::new(most / weight::INODE)?,
             freed: Stack::new(most)?,
+            has_replacements: false,
         })
     }
 
@@ -45,6 +47,15 @@ impl<P: Platform> Plan<P> {
         self.lists.clear();
         self.orphans.clear();
         self.freed.clear();
+        self.has_replacements = false;
+    }
+
+    /// Comes once the slots are settled that step 3 changes.
+    #[inline(always)]
+    pub(super) fn forget_replacements<M: Media>(&self, device: &Device<M, P>) {
+        if self.has_replacements {
+            forget_replacements(device, self.intents.own.all());
+        }
     }
 
     pub(super) fn cancelled(&self) -> u64 {
@@ -85,6 +96,10 @@ impl<P: Platform> Plan<P> {
                 Record::Gain(gain) => self.map(device, owner).gain(gain)?,
                 Record::AddNode(slots, form) => self.map(device, owner).add_node(slots, form)?,
                 Record::Unfold(slots) => self.map(device, owner).unfold(slots)?,
+                Record::Replace(replacement) => {
+                    self.has_replacements = true;
+                    self.map(device, owner).replace(replacement)?
+                }
                 Record::RemovePages(slots) => self.map(device, owner).remove_pages(slots)?,
                 Record::RemoveMap(root, pages, with_data) => self
                     .map(device, owner)

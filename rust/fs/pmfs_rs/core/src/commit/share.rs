@@ -62,7 +62,12 @@ impl<P: Platform> Share<P> {
         match job {
             Job::Plan => plan.prepare(device, &self.inodes, &self.records)?,
             Job::Cells => plan.cells.plan(device, &mut plan.intents)?,
-            Job::Write(step) => write_step(device, plan.intents.own.all(), step, false)?,
+            Job::Write(step) => {
+                write_step(device, plan.intents.own.all(), step, false)?;
+                if step == Step::Link {
+                    plan.forget_replacements(device);
+                }
+            }
             Job::Clear => {
                 self.inodes.clear();
                 self.records.clear();

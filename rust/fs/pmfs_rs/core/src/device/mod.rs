@@ -4,6 +4,7 @@
 //! of the core can trust. A [`Device`] can also write.
 
 mod reader;
+mod replacements;
 mod writer;
 
 pub(crate) use reader::Overlay;

@@ -6,6 +6,7 @@ use core::sync::atomic::{AtomicBool, AtomicU64, AtomicU8, Ordering};
 
 use zerocopy::{FromBytes, FromZeros as _, IntoBytes};
 
+use super::replacements::Replacements;
 use crate::base::collections::Map;
 use crate::base::{
     Damage, Error, Ino, Kind, Media, Offset, Page, Platform, Result, Sink, CHUNK_PAGES, LINE,
@@ -88,6 +89,8 @@ pub struct Reader<M: Media, P: Platform> {
     pub(super) age: AtomicU8,
     pub(super) overlay: Option<Overlay<P>>,
     pub(super) overlaid: AtomicBool,
+    /// Only a mounted device has any.
+    pub(super) replacements: Option<Replacements<P>>,
 }
 
 impl<M: Media, P: Platform> Reader<M, P> {

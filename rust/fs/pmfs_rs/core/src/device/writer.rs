@@ -46,6 +46,7 @@ impl<M: Media, P: Platform> Device<M, P> {
             age: AtomicU8::new(age as u8),
             overlay: None,
             overlaid: AtomicBool::new(false),
+            replacements: None,
         })
     }
 
@@ -58,6 +59,7 @@ impl<M: Media, P: Platform> Device<M, P> {
     ) -> Result {
         self.0.overlaid = AtomicBool::new(overlay.is_some());
         self.0.overlay = overlay;
+        self.0.replacements = Some(super::replacements::empty::<P>()?);
         let mut superblock = self.superblock;
         self.load_each(SUPERBLOCK, superblock.as_mut_bytes())?;
         superblock.check::<P>(SUPERBLOCK, self.media.size())?;

@@ -73,6 +73,9 @@ pub enum Turn {
     Ripening,
     /// It has given each page of a folded node its own slot.
     Unfolding,
+    /// It has put another page in the place of this one. The slot has no room for both, so that is known only
+    /// to the mount.
+    Replacing,
 }
 
 /// What a slot holds.
@@ -104,9 +107,11 @@ const DOOMED: u64 = 0b0110;
 const DOOMED_FOLDED: u64 = 0b1001;
 const RIPENING: u64 = 0b1010;
 const UNFOLDING: u64 = 0b1100;
+const REPLACING: u64 = 0b1111;
 const HOLE: u64 = FINAL << STATE_SHIFT;
-/// The last four states are followed for good if a power cut leaves them, and have no room for a
-/// seal. They need one bit of the form, and the other makes the word's set bits even.
+/// The last five states are followed for good if a power cut leaves them, and have no room for a
+/// seal. They need one bit of the form, and the other makes the word's set bits even. For the last it makes
+/// them odd, so that a word of ones is no pointer.
 const PARITY: u64 = 1 << (STATE_SHIFT - 1);
 
 #[inline(always)]
@@ -134,9 +139,10 @@ impl Pointer {
             Turn::Doomed => (DOOMED, Form::UNWRITTEN),
             Turn::Ripening => (RIPENING, Form::FOLDED),
             Turn::Unfolding => (UNFOLDING, Form::UNWRITTEN),
+            Turn::Replacing => (REPLACING, Form::UNWRITTEN),
         };
         let word = in_epoch(epoch, value(state, form.is(bit) as u64, page));
-        word ^ (word.count_ones() as u64 % 2).wrapping_mul(PARITY)
+        word ^ ((word.count_ones() as u64 % 2) ^ (state == REPLACING) as u64).wrapping_mul(PARITY)
     }
 
     /// The page and the form in `word`, if it is a final or a tentative pointer. Nothing is checked.
@@ -159,6 +165,7 @@ impl Pointer {
             }
             FINAL if salt.seal(at, word) == word => return Some(Self::Final(page, form)),
             TENTATIVE => (Turn::Tentative, form),
+            REPLACING if word.count_ones() % 2 != 0 => (Turn::Replacing, Form::from_bits(bit)),
             _ if word.count_ones() % 2 != 0 => return None,
             DOOMED => (Turn::Doomed, Form::from_bits(bit)),
             DOOMED_FOLDED => (Turn::Doomed, Form::from_bits(bit).with(Form::FOLDED)),
@@ -177,7 +184,8 @@ impl Pointer {
         })
     }
 
-    /// What the pointer names during the epoch `now`. Epoch 0 gives the consistent view.
+    /// What the pointer names during the epoch `now`. Epoch 0 gives the consistent view. For one that is
+    /// [`Turn::Replacing`] that is the old page in any epoch.
     #[inline(always)]
     pub const fn target(self, now: u64) -> Option<(Page, Form)> {
         match self {
@@ -217,7 +225,19 @@ mod tests {
     const BOTH: Form = Form::FOLDED.with(Form::UNWRITTEN);
 
     /// Each turn and form, with the form in the call's epoch and in any other.
-    const TURNS: [(Turn, Form, Option<Form>, Option<Form>); 10] = [
+    const TURNS: [(Turn, Form, Option<Form>, Option<Form>); 12] = [
+        (
+            Turn::Replacing,
+            Form::PLAIN,
+            Some(Form::PLAIN),
+            Some(Form::PLAIN),
+        ),
+        (
+            Turn::Replacing,
+            Form::UNWRITTEN,
+            Some(Form::UNWRITTEN),
+            Some(Form::UNWRITTEN),
+        ),
         (Turn::Tentative, Form::PLAIN, Some(Form::PLAIN), None),
         (Turn::Tentative, BOTH, Some(BOTH), None),
         (Turn::Doomed, Form::PLAIN, None, Some(Form::PLAIN)),

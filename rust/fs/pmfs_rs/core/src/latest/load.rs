@@ -37,6 +37,7 @@ impl Load {
         self.turnover.note_queued(record.pages_freed());
         self.frees |= match record {
             Record::Splice(Splice { old, .. }) => old.is_some(),
+            Record::Replace(replacement) => replacement.freed != 0,
             Record::RemovePages(_)
             | Record::RemoveMap(..)
             | Record::RemoveBlob(_)

@@ -172,6 +172,21 @@ pub(crate) fn describe<M: Media, P: Platform>(
             of_slots(kind::UNFOLD, slots)
         }
         Record::RemovePages(slots) => of_slots(kind::REMOVE_PAGES, slots),
+        Record::Replace(replacement) => {
+            replacement.each_gain(device, |gain| to.put_record(about, of_gain(&gain)))?;
+            return replacement.each_old(device, |run| {
+                to.put_record(
+                    about,
+                    of_slots(
+                        kind::REMOVE_PAGES,
+                        SlotRun {
+                            slot: Offset::NONE,
+                            run,
+                        },
+                    ),
+                )
+            });
+        }
         Record::AddCell(cell) => of_cell(kind::ADD_CELL, cell),
         Record::RemoveCell(cell) => of_cell(kind::REMOVE_CELL, cell),
         Record::RemoveMap(root, pages, with_data) => {

@@ -6,7 +6,7 @@ use crate::base::{Offset, PageIndex, Run, MAX_TARGET, MAX_XATTR_TOTAL, PAGE};
 use crate::format::blob::Piece;
 use crate::format::inode::Root;
 use crate::format::marks::Cell;
-use crate::format::slot::Form;
+use crate::format::slot::{Form, FANOUT};
 use crate::format::xattrs::BUCKETS;
 use crate::structures::blob::Blob;
 use crate::structures::directory::Splice;
@@ -57,6 +57,41 @@ impl Gain {
     }
 }
 
+/// Slots in a row that have all got new pages. Those that had one [are replacing](crate::format::slot::Turn::Replacing)
+/// it, and so tell both.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Replacement {
+    pub(crate) slot: Offset,
+    pub(crate) count: u16,
+    /// How many had a page.
+    pub(super) freed: u16,
+    /// The runs of the new pages.
+    pub(super) runs: u16,
+}
+
+impl Replacement {
+    /// The most runs of new pages.
+    pub(super) const MOST_RUNS: usize = 232;
+
+    const fn weight(&self) -> usize {
+        (self.runs as usize)
+            .saturating_mul(weight::RUN)
+            .saturating_add(self.freed as usize)
+            .saturating_add(self.count as usize / weight::SLOTS)
+    }
+}
+
+const _: () = {
+    let (count, runs) = (FANOUT as u16, Replacement::MOST_RUNS as u16);
+    let largest = Replacement {
+        slot: Offset::NONE,
+        count,
+        freed: count,
+        runs,
+    };
+    assert!(largest.weight() + weight::RUN + weight::INODE <= weight::OPERATION);
+};
+
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) enum Record {
     #[default]
@@ -71,6 +106,7 @@ pub(crate) enum Record {
     Filled(PageIndex),
     /// The pointers to these pages were doomed.
     RemovePages(SlotRun),
+    Replace(Replacement),
     /// A whole map of this many pages was dropped, and if so its data too.
     RemoveMap(Root, u32, bool),
     AddBlob(Blob),
@@ -134,6 +170,7 @@ impl Record {
         match self {
             Self::RemovePages(slots) => slots.run.count,
             Self::RemoveMap(_, pages, _) => (*pages).into(),
+            Self::Replace(replacement) => replacement.freed.into(),
             Self::RemoveBlob(blob) => u64::from(blob.len) / PAGE,
             _ => 0,
         }
@@ -145,6 +182,7 @@ impl Record {
         match self {
             Self::RemoveMap(root, pages, _) if root.height != 0 => (*pages as usize).max(1),
             Self::RemoveBlob(_) => self.weight() / weight::CELL,
+            Self::Replace(replacement) => usize::from(replacement.freed).max(1),
             _ => 1,
         }
     }
@@ -165,6 +203,7 @@ impl Record {
             Self::AddNode(_, form) if form.is(Form::FOLDED) => weight::RUN,
             Self::AddNode(..) | Self::Unfold(_) => weight::NODE,
             Self::Filled(_) => weight::RUN,
+            Self::Replace(replacement) => replacement.weight(),
             Self::AddCell(_) | Self::RemoveCell(_) => weight::CELL,
             Self::AddBlob(blob) | Self::RemoveBlob(blob) if blob.with_buckets => {
                 const { INDEXED_CELLS * weight::CELL }

@@ -210,6 +210,7 @@ impl<M: Media, P: Platform> Latest<M, P> {
                 blob::each_cell(device, old, |cell| self.expect_cell(cell.at))
             }
             Record::RemovePages(slots) => expect(slots.run),
+            Record::Replace(replacement) => replacement.each_old(device, expect),
             Record::RemoveMap(root, pages, with_data) => {
                 file_map::each_run(device, root, with_data, &mut pages.into(), &mut expect)
             }

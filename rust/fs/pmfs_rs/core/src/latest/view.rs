@@ -126,6 +126,15 @@ impl<M: Media, P: Platform> Latest<M, P> {
         state.inode.pages <= self.small_map || state.inode.root.page.is_none()
     }
 
+    /// Whether the open batch makes this inode.
+    pub(super) fn is_newborn(&self, state: &InodeState) -> bool {
+        state.place.stamp.batch() == self.queue.open_batch()
+            && self
+                .queue
+                .with_copy(&state.place, |copy| copy.snapshot.pending.born)
+                == Some(true)
+    }
+
     /// Stores a word in a transaction, which cannot be taken back.
     #[inline]
     pub(super) fn publish(&self, at: Offset, word: u64) {

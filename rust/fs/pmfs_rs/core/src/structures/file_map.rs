@@ -30,7 +30,7 @@ pub(crate) struct SlotRun {
 impl SlotRun {
     /// Each slot, and its page. They lie within one node and within the pool, so nothing wraps.
     #[inline(always)]
-    pub(crate) fn each(self) -> impl Iterator<Item = (Offset, Page)> {
+    pub(crate) fn each(self) -> impl Iterator<Item = (Offset, Page)> + Clone {
         let (Offset(slot), Page(page)) = (self.slot, self.run.page);
         (0..self.run.count).map(move |i| {
             (
@@ -107,7 +107,20 @@ impl Holds {
 
     #[inline(never)]
     fn decode<M: Media, P: Platform>(device: &Reader<M, P>, slot: Offset) -> Result<Self> {
-        let (pointer, now) = (device.pointer(slot)?, device.epoch());
+        let (mut pointer, now) = (device.pointer(slot)?, device.epoch());
+        if matches!(pointer, Pointer::Pending { turn: Turn::Replacing, epoch, .. } if epoch == now)
+        {
+            match device.replacement(slot)? {
+                Some(page) => {
+                    return Ok(Self {
+                        page,
+                        form: Form::PLAIN,
+                        is_settled: false,
+                    })
+                }
+                None => pointer = device.pointer(slot)?,
+            }
+        }
         let (page, form) = pointer.target(now).unwrap_or_default();
         let is_settled = !matches!(pointer, Pointer::Pending { epoch, .. } if epoch == now);
         Ok(Self {

@@ -57,6 +57,10 @@ impl<P: Platform, K: Key, V: Item> Map<P, K, V> {
         })
     }
 
+    pub(crate) fn capacity(&self) -> usize {
+        self.entries.capacity()
+    }
+
     pub(crate) fn entries(&self) -> &[(K, V)] {
         &self.entries
     }
