@@ -117,15 +117,6 @@ CASE(mappings_follow)
 	check_memory(memory, 'o', 8 * PAGE);
 }
 
-static long free_pages(int fd)
-{
-	struct statvfs space;
-
-	ok(syncfs(fd));
-	ok(fstatvfs(fd, &space));
-	return space.f_bfree;
-}
-
 CASE(a_failure_changes_nothing)
 {
 	char *torn = mmap(NULL, 4 * PAGE, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
@@ -134,10 +125,10 @@ CASE(a_failure_changes_nothing)
 
 	fill(fd, 'o', 0, 4 * PAGE);
 	check_eq(put(fd, 'a', 0, 4 * PAGE), 4 * PAGE);
-	before = free_pages(fd);
+	before = free_pages();
 	ok(munmap(torn + 3 * PAGE, PAGE));
 	check_errno(write_from(fd, torn, 0, 4 * PAGE), EFAULT);
-	check_eq(free_pages(fd), before);
+	check_eq(free_pages(), before);
 
 	for (long len = 16 * MIB; len >= PAGE; len /= 16)
 		while (fallocate(filler, 0, status(filler).st_size, len) == 0)
