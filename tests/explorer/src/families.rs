@@ -158,10 +158,10 @@ pub fn notes() -> Vec<Workload> {
         "write p/a 5000 9; fsync p/a; store p/a 5002 4".into(),
         "store p/a 10 4; write p/a 5000 9; fsync p/a; store p/a 5002 4".into(),
         format!("{append}; atomic q/c 0 4k; fsync q/c"),
- // A replaced page is replaced again, written in place, and freed.
- "atomic p/a 0 8k; fsync p/a; atomic p/a 4k 4k; write p/a 4100 9; fdatasync p/a; truncate p/a 0; fsync p/a".into(),
- "create q/n; write q/n 0 8k; fsync q/n; atomic q/n 0 8k; atomic q/n 3m 4k; fsync q/n; remove q/n".into(),
- // An earlier change in place must not lag behind a receipt.
+        // A replaced page is replaced again, written in place, and freed.
+        "atomic p/a 0 8k; fsync p/a; atomic p/a 4k 4k; write p/a 4100 9; fdatasync p/a; truncate p/a 0; fsync p/a".into(),
+        "create q/n; write q/n 0 8k; fsync q/n; atomic q/n 0 8k; atomic q/n 3m 4k; fsync q/n; remove q/n".into(),
+        // An earlier change in place must not lag behind a receipt.
         format!("write p/a 10 70; {append}"),
         format!("zero p/b 0 4k; {append}"),
         // The batch has more than its notes, or undoes them.
@@ -491,6 +491,7 @@ pub fn for_sabotage() -> Vec<Workload> {
         "zero p/b 0 4k; fdatasync p/b",
         "write p/b 20k 9; fsync p/b; create q/n; fsync q/n",
         "chmod p/a; create q/n; chmod p/b; fsync p/b; chmod p/a; fsync p/a",
+        "atomic p/a 0 8k",
         "complain",
         "grow 2m",
         "format",
