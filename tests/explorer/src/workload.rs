@@ -206,7 +206,10 @@ impl Workload {
         // Threads rely on their calls succeeding, which a shorter script would not keep.
         if !self.script.contains('|') {
             failure.shrink(|workload| &mut workload.script, &mut runs);
-            failure.shrink(|workload| &mut workload.setup, &mut runs);
+            // Without a released image there is no device, and that is another failure.
+            if ![released::CUT, released::CLEAN].contains(&self.setup.as_str()) {
+                failure.shrink(|workload| &mut workload.setup, &mut runs);
+            }
         }
         anyhow!("{failure}")
     }
