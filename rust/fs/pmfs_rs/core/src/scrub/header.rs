@@ -10,7 +10,7 @@ use crate::base::{Damage, Ino, Media, Offset, Page, Platform, Result};
 use crate::device::Age;
 use crate::format::inode::header::{FIRST_ORPHAN, ORPHAN_PREV};
 use crate::format::layout::{self, state, LOG, REPLICA, SUPERBLOCK};
-use crate::format::superblock::{Superblock, SIGNATURE};
+use crate::format::superblock::{Superblock, SIGNATURE, VERSION};
 use crate::format::{intent, note};
 
 impl<M: Media, P: Platform> Step<'_, M, P> {
@@ -18,16 +18,17 @@ impl<M: Media, P: Platform> Step<'_, M, P> {
     pub(super) fn header(&mut self, superblock: &Superblock) -> Result {
         let device = self.device;
         (self.cursor.stage, self.cursor.page) = (stage::LOG, LOG.start.page().0);
-        for start in [SUPERBLOCK, REPLICA] {
-            self.read_page(start.page())?;
-            let words = superblock.as_bytes().chunks_exact(8);
-            for (at, bytes) in start.words(u64::MAX).zip(words) {
-                require(
-                    device.load(at)?.to_le_bytes() == bytes,
-                    Damage::Superblock.at(start),
-                )?;
-            }
-        }
+        require(
+            self.has_copy(SUPERBLOCK, superblock)?,
+            Damage::Superblock.at(SUPERBLOCK),
+        )?;
+        // An upgrade changes the replica's version first, and a power cut can leave it at that.
+        let upgraded = Superblock {
+            version: VERSION.into(),
+            ..*superblock
+        };
+        let is_alike = self.has_copy(REPLICA, superblock)? || self.has_copy(REPLICA, &upgraded)?;
+        require(is_alike, Damage::Superblock.at(REPLICA))?;
         for at in [state::INODES, state::MOUNTS, superblock.used_pages_at()] {
             device.sealed(at, Damage::State)?;
         }
@@ -50,6 +51,17 @@ impl<M: Media, P: Platform> Step<'_, M, P> {
             0 => Ok(()),
             _ => self.receipts(),
         }
+    }
+
+    /// Whether `superblock` lies at `start`, in a page that can be read.
+    fn has_copy(&mut self, start: Offset, superblock: &Superblock) -> Result<bool> {
+        self.read_page(start.page())?;
+        let mut words = start
+            .words(u64::MAX)
+            .zip(superblock.as_bytes().chunks_exact(8));
+        words.try_fold(true, |is_alike, (at, bytes)| {
+            Ok(is_alike && self.device.load(at)?.to_le_bytes() == bytes)
+        })
     }
 
     /// What changes with each batch, and when a coffer is replaced by another.
