@@ -5,7 +5,7 @@
 # shellcheck source=lib.sh
 . "${BASH_SOURCE[0]%/*}/lib.sh"
 
-# starved COMMAND NUMBER...: repeats the ioctl, and prints how often it failed.
+# starved COMMAND NUMBER STRIDE: repeats the ioctl, and prints how many calls met a failure.
 starved() {
 	python3 "${BASH_SOURCE[0]%/*}/starve_ioctl.py" "$MNT" "$@"
 }
@@ -15,8 +15,9 @@ test_a_growth_that_finds_no_memory_can_be_repeated() {
 	use_partition 16
 	enter_new_fs
 	enlarge_partition 2048
-	assert_that "$(starved 0xc00870c0 $((2 << 30))) > 10" 'the calls that failed'
+	assert_that "$(starved 0xc00870c0 $((16 << 20)) $((2 << 20))) > 20" 'the calls that met a failure'
 	assert_eq "$(health state)" ok
+	pmfs grow "$MNT"
 	fallocate -l 1900M file
 	leave_sound_fs
 }
@@ -28,8 +29,8 @@ test_a_scrub_that_finds_no_memory_records_nothing() {
 	cp /src/LICENSE coffer
 	set -- "$(stat -c %i coffer)"
 	FS_OPTIONS=coffers reenter_fs
-	assert_that "$(starved 0xc4d870c1 0) > 1" 'the calls that failed'
-	assert_that "$(starved 0xc4d870c1 "$1") > 10" 'the calls that failed in the coffer'
+	assert_that "$(starved 0xc4d870c1 0 0) > 3" 'the calls that met a failure'
+	assert_that "$(starved 0xc4d870c1 "$1" 0) > 3" 'those in the coffer'
 	pmfs scrub "$MNT"
 	assert_eq "$(health state)" ok
 	leave_sound_fs
