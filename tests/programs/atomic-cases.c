@@ -142,6 +142,24 @@ CASE(a_failure_changes_nothing)
 	check_file(fd, 'y', 0, 4 * PAGE);
 }
 
+/* The allocator fills small holes first, so the new pages can each be a run of their own. */
+CASE(scattered_free_space_will_do)
+{
+	int fd = create_direct("file"), sieve = create("sieve");
+
+	fill(fd, 'o', 0, HUGE_PAGE);
+	fill(sieve, 's', 0, 8 * MIB);
+	for (off_t at = 0; at < 8 * MIB; at += 2 * PAGE)
+		ok(fallocate(sieve, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, at, PAGE));
+	for (char byte = 'a'; byte < 'i'; byte++) {
+		long len = byte % 4 ? MIB : HUGE_PAGE;
+
+		free_pages();
+		check_eq(put(fd, byte, 0, len), len);
+		check_file(fd, byte, 0, len);
+	}
+}
+
 /* More pages wait for a batch than the mount can keep track of, beside a reader and a mapping. */
 CASE(readers_see_whole_writes)
 {

@@ -17,6 +17,10 @@ test_a_failure_changes_nothing() {
 	run_cases atomic a_failure_changes_nothing
 }
 
+test_scattered_free_space_will_do() {
+	run_cases atomic scattered_free_space_will_do
+}
+
 test_readers_see_whole_writes() {
 	stop_the_timer
 	run_cases atomic readers_see_whole_writes

@@ -94,8 +94,8 @@ barriers! {
         /// Data in new pages.
         NewData,
         /// Data in pages that are to replace others.
-Staged,
-/// Data in a new cell.
+        Staged,
+        /// Data in a new cell.
         NewCell,
         /// Zeros in whole pages.
         NewZeros,

@@ -70,8 +70,25 @@ pub(crate) struct Replacement {
 }
 
 impl Replacement {
-    /// The most runs of new pages.
-    pub(super) const MOST_RUNS: usize = 232;
+    /// The most runs that so many new `pages` can lie in. Only a whole node's worth must be in fewer than
+    /// one for each page, and the allocator gives that in one piece while it has a free chunk.
+    pub(super) const fn most_runs(pages: u16) -> u16 {
+        if pages <= FANOUT as u16 / 2 {
+            pages
+        } else {
+            232
+        }
+    }
+
+    const fn fits_an_operation(count: u16) -> bool {
+        let largest = Self {
+            slot: Offset::NONE,
+            count,
+            freed: count,
+            runs: Self::most_runs(count),
+        };
+        largest.weight() <= const { weight::OPERATION - weight::RUN - weight::INODE }
+    }
 
     const fn weight(&self) -> usize {
         (self.runs as usize)
@@ -81,16 +98,10 @@ impl Replacement {
     }
 }
 
-const _: () = {
-    let (count, runs) = (FANOUT as u16, Replacement::MOST_RUNS as u16);
-    let largest = Replacement {
-        slot: Offset::NONE,
-        count,
-        freed: count,
-        runs,
-    };
-    assert!(largest.weight() + weight::RUN + weight::INODE <= weight::OPERATION);
-};
+const _: () = assert!(
+    Replacement::fits_an_operation(FANOUT as u16)
+        && Replacement::fits_an_operation(FANOUT as u16 / 2)
+);
 
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) enum Record {

@@ -41,7 +41,7 @@ impl<M: Media, P: Platform> Drop for Staged<'_, M, P> {
 impl<'a, M: Media, P: Platform> Staged<'a, M, P> {
     /// One with room for so many `pages`.
     pub(crate) fn new(latest: &'a Latest<M, P>, pages: u64) -> Result<Self> {
-        let runs = Stack::new((pages as usize).min(Replacement::MOST_RUNS))?;
+        let runs = Stack::new(Replacement::most_runs(pages as u16).into())?;
         Ok(Self {
             latest,
             runs,
