@@ -162,6 +162,20 @@ pub fn label() -> impl TypedValueParser<Value = Label> {
     })
 }
 
+/// Whether a list of features turns quotas on or off.
+#[derive(Clone, Copy)]
+pub struct QuotaFeature(pub Option<bool>);
+
+pub fn quota_feature(text: &str) -> Result<QuotaFeature, &'static str> {
+    text.split(',')
+        .try_fold(QuotaFeature(None), |so_far, feature| match feature {
+            "quota" => Ok(QuotaFeature(Some(true))),
+            "^quota" => Ok(QuotaFeature(Some(false))),
+            "project" => Ok(so_far),
+            _ => Err("pmfs_rs has no features to turn on or off but quota"),
+        })
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

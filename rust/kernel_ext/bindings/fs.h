@@ -232,6 +232,8 @@ void kext_sb_start_pagefault(struct super_block *sb);
 bool kext_sb_start_pagefault_trylock(struct super_block *sb);
 void kext_sb_end_pagefault(struct super_block *sb);
 void kext_super_set_ids(struct super_block *sb, const u8 *uuid);
+/* Has a new superblock answer quotactl for every type, as one that keeps its quotas hidden. */
+void kext_super_set_quota_ops(struct super_block *sb, const struct quotactl_ops *operations);
 struct dentry *kext_dget(struct dentry *dentry);
 void kext_file_accessed(struct file *file);
 ssize_t kext_generic_write_sync(struct kiocb *iocb, ssize_t count);
@@ -255,3 +257,5 @@ void kext_debugfs_remove(struct dentry *dentry);
 bool kext_sysfs_has(struct kobject *parent, const char *name);
 int kext_sysfs_create_file(struct kobject *dir, struct kobj_attribute *attr, const char *name,
 			   ssize_t (*show)(struct kobject *, struct kobj_attribute *, char *));
+/* Adds "quota_file": 40 bytes of zeros, which anybody may read. */
+int kext_sysfs_create_quota_file(struct kobject *dir);

@@ -23,6 +23,7 @@ pub(crate) mod values {
     pub(super) mod listing;
     pub(super) mod mapped;
     pub(super) mod new_file;
+    pub(super) mod quota;
 }
 
 /// The VFS's objects.
@@ -60,6 +61,7 @@ mod callbacks {
     pub(super) mod life;
     pub(super) mod listing;
     pub(super) mod mapping;
+    pub(super) mod quota;
     pub(super) mod removal;
     pub(super) mod xattr;
 }
@@ -85,11 +87,12 @@ pub use self::objects::kind::Type;
 pub use self::objects::place::{mount_flags, Place};
 pub use self::operations::{
     Allocation, AttrOps, BypassOps, Change, Contents, DirOps, ExportOps, Extent, FileOps, IoctlOps,
-    LendOps, MappingOps, Operations, Peeked, Purpose, Rename, RenameKind, TimeUpdate, Write,
-    XattrChange, XattrOps, XattrRule,
+    LendOps, MappingOps, Operations, Peeked, Purpose, QuotaOps, Rename, RenameKind, TimeUpdate,
+    Write, XattrChange, XattrOps, XattrRule,
 };
 pub use self::values::attributes::{
     flags, AccessAcl, Attributes, Status, Timestamp, ATOMIC_LENGTHS,
 };
 pub use self::values::listing::Listing;
 pub use self::values::new_file::{Created, Labels, NewFile};
+pub use self::values::quota::{Allowance, NewLimits, QuotaKind};

@@ -122,9 +122,17 @@ pub struct Files<T> {
     files: KVec<File<T>>,
 }
 
+impl<T> Files<T> {
+    /// Adds `quota_file`, which is one record of zeros in the oldest format of quota files.
+    pub fn add_quota_file(&self) -> Result {
+        // SAFETY: By the invariant of `Directory`. The attribute is static, and goes with the directory.
+        to_result(unsafe { bindings::kext_sysfs_create_quota_file(self.directory.0.as_ptr()) })
+    }
+}
+
 // SAFETY: The attributes belong to sysfs, and the rest is an `Arc<T>`.
 unsafe impl<T: Send + Sync> Send for Files<T> {}
-// SAFETY: A shared reference gives access to nothing.
+// SAFETY: A shared reference gives access only to sysfs, which does its own locking.
 unsafe impl<T: Send + Sync> Sync for Files<T> {}
 
 /// # Safety

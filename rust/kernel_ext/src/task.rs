@@ -81,6 +81,11 @@ pub fn may_use_reserve() -> bool {
     uid.val == 0 || has_capability(bindings::CAP_SYS_RESOURCE)
 }
 
+/// Whether the task has `CAP_SYS_RESOURCE`.
+pub fn may_pass_limits() -> bool {
+    has_capability(bindings::CAP_SYS_RESOURCE)
+}
+
 /// The seconds since 1970.
 pub fn wall_clock() -> i64 {
     // SAFETY: No preconditions.

@@ -186,7 +186,7 @@ impl<'a, M: Media> Session<'a, M> {
     }
 
     /// Changes the attributes of `inode`.
-    pub fn set_attrs(&mut self, inode: Fd, edit: impl FnOnce(&mut Attrs)) -> Option<()> {
+    pub fn set_attrs(&mut self, inode: Fd, edit: impl Fn(&mut Attrs)) -> Option<()> {
         self.note(self.fs.set_attrs(&self.handles[inode], edit))
     }
 

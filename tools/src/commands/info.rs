@@ -206,6 +206,7 @@ impl Description {
             "version": superblock.version.get(),
             "upgrading": self.is_upgrading,
             "features": Value::from_iter(self.features()),
+            "quotas": superblock.quota_table().is_some(),
             "created": output::seconds(superblock.created.get()),
             "state": self.state(),
             "clean": self.in_use == Some(0) && !self.needs_check(),
@@ -235,7 +236,11 @@ impl Description {
         };
         let features = self.features().into_iter().filter(|&(_, bits)| bits != 0);
         let features = features.map(|(kind, bits)| format!("unknown {kind} {bits:#x}"));
-        let features = features.reduce(|all, one| format!("{all}, {one}"));
+        let quota = superblock.quota_table().map(|_| "quota".to_owned());
+        let features = quota
+            .into_iter()
+            .chain(features)
+            .reduce(|all, one| format!("{all}, {one}"));
         let size = superblock.pages.get() * PAGE;
 
         let mut rows = vec![

@@ -14,18 +14,20 @@ use crate::output::shown;
 use crate::parse::{self, Label, Reserve};
 use crate::{offline, sys};
 
-/// Change the label, UUID or reserve of a file system
+/// Change the label, UUID, reserve or quotas of a file system
 #[derive(clap::Args)]
 #[command(
     group = clap::ArgGroup::new("change").required(true).multiple(true),
     after_help = "\
-A power cut leaves all of the changes or none. Only the label can change while it is mounted.
+A power cut leaves all of the changes or none, but -O is a step of its own. Only the label can
+change while it is mounted.
 
 Examples:
   pmfs tune -L scratch /dev/pmem0   Change the label
   pmfs tune -L scratch /mnt         The same, for the file system mounted there
   pmfs tune -U random /dev/pmem1    Tell a clone from its original
-  pmfs tune -m 0 /dev/pmem0         Keep nothing for root"
+  pmfs tune -m 0 /dev/pmem0         Keep nothing for root
+  pmfs tune -O quota /dev/pmem0     Count what each user, group and project has"
 )]
 pub struct Tune {
     /// The block device or image file, or the directory on which it is mounted
@@ -41,6 +43,9 @@ pub struct Tune {
     #[arg(short = 'm', long, group = "change", value_name = "SHARE")]
     #[arg(value_parser = parse::reserve)]
     reserve: Option<Reserve>,
+    /// quota turns quotas on; ^quota turns them off, and forgets the limits
+    #[arg(short = 'O', group = "change", value_name = "FEATURES", value_parser = parse::quota_feature)]
+    quotas: Option<parse::QuotaFeature>,
     /// Describe the result in JSON
     #[arg(long)]
     json: bool,
@@ -49,7 +54,7 @@ pub struct Tune {
 impl Tune {
     pub fn run(self) -> Result<()> {
         let device = mounts::device_of(&self.device)?;
-        let only_label = self.uuid.is_none() && self.reserve.is_none();
+        let only_label = self.uuid.is_none() && self.reserve.is_none() && self.quotas.is_none();
         let description = match (Mount::of(&device).filter(|_| only_label), &self.label) {
             (Some(mount), Some(label)) => {
                 let dir = mount
@@ -78,6 +83,9 @@ impl Tune {
                     label.map_or(Ok(()), |label| superblock.set_label(&label.0))
                 })?)
             })?;
+            if let Some(on) = self.quotas.and_then(|it| it.0) {
+                offline::set_quotas(disk, on)?;
+            }
             Description::read(disk)
         })
     }

@@ -610,9 +610,12 @@ impl Filesystem for Requests {
         answer!(reply, listed);
     }
 
-    fn statfs(&self, _: &Request, _: INodeNo, reply: ReplyStatfs) {
-        let usage = self.0.volume().usage();
-        let (free_inodes, page) = (usage.free_inodes(), PAGE as u32);
+    fn statfs(&self, request: &Request, node: INodeNo, reply: ReplyStatfs) {
+        let project = self.0.call(request, node, |file| {
+            Ok(file.stat().attrs.inherited_project())
+        });
+        let (usage, free_inodes) = self.0.volume().usage_within(project.ok().flatten());
+        let page = PAGE as u32;
         reply.statfs(
             usage.pages,
             usage.free_pages,

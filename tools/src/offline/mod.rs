@@ -53,6 +53,23 @@ pub fn change<T>(disk: &Disk, work: impl FnOnce(&Volume) -> Result<T>) -> Result
     Ok(value)
 }
 
+/// Counts the use and gives `disk` quotas, unless it has them, or takes them and their limits away.
+pub fn set_quotas(disk: &Disk, on: bool) -> Result<()> {
+    if pmfs_check::find_superblock(disk)?.0.quota_table().is_some() == on {
+        return Ok(());
+    } else if !on {
+        pmfs_core::replace_quotas(disk, Host::default(), &[])?;
+        // This frees the table.
+        return change(disk, |_| Ok(()));
+    }
+    let survey = pmfs_check::examine(disk, &mut |_, _| {})?;
+    ensure!(
+        survey.report().is_clean(),
+        "it is damaged; run 'fsck.pmfs_rs -fy' first"
+    );
+    Ok(survey.write_quotas()?)
+}
+
 /// An open inode of one volume, which is released when it is dropped.
 pub struct Inode<'a> {
     pub volume: &'a Volume<'a>,

@@ -15,13 +15,14 @@ use rustix::process::{getrlimit, setrlimit, Resource, Rlimit};
 pub const HERE: &CStr = c".";
 
 /// The flags of chattr(1) that an inode keeps, each with its bit in [`Attrs::flags`].
-pub const FLAGS: [(IFlags, u16); 6] = [
+pub const FLAGS: [(IFlags, u16); 7] = [
     (IFlags::SYNC, Attrs::SYNC),
     (IFlags::IMMUTABLE, Attrs::IMMUTABLE),
     (IFlags::APPEND, Attrs::APPEND),
     (IFlags::NODUMP, Attrs::NODUMP),
     (IFlags::NOATIME, Attrs::NOATIME),
     (IFlags::DIRSYNC, Attrs::DIRSYNC),
+    (IFlags::PROJECT_INHERIT, Attrs::PROJINHERIT),
 ];
 
 /// The numbers of a file's device and inode.

@@ -142,9 +142,14 @@ impl Importer<'_> {
         let has_contents = matches!(kind, Kind::File | Kind::Directory);
         let opened = has_contents.then(|| scan.open()).transpose()?;
         let target = (kind == Kind::Symlink).then(|| fs::readlinkat(from, name, []));
+        let mut attrs = attrs_of(about, opened.as_ref());
+        if !has_contents {
+            // The project of what cannot be opened cannot be read.
+            attrs.project = to.stat().attrs.inherited_project().unwrap_or(0);
+        }
         let template = Template {
             kind,
-            attrs: attrs_of(about, opened.as_ref()),
+            attrs,
             rdev: about.rdev() as u32,
             target: target.transpose()?.unwrap_or_default().into_bytes(),
             xattrs: xattrs(from, name, &mut self.buffer)?,

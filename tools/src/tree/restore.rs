@@ -146,7 +146,14 @@ pub(super) fn flags(inode: &Found, dir: &File, name: &[u8]) -> Result<()> {
     let wanted = FLAGS.into_iter().filter(|(_, bit)| flags & bit != 0);
     let wanted: IFlags = wanted.map(|(flag, _)| flag).collect();
     if !wanted.is_empty() {
-        let set = fs::ioctl_getflags(&file).and_then(|had| fs::ioctl_setflags(&file, had | wanted));
+        let add =
+            |more| fs::ioctl_getflags(&file).and_then(|had| fs::ioctl_setflags(&file, had | more));
+        let set = match add(wanted) {
+            // Where there are no projects, there is none to hand down.
+            Err(Errno::NOTSUP | Errno::NOTTY) if wanted == IFlags::PROJECT_INHERIT => Ok(()),
+            Err(Errno::NOTSUP) => add(wanted - IFlags::PROJECT_INHERIT),
+            set => set,
+        };
         set.context("cannot set the flags of chattr")?;
     }
     match assigned.unwrap_or(Ok(())) {

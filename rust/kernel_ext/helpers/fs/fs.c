@@ -61,6 +61,19 @@ void kext_super_set_ids(struct super_block *sb, const u8 *uuid)
 		super_set_sysfs_name_bdev(sb);
 }
 
+void kext_super_set_quota_ops(struct super_block *sb, const struct quotactl_ops *operations)
+{
+	/* Only Q_GETFMT looks at this and at the flags. Programs take its id for "no file". */
+	static struct quota_format_type hidden = { .qf_fmt_id = QFMT_OCFS2 };
+
+	sb->s_qcop = operations;
+	sb->s_quota_types = QTYPE_MASK_USR | QTYPE_MASK_GRP | QTYPE_MASK_PRJ;
+	for (int type = 0; type < MAXQUOTAS; type++) {
+		sb->s_dquot.info[type].dqi_format = &hidden;
+		sb->s_dquot.flags |= dquot_state_flag(DQUOT_USAGE_ENABLED, type);
+	}
+}
+
 struct dentry *kext_dget(struct dentry *dentry)
 {
 	return dget(dentry);
@@ -145,4 +158,18 @@ int kext_sysfs_create_file(struct kobject *dir, struct kobj_attribute *attr, con
 	attr->attr.mode = 0444;
 	attr->show = show;
 	return sysfs_create_file(dir, &attr->attr);
+}
+
+static ssize_t read_zeros(struct file *file, struct kobject *dir, const struct bin_attribute *attr,
+			  char *into, loff_t position, size_t len)
+{
+	memset(into, 0, len);
+	return len;
+}
+
+int kext_sysfs_create_quota_file(struct kobject *dir)
+{
+	static const struct bin_attribute file = __BIN_ATTR(quota_file, 0444, read_zeros, NULL, 40);
+
+	return sysfs_create_bin_file(dir, &file);
 }

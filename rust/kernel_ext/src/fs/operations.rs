@@ -7,6 +7,7 @@ use super::objects::place::Place;
 use super::values::attributes::{AccessAcl, Attributes, Status, Timestamp};
 use super::values::listing::Listing;
 use super::values::new_file::{Created, NewFile};
+use super::values::quota::{Allowance, NewLimits, QuotaKind};
 use crate::dax::{Destination, Source};
 use crate::prelude::*;
 use core::ops::Range;
@@ -22,6 +23,7 @@ pub trait Operations:
     + IoctlOps
     + LendOps
     + MappingOps
+    + QuotaOps
     + XattrOps
 {
     /// Points an inode at the callbacks for its type, which make inodes in their turn.
@@ -274,6 +276,31 @@ pub trait IoctlOps: FileSystem {
 
     /// Answers any other `command` on a file at `place`.
     fn ioctl(place: Place<Self>, command: u32, argument: UserPtr) -> Result<usize>;
+}
+
+/// The quotas of a mount that [has any](super::objects::file_system::Description::has_quotas). Each pair is
+/// for space, in bytes, and then for inodes. Ids are those of the initial user namespace.
+pub trait QuotaOps: FileSystem {
+    /// Whether the limits of `kind` hold.
+    fn enforces(&self, kind: QuotaKind) -> bool;
+
+    /// Sets that.
+    fn enforce(&self, kind: QuotaKind, on: bool);
+
+    /// The grace times, in seconds.
+    fn grace(&self, kind: QuotaKind) -> Result<[u32; 2]>;
+
+    /// Sets those that are given.
+    fn set_grace(&self, kind: QuotaKind, seconds: [Option<u32>; 2]) -> Result;
+
+    /// The use and the limits of `id`.
+    fn quota(&self, kind: QuotaKind, id: u32) -> Result<[Allowance; 2]>;
+
+    /// Those of the lowest id, `from` this one on, that has any. After the last it fails with `ENOENT`.
+    fn next_quota(&self, kind: QuotaKind, from: u32) -> Result<(u32, [Allowance; 2])>;
+
+    /// Changes the limits of `id`.
+    fn set_limits(&self, kind: QuotaKind, id: u32, limits: [NewLimits; 2]) -> Result;
 }
 
 /// Parts of the file system that a process can borrow, and then change unknown to the VFS. Each operation on

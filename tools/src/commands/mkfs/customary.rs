@@ -22,6 +22,9 @@ pub struct Customary {
     /// initialisation and RAID are accepted and need no action
     #[arg(short = 'E', value_name = "OPTIONS", value_delimiter = ',', value_parser = extended)]
     extended: Vec<Extended>,
+    /// quota counts and limits what each user, group and project has; project is always on
+    #[arg(short = 'O', value_name = "FEATURES", value_parser = parse::quota_feature)]
+    pub quotas: Option<parse::QuotaFeature>,
     /// Accepted: the description is printed anyway, unless -q is given
     #[arg(short)]
     verbose: bool,
@@ -37,8 +40,6 @@ pub struct Customary {
     usage: Option<String>,
     #[arg(short = 'I', hide = true, value_parser = inode_size)]
     inode_size: Option<u64>,
-    #[arg(short = 'O', hide = true, value_name = "FEATURES", value_parser = features)]
-    features: Option<String>,
     #[arg(short = 'c', hide = true, num_args = 0, default_missing_value = "yes")]
     #[arg(value_parser = bad_blocks)]
     bad_blocks: Option<String>,
@@ -93,10 +94,6 @@ fn block_size(text: &str) -> Result<u64, String> {
 
 fn inode_size(text: &str) -> Result<u64, String> {
     exactly(text, INODE_SIZE, "an inode")
-}
-
-fn features(_: &str) -> Result<String, &'static str> {
-    Err("pmfs_rs has no features to turn on or off; leave -O out")
 }
 
 fn bad_blocks(_: &str) -> Result<String, &'static str> {

@@ -18,6 +18,7 @@ pub struct Model {
     /// None if it has another form, as on FAT.
     pub uuid: Option<Uuid>,
     pub reserve: Option<Reserve>,
+    pub has_quotas: bool,
 }
 
 impl Model {
@@ -35,6 +36,7 @@ impl Model {
                 label: superblock.label().into(),
                 uuid: Some(Uuid::from_bytes(superblock.uuid)),
                 reserve: Some(Reserve::share(reserved, pages)),
+                has_quotas: superblock.quota_table().is_some(),
             })
         })
     }
@@ -48,6 +50,7 @@ impl Model {
             label,
             uuid: Uuid::try_parse_ascii(&signature::tag(disk, "UUID")?).ok(),
             reserve: None,
+            has_quotas: false,
         })
     }
 }

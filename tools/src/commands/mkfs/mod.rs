@@ -61,7 +61,7 @@ pub struct Mkfs {
     /// The space that only root may take: a percentage, or a size with its unit [default: 5%]
     #[arg(short = 'm', long, value_name = "SHARE", value_parser = parse::reserve)]
     reserve: Option<Reserve>,
-    /// Take the label, the UUID and root's share from the file system on this device or image
+    /// Take the label, the UUID, root's share and -O quota from the file system on this device or image
     #[arg(long, value_name = "DEVICE")]
     like: Option<PathBuf>,
     /// Copy this directory or tar file into the new file system; - is a tar stream on standard input
@@ -155,6 +155,11 @@ impl Mkfs {
             uuid: chosen.uuid,
             reserve: self.reserve.or(model.reserve).unwrap_or(DEFAULT_RESERVE),
             keys: plan::keys(extras.hash_seed.or(is_reproducible.then_some(chosen.uuid)))?,
+            has_quotas: self
+                .customary
+                .quotas
+                .and_then(|it| it.0)
+                .unwrap_or(model.has_quotas),
             clock,
             extras,
             source: None,

@@ -26,6 +26,7 @@ pub struct Plan {
     pub reserve: Reserve,
     /// The salt, and the key of the hash of names.
     pub keys: [u64; 3],
+    pub has_quotas: bool,
     pub clock: Clock,
     pub extras: Extras,
     pub source: Option<Source>,
@@ -119,6 +120,9 @@ impl Plan {
                 Ok(volume.set_attrs(&*Inode::root(volume)?, |root| self.override_root(root))?)
             });
             copied.context("no file system was made")?;
+        }
+        if self.has_quotas {
+            offline::set_quotas(disk, true)?;
         }
         Description::read(disk)
     }

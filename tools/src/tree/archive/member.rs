@@ -53,6 +53,7 @@ fn flags(names: &[u8]) -> u16 {
         b"noatime" => IFlags::NOATIME.bits() as u16,
         b"sync" => IFlags::SYNC.bits() as u16,
         b"dirsync" => Attrs::DIRSYNC,
+        b"projinherit" => Attrs::PROJINHERIT,
         _ => 0,
     };
     let names = names.split(|&byte| byte == b',');

@@ -187,6 +187,7 @@ impl<L: Lent> Media for Vault<L> {
         let (word, bit) = self.backed_bit(at)?;
         self.lent.back(at.0).map_err(|error| match error {
             Errno::NOSPC => Error::NoSpace,
+            Errno::DQUOT => Error::OverQuota,
             _ => Error::Interrupted,
         })?;
         word.fetch_or(bit, Release);

@@ -100,6 +100,9 @@ problems! {
     Handover "handover" Leftover "an orphan shares pages with a file" => "leave them to the file",
     OrphanList "orphan-list" Repairable "the orphan list is broken" => "rebuild it",
 
+    QuotaUse "quota-use" Repairable "the use of a quota is wrong" => "count it again",
+    QuotaLimits "quota-limits" Loss "the table of quotas is damaged" => "drop the limits that cannot be read",
+
     CofferMark "coffer-mark" Repairable "the coffer has lost a mark" => "write it again",
     StrayMark "stray-mark" Loss
         "it is marked as a coffer or a vault, and is none" => "make it an ordinary one",

@@ -22,18 +22,20 @@ fn timestamp(Time { secs, nanos }: Time) -> Timestamp {
 }
 
 /// The flags that have the same bit on the device as for `chattr`.
-const PLAIN_FLAGS: u32 = flags::ALL & !flags::DIRSYNC;
+const PLAIN_FLAGS: u32 = flags::ALL & !flags::OF_DIRECTORIES;
 
 #[inline]
 pub(crate) fn pack_flags(flags: u32) -> u16 {
     (flags & PLAIN_FLAGS) as u16
         | u16::from(flags & flags::DIRSYNC != 0).wrapping_mul(Attrs::DIRSYNC)
+        | u16::from(flags & flags::PROJINHERIT != 0).wrapping_mul(Attrs::PROJINHERIT)
 }
 
 #[inline]
 pub(crate) fn unpack_flags(packed: u16) -> u32 {
     u32::from(packed) & PLAIN_FLAGS
         | u32::from(packed & Attrs::DIRSYNC != 0).wrapping_mul(flags::DIRSYNC)
+        | u32::from(packed & Attrs::PROJINHERIT != 0).wrapping_mul(flags::PROJINHERIT)
 }
 
 #[inline]

@@ -10,6 +10,7 @@ use crate::attr::{self, time};
 use crate::dir::inherit;
 use crate::mount::Pmfs;
 use crate::node::Node;
+use crate::quota::inherited_project;
 use crate::{Handle, Inode};
 
 #[inline(always)]
@@ -90,11 +91,12 @@ impl BypassOps for Pmfs {
         allows: impl Fn(&Status) -> bool,
     ) -> Result {
         let names = ((plain(from)?, from_name), (plain(to)?, to_name));
+        let project = inherited_project(to);
         from.fs().wait_for_resume();
         from.fs()
             .volume
             .rename_unused(names.0, names.1, time(now), &|stat| {
-                allows(&attr::status(stat))
+                project.is_none_or(|it| it == stat.attrs.project) && allows(&attr::status(stat))
             })
             .map_err(decline)
     }

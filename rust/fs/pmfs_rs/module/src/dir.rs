@@ -13,6 +13,7 @@ use crate::coffer::{self, Member, Room, Visit};
 use crate::health::{fail, Checked};
 use crate::mount::Pmfs;
 use crate::node::{are_together, member, outer, reach, within, Access, Node};
+use crate::quota::{check_project, inherited_project};
 use crate::{Handle, Inode, Volume};
 
 /// The VFS inode for a handle of the outer volume, which it keeps or releases.
@@ -33,6 +34,7 @@ pub(crate) fn inode_for(sb: &SuperBlock<Pmfs>, handle: Handle) -> Result<InodeRe
 pub(crate) fn inherit(dir: &Inode, kind: Kind, own: &Attributes) -> Attrs {
     Attrs {
         flags: Attrs::inherited_flags(attr::pack_flags(dir.flags()), kind),
+        project: inherited_project(dir).unwrap_or(0),
         ..attr::attrs(own)
     }
 }
@@ -71,7 +73,7 @@ fn make(
         Some(name) => volume.create_as(number, parent, name, &new),
         None => volume.create_unnamed_as(number, &new),
     };
-    made.map(|handle| (handle, attrs.flags)).checked(dir)
+    made.map(|handle| (handle, new.attrs.flags)).checked(dir)
 }
 
 /// Makes the `coffer` that `inode` stands for an empty directory, if it holds nothing.
@@ -191,6 +193,7 @@ impl DirOps for Pmfs {
     fn link(dir: &Inode, name: &[u8], inode: &Inode, now: Timestamp) -> Result {
         dir.fs().wait_for_resume();
         let (mut visit, mut other) = (None, None);
+        check_project(dir, inode)?;
         let file = within(dir, inode, &mut other)?;
         let (volume, parent) = reach(dir, Access::Change, &mut visit)?;
         volume.link(parent, name, file, time(now)).checked(dir)
@@ -214,10 +217,12 @@ impl DirOps for Pmfs {
         if !are_together(from_dir, rename.to_dir) {
             return Err(EXDEV);
         }
+        check_project(rename.to_dir, rename.inode)?;
         if let Some(replaced) = rename.replaced {
             // After a power cut the name must not hold less than was stored through a mapping.
             rename.inode.write_back_all()?;
             if matches!(rename.kind, RenameKind::Exchange) {
+                check_project(from_dir, replaced)?;
                 replaced.write_back_all()?;
             }
         }

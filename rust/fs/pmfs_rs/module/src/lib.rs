@@ -27,6 +27,7 @@ mod mount;
 mod node;
 mod persister;
 mod platform;
+mod quota;
 mod scrub;
 mod tests;
 mod threads;

@@ -28,7 +28,7 @@ use crate::node::Node;
 use crate::persister::{Assistant, Persister, Reaper};
 use crate::platform::Kernel;
 use crate::threads::{Bells, Waiters};
-use crate::{dir, growth, scrub, Directories, Volume};
+use crate::{dir, growth, quota, scrub, Directories, Inode, Volume};
 
 /// What the VFS, the threads, sysfs and debugfs all see of a mount.
 pub(crate) struct Mount {
@@ -123,6 +123,16 @@ impl Mount {
         &self.volume.media().dax
     }
 
+    fn check_quota_options(&self, options: &Options, log: &Log) -> Result {
+        if options.quotas == Some(true) && !self.volume.has_quotas() {
+            log.error(fmt!(
+                "it has no quotas; unmount it and run pmfs tune -O quota"
+            ));
+            return Err(EINVAL);
+        }
+        Ok(())
+    }
+
     fn warn_of_shortcomings(&self) {
         let (name, errors) = (&*self.name, self.error_log().count.get());
         if errors != 0 {
@@ -166,6 +176,9 @@ impl Pmfs {
                 ));
             }
         })?;
+        if mount.volume.has_quotas() {
+            _sysfs.add_quota_file()?;
+        }
         let directory = debugfs::Directory::new(name, Some(shared.debugfs.clone()));
         let _debugfs = directory.with_file(c"counters", mount.clone(), counters::show)?;
         let (node, work) = (mount.dax().node(), Persister::new(mount.clone()));
@@ -218,7 +231,11 @@ impl FileSystem for Pmfs {
 
     fn mount(request: Mounting<'_, Self>) -> Result<(Self, Description)> {
         let mount = Mount::open(&request)?;
-        let fs = Self::start(&mount, &request).inspect_err(|_| mount.stop_writing())?;
+        let started = mount
+            .check_quota_options(request.options, request.log)
+            .and_then(|()| Self::start(&mount, &request));
+        let fs = started.inspect_err(|_| mount.stop_writing())?;
+        mount.enforce_all(request.options.quotas);
         mount.warn_of_shortcomings();
         let description = Description {
             magic: pmfs_core::F_TYPE,
@@ -226,6 +243,7 @@ impl FileSystem for Pmfs {
             max_size: MAX_FILE_SIZE,
             max_links: MAX_LINKS,
             transient: mount.transient_dentries,
+            has_quotas: mount.volume.has_quotas(),
         };
         Ok((fs, description))
     }
@@ -241,6 +259,7 @@ impl FileSystem for Pmfs {
             ));
             return Err(EINVAL);
         }
+        self.check_quota_options(options, log)?;
         match read_only {
             true => self.coffers.stop_writing(|| self.stop_writing()),
             false => self.start_writing(log)?,
@@ -248,6 +267,7 @@ impl FileSystem for Pmfs {
         if let Some(on_error) = options.errors {
             self.volume.set_on_error(on_error);
         }
+        self.enforce_all(options.quotas);
         self.allows_coffers
             .fetch_or(options.coffers, Ordering::Relaxed);
         if let Some(millis) = options.persist_ms {
@@ -276,6 +296,7 @@ impl FileSystem for Pmfs {
         if self.transient_dentries {
             seq_print!(to, ",transient_dentries");
         }
+        self.show_quota_options(to);
         match self.volume.condition() {
             Condition::Damaged | Condition::Failed => seq_print!(to, ",emergency_ro"),
             Condition::Stopped => seq_print!(to, ",shutdown"),
@@ -283,14 +304,15 @@ impl FileSystem for Pmfs {
         }
     }
 
-    fn space(&self) -> Space {
-        let usage = self.volume.usage();
+    fn space(inode: &Inode) -> Space {
+        let volume = &inode.fs().volume;
+        let (usage, free_inodes) = volume.usage_within(quota::shown_project(inode));
         Space {
             pages: usage.pages,
             free_pages: usage.free_pages,
             available_pages: usage.available_pages(),
             used_inodes: usage.inodes,
-            free_inodes: usage.free_inodes(),
+            free_inodes,
             max_name: MAX_NAME,
         }
     }

@@ -60,6 +60,8 @@ fn lockdep_class(class: LockClass) -> (&'static CStr, Pin<&'static LockClassKey>
         LockClass::Background => (c"pmfs_rs_background", static_lock_class!()),
         LockClass::Writer => (c"pmfs_rs_writer", static_lock_class!()),
         LockClass::Rename => (c"pmfs_rs_rename", static_lock_class!()),
+        LockClass::Enrolment => (c"pmfs_rs_enrolment", static_lock_class!()),
+        LockClass::Accounts => (c"pmfs_rs_accounts", static_lock_class!()),
         LockClass::Rationing => (c"pmfs_rs_rationing", static_lock_class!()),
         LockClass::Reaper => (c"pmfs_rs_reaper", static_lock_class!()),
         LockClass::Commit => (c"pmfs_rs_commit", static_lock_class!()),
@@ -265,6 +267,14 @@ impl Platform for Kernel {
 
     fn privileged(&self) -> bool {
         task::may_use_reserve()
+    }
+
+    fn may_pass_quotas(&self) -> bool {
+        task::may_pass_limits()
+    }
+
+    fn clock(&self) -> u64 {
+        u64::try_from(task::wall_clock()).unwrap_or(0)
     }
 
     #[inline]

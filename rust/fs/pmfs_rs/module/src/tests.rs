@@ -31,6 +31,7 @@ mod suite {
             .iter()
             .all(|&(key, value)| options.parse(key, value).is_ok()));
         let expected = Options {
+            quotas: None,
             persist_ms: Some(86_400_000),
             errors: Some(OnError::Continue),
             transient_dentries: true,
@@ -85,6 +86,7 @@ mod suite {
             (CoreError::TooManyLinks, EMLINK),
             (CoreError::FileTooLarge, EFBIG),
             (CoreError::NoSpace, ENOSPC),
+            (CoreError::CrossesProject, EXDEV),
             (CoreError::NoMemory, ENOMEM),
             (CoreError::Invalid, EINVAL),
             (CoreError::NoAttribute, ENODATA),

@@ -51,10 +51,11 @@ pub fn follow_mode(acl: &mut [u8], permissions: u16) {
 }
 
 /// Gives a new inode of `kind` what it takes over from the directory that has `dir`: flags, and
-/// perhaps the group. `acl` comes as a copy of that one's default ACL, which takes the place of
+/// perhaps the project and the group. `acl` comes as a copy of that one's default ACL, which takes the place of
 /// `umask`, or empty. Tells whether what it has become must be kept as the access ACL.
 pub fn inherit(new: &mut Attrs, kind: Kind, dir: &Attrs, acl: &mut [u8], umask: u16) -> bool {
     new.flags = Attrs::inherited_flags(dir.flags, kind);
+    new.project = dir.inherited_project().unwrap_or(0);
     if dir.permissions & SET_GID != 0 {
         new.gid = dir.gid;
         new.permissions |= if kind == Kind::Directory { SET_GID } else { 0 };

@@ -2,7 +2,9 @@
 
 //! Calls on the names in a directory.
 
-use pmfs_core::{Attrs, DirEntry, Error::*, Kind, Media, NewInode, Platform, Rename, RenameMode};
+use pmfs_core::{
+    Attrs, DirEntry, Error::*, Kind, Media, NewInode, Platform, Rename, RenameMode, Stat,
+};
 
 use crate::acl;
 use crate::error::{Error, Result};
@@ -32,6 +34,14 @@ pub enum Move {
     NoReplace,
     /// The two names swap their inodes.
     Exchange,
+}
+
+/// Refuses `file` a name in a directory that hands down another project.
+fn check_project(dir: &Stat, file: &Stat) -> Result {
+    match dir.attrs.inherited_project() {
+        Some(project) if project != file.attrs.project => Err(CrossesProject.into()),
+        _ => Ok(()),
+    }
 }
 
 impl<M: Media, P: Platform> Open<'_, M, P> {
@@ -84,7 +94,7 @@ impl<M: Media, P: Platform> Open<'_, M, P> {
     /// Gives `file` a further name.
     pub fn link(&self, name: &[u8], file: &Self) -> Result {
         let dir = self.unless(Attrs::IMMUTABLE)?;
-        file.unless(PROTECTED)?;
+        check_project(&dir, &file.unless(PROTECTED)?)?;
         self.volume().link(self, name, file, now())?;
         self.changed_names(dir.attrs.flags)
     }
@@ -132,6 +142,12 @@ impl<M: Media, P: Platform> Open<'_, M, P> {
         })?;
         for file in replaced.iter().chain([&inode]) {
             file.unless(PROTECTED)?;
+        }
+        if replaced.as_ref().is_none_or(|it| it.ino() != inode.ino()) {
+            check_project(&to, &inode.stat())?;
+            if let (Some(replaced), Move::Exchange) = (&replaced, how) {
+                check_project(&from, &replaced.stat())?;
+            }
         }
         self.volume().rename(&Rename {
             from_dir: self,

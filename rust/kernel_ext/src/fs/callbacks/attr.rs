@@ -230,7 +230,7 @@ pub(super) unsafe extern "C" fn set_flags<T: AttrOps>(
     status(|| {
         let known = match inode.is_directory() {
             true => flags::ALL,
-            false => flags::ALL & !flags::DIRSYNC,
+            false => flags::ALL & !flags::OF_DIRECTORIES,
         };
         if request.flags & !known != 0 || request.fsx_xflags & !bindings::KEXT_FS_XFLAG_COMMON != 0
         {

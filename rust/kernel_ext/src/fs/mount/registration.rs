@@ -7,7 +7,7 @@ use crate::fs::callbacks::{attr, dir, file, lendable, listing, mapping};
 use crate::fs::objects::file_system::{FileSystem, Inode};
 use crate::fs::objects::kind::{InodeCache, Resources, Type};
 use crate::fs::operations::{AttrOps, BypassOps, DirOps, ExportOps, FileOps, IoctlOps};
-use crate::fs::operations::{LendOps, MappingOps, Operations, XattrOps};
+use crate::fs::operations::{LendOps, MappingOps, Operations, QuotaOps, XattrOps};
 use crate::fs::values::attributes::{decode_device, Status};
 use crate::{bindings, prelude::*};
 use core::sync::atomic::Ordering;
@@ -91,6 +91,7 @@ where
         + IoctlOps
         + LendOps
         + MappingOps
+        + QuotaOps
         + XattrOps,
 {
     #[inline]

@@ -3,8 +3,10 @@
 //! A mounted file system, from `fill_super` to `put_super`.
 
 use super::watcher::{self, Watcher};
-use crate::fs::callbacks::{bypass, dir, export, life, removal, xattr};
-use crate::fs::objects::file_system::{Description, FileSystem, Info, Log, Mounting, SuperBlock};
+use crate::fs::callbacks::{bypass, dir, export, life, quota, removal, xattr};
+use crate::fs::objects::file_system::{
+    Description, FileSystem, Info, Inode, Log, Mounting, SuperBlock,
+};
 use crate::fs::objects::kind::Type;
 use crate::fs::operations::Operations;
 use crate::fs::values::{abi::status, claims::Claims, mapped::Removal};
@@ -140,6 +142,9 @@ unsafe fn describe<T: Operations>(sb: *mut bindings::super_block, description: &
         (*sb).s_xattr = xattr::handlers::<T>();
         (*sb).s_export_op = ptr::from_ref(export::operations::<T>()).cast();
         bindings::kext_super_set_ids(sb, description.uuid.as_ptr());
+        if description.has_quotas {
+            bindings::kext_super_set_quota_ops(sb, quota::operations::<T>());
+        }
         if description.transient {
             bindings::set_default_d_op(sb, dir::TRANSIENT_DENTRIES);
         }
@@ -222,13 +227,13 @@ unsafe extern "C" fn statfs<T: FileSystem>(
     answer: *mut kernel::bindings::kstatfs,
 ) -> c_int {
     // SAFETY: By the contract. The answer is zeroed, and the magic and the UUID never change.
-    let (sb, answer, magic, uuid) = unsafe {
+    let (inode, answer, magic, uuid) = unsafe {
         let raw = (*dentry).d_sb;
         let answer = &mut *answer.cast::<bindings::kstatfs>();
-        let sb = SuperBlock::<T>::from_raw(raw);
-        (sb, answer, (*raw).s_magic, (*raw).s_uuid.b)
+        let inode = Inode::<T>::of_dentry(dentry);
+        (inode, answer, (*raw).s_magic, (*raw).s_uuid.b)
     };
-    let space = sb.fs().space();
+    let space = T::space(inode);
     let uuid = u128::from_le_bytes(uuid);
     let id = uuid as u64 ^ (uuid >> u64::BITS) as u64;
     answer.f_type = magic as c_long;

@@ -46,8 +46,8 @@ pub trait FileSystem: Sized + Send + Sync + 'static {
     /// Prints the options, each after a comma.
     fn show_options(&self, to: &SeqFile);
 
-    /// Answers `statfs`.
-    fn space(&self) -> Space;
+    /// Answers `statfs` for a path that leads to `inode`.
+    fn space(inode: &Inode<Self>) -> Space;
 
     /// Makes every finished operation durable.
     fn sync(&self) -> Result;
@@ -96,6 +96,8 @@ pub struct Description {
     pub max_links: u32,
     /// Whether only directories stay cached once they are not in use.
     pub transient: bool,
+    /// Whether it answers `quotactl`.
+    pub has_quotas: bool,
 }
 
 /// Sizes and use, in pages and in inodes.

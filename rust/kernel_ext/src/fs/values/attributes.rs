@@ -80,8 +80,12 @@ pub mod flags {
     pub const NOATIME: u32 = bindings::FS_NOATIME_FL;
     /// Changes to this directory's names are durable on return.
     pub const DIRSYNC: u32 = bindings::FS_DIRSYNC_FL;
+    /// What is made in this directory gets its project.
+    pub const PROJINHERIT: u32 = bindings::FS_PROJINHERIT_FL;
+    /// Those that only a directory can have.
+    pub const OF_DIRECTORIES: u32 = DIRSYNC | PROJINHERIT;
     /// All of them.
-    pub const ALL: u32 = SYNC | IMMUTABLE | APPEND | NODUMP | NOATIME | DIRSYNC;
+    pub const ALL: u32 = SYNC | IMMUTABLE | APPEND | NODUMP | NOATIME | OF_DIRECTORIES;
 
     /// The matching bits of `i_flags`.
     pub(crate) fn for_vfs(flags: u32) -> u32 {

@@ -11,10 +11,11 @@
 //! 4. write the idle twins, then make them live: from here a list that is short of its
 //!    directory's count is searched for its names;
 //! 5. link the lists, and raise the link counts of the inodes that have been closed;
-//! 6. free what is not kept, and clear the record of errors.
+//! 6. free what is not kept, count the use of quotas again, and clear the record of errors.
 
 mod lost;
 mod maps;
+mod quotas;
 mod relink;
 mod vaults;
 mod writer;
@@ -86,13 +87,18 @@ impl<M: Media> Survey<'_, M> {
             let mut shunned = BTreeSet::from_iter(bad_pages.chain(self.disputes.pages()));
             let shun = |run: Run| shunned.extend(run.page.up_to(run.page + run.count));
             let notes = notes.filter(|notes| notes.each_use(media, shun).is_ok());
+            let has_quotas = self.reader.superblock.quota_table().is_some();
             let repair = Repair {
                 survey: self,
                 out,
                 allocator: Allocator::new(shunned),
                 links: Vec::new(),
             };
-            repair.run()?;
+            let repaired = repair.run();
+            if has_quotas && matches!(repaired, Ok(()) | Err(Error::NoSpace)) {
+                Survey::thorough(media, None, &mut |_, _| {})?.write_quotas()?;
+            }
+            repaired?;
             // Syncs were acknowledged on these, and the damage that kept them from running may be gone.
             if let Some(notes) = notes.filter(|notes| notes.rehearse(media).is_ok()) {
                 notes.replay(media)?;

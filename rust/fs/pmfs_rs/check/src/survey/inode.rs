@@ -6,7 +6,7 @@ use std::hash::BuildHasher as _;
 use std::time::SystemTime;
 
 use pmfs_core::format::entry::LATEST;
-use pmfs_core::format::inode::{header, Inode};
+use pmfs_core::format::inode::{header, Inode, InodeFeatures};
 use pmfs_core::format::marks::Class;
 use pmfs_core::format::word::VALUE_BITS;
 use pmfs_core::{Attrs, Ino, Kind, Media, Offset, Time};
@@ -117,7 +117,7 @@ impl<M: Media> Survey<'_, M> {
     /// The nodes that `wanted` picks, in the order of the device, so that each page of inodes is
     /// read once. Orphans come later, since one may be taking over a file's pages, and earlier
     /// states last.
-    fn in_order(&self, wanted: impl Fn(&NodeId) -> bool) -> Vec<NodeId> {
+    pub(super) fn in_order(&self, wanted: impl Fn(&NodeId) -> bool) -> Vec<NodeId> {
         let mut order: Vec<NodeId> = (0..self.nodes.len()).filter(wanted).collect();
         order.sort_unstable_by_key(|&id| {
             let node = &self.nodes[id];
@@ -234,6 +234,15 @@ impl<M: Media> Survey<'_, M> {
             self.note(Problem::Attributes, stored.xattrs, subject);
             self.doubtful.insert(id);
             right.xattrs = Offset::NONE;
+        }
+        if stored.features.is_uncharged() && self.nodes[id].names != 0 {
+            self.compare(
+                Problem::Summary,
+                at,
+                subject,
+                mismatch("being exempt from quotas", 1, 0),
+            );
+            right.features.0 &= !InodeFeatures::UNCHARGED;
         }
         self.drop_privileges(id, &mut right);
         if right != stored {

@@ -17,6 +17,7 @@ mod inode;
 mod list;
 mod map;
 mod nest;
+mod quotas;
 mod strays;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -247,6 +248,7 @@ impl<'a, M: Media> Survey<'a, M> {
         // After the marks, to which the attributes that this drops are no leak.
         survey.close_doubtful();
         survey.choose_home();
+        survey.check_quotas();
         Ok(survey)
     }
 
@@ -267,6 +269,7 @@ impl<'a, M: Media> Survey<'a, M> {
                 ..finding.clone()
             }
         });
+        let table = self.quota_node();
         let directories = self.nodes.iter().filter(|n| n.kind == Kind::Directory);
         Report {
             findings: described.collect(),
@@ -274,7 +277,7 @@ impl<'a, M: Media> Survey<'a, M> {
                 inodes: self.nodes.len() as u64,
                 directories: directories.count() as u64,
                 names: self.names,
-                orphans: self.orphans.len() as u64,
+                orphans: self.orphans.iter().filter(|&&id| Some(id) != table).count() as u64,
                 used_pages: self.space.used_pages(),
                 pool_pages: layout::pool_pages(self.reader.pages),
             },

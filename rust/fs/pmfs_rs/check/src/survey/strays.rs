@@ -31,6 +31,21 @@ impl<M: Media> Survey<'_, M> {
             }
             link = ino.offset() + header::ORPHAN_NEXT;
         }
+        // The table of quotas is an orphan for good, and must not be lost with the list.
+        if let Some(ino) = self
+            .reader
+            .superblock
+            .quota_table()
+            .filter(|&ino| self.node_of(ino).is_none())
+        {
+            let twin = self
+                .reader
+                .inode(ino)
+                .and_then(|raw| self.reader.choose_twin(&raw));
+            if twin.is_some_and(|it| it.inode.can_hold_quotas()) {
+                self.admit_orphan(ino);
+            }
+        }
         self.list_directories(&mut |_| {});
     }
 

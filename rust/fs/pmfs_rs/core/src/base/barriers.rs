@@ -107,6 +107,8 @@ barriers! {
         HiddenTail,
         /// The data of a small file, in its new page.
         MovedData,
+        /// The key, the limits and the deadlines in a record of quotas.
+        Account,
         /// An assistant's part of a step.
         Share,
         /// The notes of another CPU's lane.

@@ -31,6 +31,8 @@ pub enum Error {
     FileTooLarge,
     /// `ENOSPC`
     NoSpace,
+    /// `EDQUOT`
+    OverQuota,
     /// `ENOMEM`
     NoMemory,
     /// `EINVAL`
@@ -45,6 +47,8 @@ pub enum Error {
     Unsupported,
     /// `EXDEV`: a name cannot move into a coffer or out of one.
     CrossesCoffer,
+    /// `EXDEV`: a directory that hands down its project takes no name for an inode of another.
+    CrossesProject,
     /// `ENOSPC`: the chunk at this offset has yet to be [backed](crate::Media::back).
     Unbacked {
         /// Where.
@@ -108,10 +112,12 @@ pub enum Damage {
     Intents = 11,
     /// A link count.
     LinkCount = 12,
+    /// The table of quotas.
+    Quota = 13,
 }
 
 impl Damage {
-    const NAMES: [(Self, &'static str); 12] = [
+    const NAMES: [(Self, &'static str); 13] = [
         (Self::Superblock, "superblock"),
         (Self::State, "superblock counter"),
         (Self::Address, "address"),
@@ -124,6 +130,7 @@ impl Damage {
         (Self::Orphans, "orphan list"),
         (Self::Intents, "intent log"),
         (Self::LinkCount, "link count"),
+        (Self::Quota, "table of quotas"),
     ];
 
     /// The kind that is stored as `code`.
@@ -224,6 +231,8 @@ impl fmt::Display for Error {
             Self::Forbidden => "a coffer has one owner, and grants no privilege",
             Self::Unsupported => "a coffer keeps only attributes that start with user.",
             Self::CrossesCoffer => "a name cannot move into a coffer or out of one",
+            Self::OverQuota => "quota exceeded",
+            Self::CrossesProject => "a name cannot move into another project",
             Self::NoMemory => "out of memory",
             Self::Invalid => "invalid argument",
             Self::NoAttribute => "no such attribute",
@@ -269,7 +278,7 @@ impl Error {
             Self::WouldBlock => 11,
             Self::NoMemory => 12,
             Self::Exists => 17,
-            Self::CrossesCoffer => 18,
+            Self::CrossesCoffer | Self::CrossesProject => 18,
             Self::NotDirectory => 20,
             Self::IsDirectory => 21,
             Self::Invalid | Self::Refused(_) => 22,
@@ -284,6 +293,7 @@ impl Error {
             Self::Unsupported => 95,
             Self::Stale => 116,
             Self::Corrupt { .. } => 117,
+            Self::OverQuota => 122,
         }
     }
 }

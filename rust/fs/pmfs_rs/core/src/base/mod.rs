@@ -9,6 +9,7 @@ pub(crate) mod ioctl;
 pub(crate) mod media;
 pub(crate) mod numbers;
 pub mod platform;
+pub(crate) mod quota;
 pub(crate) mod types;
 
 pub(crate) use barriers::{Drain, Fence, Flush};
@@ -17,4 +18,5 @@ pub(crate) use media::{CallLog, Media, Sink, Source};
 pub(crate) use numbers::{bytes_in, Features, Ino, Offset, Page, PageIndex, Run};
 pub(crate) use numbers::{CHUNK_PAGES, LINE, PAGE};
 pub(crate) use platform::{BriefLock, Duty, Lock, LockClass, Locks, Mutex, Platform, RwLock};
+pub(crate) use quota::*;
 pub(crate) use types::*;

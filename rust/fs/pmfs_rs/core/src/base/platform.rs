@@ -19,10 +19,14 @@ pub enum LockClass {
     Writer,
     /// Admits one move of a directory to another parent. See [`Platform::CALLER_LOCKS`].
     Rename,
+    /// Admits one thread to the records of the table of quotas.
+    Enrolment,
     /// Admits one thread to the last of the free space.
     Rationing,
     /// Admits one thread to the orphans.
     Reaper,
+    /// The use and the limits of quotas. It comes after inodes' locks.
+    Accounts,
     /// Admits one thread to the consistent view.
     Commit,
     /// A lane's part of a batch.
@@ -188,6 +192,12 @@ pub trait Platform: Send + Sync + Sized + 'static {
 
     /// Whether the caller may use the space that is kept for root.
     fn privileged(&self) -> bool;
+
+    /// Whether the caller may pass the limits of quotas.
+    fn may_pass_quotas(&self) -> bool;
+
+    /// The seconds since 1970, for grace times.
+    fn clock(&self) -> u64;
 
     /// That of the calling thread. If the persister ceases to serve, those who wait for it are woken.
     fn duty(&self) -> Duty;

@@ -91,7 +91,7 @@ impl Kind {
 pub struct Attrs {
     /// The low twelve bits of the mode.
     pub permissions: u16,
-    /// The flags of `chattr`, from [`Attrs::SYNC`] to [`Attrs::DIRSYNC`].
+    /// The flags of `chattr`, from [`Attrs::SYNC`] to [`Attrs::PROJINHERIT`].
     pub flags: u16,
     /// The owner.
     pub uid: u32,
@@ -120,6 +120,14 @@ impl Attrs {
     pub const NOATIME: u16 = 0x80;
     /// Changes to this directory's names are durable on return. `FS_DIRSYNC_FL` would not fit.
     pub const DIRSYNC: u16 = 1 << 8;
+    /// What is made in this directory gets its project, and nothing of another can get a name here.
+    pub const PROJINHERIT: u16 = 1 << 9;
+
+    /// The project that this directory hands down, if it does.
+    #[inline]
+    pub fn inherited_project(&self) -> Option<u32> {
+        (self.flags & Self::PROJINHERIT != 0).then_some(self.project)
+    }
 
     /// What a new inode of `kind` takes over from the `flags` of its directory, as on ext4.
     #[inline]
@@ -127,7 +135,7 @@ impl Attrs {
         const ALWAYS: u16 = Attrs::NODUMP | Attrs::NOATIME;
         flags
             & match kind {
-                Kind::Directory => ALWAYS | Self::SYNC | Self::DIRSYNC,
+                Kind::Directory => ALWAYS | Self::SYNC | Self::DIRSYNC | Self::PROJINHERIT,
                 Kind::File => ALWAYS | Self::SYNC,
                 _ => ALWAYS,
             }

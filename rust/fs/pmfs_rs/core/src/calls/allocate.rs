@@ -44,6 +44,15 @@ impl<M: Media, P: Platform> Calls<M, P> {
         finish_fallocate(self, file, bytes.end, keep_size, now.into())
     }
 
+    /// Gives [`Error::OverQuota`] if filling the holes of a range would pass a limit now. It sets no room aside.
+    pub fn check_quotas(&self, file: &Handle<P>, pos: u64, len: u64) -> Result {
+        let (file, end) = (file.file()?, pos.saturating_add(len));
+        let pages = PageIndex::holding(pos)..PageIndex::not_before(end).min(file_map::END);
+        retry(self, || {
+            Ok(check_quotas(&self.latest, file, pages.clone())?)
+        })
+    }
+
     /// Like [`allocate`](Self::allocate), and makes all of the range read as zeros.
     pub fn zero_range(
         &self,
@@ -110,6 +119,18 @@ fn finish_fallocate<M: Media, P: Platform>(
     set_size_alone(calls, file, size, |attrs| attrs.modified_if(now))
 }
 
+/// Fails unless the quotas of `file` have room for the holes among `pages`, with the nodes that they need.
+fn check_quotas<M: Media, P: Platform>(
+    latest: &Latest<M, P>,
+    file: &InodeRef<P>,
+    pages: Range<PageIndex>,
+) -> Result {
+    match latest.pages_allowed(|| file.read().inode.attrs) {
+        Some(allowed) if !fits_in(latest, file, pages, allowed)? => Err(Error::OverQuota),
+        _ => Ok(()),
+    }
+}
+
 fn check_room<M: Media, P: Platform>(
     calls: &Calls<M, P>,
     file: &InodeRef<P>,
@@ -118,7 +139,9 @@ fn check_room<M: Media, P: Platform>(
     finish_trim(calls, file)?;
     let pages = PageIndex::holding(bytes.start)..PageIndex::not_before(bytes.end);
     allocating(calls, || {
-        match has_room_for(&calls.latest, file, pages.clone())? {
+        let latest = &calls.latest;
+        check_quotas(latest, file, pages.clone())?;
+        match has_room_for(latest, file, pages.clone())? {
             true => Ok(()),
             false => Err(Error::NoSpace.into()),
         }
@@ -161,7 +184,7 @@ fn fill_holes<M: Media, P: Platform>(
 fn has_room_for<M: Media, P: Platform>(
     latest: &Latest<M, P>,
     file: &InodeRef<P>,
-    mut pages: Range<PageIndex>,
+    pages: Range<PageIndex>,
 ) -> Result<bool> {
     let allocator = latest.allocator(Need::Growth);
     // No range needs more nodes than a node for each page and two paths from the root.
@@ -173,7 +196,16 @@ fn has_room_for<M: Media, P: Platform>(
     {
         return Ok(true);
     }
-    let mut left = allocator.available();
+    fits_in(latest, file, pages, allocator.available())
+}
+
+/// Whether that takes no more pages than are `left`.
+fn fits_in<M: Media, P: Platform>(
+    latest: &Latest<M, P>,
+    file: &InodeRef<P>,
+    mut pages: Range<PageIndex>,
+    mut left: u64,
+) -> Result<bool> {
     // For each level, the last node that has been counted.
     let mut counted = [u64::MAX; MAX_HEIGHT as usize];
     let mut grown = false;

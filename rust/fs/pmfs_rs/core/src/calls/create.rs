@@ -54,13 +54,14 @@ impl<M: Media, P: Platform> Calls<M, P> {
                 PlannedSplice::entry(latest, &list, place, (inode.ino, new.kind), Need::Growth)?;
 
             let mut file = Draft::<M, P>::lock(&inode);
+            let grant = latest.grant_birth(&file)?;
             let changing = parent.changing();
             draft.bear_with((&mut file, &mut dir), |transaction, file, dir| {
                 file.gain_name(parent.ino, now);
                 splice.make(latest, transaction, dir, &changing);
                 dir.gain_entry(new.kind, now);
             })?;
-            drop(file);
+            drop((file, grant));
             table::grow(latest, &mut dir, &changing);
             Ok(Handle::new(inode))
         })?;
@@ -83,10 +84,27 @@ impl<M: Media, P: Platform> Calls<M, P> {
             return Err(Error::IsDirectory);
         }
         check(new)?;
+        self.bear_unnamed(number, new, true)
+    }
+
+    /// Makes an empty file for the volume's own use, which will never have a name and counts for no quota.
+    pub(crate) fn create_uncharged(&self) -> Result<Handle<P>> {
+        self.bear_unnamed(self.number()?, &NewInode::default(), false)
+    }
+
+    fn bear_unnamed(
+        &self,
+        number: Number<'_, M, P>,
+        new: &NewInode<'_>,
+        is_charged: bool,
+    ) -> Result<Handle<P>> {
         let made = allocating(self, || {
             let (inode, draft) = Draft::new(&self.latest, &number, new)?;
             let mut locked = Locked::new(&inode);
-            draft.bear(&mut locked)?;
+            let _grant = is_charged
+                .then(|| self.latest.grant_birth(&locked))
+                .transpose()?;
+            draft.bear(&mut locked, is_charged)?;
             Ok(Handle::new(inode.clone()))
         })?;
         number.keep();

@@ -105,15 +105,15 @@ impl<M: Media, P: Platform> Calls<M, P> {
     }
 
     /// Changes an inode's attributes.
-    pub fn set_attrs(&self, handle: &Handle<P>, change: impl FnOnce(&mut Attrs)) -> Result {
+    pub fn set_attrs(&self, handle: &Handle<P>, change: impl Fn(&mut Attrs)) -> Result {
         self.begin_change()?;
-        let mut change = Some(change);
+        self.give_coffer(handle, &change)?;
         retry(self, || {
-            self.latest.edit(&mut Locked::new(&handle.inode), |edit| {
+            let mut locked = Locked::new(&handle.inode);
+            let _grant = self.latest.grant_transfer(&locked, None, &change)?;
+            self.latest.edit(&mut locked, |edit| {
                 let old = edit.inode.attrs;
-                if let Some(change) = change.take() {
-                    change(edit.attrs());
-                }
+                change(edit.attrs());
                 edit.set_only_times(edit.inode.attrs.differs_only_in_times(&old));
             })
         })

@@ -74,6 +74,11 @@ fn clear<'a, M: Media, P: Platform>(
 ) -> Result {
     let space = &calls.latest.space;
     match stall {
+        Stall::Failed(Error::OverQuota) | Stall::NoAccount(_) if may_wait => {
+            // A new record may need a turn of its own.
+            *turn = None;
+            waits.clear(calls, stall)
+        }
         Stall::Failed(error) if !matches!(error, Error::NoSpace | Error::Unbacked { .. }) => {
             Err(error)
         }
@@ -82,8 +87,8 @@ fn clear<'a, M: Media, P: Platform>(
             // The outer volume has turns of its own.
             *turn = None;
             match calls.latest.reader().back(at) {
-                Err(Error::NoSpace) => {
-                    waits.has_starved = true;
+                Err(error @ (Error::NoSpace | Error::OverQuota)) => {
+                    (waits.has_starved, waits.is_over_quota) = (true, error == Error::OverQuota);
                     space.set_starved(true);
                     space.gather(true)
                 }
@@ -104,7 +109,11 @@ fn clear<'a, M: Media, P: Platform>(
             });
             let frees = Some(calls.committer.chores.frees());
             if core::mem::replace(&mut turn.frees_seen, frees) == frees {
-                return Err(Error::NoSpace);
+                return Err(if waits.is_over_quota {
+                    Error::OverQuota
+                } else {
+                    Error::NoSpace
+                });
             }
             calls.committer.commit_all(&calls.latest)?;
             reap(calls)?;

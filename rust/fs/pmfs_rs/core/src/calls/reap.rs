@@ -152,7 +152,8 @@ fn open<P: Platform>(pinned: &InodeRef<P>) -> Handle<P> {
 /// Opens a listed inode if there is anything to do to it that nobody else will.
 fn claim<M: Media, P: Platform>(calls: &Calls<M, P>, inode: &InodeRef<P>) -> Option<Handle<P>> {
     let locked = Locked::new(inode);
-    let is_unused = locked.links == 0 && inode.users() == 0;
+    let is_table = calls.latest.reader().superblock().quota_table() == Some(inode.ino);
+    let is_unused = locked.links == 0 && inode.users() == 0 && !is_table;
     if inode.is_going() || !(is_unused || locked.inode.trimming) {
         return None;
     }

@@ -30,6 +30,11 @@ impl<M: Media, P: Platform> Calls<M, P> {
         if size > MAX_FILE_SIZE {
             return Err(Error::FileTooLarge);
         }
+        let transfer = || latest.grant_transfer(&Locked::new(file), None, &change);
+        let _grant = self
+            .has_quotas()
+            .then(|| retry(self, transfer))
+            .transpose()?;
         let old = file.read().inode.size;
         if size > old {
             prepare_growth(self, file, size)?;

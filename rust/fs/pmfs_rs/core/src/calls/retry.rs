@@ -3,7 +3,7 @@
 //! Repeats an attempt at a change, and between the attempts has the batches run that it waits for.
 
 use super::context::Calls;
-use crate::base::{Damage, Media, Offset, Platform, Result};
+use crate::base::{Damage, Error, Media, Offset, Platform, Result};
 use crate::latest::{Attempt, Stall};
 
 /// How often a call waits for batches to settle one slot. Once is enough, unless other threads
@@ -17,6 +17,10 @@ pub(super) struct Waits {
     for_slot: u32,
     /// It has been refused a chunk for a vault.
     pub(super) has_starved: bool,
+    /// That was for a quota.
+    pub(super) is_over_quota: bool,
+    /// It has had the deleted files freed, which count for their quotas until then.
+    has_reaped: bool,
 }
 
 impl Waits {
@@ -28,7 +32,11 @@ impl Waits {
         stall: Stall,
     ) -> Result {
         match stall {
+            Stall::Failed(Error::OverQuota) if !core::mem::replace(&mut self.has_reaped, true) => {
+                calls.reap()
+            }
             Stall::Failed(error) => Err(error),
+            Stall::NoAccount(ids) => calls.enrol_ids(ids),
             Stall::QueueFull => calls.committer.make_room(&calls.latest),
             Stall::Unsettled(slot) => {
                 self.for_slot = if self.slot == slot {

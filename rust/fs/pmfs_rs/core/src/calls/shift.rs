@@ -98,7 +98,10 @@ impl<M: Media, P: Platform> Calls<M, P> {
             }
             end_renewal(latest)?;
         }
-        let scaffold = self.create_unnamed(&NewInode::default())?;
+        let scaffold = match self.has_quotas() {
+            true => self.create_uncharged(),
+            false => self.create_unnamed(&NewInode::default()),
+        }?;
         let traded = self.lend(file, &scaffold, moves).and_then(|data| {
             // A map must be whole before a twin that has a name points to it.
             self.committer.commit_inode(latest, &scaffold.inode, true)?;

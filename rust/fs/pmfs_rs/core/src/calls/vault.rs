@@ -8,8 +8,8 @@ use super::link::vacancy;
 use super::ration::allocating;
 use super::retry::retry;
 use crate::base::{
-    bytes_in, Damage, Error, ExtentKind, Kind, Media, Offset, PageIndex, Platform, Result, Run,
-    Time, CHUNK_PAGES,
+    bytes_in, Attrs, Damage, Error, ExtentKind, Kind, Media, Offset, PageIndex, Platform, Result,
+    Run, Time, CHUNK_PAGES,
 };
 use crate::format::slot::Form;
 use crate::latest::{fill, Edit, FileData, Handle, Hole, Locked, PlannedSplice};
@@ -59,6 +59,42 @@ impl<M: Media, P: Platform> Calls<M, P> {
                 file.set_coffer(true);
             })
         })
+    }
+
+    /// If `inode` is a coffer, gives it and its vault the owner, the group and the project that `change` would.
+    #[inline(always)]
+    pub(super) fn give_coffer(&self, inode: &Handle<P>, change: &impl Fn(&mut Attrs)) -> Result {
+        match inode.is_coffer() {
+            true => self.give_with_vault(inode, change),
+            false => Ok(()),
+        }
+    }
+
+    #[cold]
+    fn give_with_vault(&self, dir: &Handle<P>, change: &dyn Fn(&mut Attrs)) -> Result {
+        let (latest, ids) = (&self.latest, |it: &Attrs| (it.uid, it.gid, it.project));
+        let old = self.stat(dir).attrs;
+        let mut new = old;
+        change(&mut new);
+        if ids(&new) == ids(&old)
+            || dir.kind() != Kind::Directory
+            || latest.reader().superblock().is_nested()
+        {
+            return Ok(());
+        }
+        let give = |attrs: &mut Attrs| (attrs.uid, attrs.gid, attrs.project) = ids(&new);
+        let vault = self.vault_of(dir)?;
+        let given = retry(self, || {
+            let (mut dir, mut file) =
+                Locked::pair(&dir.inode, &vault.inode).ok_or(Error::Invalid)?;
+            let _grant = latest.grant_transfer(&dir, Some(&file), give)?;
+            latest.change_both::<0, _>((&mut dir, &mut file), |_, dir, file| {
+                give(dir.attrs());
+                give(file.attrs());
+            })
+        });
+        self.release(&vault);
+        given
     }
 
     /// Makes the coffer `dir` an empty directory. What it held lives on until `vault` is released.
@@ -143,7 +179,7 @@ impl<M: Media, P: Platform> Calls<M, P> {
                 fill(
                     latest,
                     &mut locked,
-                    Hole::new(index, spot, Form::PLAIN)?,
+                    Hole::new(index, spot, Form::PLAIN)?.whole(),
                     take,
                     zero,
                 )

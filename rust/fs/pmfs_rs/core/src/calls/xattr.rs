@@ -88,10 +88,12 @@ impl<M: Media, P: Platform> Calls<M, P> {
         self.begin_change()?;
         check(name, value.unwrap_or_default())?;
         let latest = &self.latest;
+        self.give_coffer(handle, &change)?;
         allocating(self, || {
             let mut locked = Locked::new(&handle.inode);
             let part = Part::read(latest.reader(), locked.inode.xattrs, name)?;
             let exists = part.xattrs().value_of(name).is_some();
+            let _grant = latest.grant_transfer(&locked, None, &change)?;
             let finish = |edit: &mut Edit<'_, P>| change(edit.attrs());
             match mode {
                 XattrMode::Create if exists => return Err(Error::Exists.into()),

@@ -40,6 +40,7 @@ pub(crate) struct Tally {
 
 pub(crate) struct Committer<P: Platform> {
     pub(super) key: Key,
+    has_quotas: bool,
     turn: BriefLock<P, ()>,
     workspace: Lock<P, Workspace<P>>,
     shares: Shares<P>,
@@ -52,12 +53,13 @@ pub(crate) struct Committer<P: Platform> {
 impl<P: Platform> Committer<P> {
     /// One that has no memory for a batch until it is [allocated](Self::allocate).
     #[inline(never)]
-    pub(crate) fn new(key: Key, limits: &Limits) -> Result<P::Pinned<Self>> {
+    pub(crate) fn new(key: Key, limits: &Limits, has_quotas: bool) -> Result<P::Pinned<Self>> {
         let lanes = limits.lanes.get();
         P::pinned(Self {
             key,
+            has_quotas,
             turn: P::brief(LockClass::Turn, ())?,
-            workspace: P::mutex(LockClass::Commit, Workspace::new(0, 0, 0)?)?,
+            workspace: P::mutex(LockClass::Commit, Workspace::new(0, 0, 0, false)?)?,
             shares: Shares::new(lanes)?,
             crew: Padded(Crew::default()),
             notebooks: Notebooks::new(lanes)?,
@@ -88,7 +90,7 @@ impl<P: Platform> Committer<P> {
                     .ok_or(Error::ShutDown)
             })?;
         }
-        let mut other = Workspace::new(lanes, most.saturating_mul(lanes), chunks)?;
+        let mut other = Workspace::new(lanes, most.saturating_mul(lanes), chunks, self.has_quotas)?;
         swap(&mut *self.workspace.lock(), &mut other);
         Ok(())
     }

@@ -29,6 +29,7 @@ mod noting;
 mod orphans;
 mod pen;
 mod plan;
+mod quota;
 mod recall;
 pub mod recovery;
 mod replay;

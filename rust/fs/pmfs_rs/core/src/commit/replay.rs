@@ -245,7 +245,10 @@ impl<P: Platform> Notes<P> {
         let hands = |job, lanes| {
             members(lanes).try_for_each(|lane| shares.with(lane, |share| share.work(device, job)))
         };
-        let mut workspace = Workspace::new(count, total, chunks)?;
+        // Notes do not show the weight that a change of owner has added.
+        let has_quotas = self.superblock.quota_table().is_some();
+        let total = total.saturating_add(if has_quotas { total / 2 } else { 0 });
+        let mut workspace = Workspace::new(count, total, chunks, has_quotas)?;
         let ran = workspace
             .plan(device, (&shares, lanes), &hands)
             .and_then(|planned| carry_out(device, &planned));

@@ -6,6 +6,7 @@
 use super::cells::Planners;
 use super::intents::Intents;
 use super::orphans::OrphanChanges;
+use super::quota::UseChanges;
 use super::share::{Job, Shares};
 use super::steps::{write_step, Changes};
 use crate::base::collections::lanes::{bit, members};
@@ -23,6 +24,8 @@ pub(super) struct Workspace<P: Platform> {
     intents: Intents<P>,
     planners: Planners<P>,
     orphans: OrphanChanges<P>,
+    /// None unless the volume has quotas.
+    uses: Option<UseChanges<P>>,
 }
 
 /// A batch whose step 1 lacks only its log.
@@ -43,11 +46,14 @@ pub(super) struct Planned<'a, M: Media, P: Platform> {
 impl<P: Platform> Workspace<P> {
     /// One for so many `lanes` of the weight `most` in all, on a device of so many `chunks`.
     #[inline(never)]
-    pub(super) fn new(lanes: usize, most: usize, chunks: u64) -> Result<Self> {
+    pub(super) fn new(lanes: usize, most: usize, chunks: u64, has_quotas: bool) -> Result<Self> {
         Ok(Self {
             intents: Intents::in_common(most, chunks)?,
             planners: Planners::new(if lanes > 1 { most / weight::CELL } else { 0 })?,
             orphans: OrphanChanges::new(most / weight::INODE)?,
+            uses: has_quotas
+                .then(|| UseChanges::new(most / weight::INODE))
+                .transpose()?,
         })
     }
 
@@ -86,6 +92,18 @@ impl<P: Platform> Workspace<P> {
         }
         let common = &mut self.intents;
         self.orphans.plan(device, common)?;
+        if let Some(uses) = &mut self.uses {
+            uses.clear();
+            for lane in members(lanes) {
+                shares.with(lane, |share| {
+                    share
+                        .inodes
+                        .iter()
+                        .try_for_each(|it| uses.add(device, &it.snapshot))
+                })?;
+            }
+            uses.plan(device, common)?;
+        }
         common.sums(device)?;
         common.total(device, state::USED_PAGES, common.pages)?;
         common.total(device, state::INODES, common.inodes)?;

@@ -202,6 +202,15 @@ impl InodeFeatures {
     /// That of a coffer's directory, and of its vault.
     pub const COFFER: u8 = 4;
 
+    /// That of an orphan which is the file system's own, and counts for no quota.
+    pub const UNCHARGED: u8 = 8;
+
+    /// Whether [`UNCHARGED`](Self::UNCHARGED) is set.
+    #[inline(always)]
+    pub const fn is_uncharged(self) -> bool {
+        self.0 & Self::UNCHARGED != 0
+    }
+
     /// Whether [`COFFER`](Self::COFFER) is set.
     #[inline(always)]
     pub const fn is_coffer(self) -> bool {
@@ -385,6 +394,15 @@ impl Inode {
     #[inline(always)]
     pub fn cell_bytes(&self) -> u16 {
         self.cell().map_or(0, |cell| cell.class.size() as u16)
+    }
+
+    /// Whether it has the shape of a table of quotas, which must have no name either.
+    pub fn can_hold_quotas(&self) -> bool {
+        self.kind == Kind::File
+            && self.features.is_uncharged()
+            && !self.borrows
+            && !self.trimming
+            && self.special == 0
     }
 
     /// Gives a file that cell, or none.

@@ -12,6 +12,7 @@ pub mod intent;
 pub mod layout;
 pub mod marks;
 pub mod note;
+pub mod quota;
 pub mod slot;
 pub mod sums;
 pub mod superblock;

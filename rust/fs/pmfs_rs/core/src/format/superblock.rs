@@ -56,8 +56,8 @@ pub struct Superblock {
     pub uuid: [u8; 16],
     /// In a coffer's vault, the number of its directory in the outer volume. Otherwise 0.
     pub coffer: U64,
-    /// Zeros.
-    pub spare: [u8; 8],
+    /// The inode number of the [table of quotas](super::quota), or 0.
+    pub quotas: U64,
     /// The label, padded with zeros.
     pub label: [u8; MAX_LABEL],
 }
@@ -84,6 +84,7 @@ impl Superblock {
             Refusal::Incompatible(features)
         } else if !(MIN_PAGES..=MAX_PAGES).contains(&pages)
             || self.reserved_pages.get() > layout::pool_pages(pages)
+            || self.is_version_1() && self.quotas.get() != 0
             || !layout::in_pool(self.root().offset().page(), pages)
         {
             return Err(Damage::Superblock.at(at));
@@ -113,6 +114,12 @@ impl Superblock {
     /// Whether it lies in a coffer's vault, whose holes read as zeros.
     pub fn is_nested(&self) -> bool {
         self.coffer.get() != 0
+    }
+
+    /// The table of quotas, if it has one. What a coffer holds counts as its vault does.
+    #[inline]
+    pub fn quota_table(&self) -> Option<Ino> {
+        (self.quotas.get() != 0 && !self.is_nested()).then(|| Ino(self.quotas.get()))
     }
 
     /// Where it counts its used pages.

@@ -85,6 +85,11 @@ pub trait Process: Send + Sync + 'static {
         true
     }
 
+    /// See [`Platform::clock`].
+    fn seconds(&self) -> u64 {
+        std::time::UNIX_EPOCH.elapsed().map_or(0, |it| it.as_secs())
+    }
+
     /// See [`Platform::duty`]. Only a test has threads with other duties, and those wait by polling.
     fn duty_of_thread(&self) -> Duty {
         Duty::All
@@ -322,6 +327,14 @@ impl<P: Process> Platform for P {
 
     fn privileged(&self) -> bool {
         self.is_root()
+    }
+
+    fn may_pass_quotas(&self) -> bool {
+        self.is_root()
+    }
+
+    fn clock(&self) -> u64 {
+        self.seconds()
     }
 
     fn duty(&self) -> Duty {

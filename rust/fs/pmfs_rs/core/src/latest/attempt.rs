@@ -10,6 +10,8 @@ pub(crate) enum Stall {
     QueueFull,
     /// This slot holds a pointer that only a batch can settle.
     Unsettled(Offset),
+    /// This user, group or project has no record in the table of quotas.
+    NoAccount([u32; 3]),
 }
 
 impl From<Error> for Stall {

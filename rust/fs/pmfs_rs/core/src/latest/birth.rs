@@ -127,10 +127,15 @@ impl<'a, M: Media, P: Platform> Draft<'a, M, P> {
     }
 
     /// Bears the inode, in a transaction of its own. The caller then keeps its [`Number`].
-    pub(crate) fn bear(self, new: &mut Locked<'_, P>) -> Attempt {
+    pub(crate) fn bear(self, new: &mut Locked<'_, P>, is_charged: bool) -> Attempt {
         let (latest, inode) = (self.latest, new.cached);
         cached_while(latest, inode, || {
-            latest.change::<BLOBS, _>(new, |transaction, edit| self.note_birth(transaction, edit))
+            latest.change::<BLOBS, _>(new, |transaction, edit| {
+                self.note_birth(transaction, edit);
+                if !is_charged {
+                    edit.set_uncharged();
+                }
+            })
         })
     }
 
@@ -203,6 +208,9 @@ pub(crate) fn move_map_to_orphan<M: Media, P: Platform>(
         (taker.state.inode.root, taker.state.inode.pages) = giver.take_map();
         taker.state.is_all_new = giver.is_all_new;
         taker.mirror();
+        if latest.accounts.is_some() {
+            taker.set_uncharged();
+        }
         giver.pending.gave_map_away = true;
         finish(giver);
     });

@@ -49,6 +49,10 @@ impl<'a, M: Media> FileData<'a, M> {
         Ok(())
     }
 
+    pub(super) fn put_word(&self, at: Offset, word: u64) -> Result {
+        self.0.stream(at, &word.to_le_bytes())
+    }
+
     #[inline(always)]
     pub(crate) fn zero(&self, at: Offset, len: u64) -> Result {
         self.0.stream_zeros(at, len)

@@ -75,6 +75,11 @@ impl<'a, P: Platform> Edit<'a, P> {
         self.cached.is_coffer.store(is_coffer, Ordering::Relaxed);
     }
 
+    /// See [`InodeFeatures::UNCHARGED`].
+    pub(super) fn set_uncharged(&mut self) {
+        self.state.inode.features.0 |= InodeFeatures::UNCHARGED;
+    }
+
     /// Counts a new name, of something of `kind`, in this directory.
     #[inline]
     pub(crate) fn gain_entry(&mut self, kind: Kind, now: Time) {

@@ -3,6 +3,7 @@
 //! Puts pages into a hole of a map.
 
 use super::attempt::Attempt;
+use super::charging::{Granted, PAGE_UNITS};
 use super::edit::Edit;
 use super::lease::Lease;
 use super::locked::Locked;
@@ -25,6 +26,8 @@ pub(crate) struct Hole {
     spot: Spot,
     /// That of the pages that will fill it.
     form: Form,
+    /// A quota must have room for all the pages that are taken for it.
+    is_whole: bool,
 }
 
 impl Hole {
@@ -37,7 +40,16 @@ impl Hole {
             count: spot.count.min(left_in_node(index, 1)),
             spot,
             form,
+            is_whole: false,
         })
+    }
+
+    /// It, where a part of the pages would be of no use.
+    pub(crate) fn whole(self) -> Self {
+        Self {
+            is_whole: true,
+            ..self
+        }
     }
 
     #[inline]
@@ -75,6 +87,26 @@ impl<'a, M: Media, P: Platform> Taken<'a, M, P> {
         }
     }
 
+    /// Gets a grant for them and so many `nodes`, and does without those for which the quotas of `file` have no
+    /// room, if the `hole` allows that.
+    #[inline(always)]
+    fn fit_quotas(
+        &mut self,
+        latest: &'a Latest<M, P>,
+        (file, hole): (&Locked<'_, P>, &Hole),
+        nodes: impl Fn() -> u64,
+    ) -> Granted<'a, P> {
+        let all = self.run.count;
+        let grant = latest.grant_space(file, || {
+            let least = if hole.is_whole { all } else { 1 };
+            [least, all].map(|pages| pages.saturating_add(nodes()).saturating_mul(PAGE_UNITS))
+        })?;
+        if let Some(grant) = &grant {
+            self.run = self.run.split_at(grant.pages().saturating_sub(nodes())).0;
+        }
+        Ok(grant)
+    }
+
     /// Keeps the first `count`.
     #[inline(always)]
     fn keep(self, count: u64) -> Run {
@@ -107,8 +139,9 @@ pub(crate) fn fill<M: Media, P: Platform>(
     };
     let follows_root = |run: Run| inode.root.page.is_none() || run.page == inode.root.run().end();
     match taken {
-        Some(taken) if hole.has_slots() || follows_root(taken.run) => Ok(latest
-            .change::<GAIN_RECORDS, _>(
+        Some(mut taken) if hole.has_slots() || follows_root(taken.run) => {
+            let _grant = taken.fit_quotas(latest, (locked, &hole), || 0)?;
+            Ok(latest.change::<GAIN_RECORDS, _>(
                 locked,
                 #[inline(always)]
                 |transaction, edit| {
@@ -126,7 +159,8 @@ pub(crate) fn fill<M: Media, P: Platform>(
                     );
                     Result::<_>::Ok(run)
                 },
-            )??),
+            )??)
+        }
         taken => fill_with_path(latest, locked, &hole, taken, &take, write),
     }
 }
@@ -209,10 +243,11 @@ fn fill_with_path<'a, M: Media, P: Platform>(
         Err(Error::NoSpace) if taken.take().map(drop).is_some() => lease(),
         path => path,
     }?;
-    let taken = match taken {
+    let mut taken = match taken {
         Some(taken) => taken,
         None => Taken::new(latest, inode, take()?),
     };
+    let _grant = taken.fit_quotas(latest, (locked, hole), || path.nodes())?;
     let (run, form) = (taken.run, hole.form);
     let folds = run.count == FANOUT && path.can_fold() && (form != Form::PLAIN || !is_new);
     path.write(latest, folds.then_some((run.page, form)))?;

@@ -7,9 +7,11 @@
 //! for each inode, the one kind of write access that the layers above can get. Each change to a list,
 //! a map or a blob is made by the same function that adds its record.
 
+mod accounts;
 mod attempt;
 mod birth;
 mod cache;
+mod charging;
 mod condition;
 mod data;
 mod death;
@@ -43,9 +45,11 @@ mod unwritten;
 mod view;
 mod xattrs;
 
+pub(crate) use accounts::{Account, Accounts};
 pub(crate) use attempt::{Attempt, Stall};
 pub use birth::Number;
 pub(crate) use birth::{move_map_to_orphan, Draft};
+pub(crate) use charging::PAGE_UNITS;
 pub use condition::Condition;
 pub(crate) use condition::Flag;
 pub(crate) use data::FileData;

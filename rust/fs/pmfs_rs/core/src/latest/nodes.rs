@@ -82,6 +82,11 @@ impl<'a, M: Media, P: Platform> Path<'a, M, P> {
         })
     }
 
+    /// How many it adds.
+    pub(super) fn nodes(&self) -> u64 {
+        self.nodes.what.pages().count() as u64
+    }
+
     /// Whether its lowest node has a slot above it, which can say that it is folded.
     pub(super) fn can_fold(&self) -> bool {
         !self.top.0.is_none() || self.top.1 > 1
@@ -184,6 +189,13 @@ pub(super) fn split_root<M: Media, P: Platform>(
     need: Need,
 ) -> Attempt {
     let mut path = Path::lease(latest, locked.inode.root, (PageIndex(0), spot), need)?;
+    // A punch goes on to free a page.
+    let pages = if matches!(need, Need::Split) {
+        0
+    } else {
+        path.nodes()
+    };
+    let _grant = latest.grant_bytes(locked, pages, u64::saturating_add)?;
     path.write(latest, None)?;
     latest.change::<PATH_RECORDS, _>(locked, |transaction, edit| {
         path.link(latest, transaction, edit);

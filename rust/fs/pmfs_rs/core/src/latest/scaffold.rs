@@ -28,6 +28,8 @@ pub(crate) fn trade_maps<M: Media, P: Platform>(
 ) -> Attempt {
     let old_nodes = file.inode.pages.checked_sub(data);
     let old_nodes = old_nodes.ok_or(Damage::FileMap.at(file.cached.ino.offset()))?;
+    let more_nodes = scaffold.inode.pages.saturating_sub(old_nodes);
+    let _grant = latest.grant_bytes(file, more_nodes, u64::saturating_add)?;
     latest.change_both::<0, _>((file, scaffold), |_, file, scaffold| {
         let ((old, _), (new, new_nodes)) = (file.take_map(), scaffold.take_map());
         file.state.inode.root = new;

@@ -58,6 +58,7 @@ pub(crate) fn move_to_cell<M: Media, P: Platform>(
     (class, pos): (Class, u64),
     write: impl FnOnce(Offset, &mut Edit<'_, P>) -> Result,
 ) -> Attempt<Result> {
+    let _grant = latest.grant_bytes(locked, 0, |xattrs, _| xattrs.saturating_add(class.size()))?;
     let cell = lease_cell(latest, class, Need::Growth)?;
     latest.change::<2, _>(locked, |transaction, edit| {
         // Here, since a cell that goes back after a stall must have no stores on their way.
@@ -82,6 +83,7 @@ pub(crate) fn move_to_page<M: Media, P: Platform>(
     if locked.inode.cell().is_none() {
         return Ok(false);
     }
+    let _grant = latest.grant_bytes(locked, 1, |xattrs, _| xattrs)?;
     let page = Lease::new(latest, latest.allocator(Need::Growth).pages(1)?);
     carry_over(latest, &locked.inode, (page.what.page.start(), PAGE), pos)?;
     FileData::of(latest).drain(Drain::MovedData);

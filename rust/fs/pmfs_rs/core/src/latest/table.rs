@@ -59,7 +59,7 @@ pub(crate) fn keep_up<M: Media, P: Platform>(
 fn catch_up<M: Media, P: Platform>(latest: &Latest<M, P>, dir: &mut Locked<'_, P>) -> Result {
     let changing = dir.cached.changing();
     match (0..ADDITIONS_AT_ONCE).try_for_each(|_| add_sentinel(latest, dir, &changing)) {
-        Err(Stall::Failed(Error::NoSpace)) => Err(Error::NoSpace),
+        Err(Stall::Failed(error @ (Error::NoSpace | Error::OverQuota))) => Err(error),
         // The next batch ends any other stall, and a call must not wait for one.
         _ => Ok(()),
     }

@@ -3,6 +3,7 @@
 //! One change to the latest view, from its room in the queue to its place in a batch.
 
 use super::attempt::{Attempt, Stall};
+use super::charging::charge_of;
 use super::edit::{Edit, EditSet, Edits};
 use super::lane::Overrun;
 use super::ledger::Holdings;
@@ -13,8 +14,21 @@ use super::record::{Owned, Record};
 use super::view::Latest;
 use crate::base::platform::MAX_LOCK_DEPTH;
 use crate::base::{Error, Media, Offset, Platform, Result};
+use crate::format::quota::Charge;
 use crate::structures::directory::Member;
 use crate::structures::{blob, file_map};
+
+/// What a change of owner adds to the weight of an inode: the use of space and of inodes, in three more records.
+const TRANSFER_WEIGHT: usize = 6;
+
+/// What each inode of a transaction was charged before it.
+type Charges = [Option<Charge>; MAX_LOCK_DEPTH];
+
+#[inline(never)]
+fn charges<'a, P: Platform>(edits: &mut impl Edits<'a, P>) -> Charges {
+    let mut edits = edits.each();
+    core::array::from_fn(|_| edits.next().and_then(|edit| charge_of(edit.cached, edit)))
+}
 
 /// It has room in the queue for its inodes and for a fixed number of records, so nothing done through
 /// it can fail. One that went past its room would stop the volume before it reached a batch.
@@ -131,9 +145,31 @@ impl<M: Media, P: Platform> Latest<M, P> {
             len: 0,
             load: Load::default(),
         };
+        let mut before = None;
+        if self.accounts.is_some() {
+            before = Some(charges(edits));
+        }
         let outcome = change(&mut transaction, edits);
+        if let Some(before) = &before {
+            self.charge(edits, before, &mut transaction.load);
+        }
         self.conclude(ticket, edits, &transaction);
         Ok(outcome)
+    }
+
+    #[inline(never)]
+    fn charge<'a>(&self, edits: &mut impl Edits<'a, P>, before: &Charges, load: &mut Load) {
+        let Some(accounts) = &self.accounts else {
+            return;
+        };
+        for (edit, old) in edits.each().zip(before) {
+            let old = old.filter(|_| !edit.pending.born);
+            let new = charge_of(edit.cached, edit).filter(|_| !edit.pending.died);
+            if old.zip(new).is_some_and(|(old, new)| old.keys != new.keys) {
+                load.weight = load.weight.wrapping_add(TRANSFER_WEIGHT);
+            }
+            self.recharge(accounts, old, new);
+        }
     }
 
     /// If it fails, the volume does before it joins the batch, so that no sync of its inodes succeeds.

@@ -97,7 +97,7 @@ pub(crate) fn unwrite_some<M: Media, P: Platform>(
     }
     if spot.slot.is_none() {
         return match split_root(latest, locked, &spot, Need::Growth) {
-            Err(Stall::Failed(Error::NoSpace | Error::Unbacked { .. })) => {
+            Err(Stall::Failed(Error::NoSpace | Error::OverQuota | Error::Unbacked { .. })) => {
                 range.start += spot.count;
                 Ok(FileData::of(latest).zero_new(spot.run())?)
             }

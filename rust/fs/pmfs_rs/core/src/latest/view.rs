@@ -4,6 +4,7 @@
 
 use core::sync::atomic::{AtomicBool, Ordering};
 
+use super::accounts::Accounts;
 use super::cache::InodeCache;
 use super::condition::MountState;
 use super::inode::InodeState;
@@ -35,6 +36,8 @@ pub(crate) struct Latest<M: Media, P: Platform> {
     /// See [`FileData`](super::data::FileData).
     pub(super) has_loose_data: AtomicBool,
     pub(super) logger: Logger<P>,
+    /// None unless the volume has quotas.
+    pub(crate) accounts: Option<P::Pinned<Accounts<P>>>,
 }
 
 impl<M: Media, P: Platform> Latest<M, P> {
@@ -45,6 +48,7 @@ impl<M: Media, P: Platform> Latest<M, P> {
         platform: P,
         len: usize,
         secret: u64,
+        has_quotas: bool,
     ) -> Result<(Self, Key)> {
         let regions = Regions::new(device.pages(), platform.cpus());
         let inodes = device.sealed(state::INODES, Damage::State).unwrap_or(0);
@@ -60,6 +64,7 @@ impl<M: Media, P: Platform> Latest<M, P> {
             small_map: (len / 32).min(weight::LARGEST_MAP) as u64,
             has_loose_data: AtomicBool::new(false),
             logger: Logger::new(&device)?,
+            accounts: has_quotas.then(Accounts::<P>::new).transpose()?,
             device,
             platform,
         };

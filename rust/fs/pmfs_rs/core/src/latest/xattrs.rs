@@ -123,6 +123,9 @@ pub(crate) fn replace_xattrs<'x, M: Media, P: Platform>(
     totals: Totals,
     finish: impl FnOnce(&mut Edit<'_, P>),
 ) -> Attempt {
+    let _grant = latest.grant_bytes(locked, 0, |_, cell| {
+        cell.saturating_add(totals.stored as u64)
+    })?;
     let grows = stored_len(xattrs.clone()) > part.loaded.bytes.len();
     let need = if grows { Need::Growth } else { Need::Smaller };
     let new = match part.index() {

@@ -6,12 +6,13 @@ use zerocopy::IntoBytes as _;
 
 use super::abi::{stage, Balance};
 use super::step::{require, Step};
-use crate::base::{Damage, Ino, Media, Offset, Page, Platform, Result};
+use crate::base::{Damage, Ino, Media, Offset, Page, PageIndex, Platform, Result};
 use crate::device::Age;
 use crate::format::inode::header::{FIRST_ORPHAN, ORPHAN_PREV};
 use crate::format::layout::{self, state, LOG, REPLICA, SUPERBLOCK};
 use crate::format::superblock::{Superblock, SIGNATURE, VERSION};
 use crate::format::{intent, note};
+use crate::structures::quota::QuotaTable;
 
 impl<M: Media, P: Platform> Step<'_, M, P> {
     /// Both copies must be the `superblock` that the mount has.
@@ -39,6 +40,10 @@ impl<M: Media, P: Platform> Step<'_, M, P> {
                 == Ok(FIRST_ORPHAN);
             let is_first = is_first && device.inode(Ino(first))?.is_some();
             require(is_first, Damage::Orphans.at(state::ORPHANS))?;
+        }
+        if superblock.quota_table().is_some() {
+            let table = QuotaTable::open(device)?;
+            table.page(PageIndex(0))?.ok_or(table.damaged())?;
         }
         self.cursor.balance.mark = self.mark()?;
         if device.age() == Age::Version1 {

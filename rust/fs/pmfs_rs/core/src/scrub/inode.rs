@@ -106,6 +106,7 @@ impl<M: Media, P: Platform> Step<'_, M, P> {
             !is_root || inode.kind == Kind::Directory && inode.parent == ino,
             damaged,
         )?;
+        require(*links == 0 || !inode.features.is_uncharged(), damaged)?;
         let named = self
             .weight_of(ino.0)
             .wrapping_mul(links.wrapping_sub(is_root.into()).into());

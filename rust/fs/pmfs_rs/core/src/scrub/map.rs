@@ -12,6 +12,7 @@ use crate::format::inode::{Inode, Root};
 use crate::format::layout;
 use crate::format::slot::{Form, Pointer, FANOUT};
 use crate::structures::file_map::{node_number, slot_in};
+use crate::structures::quota::QuotaTable;
 
 /// An epoch that no word has.
 const CONSISTENT: u64 = u64::MAX;
@@ -128,6 +129,9 @@ impl<M: Media, P: Platform> Step<'_, M, P> {
             }
             if inode.kind == Kind::Directory {
                 self.read_page(page)?;
+            } else if self.device.superblock().quota_table() == Some(ino) {
+                self.read_page(page)?;
+                QuotaTable::of(self.device, ino, inode).check_page(index, page.start())?;
             } else if is_read && index.position() < inode.size {
                 count(&mut self.cursor.progress.data_pages);
                 self.read_page(page).map_err(|error| match error {

@@ -7,5 +7,6 @@ pub(crate) mod blob;
 pub(crate) mod directory;
 pub(crate) mod file_map;
 pub(crate) mod name;
+pub(crate) mod quota;
 pub(crate) mod recent;
 pub(crate) mod xattrs;

@@ -8,6 +8,7 @@ mod growth;
 mod mkfs;
 mod mount;
 mod options;
+mod quota;
 mod superblock;
 mod upgrade;
 
@@ -17,3 +18,4 @@ pub(crate) use mkfs::format;
 pub use mkfs::{mkfs, MkfsOptions};
 pub use mount::{Config, Counters, Volume};
 pub use options::{OnError, Options};
+pub use quota::{replace_quotas, QuotaPage};

@@ -106,13 +106,25 @@ impl<M: Media, P: Platform> Deref for Volume<M, P> {
 impl<M: Media, P: Platform> Volume<M, P> {
     /// Mounts `media`, recovering it if need be.
     pub fn mount(media: M, platform: P, config: Config) -> Result<Self> {
+        Self::mount_if(media, platform, config, true)
+    }
+
+    /// Unless it `heeds_quotas`, the caller may change no inode that is charged to any.
+    #[inline(always)]
+    pub(super) fn mount_if(
+        media: M,
+        platform: P,
+        config: Config,
+        heeds_quotas: bool,
+    ) -> Result<Self> {
         let len = config
             .queue_len
             .clamp(Config::MIN_QUEUE_LEN, Config::MAX_QUEUE_LEN);
         let device = recovery::open_in_memory(media, config.read_only, config.continues)?;
         let header = P::mutex(LockClass::Superblock, Header::new(*device.superblock()))?;
-        let (latest, key) = Latest::new(device, platform, len, config.secret)?;
-        let committer = Committer::<P>::new(key, &latest.queue.limits)?;
+        let has_quotas = heeds_quotas && device.superblock().quota_table().is_some();
+        let (latest, key) = Latest::new(device, platform, len, config.secret, has_quotas)?;
+        let committer = Committer::<P>::new(key, &latest.queue.limits, has_quotas)?;
         let volume = Self {
             calls: Calls::new(latest, committer)?,
             key,
@@ -201,6 +213,10 @@ impl<M: Media, P: Platform> Volume<M, P> {
             mark_in_use(self.device(), self.era)?;
         }
         background.upgrade = Progress::read(self.device())?;
+        if self.has_quotas() {
+            self.accounts()
+                .inspect_err(|&error| self.record_refusal(error))?;
+        }
         self.latest.state.lower(Flag::ReadOnly);
         if has_orphans {
             self.seek_orphans();
@@ -215,16 +231,19 @@ impl<M: Media, P: Platform> Volume<M, P> {
     fn begin_upgrade(&self) -> Result {
         let mut superblock = self.superblock();
         let begun = upgrade::begin(self.device(), &mut superblock);
-        let mut header = self.header.lock();
         match begun {
-            Ok(()) => header.superblock = superblock,
-            Err(error) => {
-                // So that the check at boot looks.
-                let _ = header.record(self.media(), error, Time::default());
-                header.is_in_use = false;
-            }
+            Ok(()) => self.header.lock().superblock = superblock,
+            Err(error) => self.record_refusal(error),
         }
         begun
+    }
+
+    /// Records what keeps it from becoming writable, so that the check at boot looks.
+    #[cold]
+    fn record_refusal(&self, error: Error) {
+        let mut header = self.header.lock();
+        let _ = header.record(self.media(), error, Time::default());
+        header.is_in_use = false;
     }
 
     /// Whether the consistent view has any orphan.

@@ -56,6 +56,8 @@ pub struct Options {
     pub transient_dentries: bool,
     /// Whether coffers can be made and lent.
     pub coffers: bool,
+    /// Whether the limits of quotas hold.
+    pub quotas: Option<bool>,
 }
 
 impl Options {
@@ -78,6 +80,9 @@ impl Options {
             }
             (b"transient_dentries", None) => self.transient_dentries = true,
             (b"coffers", None) => self.coffers = true,
+            // `/proc/mounts` gives two of these a value, for quota-tools.
+            (b"quota" | b"usrquota" | b"grpquota" | b"prjquota", _) => self.quotas = Some(true),
+            (b"noquota", None) => self.quotas = Some(false),
             // These are always on, and scripts that were written for ext4 ask for them.
             (b"acl" | b"user_xattr", None) => {}
             // `/proc/mounts` shows these states, and `mount` hands them back on a remount.
@@ -88,7 +93,7 @@ impl Options {
             _ => {
                 return Err(
                     "unknown option; the options are dax, persist_ms=, errors=, \
-                    coffers and transient_dentries",
+                    noquota, coffers and transient_dentries",
                 )
             }
         }

@@ -114,6 +114,12 @@ impl<P: Platform, K: Key, V: Item> Map<P, K, V> {
             .map(|(_, value)| value)
     }
 
+    #[inline]
+    pub(crate) fn get_mut(&mut self, key: K) -> Option<&mut V> {
+        let position = self.probe(key).1;
+        self.entries.place_mut(position).map(|(_, value)| value)
+    }
+
     /// The value for `key`, which starts as the default. Fails if that needs more capacity.
     #[inline]
     pub(crate) fn entry(&mut self, key: K) -> Result<&mut V> {
