@@ -70,6 +70,12 @@ pub fn plan(depth: Depth, seed: u64) -> Vec<Family> {
             [1, 2],
             [1000, 500],
         ),
+        family(
+            "quotas",
+            families::quotas(seeds([20, 600])),
+            [3, 12],
+            [500, 100],
+        ),
         family("upgrades", families::upgrades(), [12, 300], [50, 20]),
         family(
             "large-upgrades",

@@ -10,6 +10,7 @@ use pmfs_core::format::layout::PAGE;
 use pmfs_core::scrub::{Pace, Progress, Request, Sighting};
 use pmfs_core::{mkfs, Drain, Extent, Fence, MkfsOptions, Offset, OnError, PageIndex};
 use pmfs_core::{Attrs, Config, Damage, Error, Handle, Kind, Media, NewInode, Result};
+use pmfs_core::{NewLimits, Quota, QuotaKind};
 use pmfs_core::{Rename, RenameMode, Volume, XattrMode};
 
 use crate::model::touched;
@@ -115,6 +116,19 @@ impl Driver {
                 })?;
         }
         Ok(request.cursor.progress)
+    }
+
+    /// The use and the limits of each id that has any.
+    pub fn quotas(&self) -> Result<Vec<(QuotaKind, u32, Quota)>> {
+        let mut all = Vec::new();
+        for kind in QuotaKind::ALL {
+            let mut from = 0;
+            while let Some((id, quota)) = self.core.next_quota(kind, from)? {
+                all.push((kind, id, quota));
+                from = id + 1;
+            }
+        }
+        Ok(all)
     }
 
     /// Takes over a handle.
@@ -347,6 +361,22 @@ impl Driver {
             Control::Format => {
                 let pages = core.superblock().pages.get();
                 self.remount(1, |device| format(device, pages, tag))
+            }
+            Control::Quotas => self.remount(1, |device| {
+                elsewhere(|| pmfs_check::examine(device, &mut |_, _| {})?.write_quotas())
+            }),
+            // It is not ordered with the queue, so the queue goes first.
+            Control::Limit => {
+                core.sync()?;
+                let inodes = NewLimits {
+                    hard: Some(tag.limit()),
+                    ..NewLimits::default()
+                };
+                core.set_limits(
+                    QuotaKind::User,
+                    Tag::LIMITED_USER,
+                    [NewLimits::default(), inodes],
+                )
             }
             Control::Renew => self.remount(1, |device| {
                 device.coffer().ok_or(Error::Invalid)?.renew(tag)

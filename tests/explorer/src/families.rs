@@ -493,6 +493,7 @@ pub fn for_sabotage() -> Vec<Workload> {
         "chmod p/a; create q/n; chmod p/b; fsync p/b; chmod p/a; fsync p/a",
         "atomic p/a 0 8k",
         "complain",
+        "quotas; create q/n; sync",
         "grow 2m",
         "format",
         "lend; chmod p/a; chmod p/b; chmod q; sync",
@@ -540,6 +541,37 @@ pub fn growth(seeds: std::ops::Range<u64>) -> Vec<Workload> {
     });
     let fixed = fixed.into_iter().flat_map(Workload::on_each_rig);
     fixed.chain(among_calls).chain(beside_threads).collect()
+}
+
+/// A file system with quotas. Each call that makes an inode or changes its attributes brings three new ids.
+pub fn quotas(seeds: std::ops::Range<u64>) -> Vec<Workload> {
+    let with_quotas = |workload: Workload| Workload {
+        setup: workload.setup + "; quotas",
+        ..workload
+    };
+    let cases = [
+        (POOL, "limit; write p/b 20k 9; fsync p/b; chmod p/b; fsync p/b; limit; scrub"),
+        (POOL, "setxattr p/a user.a 5000; write q/c 0 3000; fsync q/c; chmod q; remove q/c; fsync q"),
+        (POOL, "insert p/b 0 8k; collapse p/b 0 4k; create #t; write #t 0 9000; fsync #t"),
+        // The table grows, and then the records of ids that have gone are used again.
+        (POOL, "create q/n{0..14}; fsync q; remove q/n{0..14}; chmod p/a; create q/m{0..30}; fsync q"),
+        (700, "allocate p/a 0 2200k; sync; truncate p/a 0; persist; allocate p/a 0 100k; remove p/a; remove q/l"),
+    ];
+    let fixed = cases.map(|(pool, script)| with_quotas(Workload::new(pool, TREE, script)));
+    let turned_on = Workload::new(POOL, TREE, "quotas; write p/a 8k 9");
+    let fixed = fixed
+        .into_iter()
+        .chain([turned_on])
+        .flat_map(Workload::on_each_rig);
+    // On a full device a change of owner can fail, which the model does not foresee.
+    let random = seeded(seeds.clone()).into_iter().chain(threads(seeds));
+    let random = random.map(|workload| {
+        with_quotas(Workload {
+            pool: workload.pool.max(4 * POOL),
+            ..workload
+        })
+    });
+    fixed.chain(random).collect()
 }
 
 /// A check of the mounted volume after each call, and beside threads. It must never find anything.

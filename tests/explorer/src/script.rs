@@ -74,6 +74,10 @@ pub enum Control {
     Grow(u64),
     /// Checks the mounted volume, and must find nothing.
     Scrub,
+    /// Unmounts, gives the file system quotas, and mounts.
+    Quotas,
+    /// Sets a limit, too high to be met, on a file system that has quotas. That is durable at once.
+    Limit,
     /// Unmounts, runs mkfs, and mounts.
     Format,
     /// In a coffer: unmounts, removes it, makes an empty one, and mounts that.
@@ -246,6 +250,8 @@ fn action(words: &[&str]) -> Result<Action> {
         "persist" => Action::Control(Control::Persist),
         "freeze" => Action::Control(Control::Freeze),
         "remount" => Action::Control(Control::Remount(length(word(1)?)?.max(1))),
+        "quotas" => Action::Control(Control::Quotas),
+        "limit" => Action::Control(Control::Limit),
         "relabel" => Action::Control(Control::Relabel),
         "complain" => Action::Control(Control::Complain),
         "grow" => Action::Control(Control::Grow(number(word(1)?)? / PAGE)),

@@ -8,6 +8,7 @@ use anyhow::{anyhow, bail, ensure, Context as _, Result};
 use pmfs_check::Mode;
 use pmfs_core::format::inode::MAX_HEIGHT;
 use pmfs_core::format::layout::{CHUNK_PAGES, FIRST_POOL_PAGE, PAGE};
+use pmfs_core::host::Host;
 use pmfs_core::{Error, Kind};
 
 use crate::coffer::{self, Coffer};
@@ -203,6 +204,13 @@ impl Session {
         }
         let totals = fsck(&self.device, Mode::Recovered).context("after unmounting")?;
         ensure!(totals.orphans == 0, "an orphan outlives the unmount");
+        if self.driver.core.has_quotas() {
+            let stored = Driver::mount(&self.device, 1, true)?.quotas()?;
+            ensure!(
+                self.driver.quotas()? == stored,
+                "the quotas in memory differ from the device's"
+            );
+        }
         let left = self.device.coffer().map_or(Ok(()), Coffer::leave);
         left.context("in the outer volume")?;
         Ok(totals)
@@ -252,6 +260,16 @@ impl Session {
             self.call(&action).with_context(|| format!("{action:?}"))?;
         }
         let (totals, usage) = (self.unmount()?, self.driver.core.usage());
+        if self.driver.core.has_quotas() {
+            // On a copy, so that no trace has the table's removal.
+            let copy = Device::new(self.device.image());
+            pmfs_core::replace_quotas(copy.clone(), Host::default(), &[])?;
+            let model = Model {
+                limit: None,
+                ..self.model.clone()
+            };
+            return Self::mount(copy, 1, model, self.tag)?.empty();
+        }
         // The root's inode takes a page.
         let on_device = (totals.used_pages, totals.inodes);
         let reported = (usage.pages - usage.free_pages, usage.inodes);

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use anyhow::{ensure, Context as _, Result};
 use pmfs_core::format::layout::PAGE;
-use pmfs_core::{Ino, Kind, PageIndex, Peek, Stat, MAX_FILE_SIZE, MAX_TARGET};
+use pmfs_core::{Ino, Kind, PageIndex, Peek, QuotaKind, Stat, MAX_FILE_SIZE, MAX_TARGET};
 
 use crate::driver::{Driver, Held};
 use crate::model::{Data, Id, Model, Node, Page, ZEROS};
@@ -44,6 +44,10 @@ pub fn survey(driver: &Driver) -> Result<Model> {
     }
     survey.model.label = driver.core.superblock().label().to_vec();
     survey.model.pages = Some(driver.core.superblock().pages.get());
+    if driver.core.has_quotas() {
+        let [_, inodes] = driver.core.quota(QuotaKind::User, Tag::LIMITED_USER)?;
+        survey.model.limit = Some(inodes.hard);
+    }
     survey.model.errors = driver.core.errors()?.count.get();
     Ok(survey.model)
 }

@@ -59,6 +59,14 @@ impl Tag {
         }
     }
 
+    /// The user whose limit a call sets.
+    pub const LIMITED_USER: u32 = 2;
+
+    /// The limit on inodes that the call sets.
+    pub fn limit(self) -> u64 {
+        1_000_000 + u64::from(self.0)
+    }
+
     /// The label that the call sets. It fills the field, and with it more than one word.
     pub fn label(self) -> Vec<u8> {
         self.bytes(0, pmfs_core::format::superblock::MAX_LABEL)

@@ -13,7 +13,7 @@ use pmfs_core::format::marks::{Class, Mark};
 use pmfs_core::format::slot::{Pointer, FANOUT};
 use pmfs_core::format::superblock::Superblock;
 use pmfs_core::host::Host;
-use pmfs_core::{Media as _, Offset, Page};
+use pmfs_core::{Media as _, Offset, Page, QuotaTable};
 
 use crate::image::Image;
 
@@ -77,6 +77,16 @@ impl Parts {
                 Mark::Cells { class, .. } => parts.add_cells(&device, class, page),
             }
             parts.pages.push(page);
+        }
+        if let Ok(table) = QuotaTable::open(&device) {
+            // The first records stand for all.
+            let add = |_, start: Offset| {
+                parts
+                    .ranges
+                    .extend([start..start + 2 * LINE, start + 2 * LINE..start + 8 * LINE]);
+                Ok(())
+            };
+            table.each_page(add).expect("a sound table");
         }
         let end = parts
             .pages

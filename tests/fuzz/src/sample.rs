@@ -10,7 +10,7 @@ use pmfs_check::SECTOR;
 use pmfs_core::device::read;
 use pmfs_core::format::layout::{FIRST_POOL_PAGE, PAGE};
 use pmfs_core::host::Host;
-use pmfs_core::{mkfs, Attrs, Kind, Media as _, MkfsOptions};
+use pmfs_core::{mkfs, Attrs, Kind, Media as _, MkfsOptions, NewLimits, QuotaKind};
 
 use crate::census::Census;
 use crate::image::Image;
@@ -271,6 +271,29 @@ pub fn unmounted(pool: u64, fill: impl FnOnce(&mut Session)) -> Image {
     image
 }
 
+/// Several owners, a table of two levels, and limits.
+fn with_quotas() -> Image {
+    let image = unmounted(POOL_PAGES, tree);
+    let survey = pmfs_check::examine(&image, &mut |_, _| {}).expect("a walk");
+    survey.write_quotas().expect("room for the table");
+    let mut fs = Session::mount(&image, false).expect("mount");
+    let file = fs.open("/a/data").expect("the file");
+    fs.set_attrs(file, |it| (it.uid, it.project) = (OWNER.0, 7))
+        .expect("chown");
+    let limits = NewLimits {
+        soft: Some(8),
+        hard: Some(800),
+        deadline: None,
+    };
+    for id in 0..54 {
+        fs.fs
+            .set_limits(QuotaKind::Project, id, [limits; 2])
+            .expect("room for the record");
+    }
+    fs.unmount().expect("unmount");
+    image
+}
+
 fn full(fs: &mut Session) {
     tree(fs);
     let filler = make(fs, "/filler", Kind::File);
@@ -290,6 +313,7 @@ pub fn all() -> &'static [Sample] {
             ("committed", cut_in_a_batch(8)),
             ("forms", unmounted(POOL_PAGES, forms)),
             ("version-1", version_1()),
+            ("quotas", with_quotas()),
             ("indexed", unmounted(POOL_PAGES, |fs| indexed(fs, 44))),
             ("mapped-index", unmounted(POOL_PAGES, |fs| indexed(fs, 230))),
             ("folded", unmounted(LARGE_POOL_PAGES, folded)),

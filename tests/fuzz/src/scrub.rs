@@ -12,7 +12,7 @@ use crate::image::Image;
 use crate::session::Session;
 
 /// What only fsck is asked to find.
-const BEYOND_A_SCRUB: &[Problem] = &[Problem::EpochsSpent];
+const BEYOND_A_SCRUB: &[Problem] = &[Problem::EpochsSpent, Problem::QuotaUse];
 
 /// What a whole pass meets, with steps of this length. It also lists the root.
 pub fn pass<M: Media>(volume: &Volume<M, Host>, step: u64) -> Result<Vec<Sighting>> {

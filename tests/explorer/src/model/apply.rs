@@ -50,6 +50,9 @@ impl Model {
             Action::Fsync(path, data_only) => {
                 return Ok(self.fsync(self.resolve(path)?, *data_only))
             }
+            Action::Control(Control::Limit) if self.limit.is_none() => {
+                return Err(Error::Invalid.into())
+            }
             Action::Control(control) => return Ok(self.control(*control, tag)),
         }
         Ok(Promise::default())
@@ -290,9 +293,14 @@ impl Model {
                 self.node_mut(self.root).attrs = Attrs::new(0o700, tag.now());
             }
             Control::Format => {
-                (self.open, self.label, self.errors) = Default::default();
+                (self.open, self.label, self.errors, self.limit) = Default::default();
                 self.root = self.add(Kind::Directory, tag);
             }
+            Control::Quotas => {
+                self.open.clear();
+                self.limit.get_or_insert(0);
+            }
+            Control::Limit => self.limit = Some(tag.limit()),
             Control::Relabel => self.label = tag.label(),
             Control::Complain => self.errors += 1,
         }

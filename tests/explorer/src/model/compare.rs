@@ -43,6 +43,7 @@ impl Model {
     pub fn compare(&self, found: &Self, detail: Detail, sources: Sources) -> Result<()> {
         same("label", &self.label, &found.label)?;
         same("size in pages", self.pages.or(found.pages), found.pages)?;
+        same("limit", self.limit, found.limit)?;
         same("count of errors", self.errors, found.errors)?;
         let mut comparison = Comparison {
             expected: self,

@@ -65,6 +65,8 @@ pub struct Model {
     pub label: Vec<u8>,
     /// The superblock's size, if the model knows what device it is on.
     pub pages: Option<u64>,
+    /// If it has quotas, the limit of [`Tag::LIMITED_USER`]. fsck's walk is the judge of the use.
+    pub limit: Option<u64>,
     /// The superblock's count of errors.
     pub errors: u64,
     /// The last call.
