@@ -453,3 +453,25 @@ fn fsck_makes_a_lost_table_again() {
     assert!(problems.contains(&Problem::QuotaLimits));
     assert_eq!(space, [8, 0]);
 }
+
+#[test]
+fn an_atomic_write_needs_room_only_for_the_holes_that_it_fills() {
+    let fs = Fs::new(16 * MIB);
+    let file = fs.make("file", Kind::File, 7).unwrap();
+    let atomic = |page: u64, pages: u64| {
+        let bytes = vec![2; (pages * PAGE) as usize];
+        let write = fs.stage(&file, page * PAGE, pages * PAGE, &mut &bytes[..])?;
+        fs.write_atomically(write, None)
+    };
+    // Six pages and their node.
+    fs.limit(User, 7, [7, 0]);
+    assert_eq!(atomic(0, 8), Err(Error::OverQuota));
+    atomic(0, 4).unwrap();
+    assert_eq!(atomic(0, 8), Err(Error::OverQuota));
+    atomic(4, 2).unwrap();
+    assert_eq!(fs.used(User, 7), [7 * 8, 1]);
+    atomic(0, 4).unwrap();
+    assert_eq!(atomic(6, 1), Err(Error::OverQuota));
+    drop(file);
+    fs.finish();
+}

@@ -73,9 +73,6 @@ pub(crate) fn write(
 ) -> Result {
     let (len, mut visit) = (buffers.remaining() as u64, None);
     let (volume, file) = reach(inode, Access::Change, &mut visit)?;
-    if volume.has_quotas() {
-        volume.check_quotas(file, position, len).checked(inode)?;
-    }
     let mut source = Whole {
         inode,
         position,

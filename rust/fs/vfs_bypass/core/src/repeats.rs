@@ -75,7 +75,9 @@ impl<S: core::ops::Deref<Target = [AtomicU32]>> Rescans<S> {
     #[inline]
     pub fn is_due(&self, hash: u32, answers: NonZeroU8) -> bool {
         let credit = self.credit.load(Relaxed);
-        if hash >> 24 < 256 / u32::from(NAMES_PER_WITNESS) && self.witnesses.is_due(hash, answers) {
+        if hash <= const { u32::MAX / NAMES_PER_WITNESS as u32 }
+            && self.witnesses.is_due(hash, answers)
+        {
             self.credit
                 .store(credit.saturating_add(NAMES_PER_WITNESS), Relaxed);
             return true;

@@ -44,15 +44,6 @@ impl<M: Media, P: Platform> Calls<M, P> {
         finish_fallocate(self, file, bytes.end, keep_size, now.into())
     }
 
-    /// Gives [`Error::OverQuota`] if filling the holes of a range would pass a limit now. It sets no room aside.
-    pub fn check_quotas(&self, file: &Handle<P>, pos: u64, len: u64) -> Result {
-        let (file, end) = (file.file()?, pos.saturating_add(len));
-        let pages = PageIndex::holding(pos)..PageIndex::not_before(end).min(file_map::END);
-        retry(self, || {
-            Ok(check_quotas(&self.latest, file, pages.clone())?)
-        })
-    }
-
     /// Like [`allocate`](Self::allocate), and makes all of the range read as zeros.
     pub fn zero_range(
         &self,

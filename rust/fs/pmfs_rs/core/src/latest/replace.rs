@@ -187,6 +187,8 @@ pub(crate) fn replace<M: Media, P: Platform>(
     check_settled(&spot)?;
     if spot.slot.is_none() || spot.level != 0 {
         let mut path = Path::lease(latest, locked.inode.root, (index, &spot), Need::Growth)?;
+        let gained = staged.pages.saturating_add(path.nodes());
+        let _grant = latest.grant_bytes(locked, gained, u64::saturating_add)?;
         path.write(latest, None)?;
         return latest.change::<{ PATH_RECORDS + RECORDS }, _>(locked, |transaction, edit| {
             let slot = path.link(latest, transaction, edit);
@@ -206,6 +208,8 @@ pub(crate) fn replace<M: Media, P: Platform>(
         }
         freed = freed.wrapping_add(holds.page().is_some().into());
     }
+    let gained = staged.pages.saturating_sub(freed.into());
+    let _grant = latest.grant_bytes(locked, gained, u64::saturating_add)?;
     if freed != 0 && !device.note_replacements(staged.each(spot.slot))? {
         return Err(Stall::QueueFull);
     }
