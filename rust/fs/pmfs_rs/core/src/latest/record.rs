@@ -80,16 +80,6 @@ impl Replacement {
         }
     }
 
-    const fn fits_an_operation(count: u16) -> bool {
-        let largest = Self {
-            slot: Offset::NONE,
-            count,
-            freed: count,
-            runs: Self::most_runs(count),
-        };
-        largest.weight() <= const { weight::OPERATION - weight::RUN - weight::INODE }
-    }
-
     const fn weight(&self) -> usize {
         (self.runs as usize)
             .saturating_mul(weight::RUN)
@@ -98,10 +88,19 @@ impl Replacement {
     }
 }
 
-const _: () = assert!(
-    Replacement::fits_an_operation(FANOUT as u16)
-        && Replacement::fits_an_operation(FANOUT as u16 / 2)
-);
+const _: () = {
+    let mut count = 1;
+    while count <= FANOUT as u16 {
+        let largest = Replacement {
+            slot: Offset::NONE,
+            count,
+            freed: count,
+            runs: Replacement::most_runs(count),
+        };
+        assert!(largest.weight() + weight::RUN + weight::INODE <= weight::OPERATION);
+        count *= 2;
+    }
+};
 
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) enum Record {
