@@ -43,6 +43,10 @@ test_users_and_groups_are_held_to_what_setquota_sets() {
 	fill 1001 c 8
 	quotaon "$MNT"
 	assert_fails "$OVER" fill 1001 d 8
+	quotaoff -g "$MNT"
+	mount -o remount,noatime "$MNT"
+	fill 1001 d 8
+	rm d
 	mount -o remount,ro "$MNT"
 	assert_fails Read-only setquota -u 1000 0 0 0 0 "$MNT"
 	reenter_sound_fs usrquota

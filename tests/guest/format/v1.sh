@@ -44,6 +44,7 @@ opens() {
 	chattr -Rf -i out || true
 
 	copy_to_device
+	assert_fails 'no quotas' mount -t pmfs_rs -o usrquota "$DEV" "$MNT"
 	mount -t pmfs_rs -o ro "$DEV" "$MNT"
 	assert_listed "$1" "$MNT"
 	assert_contains "$(pmfs info --json "$DEV")" '"version":1'

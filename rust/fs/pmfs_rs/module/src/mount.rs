@@ -87,8 +87,10 @@ impl Mount {
         let (owned_name, log_limit) = (CString::try_from(name)?, RateLimit::new()?);
         let (bells, waiters, lending) = (Bells::new()?, Waiters::new()?, Lending::new()?);
         let device = Device::new(dax, Counters::new(bells.clone())?, None);
+        // A mount that is refused for its options must not have begun an upgrade.
+        let waits_to_write = !read_only && options.quotas.contains(&Some(true));
         let config = Config {
-            read_only,
+            read_only: read_only || waits_to_write,
             secret: task::random(),
             ..Config::default()
         };
@@ -115,7 +117,12 @@ impl Mount {
             allows_coffers: options.coffers.into(),
             lending,
         };
-        Ok(room.write(mount).into())
+        let mount: Arc<Self> = room.write(mount).into();
+        mount.check_quota_options(options, log)?;
+        if waits_to_write {
+            mount.start_writing(log)?;
+        }
+        Ok(mount)
     }
 
     #[inline]
@@ -124,7 +131,7 @@ impl Mount {
     }
 
     fn check_quota_options(&self, options: &Options, log: &Log) -> Result {
-        if options.quotas == Some(true) && !self.volume.has_quotas() {
+        if options.quotas.contains(&Some(true)) && !self.volume.has_quotas() {
             log.error(fmt!(
                 "it has no quotas; unmount it and run pmfs tune -O quota"
             ));
@@ -231,10 +238,7 @@ impl FileSystem for Pmfs {
 
     fn mount(request: Mounting<'_, Self>) -> Result<(Self, Description)> {
         let mount = Mount::open(&request)?;
-        let started = mount
-            .check_quota_options(request.options, request.log)
-            .and_then(|()| Self::start(&mount, &request));
-        let fs = started.inspect_err(|_| mount.stop_writing())?;
+        let fs = Self::start(&mount, &request).inspect_err(|_| mount.stop_writing())?;
         mount.enforce_all(request.options.quotas);
         mount.warn_of_shortcomings();
         let description = Description {

@@ -63,12 +63,12 @@ pub(crate) fn shown_project(inode: &Inode) -> Option<u32> {
 }
 
 impl Mount {
-    /// Follows the option `quota` or `noquota`, if one was given.
-    pub(crate) fn enforce_all(&self, on: Option<bool>) {
-        if let Some(on) = on {
-            pmfs_core::QuotaKind::ALL
-                .into_iter()
-                .for_each(|kind| self.volume.enforce(kind, on));
+    /// Follows the options that were given for each kind.
+    pub(crate) fn enforce_all(&self, options: [Option<bool>; 3]) {
+        for (kind, on) in pmfs_core::QuotaKind::ALL.into_iter().zip(options) {
+            if let Some(on) = on {
+                self.volume.enforce(kind, on);
+            }
         }
     }
 
@@ -80,7 +80,10 @@ impl Mount {
         }
         let device = &*self.name;
         seq_print!(to, ",quota=/sys/fs/pmfs_rs/{device}/quota_file");
-        seq_print!(to, ",grpquota=/sys/fs/pmfs_rs/{device}/quota_file,prjquota");
+        seq_print!(to, ",grpquota=/sys/fs/pmfs_rs/{device}/quota_file");
+        if self.volume.enforces(pmfs_core::QuotaKind::Project) {
+            seq_print!(to, ",prjquota");
+        }
         if !pmfs_core::QuotaKind::ALL
             .into_iter()
             .any(|kind| self.volume.enforces(kind))

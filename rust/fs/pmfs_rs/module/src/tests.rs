@@ -31,7 +31,7 @@ mod suite {
             .iter()
             .all(|&(key, value)| options.parse(key, value).is_ok()));
         let expected = Options {
-            quotas: None,
+            quotas: [None; 3],
             persist_ms: Some(86_400_000),
             errors: Some(OnError::Continue),
             transient_dentries: true,

@@ -79,7 +79,12 @@ fn clear<'a, M: Media, P: Platform>(
             *turn = None;
             waits.clear(calls, stall)
         }
-        Stall::Failed(error) if !matches!(error, Error::NoSpace | Error::Unbacked { .. }) => {
+        Stall::Failed(error)
+            if !matches!(
+                error,
+                Error::NoSpace | Error::OverQuota | Error::Unbacked { .. }
+            ) =>
+        {
             Err(error)
         }
         _ if !may_wait => Err(Error::WouldBlock),

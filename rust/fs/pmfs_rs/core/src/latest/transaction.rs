@@ -150,25 +150,35 @@ impl<M: Media, P: Platform> Latest<M, P> {
             before = Some(charges(edits));
         }
         let outcome = change(&mut transaction, edits);
-        if let Some(before) = &before {
-            self.charge(edits, before, &mut transaction.load);
+        match &mut before {
+            Some(before) => self.conclude_and_charge(ticket, edits, &mut transaction, before),
+            None => self.conclude(ticket, edits, &transaction),
         }
-        self.conclude(ticket, edits, &transaction);
         Ok(outcome)
     }
 
+    /// The use falls only once the transaction is in a batch, since an id with none can lose its record.
     #[inline(never)]
-    fn charge<'a>(&self, edits: &mut impl Edits<'a, P>, before: &Charges, load: &mut Load) {
-        let Some(accounts) = &self.accounts else {
-            return;
-        };
-        for (edit, old) in edits.each().zip(before) {
-            let old = old.filter(|_| !edit.pending.born);
-            let new = charge_of(edit.cached, edit).filter(|_| !edit.pending.died);
-            if old.zip(new).is_some_and(|(old, new)| old.keys != new.keys) {
-                load.weight = load.weight.wrapping_add(TRANSFER_WEIGHT);
+    fn conclude_and_charge<'a>(
+        &self,
+        ticket: Ticket,
+        edits: &mut impl Edits<'a, P>,
+        done: &mut Transaction<'_>,
+        before: &mut Charges,
+    ) {
+        let mut after = Charges::default();
+        for (edit, (old, new)) in edits.each().zip(before.iter_mut().zip(&mut after)) {
+            *old = old.filter(|_| !edit.pending.born);
+            *new = charge_of(edit.cached, edit).filter(|_| !edit.pending.died);
+            if old.zip(*new).is_some_and(|(old, new)| old.keys != new.keys) {
+                done.load.weight = done.load.weight.wrapping_add(TRANSFER_WEIGHT);
             }
-            self.recharge(accounts, old, new);
+        }
+        self.conclude(ticket, edits, done);
+        if let Some(accounts) = &self.accounts {
+            for (&old, &new) in before.iter().zip(&after) {
+                self.recharge(accounts, old, new);
+            }
         }
     }
 

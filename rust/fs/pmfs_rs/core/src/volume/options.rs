@@ -56,8 +56,8 @@ pub struct Options {
     pub transient_dentries: bool,
     /// Whether coffers can be made and lent.
     pub coffers: bool,
-    /// Whether the limits of quotas hold.
-    pub quotas: Option<bool>,
+    /// Whether the limits of users, of groups and of projects hold.
+    pub quotas: [Option<bool>; 3],
 }
 
 impl Options {
@@ -80,9 +80,13 @@ impl Options {
             }
             (b"transient_dentries", None) => self.transient_dentries = true,
             (b"coffers", None) => self.coffers = true,
-            // `/proc/mounts` gives two of these a value, for quota-tools.
-            (b"quota" | b"usrquota" | b"grpquota" | b"prjquota", _) => self.quotas = Some(true),
-            (b"noquota", None) => self.quotas = Some(false),
+            // `/proc/mounts` has these for quota-tools, and a remount hands them back.
+            (b"quota" | b"grpquota", Some(_)) => {}
+            (b"quota", None) => self.quotas = [Some(true); 3],
+            (b"usrquota", None) => self.quotas[0] = Some(true),
+            (b"grpquota", None) => self.quotas[1] = Some(true),
+            (b"prjquota", None) => self.quotas[2] = Some(true),
+            (b"noquota", None) => self.quotas = [Some(false); 3],
             // These are always on, and scripts that were written for ext4 ask for them.
             (b"acl" | b"user_xattr", None) => {}
             // `/proc/mounts` shows these states, and `mount` hands them back on a remount.
