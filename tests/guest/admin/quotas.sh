@@ -46,7 +46,7 @@ test_users_and_groups_are_held_to_what_setquota_sets() {
 	quotaoff -g "$MNT"
 	mount -o remount,noatime "$MNT"
 	fill 1001 d 8
-	rm d
+	truncate -s 0 d
 	mount -o remount,ro "$MNT"
 	assert_fails Read-only setquota -u 1000 0 0 0 0 "$MNT"
 	reenter_sound_fs usrquota
