@@ -74,8 +74,13 @@ pub const ALLOWED: &[Allowance] = &[
     },
     Allowance {
         name: "atomic writes",
-        reason: "Asked about them, ext4 says that it has none on DAX, and pmfs_rs says nothing.",
-        covers: |d| d.fact == "atomic writes" && *d.ours == Value::Missing,
+        reason: "ext4 has none on DAX. pmfs_rs has them for a regular file, and else says nothing.",
+        covers: |d| match (d.fact, d.ours, d.theirs) {
+            ("atomic writes", Value::Missing, _) => true,
+            ("atomic writes", Value::Number(0x20_0000), Value::Number(0)) => true,
+            ("attributes", &Value::Bits(ours), &Value::Bits(theirs)) => ours == theirs | 0x40_0000,
+            _ => false,
+        },
     },
     Allowance {
         name: "birth time unasked",

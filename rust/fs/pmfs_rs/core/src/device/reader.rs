@@ -6,11 +6,10 @@ use core::sync::atomic::{AtomicBool, AtomicU64, AtomicU8, Ordering};
 
 use zerocopy::{FromBytes, FromZeros as _, IntoBytes};
 
-use super::replacements::Replacements;
 use crate::base::collections::Map;
 use crate::base::{
-    Damage, Error, Ino, Kind, Media, Offset, Page, Platform, Result, Sink, CHUNK_PAGES, LINE,
-    MAX_LINKS,
+    BriefLock, Damage, Error, Ino, Kind, Media, Offset, Page, Platform, Result, Sink, CHUNK_PAGES,
+    LINE, MAX_LINKS,
 };
 use crate::format::entry::{self, Entry, EntryHeader};
 use crate::format::inode::{header, twin_offset, Identity, Inode, Twin};
@@ -90,7 +89,7 @@ pub struct Reader<M: Media, P: Platform> {
     pub(super) overlay: Option<Overlay<P>>,
     pub(super) overlaid: AtomicBool,
     /// Only a mounted device has any.
-    pub(super) replacements: Option<Replacements<P>>,
+    pub(super) replacements: Option<BriefLock<P, Map<P, Offset, Page>>>,
 }
 
 impl<M: Media, P: Platform> Reader<M, P> {

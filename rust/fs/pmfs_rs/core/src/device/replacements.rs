@@ -13,7 +13,7 @@ use crate::format::slot::{Pointer, Turn};
 const ROOM: usize = 2048;
 
 /// By slot. It has no memory until it is first used.
-pub(super) type Replacements<P> = BriefLock<P, Map<P, Offset, Page>>;
+type Replacements<P> = BriefLock<P, Map<P, Offset, Page>>;
 
 pub(super) fn empty<P: Platform>() -> Result<Replacements<P>> {
     P::brief(LockClass::Replacements, Map::new(0)?)

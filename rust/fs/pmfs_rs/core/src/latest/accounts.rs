@@ -4,12 +4,10 @@
 
 use core::sync::atomic::{AtomicBool, AtomicU8, Ordering};
 
-use super::data::FileData;
 use crate::base::collections::Map;
 use crate::base::platform::Guard;
-use crate::base::{Drain, Lock, LockClass, Media, Mutex, Platform, Quota, QuotaKind, Result};
-use crate::format::quota::{self, Key, Place, DEFAULT_GRACE, MAX_VALUE, USED};
-use crate::format::word::Salt;
+use crate::base::{Lock, LockClass, Mutex, Platform, Quota, QuotaKind, Result};
+use crate::format::quota::{Key, Place, DEFAULT_GRACE, MAX_VALUE};
 
 /// One record of the table, in memory.
 #[derive(Clone, Copy, Default)]
@@ -32,20 +30,6 @@ impl Account {
     /// Whether it says no more than having none would.
     pub(crate) fn is_idle(&self) -> bool {
         self.quota == Quota::default() && self.granted == [0; 2]
-    }
-
-    /// Writes all of its record but the use, which is for batches. A later batch or sync makes that durable.
-    #[cold]
-    pub(crate) fn store<M: Media>(&self, key: Key, data: &FileData<'_, M>, salt: Salt) -> Result {
-        let mut words = (0..)
-            .zip(quota::encode(key, &self.quota))
-            .filter(|(word, _)| !USED.contains(word));
-        let stored = words.try_for_each(|(word, value)| {
-            let place = self.place.word(word);
-            data.put_word(place.at, place.seal(salt, value))
-        });
-        data.drain(Drain::Account);
-        stored
     }
 }
 

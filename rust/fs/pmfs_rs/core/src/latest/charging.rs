@@ -7,17 +7,34 @@
 
 use core::sync::atomic::Ordering;
 
-use super::accounts::{Accounts, Book};
+use super::accounts::{Account, Accounts, Book};
 use super::attempt::{Attempt, Stall};
 use super::data::FileData;
 use super::inode::{CachedInode, InodeState};
 use super::locked::Locked;
 use super::view::Latest;
-use crate::base::{Attrs, Error, Media, Platform, QuotaKind, PAGE, QUOTA_UNIT};
-use crate::format::quota::{Charge, Key};
+use crate::base::{Attrs, Drain, Error, Media, Platform, QuotaKind, Result, PAGE, QUOTA_UNIT};
+use crate::format::quota::{self, Charge, Key, USED};
+use crate::format::word::Salt;
 
 /// The units of space in a page.
 pub(crate) const PAGE_UNITS: u64 = PAGE / QUOTA_UNIT;
+
+impl Account {
+    /// Writes all of its record but the use, which is for batches. A later batch or sync makes that durable.
+    #[cold]
+    pub(crate) fn store<M: Media>(&self, key: Key, data: &FileData<'_, M>, salt: Salt) -> Result {
+        let mut words = (0..)
+            .zip(quota::encode(key, &self.quota))
+            .filter(|(word, _)| !USED.contains(word));
+        let stored = words.try_for_each(|(word, value)| {
+            let place = self.place.word(word);
+            data.put_word(place.at, place.seal(salt, value))
+        });
+        data.drain(Drain::Account);
+        stored
+    }
+}
 
 /// Room in some accounts. It is dropped after the transaction that uses it. A call that has one asks those
 /// accounts for no other, since it would wait for itself.

@@ -31,8 +31,6 @@ pub(crate) struct Staged<'a, M: Media, P: Platform> {
 impl<M: Media, P: Platform> Drop for Staged<'_, M, P> {
     fn drop(&mut self) {
         if !self.runs.is_empty() {
-            // No store may be on its way to a page that another file gets.
-            FileData::of(self.latest).drain(Drain::NewData);
             let _ = self.latest.space.give_pages(self.runs.iter().copied());
         }
     }
@@ -69,14 +67,14 @@ impl<'a, M: Media, P: Platform> Staged<'a, M, P> {
     /// Fills them all, or gives [`Error::Interrupted`] if `source` stops short.
     pub(crate) fn fill(&self, source: &mut impl Source<M>) -> Result {
         let data = FileData::of(self.latest);
-        for run in self.runs.iter() {
+        let filled = self.runs.iter().try_for_each(|run| {
             let len = bytes_in(run.count) as usize;
-            if data.copy_in(run.page.start(), len, source)? != len {
-                return Err(Error::Interrupted);
-            }
-        }
+            let copied = data.copy_in(run.page.start(), len, source)?;
+            (copied == len).then_some(()).ok_or(Error::Interrupted)
+        });
+        // After an error too, since no store may be on its way to a page that another file gets.
         data.drain(Drain::Staged);
-        Ok(())
+        filled
     }
 
     /// Each page, with its slot if the first gets `slot`.
