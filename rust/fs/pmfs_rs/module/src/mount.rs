@@ -67,6 +67,7 @@ impl Deref for Pmfs {
 }
 
 impl Mount {
+    #[inline(never)]
     fn open(request: &Mounting<'_, Pmfs>) -> Result<Arc<Self>> {
         let Mounting {
             name,

@@ -25,6 +25,7 @@ impl<M: Media, P: Platform> Calls<M, P> {
     /// Copies all of a write of `len` bytes at `pos` to the device, with no lock held and no change to `file`.
     /// `len` is a power of two within [`ATOMIC_LENGTHS`], and divides `pos`. It gives [`Error::Interrupted`]
     /// if `source` stops short.
+    #[inline(never)]
     pub fn stage<'a>(
         &'a self,
         file: &'a Handle<P>,
@@ -58,6 +59,7 @@ impl<M: Media, P: Platform> Calls<M, P> {
 
     /// Makes that write, and with it sets the times to `now` if that is given. After an error the file holds
     /// what it did.
+    #[inline(never)]
     pub fn write_atomically(&self, write: AtomicWrite<'_, M, P>, now: Option<Time>) -> Result {
         let AtomicWrite {
             file,

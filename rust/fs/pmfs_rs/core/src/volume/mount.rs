@@ -105,6 +105,7 @@ impl<M: Media, P: Platform> Deref for Volume<M, P> {
 
 impl<M: Media, P: Platform> Volume<M, P> {
     /// Mounts `media`, recovering it if need be.
+    #[inline(never)]
     pub fn mount(media: M, platform: P, config: Config) -> Result<Self> {
         Self::mount_if(media, platform, config, true)
     }
