@@ -361,8 +361,6 @@ CASE(unsupported)
 	struct fscrypt_policy_v1 policy = { 0 };
 	int compressed = FS_COMPR_FL;
 
-	check_errno(ioctl(create("clone"), FICLONE, fd), EOPNOTSUPP);
-	check_errno(fallocate(fd, FALLOC_FL_UNSHARE_RANGE, 0, PAGE), EOPNOTSUPP);
 	check_errno(ioctl(fd, FS_IOC_SETFLAGS, &compressed), EOPNOTSUPP);
 	check_errno(syscall(SYS_quotactl_fd, root, 0, 0, NULL), ENOSYS);
 	check_errno(ioctl(root, FS_IOC_SET_ENCRYPTION_POLICY, &policy), ENOTTY);

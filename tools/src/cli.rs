@@ -10,8 +10,8 @@ use anyhow::Result;
 use clap::{CommandFactory as _, FromArgMatches as _, Parser};
 
 use crate::commands::{
-    cat, check, coffer, doctor, extract, generate, grow, info, ls, mkfs, mount, run, scrub, stats,
-    tune, undo,
+    cat, check, coffer, doctor, extract, generate, grow, info, ls, mkfs, mount, run, scrub,
+    snapshot, stats, tune, undo,
 };
 
 /// The other names of the program, and the command that each stands for.
@@ -42,6 +42,7 @@ pub enum Command {
     Info(info::Info),
     Tune(tune::Tune),
     Grow(grow::Grow),
+    Snapshot(snapshot::Snapshot),
     Ls(ls::Ls),
     Cat(cat::Cat),
     Extract(extract::Extract),
@@ -67,6 +68,7 @@ impl Command {
             Self::Info(command) => command.run(),
             Self::Tune(command) => command.run(),
             Self::Grow(command) => command.run(),
+            Self::Snapshot(command) => command.run(),
             Self::Ls(command) => command.run(),
             Self::Cat(command) => command.run(),
             Self::Extract(command) => command.run(),

@@ -8,10 +8,11 @@ use std::ffi::CStr;
 use std::fs::File;
 use std::io;
 use std::os::fd::{AsRawFd as _, OwnedFd};
+use std::time::Duration;
 
 use pmfs_core::coffer::loan::{Description, DESCRIBE, DISCARD, MAKE};
 use pmfs_core::scrub::{Listing, Request, LIST, SCRUB};
-use pmfs_core::GROW;
+use pmfs_core::{GROW, SNAPSHOT};
 use rustix::ioctl::{ioctl, opcode, Getter, NoArg, Opcode, Setter, Updater};
 
 /// `struct fsxattr`.
@@ -66,6 +67,14 @@ pub fn grow(file: &File, mut size: u64) -> rustix::io::Result<u64> {
     // SAFETY: The kernel reads and writes one `u64`.
     unsafe { ioctl(file, Updater::<GROW, _>::new(&mut size)) }?;
     Ok(size)
+}
+
+/// Copies `tree` into the empty directory `home`. Returns the names that it made, and how long writers were held.
+pub fn snapshot(tree: &File, home: &File) -> rustix::io::Result<(u64, Duration)> {
+    let mut words = [tree.as_raw_fd() as u64, 0, 0];
+    // SAFETY: The kernel reads and writes three `u64`.
+    unsafe { ioctl(home, Updater::<SNAPSHOT, _>::new(&mut words)) }?;
+    Ok((words[1], Duration::from_nanos(words[2])))
 }
 
 /// Goes on with a check of the mounted file system that holds `file`.

@@ -23,6 +23,7 @@
 #include <linux/namei.h>
 #include <linux/posix_acl.h>
 #include <linux/posix_acl_xattr.h>
+#include <linux/splice.h>
 #include <linux/statfs.h>
 #include <linux/uio.h>
 #include <linux/xattr.h>
@@ -60,6 +61,7 @@ KEXT_CONST(u16, IOMAP_UNWRITTEN);
 KEXT_CONST(u16, IOMAP_INLINE);
 KEXT_CONST(u16, IOMAP_F_NEW);
 KEXT_CONST(u16, IOMAP_F_DIRTY);
+KEXT_CONST(u16, IOMAP_F_SHARED);
 KEXT_CONST(u64, IOMAP_NULL_ADDR);
 KEXT_CONST(unsigned int, IOMAP_WRITE);
 KEXT_CONST(int, FALLOC_FL_KEEP_SIZE);
@@ -68,6 +70,9 @@ KEXT_CONST(int, FALLOC_FL_WRITE_ZEROES);
 KEXT_CONST(int, FALLOC_FL_COLLAPSE_RANGE);
 KEXT_CONST(int, FALLOC_FL_INSERT_RANGE);
 KEXT_CONST(int, FALLOC_FL_ZERO_RANGE);
+KEXT_CONST(int, FALLOC_FL_UNSHARE_RANGE);
+KEXT_CONST(unsigned int, REMAP_FILE_DEDUP);
+KEXT_CONST(unsigned int, REMAP_FILE_CAN_SHORTEN);
 KEXT_CONST(int, FILEID_INO64_GEN);
 KEXT_CONST(int, FILEID_INO64_GEN_PARENT);
 KEXT_CONST(int, FILEID_INVALID);
@@ -145,6 +150,7 @@ void kext_preempt_disable(void);
 void kext_preempt_enable(void);
 void kext_cond_resched(void);
 bool kext_fatal_signal_pending(void);
+bool kext_signal_pending(void);
 kuid_t kext_current_fsuid(void);
 u64 *kext_alloc_percpu(size_t count);
 void kext_this_cpu_add(u64 *counter, u64 amount);
@@ -165,6 +171,7 @@ bool kext_module_is_going(void);
 size_t kext_copy_from_iter_flushcache(void *to, size_t len, struct iov_iter *from);
 size_t kext_copy_mc_to_iter(const void *from, size_t len, struct iov_iter *to);
 bool kext_iter_is_ubuf(const struct iov_iter *iter);
+void kext_iov_iter_truncate(struct iov_iter *iter, u64 len);
 size_t kext_iov_iter_zero(size_t len, struct iov_iter *to);
 void kext_memcpy_flushcache(void *to, const void *from, size_t len);
 void kext_put_dev_pagemap(struct dev_pagemap *pgmap);
@@ -188,6 +195,12 @@ bool kext_mapping_is_dirty(struct address_space *mapping);
 void kext_mapping_set_error(struct address_space *mapping, int error);
 /* The file that has this page mapped, if any, and the page's index in it. */
 struct address_space *kext_pfn_mapping(unsigned long pfn, unsigned long *index);
+/* Whether it is part of a 2 MiB entry. */
+bool kext_pfn_is_in_large_folio(unsigned long pfn);
+/* Whether the file's entry at this index starts at this page. */
+bool kext_dax_has_entry(struct address_space *mapping, unsigned long index, unsigned long pfn);
+/* Whether that entry is one of 2 MiB. */
+bool kext_dax_entry_is_large(struct address_space *mapping, unsigned long index);
 /* The address of the field in the page's struct page. */
 struct address_space **kext_pfn_mapping_field(unsigned long pfn);
 bool kext_daxdev_mapping_supported(struct vm_area_desc *desc, struct dax_device *dax);
@@ -231,6 +244,9 @@ void kext_sb_end_intwrite(struct super_block *sb);
 void kext_sb_start_pagefault(struct super_block *sb);
 bool kext_sb_start_pagefault_trylock(struct super_block *sb);
 void kext_sb_end_pagefault(struct super_block *sb);
+/* Wait for those within sb_start_write() or sb_start_pagefault(), and hold others off. */
+void kext_sb_hold_writers(struct super_block *sb, bool faults);
+void kext_sb_release_writers(struct super_block *sb, bool faults);
 void kext_super_set_ids(struct super_block *sb, const u8 *uuid);
 /* Has a new superblock answer quotactl for every type, as one that keeps its quotas hidden. */
 void kext_super_set_quota_ops(struct super_block *sb, const struct quotactl_ops *operations);

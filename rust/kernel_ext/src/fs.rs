@@ -63,6 +63,7 @@ mod callbacks {
     pub(super) mod mapping;
     pub(super) mod quota;
     pub(super) mod removal;
+    pub(super) mod sharing;
     pub(super) mod xattr;
 }
 
@@ -86,9 +87,9 @@ pub use self::objects::file_system::{
 pub use self::objects::kind::Type;
 pub use self::objects::place::{mount_flags, Place};
 pub use self::operations::{
-    Allocation, AttrOps, BypassOps, Change, Contents, DirOps, ExportOps, Extent, FileOps, IoctlOps,
-    LendOps, MappingOps, Operations, Peeked, Purpose, QuotaOps, Rename, RenameKind, TimeUpdate,
-    Write, XattrChange, XattrOps, XattrRule,
+    Allocation, AttrOps, BypassOps, Change, Cloning, Contents, DirOps, ExportOps, Extent, FileOps,
+    IoctlOps, LendOps, MappingOps, Operations, Peeked, Purpose, QuotaOps, Rename, RenameKind,
+    ShareOps, TimeUpdate, Write, XattrChange, XattrOps, XattrRule,
 };
 pub use self::values::attributes::{
     flags, AccessAcl, Attributes, Status, Timestamp, ATOMIC_LENGTHS,

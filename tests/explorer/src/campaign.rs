@@ -76,6 +76,12 @@ pub fn plan(depth: Depth, seed: u64) -> Vec<Family> {
             [3, 12],
             [500, 100],
         ),
+        family(
+            "clones",
+            families::clones(seeds([40, 1500])),
+            [3, 12],
+            [500, 100],
+        ),
         family("upgrades", families::upgrades(), [12, 300], [50, 20]),
         family(
             "large-upgrades",

@@ -10,8 +10,8 @@ use pmfs_core::format::layout::PAGE;
 use pmfs_core::scrub::{Pace, Progress, Request, Sighting};
 use pmfs_core::{mkfs, Drain, Extent, Fence, MkfsOptions, Offset, OnError, PageIndex};
 use pmfs_core::{Attrs, Config, Damage, Error, Handle, Kind, Media, NewInode, Result};
+use pmfs_core::{CloneRange, Cloning, Rename, RenameMode, Volume, XattrMode};
 use pmfs_core::{NewLimits, Quota, QuotaKind};
-use pmfs_core::{Rename, RenameMode, Volume, XattrMode};
 
 use crate::model::touched;
 use crate::script::{bytes_of, is_descriptor, split, Action, Control, Edit, Move};
@@ -182,6 +182,15 @@ impl Driver {
             Action::Shift(how, path, pos, len) => {
                 core.shift(&*self.resolve(path)?, *how, *pos, *len, now)?
             }
+            Action::Clone(how, (from, start), (to, pos), len) => {
+                let (from, to) = (self.resolve(from)?, self.resolve(to)?);
+                let range = CloneRange {
+                    from: (&from, *start),
+                    to: (&to, *pos),
+                    len: *len,
+                };
+                core.clone_range(&range, *how, (*how != Cloning::Equal).then_some(now))?
+            }
             Action::Truncate(path, size) => {
                 let stamp = |attrs: &mut Attrs| attrs.modified(now);
                 core.set_size(&*self.resolve(path)?, *size, stamp)?;
@@ -326,6 +335,9 @@ impl Driver {
 
     /// A fault that writes.
     fn fault(&self, file: &Held, first: u64, pages: u64) -> Result<Extent> {
+        let size = self.core.stat(file).size;
+        self.core
+            .unshare(file, first * PAGE..size.min((first + pages) * PAGE))?;
         let mapping = self.core.map(file, PageIndex(first), pages, true)?;
         mapping.extent().ok_or(Error::ReadOnly)
     }

@@ -65,6 +65,7 @@ pub const CALLS: &[&str] = &[
     "atomic p/b 0 16k",
     "atomic q/u 8k 8k",
     "atomic q/c 4k 4k",
+    "clone p/a 0 q/z 0 5000",
     "store p/b 8190 4",
     "fault p/b 4k 1",
     "truncate p/a 0",
@@ -492,6 +493,7 @@ pub fn for_sabotage() -> Vec<Workload> {
         "write p/b 20k 9; fsync p/b; create q/n; fsync q/n",
         "chmod p/a; create q/n; chmod p/b; fsync p/b; chmod p/a; fsync p/a",
         "atomic p/a 0 8k",
+        "clone p/a 0 q/z 0 5000; sync; fault q/z 10 1",
         "complain",
         "quotas; create q/n; sync",
         "grow 2m",
@@ -545,10 +547,6 @@ pub fn growth(seeds: std::ops::Range<u64>) -> Vec<Workload> {
 
 /// A file system with quotas. Each call that makes an inode or changes its attributes brings three new ids.
 pub fn quotas(seeds: std::ops::Range<u64>) -> Vec<Workload> {
-    let with_quotas = |workload: Workload| Workload {
-        setup: workload.setup + "; quotas",
-        ..workload
-    };
     let cases = [
         (POOL, "limit; write p/b 20k 9; fsync p/b; chmod p/b; fsync p/b; limit; scrub"),
         (POOL, "setxattr p/a user.a 5000; write q/c 0 3000; fsync q/c; chmod q; remove q/c; fsync q"),
@@ -572,6 +570,124 @@ pub fn quotas(seeds: std::ops::Range<u64>) -> Vec<Workload> {
         })
     });
     fixed.chain(random).collect()
+}
+
+fn with_quotas(workload: Workload) -> Workload {
+    Workload {
+        setup: workload.setup + "; quotas",
+        ..workload
+    }
+}
+
+/// What can be done once `p/a`, `q/z` and the middle of `p/b` have pages in common.
+const CLONE_CALLS: &[&str] = &[
+    "write p/a 4000 200",
+    "write q/z 5000 9",
+    "write q/z 9000 9",
+    "store q/z 10 4",
+    "atomic q/z 0 4k",
+    "truncate q/z 9",
+    "truncate p/a 6000",
+    "truncate p/a 0",
+    "punch q/z 100 8092",
+    "zero p/a 0 4k",
+    "allocate q/z 0 12k",
+    "collapse p/b 0 4k",
+    "remove q/z",
+    "remove p/b",
+    "rename q/c q/z",
+    "clone q/z 0 q/u 4k 4k",
+    "clone p/b 0 q/u 0 8k",
+    "clone q/u 0 p/a 0 12k",
+    "clone p/b 0 p/b 16k 12298",
+    "clone q/c 0 p/a 8k 100",
+    "clone p/a 0 q/c 0 5000",
+    "create q/n; clone q/c 0 q/n 0 100",
+    "create q/n; clone p/a 0 q/n 0 5000; remove q/n",
+    "create q/n; copy p/b 0 q/n 0 12298",
+    "copy p/b 0 q/u 0 12k",
+    "write q/z 0 1; clone q/z 0 q/u 0 4k; store q/z 1 1; dedupe q/u 0 q/z 0 4k",
+    "fault q/z 0 1; dedupe p/a 0 q/z 0 5000",
+];
+
+/// Files that share pages: each call alone and after each other, large maps, a full device, the most owners, and
+/// random scripts.
+pub fn clones(seeds: std::ops::Range<u64>) -> Vec<Workload> {
+    let setup = format!("{TREE}; clone p/a 0 q/z 0 5000; clone p/a 0 p/b 4k 4k");
+    let (start, mut all) = (tree(&setup), Vec::new());
+    let chosen = CLONE_CALLS
+        .iter()
+        .cycle()
+        .skip(seeds.start as usize % CLONE_CALLS.len());
+    for (first, others) in CLONE_CALLS.iter().map(|call| {
+        (
+            call,
+            chosen
+                .clone()
+                .take(CLONE_CALLS.len().min(seeds.clone().count() / 16)),
+        )
+    }) {
+        let Some(model) = after(&start, first) else {
+            continue;
+        };
+        let alone = format!("{first}; fsync {}", subject(first, &model));
+        all.extend(Workload::new(POOL, &setup, &alone).on_each_rig());
+        for second in others.filter(|second| after(&model, second).is_some()) {
+            all.extend(
+                [first.to_string(), alone.clone()]
+                    .map(|first| Workload::new(POOL, &setup, format!("{first}; {second}"))),
+            );
+        }
+    }
+    let large = "create f; write f 2m 2m; write f 0 9; create g";
+    let crowded = "create f; write f 0 8k; create g; clone f 0 g {0..63}00k 4k";
+    let full = "create f; write f 0 20k; create g; clone f 0 g 0 20k; create h; write h 0 99k";
+    let fixed = [
+        (
+            700,
+            large,
+            "clone f 0 g 0 4m; fsync g; write g 3m 9; remove f; sync; truncate g 0",
+        ),
+        (
+            700,
+            large,
+            "clone f 2m g 4k 2m; copy f 2m g 4092k 12k; truncate f 0; remove g",
+        ),
+        (
+            700,
+            large,
+            "write g 8m 9; allocate g 4m 8k; clone f 2m g 2m 2m; write g 4m 9; write g 8m 9",
+        ),
+        (
+            700,
+            "create f; write f 0 2m; create g",
+            "clone f 0 g 0 2m; fsync g; truncate f 0; remove g",
+        ),
+        (
+            POOL,
+            crowded,
+            "clone f 0 g 8k 4k; clone f 0 g 16k 4k; clone f 0 g 24k 8k; write g 16k 9; remove f",
+        ),
+        (
+            16,
+            full,
+            "write g 0 9; truncate g 30k; punch f 9 9; clone f 0 h 8k 8k; remove f; write g 0 20k",
+        ),
+    ];
+    all.extend(fixed.map(|(pool, setup, script)| Workload::new(pool, setup, script)));
+    all.extend(seeds.map(|seed| {
+        let script = random::cloning_script(&start, Scale::Small, 6 + seed as usize % 12, seed);
+        let workload = Workload {
+            seed,
+            ..Workload::new(4 * POOL, &setup, script)
+        };
+        if seed % 5 == 0 {
+            with_quotas(workload)
+        } else {
+            workload
+        }
+    }));
+    all
 }
 
 /// A check of the mounted volume after each call, and beside threads. It must never find anything.

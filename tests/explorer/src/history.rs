@@ -12,7 +12,7 @@ use std::sync::Arc;
 
 use anyhow::{bail, Result};
 use pmfs_core::format::layout::PAGE;
-use pmfs_core::Time;
+use pmfs_core::{Cloning, Time};
 
 use crate::model::{touched, Detail, Id, Model, Promise, Refusal};
 use crate::script::{Action, Control, Edit};
@@ -32,8 +32,42 @@ pub struct Call {
 }
 
 impl Call {
+    /// A copy can be cut before and after each page that either file has.
+    fn steps_of_copy(
+        &self,
+        model: &Model,
+        from: &(String, u64),
+        to: &(String, u64),
+        len: u64,
+    ) -> Vec<Self> {
+        let edges =
+            |(path, pos): &(String, u64)| {
+                let pages = model
+                    .resolve(path)
+                    .into_iter()
+                    .flat_map(|id| model.node(id).data.pages.range(touched(&(*pos..pos + len))));
+                Vec::from_iter(pages.flat_map(|(index, _)| {
+                    [0, PAGE].map(|more| len.min(index * PAGE - pos + more))
+                }))
+            };
+        let cuts = BTreeSet::from_iter([edges(from), edges(to), vec![0, len]].concat());
+        let part = |(start, end): (&u64, &u64)| Self {
+            action: Action::Clone(
+                Cloning::InOrder,
+                (from.0.clone(), from.1 + start),
+                (to.0.clone(), to.1 + start),
+                end - start,
+            ),
+            ..self.clone()
+        };
+        cuts.iter().zip(cuts.iter().skip(1)).map(part).collect()
+    }
+
     /// The parts between which it may be cut, if it is made on `model`.
     pub fn steps(&self, model: &Model) -> Vec<Self> {
+        if let Action::Clone(Cloning::InOrder, from, to, len) = &self.action {
+            return self.steps_of_copy(model, from, to, *len);
+        }
         let Action::Edit(edit, path, pos, len) = &self.action else {
             return vec![self.clone()];
         };

@@ -93,7 +93,7 @@ impl Driver {
                 *how == Move::Plain && !is_dir
             }
             Action::Edit(edit, ..) => matches!(edit, Edit::Write | Edit::Allocate { .. }),
-            Action::Shift(..) | Action::Xattr(..) => false,
+            Action::Shift(..) | Action::Clone(..) | Action::Xattr(..) => false,
             Action::Control(control) => {
                 matches!(control, Control::Sync | Control::Seal | Control::Persist)
             }

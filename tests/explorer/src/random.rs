@@ -84,9 +84,18 @@ const BULK: &[(u32, &str)] = &[
     (1, "rmxattr A Y"),
 ];
 
+/// Further operations where files share pages. `E` is two files, with a range in each.
+const CLONES: &[(u32, &str)] = &[
+    (40, "clone E"),
+    (10, "copy E"),
+    (10, "dedupe E"),
+    (20, "write F P L"),
+];
+
 struct Writer {
     rng: Rng,
     scale: Scale,
+    clones: &'static [(u32, &'static str)],
     model: Model,
     /// The size of the inode that was chosen last.
     size: u64,
@@ -134,6 +143,20 @@ impl Writer {
         }
     }
 
+    fn ranges(&mut self) -> String {
+        let from = self.path(|node| node.data.size != 0);
+        let (size, start) = (self.size, self.position() / PAGE * PAGE);
+        let start = if start < size { start } else { 0 };
+        let len = (size - start).min(self.pick(&[PAGE, 2 * PAGE, 3 * PAGE, size, size, size]));
+        let to = self.path(|node| node.kind == Kind::File);
+        let pos = if self.rng.bool() {
+            start
+        } else {
+            self.position() / PAGE * PAGE
+        };
+        format!("{from} {start} {to} {pos} {len}")
+    }
+
     fn argument(&mut self, letter: &str) -> String {
         // The lengths on each side of a step in the size of an entry or a blob.
         let names = [
@@ -144,6 +167,7 @@ impl Writer {
         match letter {
             "A" => self.path(|_| true),
             "F" => self.path(|node| node.kind == Kind::File),
+            "E" => self.ranges(),
             "D" => self.dir(),
             "N" => format!("{}/{}", self.dir(), self.pick(&names)),
             "B" => format!("{}/bulk{{0..{}}}", self.dir(), self.pick(&[30, 70, 400])),
@@ -166,7 +190,7 @@ impl Writer {
 
     fn operation(&mut self) -> String {
         let bulk = BULK.iter().filter(|_| self.scale == Scale::Large);
-        let weighted = TEMPLATES.iter().chain(bulk);
+        let weighted = TEMPLATES.iter().chain(bulk).chain(self.clones);
         let templates: Vec<_> = weighted
             .flat_map(|&(weight, template)| (0..weight).map(move |_| template))
             .collect();
@@ -178,9 +202,24 @@ impl Writer {
 
 /// A script of `len` operations for a file system that holds `model`.
 pub fn script(model: &Model, scale: Scale, len: usize, seed: u64) -> String {
+    script_with(&[], model, (scale, len), seed)
+}
+
+/// The same, with many clones.
+pub fn cloning_script(model: &Model, scale: Scale, len: usize, seed: u64) -> String {
+    script_with(CLONES, model, (scale, len), seed)
+}
+
+fn script_with(
+    clones: &'static [(u32, &'static str)],
+    model: &Model,
+    (scale, len): (Scale, usize),
+    seed: u64,
+) -> String {
     let mut writer = Writer {
         rng: Rng::with_seed(seed),
         scale,
+        clones,
         model: model.clone(),
         size: 0,
     };

@@ -11,7 +11,7 @@ use std::str::{self, FromStr};
 
 use anyhow::{bail, Context as _, Error, Result};
 use pmfs_core::format::layout::PAGE;
-use pmfs_core::{Kind, Shift};
+use pmfs_core::{Cloning, Kind, Shift};
 
 /// What a rename does beside moving a name.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -116,6 +116,8 @@ pub enum Action {
     Edit(Edit, String, u64, u64),
     /// Removes or inserts this many bytes at this position.
     Shift(Shift, String, u64, u64),
+    /// Makes the second share this many bytes of the first, each from its position.
+    Clone(Cloning, (String, u64), (String, u64), u64),
     /// `ftruncate`.
     Truncate(String, u64),
     /// Changes every attribute that callers may set.
@@ -213,6 +215,13 @@ fn action(words: &[&str]) -> Result<Action> {
             number(word(3)?)?,
         ))
     };
+    let clone = |how| -> Result<_> {
+        let (from, to) = (
+            (first()?, number(word(2)?)?),
+            (path(word(3)?)?, number(word(4)?)?),
+        );
+        Ok(Action::Clone(how, from, to, number(word(5)?)?))
+    };
     Ok(match *word(0)? {
         "create" => make(Kind::File)?,
         "mkdir" => make(Kind::Directory)?,
@@ -238,6 +247,9 @@ fn action(words: &[&str]) -> Result<Action> {
         "write-zeros" => edit(Edit::WriteZeros)?,
         "collapse" => shift(Shift::Collapse)?,
         "insert" => shift(Shift::Insert)?,
+        "clone" => clone(Cloning::Whole)?,
+        "copy" => clone(Cloning::InOrder)?,
+        "dedupe" => clone(Cloning::Equal)?,
         "upgrade" => Action::Control(Control::Upgrade),
         "truncate" => Action::Truncate(first()?, number(word(2)?)?),
         "chmod" => Action::Chmod(first()?),

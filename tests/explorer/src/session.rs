@@ -9,7 +9,7 @@ use pmfs_check::Mode;
 use pmfs_core::format::inode::MAX_HEIGHT;
 use pmfs_core::format::layout::{CHUNK_PAGES, FIRST_POOL_PAGE, PAGE};
 use pmfs_core::host::Host;
-use pmfs_core::{Error, Kind};
+use pmfs_core::{Cloning, Error, Kind};
 
 use crate::coffer::{self, Coffer};
 use crate::driver::{format, Driver};
@@ -111,6 +111,17 @@ impl Session {
             Err(Refusal::ByCore(error)) => Err(error),
             Err(Refusal::ByVfs) => return Ok(()),
         };
+        let superblock = self.driver.core.superblock();
+        if matches!(action, Action::Clone(..))
+            && (superblock.is_nested() || self.driver.core.is_upgrading())
+        {
+            let refusal = self.driver.perform(action, tag);
+            ensure!(
+                refusal == Err(Error::Unsupported),
+                "a clone gives {refusal:?}"
+            );
+            return Ok(());
+        }
         cpu::move_to(tag.0);
         let start = self.device.events();
         let result = self.driver.perform(action, tag);
@@ -159,7 +170,27 @@ impl Session {
     }
 
     fn ran_out(&mut self, call: Call) -> Result<()> {
+        let file = |path| self.model.resolve(path).ok().map(|id| self.model.node(id));
+        let shares = |path| {
+            self.driver
+                .resolve(path)
+                .is_ok_and(|file| self.driver.core.shares(&file))
+        };
         match &call.action {
+            Action::Truncate(path, size)
+                if shares(path) && file(path).is_some_and(|it| it.data.size < *size) =>
+            {
+                self.confirm_full(0)
+            }
+            Action::Edit(Edit::Punch, path, ..) if shares(path) => self.confirm_full(0),
+            Action::Clone(Cloning::InOrder, ..) => {
+                bail!("the model does not know how far a copy gets on a full device")
+            }
+            Action::Clone(_, (from, _), (to, _), _) => {
+                let pages =
+                    [from, to].map(|path| file(path).map_or(0, |it| it.data.pages.len() as u64));
+                self.confirm_full((pages[0] + pages[1]) * u64::from(MAX_HEIGHT) * PAGE)
+            }
             Action::Remove(_) | Action::Truncate(..) | Action::Edit(Edit::Punch, ..) => {
                 bail!("a call that frees space fails for lack of it")
             }

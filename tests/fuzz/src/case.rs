@@ -15,7 +15,7 @@ use crate::session::Session;
 use crate::verdict::Verdict;
 
 /// How often each sample is picked. The last three take longest.
-const WEIGHTS: [usize; 12] = [32, 24, 12, 16, 12, 12, 16, 12, 16, 7, 1, 2];
+const WEIGHTS: [usize; 13] = [32, 24, 12, 16, 12, 12, 16, 16, 12, 16, 7, 1, 2];
 
 /// How a case ended, if no promise was broken.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]

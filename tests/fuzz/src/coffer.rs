@@ -249,8 +249,9 @@ fn borrow(contents: &Image, rng: &mut Rng) -> Option<Tree> {
 pub fn run(seed: u64) -> Outcome {
     let (case, mut rng) = (Case::new(seed), Rng::with_seed(!seed));
     let has_log = rng.bool();
-    // No honest borrower leaves a volume of version 1.
-    let is_damaged = !has_log || rng.u8(..8) == 0 || case.sample.name == "version-1";
+    // No honest borrower leaves a volume of version 1, or shared pages.
+    let is_damaged =
+        !has_log || rng.u8(..8) == 0 || ["version-1", "clones"].contains(&case.sample.name);
     let sound = case.sample.image.clone().with_ring();
     let tree = has_log.then(|| borrow(&sound, &mut rng)).flatten();
     let (mut notes, mut finished) = sound.ring().left();

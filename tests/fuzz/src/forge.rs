@@ -252,7 +252,11 @@ impl Forger<'_> {
     fn mark_byte(&mut self) -> u8 {
         let class = Class::all().nth(self.rng.usize(..Class::COUNT + 6));
         let (full, whole) = (self.rng.bool(), self.rng.bool());
-        let plain = if whole { Mark::Whole } else { Mark::Free };
+        let owners = self
+            .rng
+            .choice([1, 1, 2, 3, Mark::MOST_OWNERS])
+            .filter(|_| whole);
+        let plain = Mark::of_owners(owners.unwrap_or(0).into()).expect("a count that fits");
         class
             .map_or(plain, |class| Mark::Cells { class, full })
             .encode()

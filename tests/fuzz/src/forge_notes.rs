@@ -47,7 +47,7 @@ impl Forger<'_> {
     }
 
     fn record_note(&mut self, owners: u16) -> RecordNote {
-        let (kind, parts) = (self.rng.u8(kind::SPLICE..=kind::VOUCH), self.parts);
+        let (kind, parts) = (self.rng.u8(kind::SPLICE..=kind::LET_GO), self.parts);
         let words = match kind {
             kind::SPLICE => [0, 1, 1, 0].map(|class| match self.rng.u8(..4) {
                 0 => 0,

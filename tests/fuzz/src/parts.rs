@@ -73,7 +73,7 @@ impl Parts {
         for page in FIRST_POOL_PAGE.up_to(Page(device.pages())) {
             match device.mark(page).expect("a mark") {
                 Mark::Free => continue,
-                Mark::Whole => parts.add_page(&device, page.start()),
+                Mark::Whole | Mark::Shared(_) => parts.add_page(&device, page.start()),
                 Mark::Cells { class, .. } => parts.add_cells(&device, class, page),
             }
             parts.pages.push(page);

@@ -10,7 +10,7 @@ use pmfs_check::SECTOR;
 use pmfs_core::device::read;
 use pmfs_core::format::layout::{FIRST_POOL_PAGE, PAGE};
 use pmfs_core::host::Host;
-use pmfs_core::{mkfs, Attrs, Kind, Media as _, MkfsOptions, NewLimits, QuotaKind};
+use pmfs_core::{mkfs, Attrs, Cloning, Kind, Media as _, MkfsOptions, NewLimits, QuotaKind};
 
 use crate::census::Census;
 use crate::image::Image;
@@ -197,6 +197,18 @@ pub fn forms(fs: &mut Session) {
     }
 }
 
+/// Pages with two owners and with three, in a root's run and under nodes, and copies in the place of some.
+pub fn clones(fs: &mut Session) {
+    let [source, twin, part] = ["/source", "/twin", "/part"].map(|path| make(fs, path, Kind::File));
+    let bytes = Vec::from_iter((0..5 * PAGE).map(|at| (at % 251) as u8));
+    fs.write(source, 0, &bytes).expect("write");
+    fs.clone_range((source, 0), (twin, 0), 5 * PAGE, Cloning::Whole)
+        .expect("clone");
+    fs.clone_range((source, PAGE), (part, 2 * PAGE), 2 * PAGE, Cloning::Whole)
+        .expect("clone");
+    fs.write(twin, 4 * PAGE, b"its own").expect("write");
+}
+
 /// A file with a folded node of written pages, and one of unwritten ones.
 pub fn folded(fs: &mut Session) {
     let file = make(fs, "/folded", Kind::File);
@@ -312,6 +324,7 @@ pub fn all() -> &'static [Sample] {
             ("claimed", cut_in_a_batch(5)),
             ("committed", cut_in_a_batch(8)),
             ("forms", unmounted(POOL_PAGES, forms)),
+            ("clones", unmounted(POOL_PAGES, clones)),
             ("version-1", version_1()),
             ("quotas", with_quotas()),
             ("indexed", unmounted(POOL_PAGES, |fs| indexed(fs, 44))),

@@ -8,8 +8,8 @@ use fastrand::Rng;
 use pmfs_core::format::layout::PAGE;
 use pmfs_core::host::Host;
 use pmfs_core::{
-    Attrs, Config, Error, Handle, Kind, Media, NewInode, PageIndex, Platform as _, Rename,
-    RenameMode, Result, Shift, Time, Volume, XattrMode, MAX_TARGET,
+    Attrs, CloneRange, Cloning, Config, Error, Handle, Kind, Media, NewInode, PageIndex,
+    Platform as _, Rename, RenameMode, Result, Shift, Time, Volume, XattrMode, MAX_TARGET,
 };
 
 use crate::image::Image;
@@ -310,6 +310,21 @@ impl<'a, M: Media> Session<'a, M> {
         tree
     }
 
+    /// Makes `len` bytes of one file those of another.
+    pub fn clone_range(
+        &mut self,
+        from: (Fd, u64),
+        to: (Fd, u64),
+        len: u64,
+        how: Cloning,
+    ) -> Option<()> {
+        let [from, to] = [from, to].map(|(file, pos)| (&self.handles[file], pos));
+        let outcome = self
+            .fs
+            .clone_range(&CloneRange { from, to, len }, how, Some(NOW));
+        self.note(outcome)
+    }
+
     /// Makes a few changes of every kind to what `names` name.
     pub fn exercise(&mut self, names: &mut [Name], rng: &mut Rng) {
         for round in 0..6 {
@@ -321,7 +336,7 @@ impl<'a, M: Media> Session<'a, M> {
             let (inode, handle) = (name.inode, &self.handles[name.inode]);
             let bits = *rng.choice(&[13, 15, 23, 42]).unwrap_or(&0);
             let (pos, len) = (rng.u64(..1 << bits), rng.u64(1..3 * PAGE));
-            match (handle.kind(), rng.u8(..14)) {
+            match (handle.kind(), rng.u8(..15)) {
                 (_, 0) => _ = self.set_xattr(inode, b"user.a", rng.bool().then_some(&fresh)),
                 (_, 1) => {
                     if self
@@ -366,6 +381,21 @@ impl<'a, M: Media> Session<'a, M> {
                     let written =
                         staged.and_then(|write| self.fs.write_atomically(write, Some(NOW)));
                     self.note(written);
+                }
+                // A borrower makes no clone.
+                (Kind::File, 13) if self.fs.media().call_log().is_none() => {
+                    let how = [Cloning::Whole, Cloning::InOrder, Cloning::Equal][len as usize % 3];
+                    let (size, copy) = (
+                        self.fs.stat(handle).size,
+                        self.create(ROOT, &fresh, Kind::File, b""),
+                    );
+                    let to = copy.filter(|_| rng.bool()).unwrap_or(inode);
+                    self.clone_range(
+                        (inode, 0),
+                        (to, pos / PAGE * PAGE),
+                        size.min(len.next_multiple_of(PAGE)),
+                        how,
+                    );
                 }
                 (Kind::File, 11) => _ = self.write(inode, pos % 300, &fresh),
                 _ => _ = self.link(name.dir, &fresh, inode),

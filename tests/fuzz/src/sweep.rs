@@ -145,7 +145,13 @@ impl Sweep {
     /// One that has every structure of the format.
     pub fn every_structure() -> Self {
         Self::new(sample::unmounted(LARGE_POOL_PAGES + 128, |fs| {
-            for fill in [sample::folded, sample::tree, sample::guarded, sample::forms] {
+            for fill in [
+                sample::folded,
+                sample::tree,
+                sample::guarded,
+                sample::forms,
+                sample::clones,
+            ] {
                 fill(fs);
             }
             sample::indexed(fs, 230);

@@ -7,7 +7,8 @@ use std::collections::BTreeMap;
 use pmfs_check::Report;
 use pmfs_core::device::read;
 use pmfs_core::format::layout::PAGE;
-use pmfs_core::{Ino, Offset};
+use pmfs_core::host::Host;
+use pmfs_core::{recovery, Ino, Offset};
 
 use crate::census::{Census, File};
 use crate::image::Image;
@@ -88,7 +89,7 @@ impl Verdict<'_> {
         })
     }
 
-    /// Of two files that showed one page, each is listed, and has a hole or zeros there.
+    /// Of two files that showed one page, each is listed, and has a hole or zeros there, unless both are clones.
     pub fn assert_shared_pages_go_to_neither(&self, image: &Image) {
         // A page, or the smallest cell.
         let is_zeros = |at: Offset| {
@@ -106,6 +107,13 @@ impl Verdict<'_> {
             }
         }
         users.retain(|_, users| users.iter().any(|user| user.0 != users[0].0));
+        let device = recovery::open::<_, Host>(image, true).expect("a repaired image");
+        let shares = |ino| {
+            device
+                .inode(ino)
+                .is_ok_and(|it| it.is_some_and(|it| it.inode.features.shares()))
+        };
+        users.retain(|_, users| !users.iter().all(|user| shares(user.0)));
         for &(ino, index) in users.values().flatten() {
             let kept = self.repaired.files[&ino].pages.get(&index);
             assert!(

@@ -142,3 +142,17 @@ test_quotas_are_turned_on_and_off_and_hold_through_fuse() {
 	fill 1000 new 200
 	leave_sound_fs
 }
+
+test_a_clone_counts_in_full_for_its_owner() {
+	enter_fs_with_quotas
+	head -c 3M /dev/zero >large
+	head -c 40K /dev/zero >small
+	setquota -u 1000 0 100 0 0 "$MNT"
+	as_user 1000 cp --reflink=always small first
+	as_user 1000 touch second
+	assert_contains "$(as_user 1000 xfs_io -c 'reflink large' second 2>&1 || :)" "$OVER"
+	assert_eq "$(stat -c %s second) $(reported -u 1000)" '0 40 0 100 2 0'
+	rm small
+	lose_unsynced_work
+	leave_sound_fs
+}

@@ -10,6 +10,11 @@ start_server() {
 	rpc.nfsd -H 127.0.0.1 2
 }
 
+start_version_4() {
+	exportfs -o rw,sync,no_root_squash,fsid=0 "127.0.0.1:$MNT"
+	rpc.nfsd -H 127.0.0.1 -N 3 --grace-time 10 2
+}
+
 stop_server() {
 	rpc.nfsd 0
 	exportfs -ua
@@ -32,8 +37,7 @@ prepare_server() {
 test_the_times_stand_still_while_a_client_keeps_them() {
 	local client=$TMP/client before
 	prepare_server
-	exportfs -o rw,sync,no_root_squash,fsid=0 "127.0.0.1:$MNT"
-	rpc.nfsd -H 127.0.0.1 -N 3 --grace-time 10 2
+	start_version_4
 	mount -t nfs -o vers=4.2,soft 127.0.0.1:/ "$client"
 	# A delegation that comes with the first open replaces it, and the server then writes through
 	# another file. A local writer holds the delegation back until the second open.
@@ -79,6 +83,38 @@ test_a_client_works_on_across_a_crash_of_the_server() {
 	diff -r /src/rust "$client/tree"
 	assert_eq "$(find "$client/deep/er" -type f | sort -u | wc -l)" 501
 	rmdir "$client/last"
+	umount "$client"
+	stop_server
+	leave_sound_fs
+}
+
+test_version_4_2_copies_clones_and_keeps_holes_across_a_crash_of_the_server() {
+	local client=$TMP/client before name
+	stop_the_timer
+	prepare_server
+	start_version_4
+	mount -t nfs -o vers=4.2 127.0.0.1:/ "$client"
+	head -c 20M /dev/urandom | tee "$TMP/bytes" >"$client/file"
+	sync "$client/file"
+	before=$(free_pages)
+	cp --reflink=always "$client/file" "$client/clone"
+	xfs_io -f -c "copy_range $client/file" -c fsync "$client/copy"
+	assert_that "$before - $(stat -f -c %f "$MNT") < 100" 'the pages that the server has taken'
+	xfs_io -f -c 'pwrite -q 0 3m' -c 'fpunch 1m 1m' -c 'falloc 4m 1m' -c 'truncate 1g' -c fsync "$client/sparse"
+	xfs_io -c 'pwrite -q 0 9' -c fsync "$client/file"
+	exec 3<"$client/clone"
+
+	xfs_io -x -c shutdown "$MNT"
+	stop_server
+	reenter_fs
+	start_version_4
+	echo 3 >/proc/sys/vm/drop_caches
+	cmp "$TMP/bytes" - <&3
+	exec 3<&-
+	for name in "$client/copy" "$MNT/copy" "$MNT/clone"; do cmp "$TMP/bytes" "$name"; done
+	assert_fails differ cmp "$TMP/bytes" "$client/file"
+	assert_eq "$(xfs_io -r -c 'seek -a -r 0' "$client/sparse" | xargs)" \
+		'Whence Result DATA 0 HOLE 1048576 DATA 2097152 HOLE 3145728'
 	umount "$client"
 	stop_server
 	leave_sound_fs

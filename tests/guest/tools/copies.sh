@@ -154,11 +154,13 @@ test_the_manual_backs_up_and_restores() {
 	assert_matches "$(<before)" "42 A .*7 Dd .*label = \"$LABEL\""
 	recipe 'Back up'
 	assert_eq "$(stat -c %a /backup/*)" 600 "the backup's mode"
+	assert_fails 'No such file' stat "$MNT/.snapshot"
 	touch "$MNT/later"
 	umount "$MNT"
 	pmfs tune -L other -U random -m 9 "$DEV"
 	recipe 'Restore'
-	diff before <(describe_mount)
+	# The snapshot has changed the time of the top directory.
+	diff <(sed '1s/ [0-9-]* [0-9:.]* +0000//' before) <(describe_mount | sed '1s/ [0-9-]* [0-9:.]* +0000//')
 	assert_matches "$(pmfs info "$MNT")" "$UUID.*Kept for root: .*\(1\.0%\)"
 }
 

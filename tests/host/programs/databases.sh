@@ -22,6 +22,10 @@ test_postgresql_under_pgbench() {
 	across_a_power_cut postgresql
 }
 
+test_postgresql_is_restored_from_a_snapshot() {
+	PMEM_SIZE=1G TIMEOUT=1800 guest '/src/tests/host/programs/ledger postgresql from_a_snapshot'
+}
+
 test_a_pmdk_pool_with_map_sync() {
 	across_a_power_cut pmemobj
 }

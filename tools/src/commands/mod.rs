@@ -15,6 +15,7 @@ pub mod mkfs;
 pub mod mount;
 pub mod run;
 pub mod scrub;
+pub mod snapshot;
 pub mod stats;
 pub mod tune;
 pub mod undo;

@@ -31,6 +31,11 @@ bool kext_iter_is_ubuf(const struct iov_iter *iter)
 	return iter_is_ubuf(iter);
 }
 
+void kext_iov_iter_truncate(struct iov_iter *iter, u64 len)
+{
+	iov_iter_truncate(iter, len);
+}
+
 size_t kext_iov_iter_zero(size_t len, struct iov_iter *to)
 {
 	pagefault_disable();
@@ -123,6 +128,25 @@ struct address_space *kext_pfn_mapping(unsigned long pfn, unsigned long *index)
 
 	*index = READ_ONCE(folio->index) + folio_page_idx(folio, page);
 	return READ_ONCE(folio->mapping);
+}
+
+bool kext_pfn_is_in_large_folio(unsigned long pfn)
+{
+	return folio_test_large(pfn_folio(pfn));
+}
+
+bool kext_dax_has_entry(struct address_space *mapping, unsigned long index, unsigned long pfn)
+{
+	/* fs/dax.c keeps its DAX_SHIFT to itself. */
+	const unsigned int flag_bits = 4;
+	void *entry = xa_load(&mapping->i_pages, index);
+
+	return xa_is_value(entry) && xa_to_value(entry) >> flag_bits == pfn;
+}
+
+bool kext_dax_entry_is_large(struct address_space *mapping, unsigned long index)
+{
+	return xa_get_order(&mapping->i_pages, index);
 }
 
 struct address_space **kext_pfn_mapping_field(unsigned long pfn)

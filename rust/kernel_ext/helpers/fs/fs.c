@@ -54,6 +54,21 @@ void kext_sb_end_pagefault(struct super_block *sb)
 	sb_end_pagefault(sb);
 }
 
+static struct percpu_rw_semaphore *writers_of(struct super_block *sb, bool faults)
+{
+	return &sb->s_writers.rw_sem[(faults ? SB_FREEZE_PAGEFAULT : SB_FREEZE_WRITE) - 1];
+}
+
+void kext_sb_hold_writers(struct super_block *sb, bool faults)
+{
+	percpu_down_write(writers_of(sb, faults));
+}
+
+void kext_sb_release_writers(struct super_block *sb, bool faults)
+{
+	percpu_up_write(writers_of(sb, faults));
+}
+
 void kext_super_set_ids(struct super_block *sb, const u8 *uuid)
 {
 	super_set_uuid(sb, uuid, UUID_SIZE);

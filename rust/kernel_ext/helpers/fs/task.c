@@ -50,6 +50,11 @@ void kext_cond_resched(void)
 	cond_resched();
 }
 
+bool kext_signal_pending(void)
+{
+	return signal_pending(current);
+}
+
 bool kext_fatal_signal_pending(void)
 {
 	return fatal_signal_pending(current);

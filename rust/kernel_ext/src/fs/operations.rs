@@ -24,6 +24,7 @@ pub trait Operations:
     + LendOps
     + MappingOps
     + QuotaOps
+    + ShareOps
     + XattrOps
 {
     /// Points an inode at the callbacks for its type, which make inodes in their turn.
@@ -227,8 +228,47 @@ pub struct Write {
     pub may_wait: bool,
 }
 
+/// What a caller wants of a clone.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Cloning {
+    /// `FICLONERANGE`: all of it or none.
+    Whole,
+    /// `copy_file_range`, which is a write.
+    InOrder,
+    /// `FIDEDUPERANGE`. It fails with `EBADE` unless the ranges hold the same bytes.
+    Equal,
+}
+
+/// Files that have pages in common.
+pub trait ShareOps: FileSystem {
+    /// Whether a regular file may have such pages. This must be cheap. It becomes so only under `i_rwsem` or while
+    /// [writers are held](Place::holding_writers).
+    fn shares(inode: &Inode<Self>) -> bool;
+
+    /// The first whole pages of such a file that are shared and hold any of `bytes`.
+    fn next_shared(
+        inode: &Inode<Self>,
+        bytes: Range<u64>,
+        may_wait: bool,
+    ) -> Result<Option<Range<u64>>>;
+
+    /// Gives it copies of those, which have been unmapped. No other operation moves a shared page that may be mapped.
+    fn unshare(inode: &Inode<Self>, bytes: Range<u64>) -> Result;
+
+    /// Makes `len` bytes at a position of `to` share the pages at one of `from`, under the `i_rwsem` of both, and sets
+    /// the times of `to` to `now` if that is given. The VFS has checked the ranges. They have been unmapped, and
+    /// for a whole clone all of `to` has. Neither is lendable.
+    fn clone_range(
+        from: (&Inode<Self>, u64),
+        to: (&Inode<Self>, u64),
+        len: u64,
+        how: Cloning,
+        now: Option<Timestamp>,
+    ) -> Result;
+}
+
 /// The contents of regular files.
-pub trait FileOps: FileSystem {
+pub trait FileOps: ShareOps {
     /// Fails if no file can be opened.
     fn may_open(&self) -> Result;
 
@@ -352,6 +392,8 @@ pub struct Extent {
 pub enum Contents {
     /// The file's bytes.
     Data,
+    /// The same, in pages that other places may name too. A fault gets one, and only to read it.
+    Shared,
     /// Anything. It reads as zeros.
     Unwritten,
     /// The file's bytes, in a part of a page.
@@ -362,8 +404,9 @@ pub enum Contents {
 pub trait MappingOps: FileSystem {
     /// The extent that starts at the file's page `page`. Up to `pages` are of interest.
     ///
-    /// `None`, for [`Purpose::Read`] alone, says that the page cannot be shown as it is. A copy from
-    /// [`read`](FileOps::read) is then mapped in its place, until the file changes.
+    /// `None`, for [`Purpose::Read`], says that the page cannot be shown as it is. A copy from
+    /// [`read`](FileOps::read) is then mapped in its place, until the file changes. For [`Purpose::Write`] it says that
+    /// the page is shared.
     fn extent(
         inode: &Inode<Self>,
         page: u64,

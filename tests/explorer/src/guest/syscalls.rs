@@ -12,7 +12,7 @@ use std::os::unix::fs::FileExt as _;
 use std::path::{Path, PathBuf};
 
 use anyhow::{bail, Result};
-use pmfs_core::{Kind, Shift};
+use pmfs_core::{Cloning, Kind, Shift};
 use rustix::fs::{self as sys, AtFlags, FallocateFlags, FileType, Mode, OFlags, RenameFlags};
 use rustix::fs::{XattrFlags, CWD};
 use rustix::io::{pwritev2, ReadWriteFlags};
@@ -142,6 +142,24 @@ impl Process {
                     Shift::Insert => FallocateFlags::INSERT_RANGE,
                 };
                 sys::fallocate(self.writable(path)?, flags, *pos, *len)?;
+            }
+            Action::Clone(how, (from, start), (to, pos), len) => {
+                let (from, to) = (File::open(self.path(from))?, self.writable(to)?);
+                match how {
+                    Cloning::InOrder => {
+                        _ = sys::copy_file_range(
+                            from,
+                            Some(&mut { *start }),
+                            to,
+                            Some(&mut { *pos }),
+                            *len as usize,
+                        )?
+                    }
+                    Cloning::Whole if (*start, *pos, *len) == (0, 0, from.metadata()?.len()) => {
+                        sys::ioctl_ficlone(to, from)?
+                    }
+                    _ => bail!("{how:?} of a range is not recorded"),
+                }
             }
             Action::Truncate(path, size) => self.writable(path)?.set_len(*size)?,
             Action::Chmod(path) => sys::chmod(self.path(path), mode)?,

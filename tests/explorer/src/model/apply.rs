@@ -3,10 +3,10 @@
 //! What each call does to the model.
 
 use pmfs_core::format::layout::PAGE;
-use pmfs_core::{Attrs, Error, Kind, Shift};
+use pmfs_core::{Attrs, Cloning, Error, Kind, Shift};
 use pmfs_core::{MAX_FILE_SIZE, MAX_NAME, MAX_TARGET, MAX_XATTR_TOTAL, MAX_XATTR_VALUE};
 
-use super::{Id, Model, Promise, Refusal};
+use super::{touched, Id, Model, Page, Promise, Refusal, ZEROS};
 use crate::script::{is_descriptor, split, Action, Control, Edit, Move};
 use crate::tag::Tag;
 
@@ -46,6 +46,7 @@ impl Model {
             Action::Xattr(path, name, len) => self.set_xattr(path, name, *len, tag)?,
             Action::Edit(edit, path, pos, len) => return self.edit(*edit, path, *pos, *len, tag),
             Action::Shift(how, path, pos, len) => return self.shift(*how, path, *pos, *len, tag),
+            Action::Clone(how, from, to, len) => self.clone_range(*how, from, to, *len, tag)?,
             Action::Truncate(path, size) => return self.truncate(path, *size, tag),
             Action::Fsync(path, data_only) => {
                 return Ok(self.fsync(self.resolve(path)?, *data_only))
@@ -138,8 +139,8 @@ impl Model {
 
     fn rename(&mut self, how: Move, from: &str, to: &str, tag: Tag) -> Result {
         let from = self.slot(from)?;
-        let moved = from.inode.ok_or(Error::NotFound)?;
         let to = self.slot(to)?;
+        let moved = from.inode.ok_or(Error::NotFound)?;
         let holds = |outer, inner| self.reachable_since(outer, inner).is_some();
         let possible = match to.inode {
             Some(other) if other == moved || holds(other, from.dir) => false,
@@ -247,6 +248,69 @@ impl Model {
         (node.attrs.mtime, node.reshaped) = (tag.now(), now);
         node.data.shift(how, &(pos..pos + len), tag);
         Ok(self.fsync(id, true))
+    }
+
+    fn clone_range(
+        &mut self,
+        how: Cloning,
+        (from, start): &(String, u64),
+        (to, pos): &(String, u64),
+        len: u64,
+        tag: Tag,
+    ) -> Result {
+        let (from, to) = (
+            self.file(from, start.saturating_add(len))?,
+            self.file(to, pos.saturating_add(len))?,
+        );
+        let (source, range, now) = (self.node(from).clone(), *pos..pos + len, self.now);
+        let size = self.node(to).data.size;
+        let is_sound = len > 0
+            && start % PAGE == 0
+            && pos % PAGE == 0
+            && start + len <= source.data.size
+            && (len % PAGE == 0 || start + len == source.data.size && range.end >= size)
+            && (how != Cloning::Equal || range.end <= size)
+            && (from != to || start.abs_diff(*pos) >= len);
+        require(is_sound, Refusal::ByVfs)?;
+        let (pages, place) = (touched(&(*start..start + len)), |index| {
+            index - start / PAGE + pos / PAGE
+        });
+        if how == Cloning::Equal {
+            let ours = &self.node(to).data;
+            let owned = ours
+                .pages
+                .range(touched(&range))
+                .map(|(index, _)| index - pos / PAGE + start / PAGE);
+            let mut either = source
+                .data
+                .pages
+                .range(pages)
+                .map(|(&index, _)| index)
+                .chain(owned);
+            require(
+                either.all(|index| source.data.page(index) == ours.page(place(index))),
+                Error::Differs,
+            )?;
+        } else {
+            let node = self.change(to, tag);
+            (node.attrs.mtime, node.reshaped) = (tag.now(), now);
+            node.data
+                .punch(&(range.start..range.end.next_multiple_of(PAGE)));
+            for (&index, page) in source.data.pages.range(pages) {
+                // What is unwritten becomes a hole.
+                node.vague |= page.bytes == *ZEROS;
+                node.data.pages.insert(
+                    place(index),
+                    Page {
+                        since: tag,
+                        ..page.clone()
+                    },
+                );
+            }
+            node.vague |= source.vague;
+            node.data.size = size.max(range.end);
+        }
+        Ok(())
     }
 
     fn truncate(&mut self, path: &str, size: u64, tag: Tag) -> Result<Promise> {

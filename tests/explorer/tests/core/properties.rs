@@ -4,7 +4,7 @@
 //! after a remount, passes fsck, and gives all its space back.
 
 use pmfs_explorer::model::Model;
-use pmfs_explorer::random::{script, Scale};
+use pmfs_explorer::random::{cloning_script, script, Scale};
 use pmfs_explorer::tag::Tag;
 use pmfs_explorer::workload::Workload;
 use proptest::prelude::*;
@@ -22,7 +22,33 @@ fn config(cases: u32) -> ProptestConfig {
 }
 
 fn follows_the_model(pool: u64, scale: Scale, len: usize, seed: u64) -> Result<(), TestCaseError> {
-    let script = script(&Model::empty(Tag::default()), scale, len, seed);
+    check(
+        pool,
+        script(&Model::empty(Tag::default()), scale, len, seed),
+        seed,
+    )
+}
+
+fn clones_follow_the_model(
+    pool: u64,
+    scale: Scale,
+    len: usize,
+    seed: u64,
+) -> Result<(), TestCaseError> {
+    let script = cloning_script(&Model::empty(Tag::default()), scale, len, seed);
+    // The model does not know how far a copy gets on a full device.
+    check(
+        pool,
+        if pool < 1000 {
+            script.replace("copy ", "clone ")
+        } else {
+            script
+        },
+        seed,
+    )
+}
+
+fn check(pool: u64, script: String, seed: u64) -> Result<(), TestCaseError> {
     let workload = Workload {
         seed,
         ..Workload::new(pool, "", script)
@@ -40,6 +66,16 @@ proptest! {
     }
 
     #[test]
+    fn small_clones_follow_the_model(len in 1..150usize, seed: u64) {
+        clones_follow_the_model(2000, Scale::Small, len, seed)?;
+    }
+
+    #[test]
+    fn clones_on_a_device_that_fills_follow_the_model(pool in 8..48u64, seed: u64) {
+        clones_follow_the_model(pool, Scale::Small, 100, seed)?;
+    }
+
+    #[test]
     fn a_device_that_fills_follows_the_model(pool in 8..48u64, seed: u64) {
         follows_the_model(pool, Scale::Small, 100, seed)?;
     }
@@ -51,6 +87,11 @@ proptest! {
     #[test]
     fn large_directories_and_files_follow_the_model(pool in 600..9000u64, seed: u64) {
         follows_the_model(pool, Scale::Large, 120, seed)?;
+    }
+
+    #[test]
+    fn large_clones_follow_the_model(seed: u64) {
+        clones_follow_the_model(30000, Scale::Large, 120, seed)?;
     }
 
     #[test]

@@ -197,3 +197,38 @@ fn a_cell_of_two_small_files_goes_to_neither() {
     }
     assert_eq!(listed(&judged(&sample, &image).0), ["/a", "/b"]);
 }
+
+#[test]
+fn clones_outlive_their_marks_and_do_not_change_meanwhile() {
+    let sample = sample::named("clones");
+    let page = sample.census.files[&ino_of(&sample.image, "/source")].pages[&0].page();
+    for byte in [Mark::Free, Mark::Whole].map(Mark::encode) {
+        let image = sample.image.clone();
+        image.write(mark_offset(page), &[byte]).unwrap();
+        let mut fs = Session::mount(&image, false).unwrap();
+        let file = fs.open("/twin").unwrap();
+        // The allocator objects to a chunk only once.
+        for _ in 0..2 {
+            assert!(fs
+                .fs
+                .write(fs.handle(file), 0, 1, &mut &b"x"[..], None)
+                .is_err());
+        }
+        _ = fs.unmount();
+        for image in at_every_cut(sample, &image) {
+            assert_eq!(Census::of(&image).files, sample.census.files);
+        }
+    }
+}
+
+#[test]
+fn a_page_with_more_owners_than_its_mark_counts_goes_to_none() {
+    let sample = sample::named("clones");
+    let page = sample.census.files[&ino_of(&sample.image, "/source")].pages[&1].page();
+    let image = with_first_page(sample, "/part", page);
+    assert_eq!(
+        listed(&judged(sample, &image).0),
+        ["/part", "/source", "/twin"]
+    );
+    assert_eq!(initials(&image, "/source")[1], 0);
+}

@@ -15,6 +15,10 @@ use crate::survey::Nest;
 const FREE: u8 = Mark::Free.encode();
 const WHOLE: u8 = Mark::Whole.encode();
 
+/// No mark. It stands for a page that has one owner so far, and may get more.
+const SHAREABLE: u8 = 0x02;
+const _: () = assert!(Mark::decode(SHAREABLE).is_none());
+
 const fn cells_of(class: Class) -> u8 {
     Mark::Cells { class, full: false }.encode()
 }
@@ -82,7 +86,7 @@ impl Space {
                 let used = self.cells[&page];
                 (Mark::of_cells(class, used), used)
             }
-            mark => (mark.unwrap_or(Mark::Free), 0),
+            mark => (mark.unwrap_or(Mark::Whole), 0),
         }
     }
 
@@ -105,9 +109,27 @@ impl Space {
         self.take(page, WHOLE)
     }
 
+    /// Claims a page of data for a file that shares, beside those of its like that have. `has_room` gets
+    /// the owners that it would then have, unless it is the first.
+    pub(crate) fn share_page(&mut self, page: Page, has_room: impl FnOnce(u8) -> bool) -> bool {
+        let owners = match self.byte(page).map(|byte| (byte, Mark::decode(byte))) {
+            Some((SHAREABLE, _)) => 2,
+            Some((_, Some(Mark::Shared(owners)))) => owners + 1,
+            _ => return self.take(page, SHAREABLE),
+        };
+        let mark = Mark::of_owners(owners.into()).filter(|_| has_room(owners));
+        mark.inspect(|mark| self.marks[page.0 as usize] = mark.encode())
+            .is_some()
+    }
+
     pub(crate) fn release_page(&mut self, page: Page) {
-        self.marks[page.0 as usize] = FREE;
-        self.used -= 1;
+        let byte = &mut self.marks[page.0 as usize];
+        *byte = match Mark::decode(*byte) {
+            Some(Mark::Shared(2)) => SHAREABLE,
+            Some(Mark::Shared(owners)) => Mark::Shared(owners - 1).encode(),
+            _ => FREE,
+        };
+        self.used -= u64::from(*byte == FREE);
     }
 
     /// Whether a cell of `class` can start at `at`, and nothing has claimed its bytes.

@@ -57,6 +57,7 @@ pub use base::quota::*;
 pub use base::types::*;
 pub use calls::{AtomicWrite, ATOMIC_LENGTHS};
 pub use calls::{Calls, Mapping, Peek, Rename, RenameMode, Shift, XattrMode};
+pub use calls::{CloneRange, Cloning, SNAPSHOT, SNAPSHOT_NAME};
 pub use commit::recovery;
 pub use latest::{sentinels_for, Condition, Handle, Number};
 pub use structures::quota::QuotaTable;

@@ -100,6 +100,7 @@ pub(crate) fn changing(inode: &Inode, change: impl FnOnce() -> Result) -> Result
 fn resize(inode: &Inode, (volume, node): (&Volume, &Handle), size: u64, change: &Change) -> Result {
     // A refusal must come before any mapping is torn down.
     volume.check_changeable().checked(inode)?;
+    inode.prepare_growth(size)?;
     // Even at the same size, pages that were allocated past the end go.
     let cut = if size < inode.size() {
         size..u64::MAX

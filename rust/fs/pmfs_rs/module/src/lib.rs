@@ -29,6 +29,7 @@ mod persister;
 mod platform;
 mod quota;
 mod scrub;
+mod sharing;
 mod tests;
 mod threads;
 mod xattr;

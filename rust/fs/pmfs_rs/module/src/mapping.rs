@@ -70,7 +70,7 @@ impl MappingOps for Pmfs {
         )?;
         let mapping = match purpose {
             Purpose::Report => volume
-                .longest_extent(file, index, pages)
+                .reported_extent(file, index, pages)
                 .map(Mapping::Existing),
             Purpose::Read | Purpose::Write => volume.map(file, index, pages, write),
         }
@@ -91,6 +91,7 @@ impl MappingOps for Pmfs {
             pages: extent.pages,
             contents: match extent.kind {
                 ExtentKind::Written => Contents::Data,
+                ExtentKind::Shared => Contents::Shared,
                 ExtentKind::Zeros => Contents::Unwritten,
                 ExtentKind::Cell(_) => Contents::Inline,
             },

@@ -28,7 +28,7 @@ use crate::node::Node;
 use crate::persister::{Assistant, Persister, Reaper};
 use crate::platform::Kernel;
 use crate::threads::{Bells, Waiters};
-use crate::{dir, growth, quota, scrub, Directories, Inode, Volume};
+use crate::{dir, growth, quota, scrub, sharing, Directories, Inode, Volume};
 
 /// What the VFS, the threads, sysfs and debugfs all see of a mount.
 pub(crate) struct Mount {
@@ -388,6 +388,7 @@ impl IoctlOps for Pmfs {
     fn ioctl(place: Place<Self>, command: u32, argument: UserPtr) -> Result<usize> {
         match command {
             pmfs_core::GROW => growth::ioctl(&place, argument),
+            pmfs_core::SNAPSHOT => sharing::snapshot(&place, argument),
             pmfs_core::scrub::SCRUB => scrub::scrub(&place, argument),
             pmfs_core::scrub::LIST => scrub::list(&place, argument),
             _ => return coffer::ioctl(place, command, argument),

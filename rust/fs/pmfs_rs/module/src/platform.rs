@@ -60,6 +60,7 @@ fn lockdep_class(class: LockClass) -> (&'static CStr, Pin<&'static LockClassKey>
         LockClass::Background => (c"pmfs_rs_background", static_lock_class!()),
         LockClass::Writer => (c"pmfs_rs_writer", static_lock_class!()),
         LockClass::Rename => (c"pmfs_rs_rename", static_lock_class!()),
+        LockClass::Sharing => (c"pmfs_rs_sharing", static_lock_class!()),
         LockClass::Enrolment => (c"pmfs_rs_enrolment", static_lock_class!()),
         LockClass::Accounts => (c"pmfs_rs_accounts", static_lock_class!()),
         LockClass::Rationing => (c"pmfs_rs_rationing", static_lock_class!()),

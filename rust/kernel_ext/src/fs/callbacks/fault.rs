@@ -7,7 +7,7 @@ use crate::dax::{Destination, PAGE};
 use crate::fs::objects::file_system::Inode;
 use crate::fs::operations::{FileOps, MappingOps, Purpose};
 use crate::fs::values::abi::status;
-use crate::{bindings, prelude::*};
+use crate::{bindings, prelude::*, task};
 use core::sync::atomic::Ordering;
 use kernel::page::{Page, PAGE_SIZE};
 use kernel::{iov::IovIterDest, time::delay::fsleep, time::Delta};
@@ -42,6 +42,26 @@ impl<T: MappingOps + FileOps> Inode<T> {
         }
     }
 
+    /// Gives it its own pages for a write fault of `order` at page `index`, or says how that ends.
+    #[cold]
+    fn unshare_for_fault(&self, index: u64, order: c_uint) -> Option<bindings::vm_fault_t> {
+        let len = PAGE.wrapping_shl(order);
+        let start = index.saturating_mul(PAGE) & len.wrapping_neg();
+        let (_, error) = self
+            .unshare(start..start.saturating_add(len).min(self.size()), true)
+            .err()?;
+        Some(match error {
+            _ if order != 0 => bindings::vm_fault_reason_VM_FAULT_FALLBACK,
+            // The fault comes again, after the signal unless it is the kernel's own.
+            ERESTARTSYS if task::may_continue() => {
+                fsleep(Delta::from_millis(1));
+                bindings::vm_fault_reason_VM_FAULT_NOPAGE
+            }
+            ENOMEM => bindings::vm_fault_reason_VM_FAULT_OOM,
+            _ => SIGBUS,
+        })
+    }
+
     /// Tries to make page `index` fit to be mapped itself, without waiting for a freeze.
     #[cold]
     fn avoids_a_copy(&self, index: u64) -> bool {
@@ -52,7 +72,7 @@ impl<T: MappingOps + FileOps> Inode<T> {
                 let extent = T::extent(self, index, 1, Purpose::Write);
                 self.count_blocks();
                 bindings::kext_sb_end_pagefault(sb);
-                extent.is_ok()
+                matches!(extent, Ok(Some(_)))
             }
         }
     }
@@ -135,6 +155,14 @@ pub(super) unsafe extern "C" fn huge_fault<T: MappingOps + FileOps>(
             bindings::kext_sb_start_pagefault(sb);
             bindings::file_update_time(file);
             inode.unmap_copies();
+            if T::shares(inode) {
+                if let Some(refusal) =
+                    inode.unshare_for_fault((*fault).__bindgen_anon_1.pgoff as u64, order)
+                {
+                    bindings::kext_sb_end_pagefault(sb);
+                    return refusal;
+                }
+            }
         }
         let is_stuck = dax.is_stacked() && !inode.keeps_up_with_moves();
         bindings::down_read(inode.invalidate_lock());
@@ -151,7 +179,7 @@ pub(super) unsafe extern "C" fn huge_fault<T: MappingOps + FileOps>(
             }
         }
         if error == NEEDS_COPY.to_errno() && writes {
-            // A copy may be mapped here. It goes below, and the fault starts again.
+            // A copy may be mapped here, which goes below, or the page has just been cloned. The fault starts again.
             result = bindings::vm_fault_reason_VM_FAULT_NOPAGE;
         } else if error == NEEDS_COPY.to_errno() {
             result = inode.map_copy(fault).unwrap_or_else(|error| match error {

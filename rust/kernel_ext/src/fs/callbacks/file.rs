@@ -2,7 +2,7 @@
 
 //! Regular files: reading, writing, syncing and allocating.
 
-use super::{attr, fault, ioctl, mapping};
+use super::{attr, fault, ioctl, mapping, sharing};
 use crate::dax::{Destination, Source};
 use crate::fs::objects::file_system::Inode;
 use crate::fs::operations::{Allocation, FileOps, Operations, Write};
@@ -36,6 +36,8 @@ pub(crate) const fn operations<T: Operations>() -> &'static bindings::file_opera
             get_unmapped_area: Some(bindings::thp_get_unmapped_area),
             fsync: Some(fsync::<T>),
             fallocate: Some(fallocate::<T>),
+            copy_file_range: Some(sharing::copy::<T>),
+            remap_file_range: Some(sharing::remap::<T>),
             setlease: Some(bindings::generic_setlease),
             ..ioctl::operations::<T>()
         }
@@ -106,7 +108,7 @@ unsafe fn drop_privileges<T: FileOps>(inode: &Inode<T>, file: *mut bindings::fil
 ///
 /// `file` is open.
 #[inline]
-unsafe fn moves_times(file: *mut bindings::file) -> bool {
+pub(super) unsafe fn moves_times(file: *mut bindings::file) -> bool {
     // SAFETY: By the contract.
     unsafe { (*file).f_mode & bindings::KEXT_FMODE_NOCMTIME == 0 }
 }
@@ -135,6 +137,35 @@ unsafe fn check_atomic(
         ((*request).ki_flags & bindings::KEXT_IOCB_NOWAIT == 0)
             .then_some(())
             .ok_or(EAGAIN)
+    }
+}
+
+/// Readies a file that shares for a write at `position`, and shortens that to what it can take. One that is atomic
+/// replaces its pages by itself.
+///
+/// # Safety
+///
+/// `buffers` are those of that write, and the caller holds `i_rwsem`.
+#[cold]
+unsafe fn unshare_for<T: FileOps>(
+    inode: &Inode<T>,
+    (position, buffers): (u64, *mut bindings::iov_iter),
+    is_atomic: bool,
+    may_wait: bool,
+) -> Result {
+    // SAFETY: By the contract.
+    let len = unsafe { IovIterSource::from_raw(buffers) }.len() as u64;
+    let (size, end) = (
+        inode.size(),
+        position.saturating_add(if is_atomic { 0 } else { len }),
+    );
+    match inode.unshare(size.min(position)..end, may_wait) {
+        Err((reached, _)) if reached > position => {
+            // SAFETY: By the contract, and this is less than it had.
+            unsafe { bindings::kext_iov_iter_truncate(buffers, reached.wrapping_sub(position)) };
+            Ok(())
+        }
+        outcome => outcome.map_err(|(_, error)| error),
     }
 }
 
@@ -173,6 +204,9 @@ pub(super) unsafe extern "C" fn write<T: FileOps>(
             }
             drop_privileges(inode, file)?;
             let position = (*request).ki_pos as u64;
+            if T::shares(inode) {
+                unshare_for(inode, (position, buffers), whole.is_some(), may_wait)?;
+            }
             let now = moves_times(file).then(|| inode.stamp_if_later()).flatten();
             let mut from = Source::new(IovIterSource::from_raw(buffers));
             let written = match whole {
@@ -237,7 +271,7 @@ pub(super) unsafe extern "C" fn fallocate<T: Operations>(
     let range = start as u64..start.saturating_add(len) as u64;
     status(|| {
         let what = match mode & !bindings::KEXT_FALLOC_FL_KEEP_SIZE {
-            0 => Allocation::Fill { keep_size },
+            0 | bindings::KEXT_FALLOC_FL_UNSHARE_RANGE => Allocation::Fill { keep_size },
             bindings::KEXT_FALLOC_FL_ZERO_RANGE => Allocation::Zero { keep_size },
             bindings::KEXT_FALLOC_FL_PUNCH_HOLE => Allocation::Punch,
             bindings::KEXT_FALLOC_FL_WRITE_ZEROES if !keep_size => Allocation::WriteZeros,
@@ -257,6 +291,12 @@ pub(super) unsafe extern "C" fn fallocate<T: Operations>(
                     to_result(bindings::inode_newsize_ok(inode.raw(), range.end as i64))?;
                 }
                 drop_privileges(inode, file)?;
+            }
+            if mode & bindings::KEXT_FALLOC_FL_UNSHARE_RANGE != 0 {
+                inode.prepare_change(range.clone())?;
+            }
+            if !keep_size && !shifts {
+                inode.prepare_growth(range.end)?;
             }
             let removes_data = !matches!(what, Allocation::Fill { .. });
             let end = if shifts { u64::MAX } else { range.end };

@@ -57,6 +57,40 @@ impl<T: MappingOps> Inode<T> {
         Ok(Some(claim))
     }
 
+    /// Claims the page at `frame`, which is shared, for this file's `page`. The caller must unlock the result. Also tells
+    /// whether `fs/dax.c` must be told that it is shared: it would take that as a reason to renew an entry.
+    ///
+    /// # Safety
+    ///
+    /// As for [`claim`](Self::claim).
+    #[cold]
+    unsafe fn claim_shared(&self, page: u64, (at, frame): (u64, usize)) -> Result<(&Claim, bool)> {
+        let claim = self
+            .sb()
+            .info()
+            .claims
+            .0
+            .get(frame / PAGES % Claims::COUNT)
+            .ok_or(EIO)?;
+        self.state().shows_shared.store(true, Ordering::SeqCst);
+        let (locked, mut index) = (claim.lock.lock(), 0);
+        // SAFETY: By the contract.
+        let (is_ours, is_large) = unsafe {
+            let is_owner = bindings::kext_pfn_mapping(frame, &mut index) == self.mapping()
+                && index as u64 == page;
+            (
+                is_owner || bindings::kext_dax_has_entry(self.mapping(), page as usize, frame),
+                bindings::kext_pfn_is_in_large_folio(frame),
+            )
+        };
+        if is_large && !is_ours {
+            drop(locked);
+            return Err(T::page_is_shared(self, at));
+        }
+        core::mem::forget(locked);
+        Ok((claim, !is_ours))
+    }
+
     /// The extent for a fault. Its pages are inside the device. If they can be mapped, no other
     /// fault has mapped them anywhere else, and they come with any claim that the caller must unlock.
     #[inline(always)]
@@ -95,6 +129,19 @@ impl<T: MappingOps> Inode<T> {
         extent.pages = len / PAGE;
         if extent.pages != pages {
             return Ok((extent, None));
+        }
+        if extent.contents == Contents::Shared {
+            if (purpose, pages) != (Purpose::Read, 1) {
+                return Err(EIO);
+            }
+            // SAFETY: It is a page of the device, and this is a fault.
+            let (claim, is_news) = unsafe { self.claim_shared(page, (at, frame)) }?;
+            extent.contents = if is_news {
+                Contents::Shared
+            } else {
+                Contents::Data
+            };
+            return Ok((extent, Some(claim)));
         }
         // SAFETY: These are pages of the device, and this is a fault.
         let claim = unsafe { self.claim(page, (at, frame), pages) }?;
@@ -183,6 +230,8 @@ fn describe<T: MappingOps>(
                 None => (bindings::KEXT_IOMAP_HOLE, bindings::KEXT_IOMAP_NULL_ADDR),
             };
             answer.flags = u16::from(extent.is_new).wrapping_mul(bindings::KEXT_IOMAP_F_NEW)
+                | u16::from(extent.contents == Contents::Shared)
+                    .wrapping_mul(bindings::KEXT_IOMAP_F_SHARED)
                 | u16::from(extent.needs_commit).wrapping_mul(bindings::KEXT_IOMAP_F_DIRTY);
             (answer.length != 0).then_some(()).ok_or(EIO)
         },

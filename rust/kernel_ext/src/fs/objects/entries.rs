@@ -13,6 +13,21 @@ use crate::{bindings, prelude::*};
 use core::ops::Range;
 use core::sync::atomic::{AtomicUsize, Ordering};
 use kernel::error::to_result;
+use kernel::time::{delay::fsleep, Delta};
+
+/// Repeats `attempt` while I/O holds a page that it must unmap, or until a signal comes.
+pub(crate) fn when_idle<R>(mut attempt: impl FnMut() -> Result<Option<R>>) -> Result<R> {
+    loop {
+        if let Some(done) = attempt()? {
+            return Ok(done);
+        }
+        // SAFETY: It only looks at the current task.
+        if unsafe { bindings::kext_signal_pending() } {
+            return Err(ERESTARTSYS);
+        }
+        fsleep(Delta::from_millis(1));
+    }
+}
 
 /// Keeps faults out of a file, a range of which has no entries. See [`Inode::unmap`].
 pub struct Unmapped<'a, T: FileSystem> {
@@ -127,6 +142,10 @@ impl<T: FileSystem> Inode<T> {
             }
         }
         let _locked = self.exclude_faults();
+        if self.state().shows_shared.load(Ordering::SeqCst) {
+            drop(_locked);
+            return self.unmap_shared(&range);
+        }
         if self.is_mapped() && !range.is_empty() {
             // `wait` drops the lock and keeps a pointer to a `struct page`, so a removal must not
             // end meanwhile. If this count is too late for one, that has deleted every entry.
@@ -147,6 +166,41 @@ impl<T: FileSystem> Inode<T> {
             inode: self,
             _locked,
         })
+    }
+
+    /// [`unmap`](Self::unmap), where `fs/dax.c` would wait until no other file maps a page either.
+    #[cold]
+    fn unmap_shared(&self, range: &Range<u64>) -> Result<Unmapped<'_, T>> {
+        when_idle(|| {
+            let _locked = self.exclude_faults();
+            Ok(self.try_unmap(&_locked, range)?.then_some(Unmapped {
+                inode: self,
+                _locked,
+            }))
+        })
+    }
+
+    /// Flushes and unmaps the pages with `range`, unless I/O holds one. The caller has stopped faults. Unlike
+    /// [`unmap`](Self::unmap) it spares the pages around them, which the caller itself may hold.
+    pub(crate) fn try_unmap(&self, _: &Locked<'_>, range: &Range<u64>) -> Result<bool> {
+        if !self.is_mapped() || range.is_empty() {
+            return Ok(true);
+        }
+        let end = |byte: u64| {
+            let byte = byte.min(i64::MAX as u64);
+            // SAFETY: The mapping is valid.
+            let is_large = unsafe {
+                bindings::kext_dax_entry_is_large(self.mapping(), (byte / PAGE) as usize)
+            };
+            (byte, if is_large { HUGE_PAGE - 1 } else { PAGE - 1 })
+        };
+        // A large entry is deleted whole.
+        let ((first, below), (last, above)) = (end(range.start), end(range.end.wrapping_sub(1)));
+        let (first, last) = ((first & !below) as i64, (last | above) as i64);
+        self.write_back(first, last)?;
+        // SAFETY: The caller holds `invalidate_lock` exclusively, which a removal waits for. With no callback this
+        // fails only for a page that is held.
+        Ok(unsafe { bindings::dax_break_layout(self.raw(), first, last, None) } == 0)
     }
 
     /// Deletes its entries before a loan, unless that loan would hide something from a mapping, a watch,
@@ -210,6 +264,12 @@ impl<T: FileSystem> Inode<T> {
         if self.is_mapped() {
             // SAFETY: By the contract.
             unsafe {
+                // The next call would wait for the mappings of other files too.
+                while self.state().shows_shared.load(Ordering::SeqCst)
+                    && bindings::dax_break_layout(self.raw(), 0, i64::MAX, None) != 0
+                {
+                    fsleep(Delta::from_millis(1));
+                }
                 bindings::dax_break_layout_final(self.raw());
                 bindings::truncate_inode_pages_final(self.mapping());
             }

@@ -4,10 +4,10 @@
 
 use super::file_system::{FileSystem, Inode};
 use super::inode::Locked;
-use crate::fs::values::attributes::flags;
+use crate::fs::values::attributes::{flags, Status};
 use crate::{bindings, prelude::*};
 use core::marker::PhantomData;
-use kernel::{error::to_result, types::ScopeGuard};
+use kernel::{error::to_result, fs::LocalFile, types::ScopeGuard};
 
 /// What a mount allows.
 pub mod mount_flags {
@@ -161,6 +161,51 @@ impl<T: FileSystem> Place<T> {
             let _ended = ScopeGuard::new(|| bindings::mnt_drop_write(self.0.mnt));
             work()
         }
+    }
+
+    /// What the current task's `descriptor` is open on, if that lies on the same mount.
+    pub fn beside(&self, descriptor: u32) -> Result<Self> {
+        let file = LocalFile::fget(descriptor)?;
+        // SAFETY: We hold the file. One on this mount is open on `T`.
+        unsafe {
+            let is_beside = (*file.as_ptr()).__bindgen_anon_1.f_path.mnt == self.0.mnt;
+            is_beside.then(|| Self::of_file(file.as_ptr())).ok_or(EXDEV)
+        }
+    }
+
+    /// Runs `work` while nothing else can change the file system or fault to write to it, and nothing can be looked up in
+    /// this directory, to which `work` may add names. It must not touch user memory.
+    pub fn holding_writers<R>(
+        &self,
+        work: impl FnOnce() -> Result<R>,
+        status: impl FnOnce() -> Status,
+    ) -> Result<R> {
+        let (inode, mount) = (self.inode(), self.0.mnt);
+        let sb = inode.sb().raw();
+        let hold = |faults| {
+            // SAFETY: The superblock is valid, and the two calls match.
+            unsafe {
+                bindings::kext_sb_hold_writers(sb, faults);
+                ScopeGuard::new(move || bindings::kext_sb_release_writers(sb, faults))
+            }
+        };
+        let _calls = hold(false);
+        // SAFETY: By the invariants, and the two calls match.
+        let _access = unsafe {
+            to_result(bindings::mnt_get_write_access(mount))?;
+            ScopeGuard::new(move || bindings::mnt_put_write_access(mount))
+        };
+        let _locked = inode.lock(true)?;
+        if !inode.is_directory() || inode.has_flag(bindings::S_DEAD | bindings::S_IMMUTABLE) {
+            return Err(EPERM);
+        }
+        let outcome = {
+            let _faults = hold(true);
+            work()
+        };
+        inode.reload(&status());
+        self.forget_below();
+        outcome
     }
 
     /// Drops the unused dentries below it.

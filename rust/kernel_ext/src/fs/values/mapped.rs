@@ -66,6 +66,8 @@ pub(crate) struct MappingState {
     pub(crate) shows_holes: AtomicBool,
     /// A fault may have mapped a copy of the last page.
     pub(crate) shows_copy: AtomicBool,
+    /// A fault may have mapped a page that other files map too.
+    pub(crate) shows_shared: AtomicBool,
 }
 
 impl MappingState {

@@ -252,7 +252,9 @@ impl<M: Media> Repair<'_, M> {
                         .then_some((at, check)),
                 );
             }
-            if byte != mark.encode() && (which == Marks::Exact || mark != Mark::Free) {
+            let is_lowered = mark == Mark::Free
+                || mark.is_mapped() && Mark::decode(byte).and_then(Mark::owners) > mark.owners();
+            if byte != mark.encode() && (which == Marks::Exact || !is_lowered) {
                 marks.push((layout::mark_offset(page), mark.encode()));
             }
         });

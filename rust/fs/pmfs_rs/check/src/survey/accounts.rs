@@ -16,7 +16,12 @@ use crate::Problem;
 /// with the page's first word and with its used cells.
 fn judge(stored: (Option<Mark>, u64), right: (Mark, u64)) -> Option<Problem> {
     match (stored.0, right.0) {
-        (Some(Mark::Free), Mark::Free) | (Some(Mark::Whole), Mark::Whole) => None,
+        (Some(mark), Mark::Free | Mark::Whole | Mark::Shared(_)) if mark == right.0 => None,
+        (Some(mark @ Mark::Shared(_)), Mark::Whole | Mark::Shared(_))
+            if mark.owners() > right.0.owners() =>
+        {
+            Some(Problem::Leak)
+        }
         (None, Mark::Free) => Some(Problem::Mark),
         (Some(_), Mark::Free) => Some(Problem::Leak),
         (Some(mark @ Mark::Cells { class, .. }), Mark::Cells { class: wanted, .. })

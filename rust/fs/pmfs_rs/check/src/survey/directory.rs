@@ -47,10 +47,13 @@ impl<M: Media> Survey<'_, M> {
         let node = self.nodes[dir];
         let stored = self.contents(dir, &self.raw_inode(dir));
         let sound = node.health == Health::Sound;
+        let root = if sound { stored.root } else { Root::default() };
         let table = self.walk_map(
             dir,
-            if sound { stored.root } else { Root::default() },
-            false,
+            &Inode {
+                root,
+                ..Inode::default()
+            },
         );
         self.table_pages
             .extend(table.leaves.iter().map(|&(_, page)| page));

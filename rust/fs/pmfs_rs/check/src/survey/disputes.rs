@@ -72,13 +72,31 @@ pub(super) struct Holders {
 
 impl<M: Media> Survey<'_, M> {
     /// Claims the page at the top of a subtree for the map of `id`, or says why it cannot be had.
-    pub(super) fn claim_for_map(&mut self, id: NodeId, top: Root) -> Result<(), Problem> {
+    pub(super) fn claim_for_map(
+        &mut self,
+        id: NodeId,
+        top: Root,
+        shares: bool,
+    ) -> Result<(), Problem> {
         let (page, is_older) = (top.page, self.nodes[id].health == Health::OlderTwin);
         let ban = self.disputes.pages.get(&page).copied();
         if ban.is_some_and(|ban| ban == Ban::Map || top.height == 0) {
             return Err(Problem::SharedPage);
         }
-        if self.space.claim_page(page) {
+        // The mark says how many may share a page. Where it cannot, those that are believed may.
+        let (reader, is_believed) = (
+            &self.reader,
+            self.trust(id) == Trust::Believed && self.is_recovered(),
+        );
+        let has_room = |owners| {
+            reader.mark(page).and_then(Mark::owners) >= Some(owners)
+                || is_believed && !reader.vouches_for(page)
+        };
+        let is_claimed = match shares && top.height == 0 {
+            true => self.space.share_page(page, has_room),
+            false => self.space.claim_page(page),
+        };
+        if is_claimed {
             if is_older {
                 self.holders.older_twins.insert(page);
             }
@@ -104,7 +122,7 @@ impl<M: Media> Survey<'_, M> {
     /// Claims a cell. It has a checksum, so a map that has taken its page must give that up.
     pub(super) fn claim_cell(&mut self, class: Class, at: Offset) -> bool {
         let claimed = self.space.claim_cell(class, at);
-        let is_in_a_map = || self.reader.in_pool(at) && self.space.mark(at.page()).0 == Mark::Whole;
+        let is_in_a_map = || self.reader.in_pool(at) && self.space.mark(at.page()).0.is_mapped();
         if !claimed && self.is_recovered() && is_in_a_map() {
             self.disputes.ban(at.page(), Ban::Map);
         }

@@ -196,8 +196,20 @@ impl<M: Media> Survey<'_, M> {
             let numbers = mismatch("borrowing", stored.borrows.into(), right.borrows.into());
             self.compare(Problem::Summary, at, subject, numbers);
             let first_finding = self.findings.len();
-            let map = self.walk_map(id, stored.root, right.borrows);
+            let map = self.walk_map(id, &right);
             (right.root, right.pages) = (map.root, map.pages);
+            self.compare(
+                Problem::Summary,
+                at,
+                subject,
+                mismatch(
+                    "sharing",
+                    stored.features.shares().into(),
+                    map.shares.into(),
+                ),
+            );
+            right.features.0 = right.features.0 & !InodeFeatures::SHARES
+                | if map.shares { InodeFeatures::SHARES } else { 0 };
             if let Some((vault, kept)) = self.coffers.vaults.get_mut(&id).zip(map.vault) {
                 vault.map = kept;
             }

@@ -2,7 +2,7 @@
 
 //! File maps, which hold both the data of files and the tables of directories.
 
-use pmfs_core::format::inode::Root;
+use pmfs_core::format::inode::{Inode, Root};
 use pmfs_core::format::layout::run_in_pool;
 use pmfs_core::format::marks::Mark;
 use pmfs_core::format::slot::{Form, Pointer, Turn, FANOUT};
@@ -26,6 +26,9 @@ pub(super) struct Map {
     pub(super) damaged: bool,
     /// It owns only its nodes.
     borrows: bool,
+    /// Other places may name its data too, by its flag or by the mark of any page.
+    pub(super) shares: bool,
+    may_share: bool,
     /// For a directory, those pages.
     pub(super) owned: Vec<Page>,
     /// For a directory, the index and number of each page of its table, in order.
@@ -35,10 +38,18 @@ pub(super) struct Map {
 }
 
 impl<M: Media> Survey<'_, M> {
-    pub(super) fn walk_map(&mut self, id: NodeId, root: Root, borrows: bool) -> Map {
+    pub(super) fn walk_map(&mut self, id: NodeId, inode: &Inode) -> Map {
+        let (root, borrows) = (inode.root, inode.borrows);
+        let is_table = self.reader.superblock.quota_table() == Some(self.nodes[id].ino);
+        let may_share = self.nodes[id].kind == Kind::File
+            && !inode.features.is_coffer()
+            && !is_table
+            && !self.is_in_a_coffer();
         let (mut map, at) = (
             Map {
                 borrows,
+                may_share,
+                shares: may_share && inode.features.shares(),
                 vault: self.coffers.vaults.get(&id).map(|_| VaultMap::default()),
                 ..Map::default()
             },
@@ -112,14 +123,20 @@ impl<M: Media> Survey<'_, M> {
         let node = self.nodes[id];
         let believed = self.trust(id) == Trust::Believed
             || self.reader.in_pool(top.page.start())
-                && self.reader.mark(top.page) == Some(Mark::Whole);
+                && self.reader.mark(top.page).is_some_and(Mark::is_mapped);
         if !believed {
             return Err(Problem::FileMap);
         }
         if self.reader.lacks(top.page) && self.reader.in_pool(top.page.start()) {
             return Err(Problem::Unbacked);
         }
-        if let Err(problem) = self.claim_for_map(id, top) {
+        // The flag goes live in the same step as the pointers, and so may lag behind them.
+        let is_marked_shared = || {
+            self.reader.in_pool(top.page.start())
+                && matches!(self.reader.mark(top.page), Some(Mark::Shared(_)))
+        };
+        map.shares = map.shares || map.may_share && top.height == 0 && is_marked_shared();
+        if let Err(problem) = self.claim_for_map(id, top, map.shares) {
             return self.takes_over(id, top.page).then_some(()).ok_or(problem);
         }
         map.pages += 1;
@@ -202,7 +219,7 @@ impl<M: Media> Survey<'_, M> {
         let takes_over = !self.is_recovered()
             && self.nodes[id].names == 0
             && self.reader.in_pool(page.start())
-            && self.space.mark(page).0 == Mark::Whole;
+            && self.space.mark(page).0.is_mapped();
         if takes_over {
             self.note(Problem::Handover, page.start(), Subject::Inode(id));
         }

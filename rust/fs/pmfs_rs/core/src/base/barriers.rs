@@ -95,6 +95,8 @@ barriers! {
         NewData,
         /// Data in pages that are to replace others.
         Staged,
+        /// The copy of a page that is shared, or that cannot be.
+        Copied,
         /// Data in a new cell.
         NewCell,
         /// Zeros in whole pages.

@@ -43,8 +43,10 @@ pub enum Error {
     Range,
     /// `EPERM`: nothing in a coffer can have that.
     Forbidden,
-    /// `EOPNOTSUPP`: a coffer keeps no such attribute.
+    /// `EOPNOTSUPP`: a coffer keeps no such attribute, or these files cannot share pages.
     Unsupported,
+    /// `EBADE`: two ranges that were to be deduplicated hold different bytes.
+    Differs,
     /// `EXDEV`: a name cannot move into a coffer or out of one.
     CrossesCoffer,
     /// `EXDEV`: a directory that hands down its project takes no name for an inode of another.
@@ -232,6 +234,7 @@ impl fmt::Display for Error {
             Self::Unsupported => "a coffer keeps only attributes that start with user.",
             Self::CrossesCoffer => "a name cannot move into a coffer or out of one",
             Self::OverQuota => "quota exceeded",
+            Self::Differs => "the ranges hold different bytes",
             Self::CrossesProject => "a name cannot move into another project",
             Self::NoMemory => "out of memory",
             Self::Invalid => "invalid argument",
@@ -279,6 +282,7 @@ impl Error {
             Self::NoMemory => 12,
             Self::Exists => 17,
             Self::CrossesCoffer | Self::CrossesProject => 18,
+            Self::Differs => 52,
             Self::NotDirectory => 20,
             Self::IsDirectory => 21,
             Self::Invalid | Self::Refused(_) => 22,

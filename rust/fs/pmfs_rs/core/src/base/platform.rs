@@ -19,6 +19,8 @@ pub enum LockClass {
     Writer,
     /// Admits one move of a directory to another parent. See [`Platform::CALLER_LOCKS`].
     Rename,
+    /// Admits one thread to the raising of pages' counts of owners.
+    Sharing,
     /// Admits one thread to the records of the table of quotas.
     Enrolment,
     /// Admits one thread to the last of the free space.

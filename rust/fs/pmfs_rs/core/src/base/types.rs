@@ -299,6 +299,8 @@ impl Extent {
 pub enum ExtentKind {
     /// The file's bytes.
     Written,
+    /// The same, in pages that other places may name too.
+    Shared,
     /// It reads as zeros: a hole, or unwritten pages, which hold anything.
     Zeros,
     /// The first bytes of the file, in a cell of this size. Zeros follow them.

@@ -40,6 +40,7 @@ impl<M: Media, P: Platform> Calls<M, P> {
     ) -> Result {
         let (file, bytes) = (file.file()?, byte_range(pos, len)?);
         let _one_writer = self.begin_writing(file, true)?;
+        unshare_growth(self, file, bytes.end, keep_size)?;
         fill_holes(self, file, bytes.clone())?;
         finish_fallocate(self, file, bytes.end, keep_size, now.into())
     }
@@ -55,10 +56,12 @@ impl<M: Media, P: Platform> Calls<M, P> {
     ) -> Result {
         let (file, bytes) = (file.file()?, byte_range(pos, len)?);
         let _one_writer = self.begin_writing(file, true)?;
+        self.unshare_alone(file, &bytes)?;
+        unshare_growth(self, file, bytes.end, keep_size)?;
         fill_holes(self, file, bytes.clone())?;
         let mut whole = PageIndex::not_before(bytes.start)..PageIndex::holding(bytes.end);
         self.expose(file, true)?;
-        zero_edges(&self.latest, file, &bytes)?;
+        zero_edges(self, file, &bytes)?;
         while !whole.is_empty() {
             retry(self, || {
                 unwrite_some(&self.latest, &mut Locked::new(file), &mut whole)
@@ -79,6 +82,8 @@ impl<M: Media, P: Platform> Calls<M, P> {
     ) -> Result {
         let (file, mut bytes, now) = (file.file()?, byte_range(pos, len)?, now.into());
         let _one_writer = self.begin_writing(file, true)?;
+        self.unshare_alone(file, &bytes)?;
+        unshare_growth(self, file, bytes.end, false)?;
         if bytes.end < PAGE {
             // In a cell, a store through a mapping would still need space.
             fill_holes(self, file, bytes.clone())?;
@@ -97,6 +102,20 @@ impl<M: Media, P: Platform> Calls<M, P> {
     }
 }
 
+/// Comes first, so that [`finish_fallocate`] needs no space.
+fn unshare_growth<M: Media, P: Platform>(
+    calls: &Calls<M, P>,
+    file: &InodeRef<P>,
+    end: u64,
+    keep_size: bool,
+) -> Result {
+    if keep_size || !calls.latest.shares(file) {
+        return Ok(());
+    }
+    let size = file.read().inode.size;
+    calls.unshare_alone(file, &(size..end))
+}
+
 fn finish_fallocate<M: Media, P: Platform>(
     calls: &Calls<M, P>,
     file: &InodeRef<P>,
@@ -106,7 +125,7 @@ fn finish_fallocate<M: Media, P: Platform>(
 ) -> Result {
     let old = file.read().inode.size;
     let size = if keep_size { old } else { old.max(end) };
-    zero_mapped(&calls.latest, file, old..size)?;
+    zero_mapped(calls, file, old..size)?;
     set_size_alone(calls, file, size, |attrs| attrs.modified_if(now))
 }
 

@@ -2,7 +2,7 @@
 
 //! What the calls share.
 
-use core::sync::atomic::AtomicBool;
+use core::sync::atomic::{AtomicBool, AtomicU64};
 
 use super::orphans::Reaper;
 use crate::base::collections::Padded;
@@ -22,6 +22,10 @@ pub struct Calls<M: Media, P: Platform> {
     /// Lets the calls that found no space have what comes free, one at a time.
     pub(super) rationing: Lock<P, ()>,
     pub(super) is_rationing: Padded<AtomicBool>,
+    /// How many runs have gained an owner since the marks were last known to count them all.
+    pub(super) sharing: Lock<P, u8>,
+    /// The last batch in which any page gains an owner.
+    pub(super) last_sharing: AtomicU64,
     pub(super) reaper: P::Pinned<Reaper<P>>,
 }
 
@@ -34,6 +38,8 @@ impl<M: Media, P: Platform> Calls<M, P> {
             renames: P::mutex(LockClass::Rename, ())?,
             rationing: P::mutex(LockClass::Rationing, ())?,
             is_rationing: Padded(AtomicBool::new(false)),
+            sharing: P::mutex(LockClass::Sharing, 0)?,
+            last_sharing: AtomicU64::new(0),
             reaper: P::pinned(Reaper::new()?)?,
             latest,
             committer,
@@ -64,6 +70,21 @@ impl<M: Media, P: Platform> Calls<M, P> {
     ) -> Result<impl Sized + '_> {
         self.begin_change()?;
         self.exclude_writers(file, may_wait)
+    }
+
+    /// The same for two files, which may be one.
+    pub(super) fn begin_writing_both(
+        &self,
+        one: &InodeRef<P>,
+        other: &InodeRef<P>,
+    ) -> Result<impl Sized + '_> {
+        self.begin_change()?;
+        let [one, other] = [one, other].map(|file| file.ino.0 as usize % WRITER_LOCKS);
+        let lock = |number: usize| self.writers.get(number).map(Mutex::lock);
+        Ok((
+            lock(one.min(other)),
+            (one != other).then(|| lock(one.max(other))),
+        ))
     }
 
     #[inline(always)]

@@ -98,6 +98,18 @@ impl<M: Media, P: Platform> Calls<M, P> {
         self.write_alone(file, (pos, len), source, now)
     }
 
+    /// Writes all of `bytes`, which fit a cell, to a file that is empty. The caller keeps other writers off.
+    #[inline(never)]
+    pub(super) fn write_apart(
+        &self,
+        file: &InodeRef<P>,
+        bytes: &[u8],
+        now: Option<Time>,
+    ) -> Result {
+        self.write_alone(file, (0, bytes.len()), &mut { bytes }, now)
+            .map(drop)
+    }
+
     /// [`write`](Self::write), for a caller that keeps other writers off.
     #[inline(always)]
     pub(super) fn write_alone(
@@ -118,7 +130,13 @@ impl<M: Media, P: Platform> Calls<M, P> {
         }
         let (mut done, mut gap_is_clear) = (0, false);
         while done < len {
-            let (at, left) = (pos.wrapping_add(done as u64), len.wrapping_sub(done));
+            let (at, mut left) = (pos.wrapping_add(done as u64), len.wrapping_sub(done));
+            if self.latest.shares(file) {
+                match self.unshare_start(file, &(at..at.wrapping_add(left as u64)), may_wait) {
+                    Ok(end) => left = end.wrapping_sub(at) as usize,
+                    Err(error) => return partly(done, error),
+                }
+            }
             // Only once, or it could undo the later time of a store through a mapping.
             let now = now.filter(|_| done == 0);
             let step = allocating_if(self, may_wait, || {

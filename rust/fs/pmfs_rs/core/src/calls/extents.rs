@@ -29,7 +29,7 @@ pub enum Mapping {
     /// Pages that have just become written.
     New(Extent),
     /// A copy of one page, to be read. The data lies in a cell, or the page has bytes past the end of
-    /// the file that a volume which stores nothing cannot zero.
+    /// the file that cannot be zeroed. For a write: the page must first be [unshared](Calls::unshare).
     Copy,
 }
 
@@ -98,13 +98,92 @@ impl<M: Media, P: Platform> Calls<M, P> {
         }
         // A shrink must be durable before the bytes that it cut off are zeroed.
         let _no_resize = self.exclude_writers(file, true)?;
-        let mapping = mappable(&self.latest, &file.read(), index, most, write)?;
+        let state = file.read();
+        if self.latest.shares(file) {
+            drop(state);
+            return self.map_shared(file, index, most, write);
+        }
+        let mapping = mappable(&self.latest, &state, index, most, write)?;
+        drop(state);
         match mapping {
             Mapping::Existing(Extent { at: None, .. }) | Mapping::Copy if write => {
                 fill_to_map(self, file, index, most)
             }
             mapping => Ok(mapping),
         }
+    }
+
+    /// [`map`](Self::map), for a file that shares. A shared page comes alone, and only to be read.
+    #[inline(never)]
+    fn map_shared(
+        &self,
+        file: &InodeRef<P>,
+        index: PageIndex,
+        most: u64,
+        write: bool,
+    ) -> Result<Mapping> {
+        let latest = &self.latest;
+        if write {
+            self.count_owners(true)?;
+        }
+        let state = file.read();
+        let size = state.inode.size;
+        let extent = extent_at(latest.reader(), &state, index, most)?;
+        let mut pages = extent.pages;
+        // A file can share what is unwritten with its own earlier map.
+        let is_seen =
+            extent.kind == ExtentKind::Written || write && extent.kind == ExtentKind::Zeros;
+        if let Some(at) = extent.at.filter(|_| is_seen && index.position() < size) {
+            // First, since a batch may raise the marks and end meanwhile.
+            let is_doubtful = !write && !self.has_counted_owners();
+            let is_shared;
+            (is_shared, pages) = self.sharing_of(Run::new(at.page(), pages))?;
+            if is_shared || is_doubtful {
+                let held = size.saturating_sub(index.position());
+                let is_fit = !write && (held >= PAGE || is_clear_from(latest.reader(), at + held)?);
+                let shared = Extent {
+                    pages: 1,
+                    kind: ExtentKind::Shared,
+                    ..extent
+                };
+                return Ok(if is_fit {
+                    Mapping::Existing(shared)
+                } else {
+                    Mapping::Copy
+                });
+            }
+        }
+        let mapping = mappable(latest, &state, index, pages, write)?;
+        drop(state);
+        match mapping {
+            Mapping::Existing(Extent { at: None, .. }) | Mapping::Copy if write => {
+                fill_to_map(self, file, index, pages)
+            }
+            mapping => Ok(mapping),
+        }
+    }
+
+    /// Like [`longest_extent`](Self::longest_extent), and tells shared pages from others.
+    pub fn reported_extent(&self, file: &Handle<P>, index: PageIndex, most: u64) -> Result<Extent> {
+        let extent = self.longest_extent(file, index, most)?;
+        let Some(at) = extent
+            .at
+            .filter(|_| extent.kind == ExtentKind::Written && self.shares(file))
+        else {
+            return Ok(extent);
+        };
+        self.count_owners(true)?;
+        let (is_shared, pages) = self.sharing_of(Run::new(at.page(), extent.pages))?;
+        let kind = if is_shared {
+            ExtentKind::Shared
+        } else {
+            extent.kind
+        };
+        Ok(Extent {
+            pages,
+            kind,
+            ..extent
+        })
     }
 }
 

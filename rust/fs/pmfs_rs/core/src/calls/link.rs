@@ -122,7 +122,7 @@ impl<M: Media, P: Platform> Calls<M, P> {
                     splice.make(latest, transaction, dir, &changing);
                     dir.lose_entry(inode.kind, now);
                     if let Some(death) = death {
-                        death.make(transaction, file);
+                        death.make(latest, transaction, file);
                     }
                 },
             )?;

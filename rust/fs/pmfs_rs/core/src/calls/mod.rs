@@ -5,6 +5,7 @@
 
 mod allocate;
 mod atomic;
+mod clone;
 mod context;
 mod create;
 mod data;
@@ -21,17 +22,21 @@ mod rename;
 mod resize;
 mod retry;
 mod shift;
+mod snapshot;
 mod sync;
 mod trim;
+mod unshare;
 mod vault;
 mod xattr;
 
 pub use atomic::{AtomicWrite, ATOMIC_LENGTHS};
+pub use clone::{CloneRange, Cloning};
 pub use context::Calls;
 pub use extents::Mapping;
 pub(crate) use handles::pin;
 pub use lookup::Peek;
 pub use rename::{Rename, RenameMode};
 pub use shift::Shift;
+pub use snapshot::{SNAPSHOT, SNAPSHOT_NAME};
 pub use vault::VAULT_NAME;
 pub use xattr::XattrMode;

@@ -188,7 +188,7 @@ fn strip<M: Media, P: Platform>(calls: &Calls<M, P>, orphan: &InodeRef<P>) -> Re
             } else if pages.is_empty() {
                 return Err(Damage::FileMap.at(orphan.ino.offset()).into());
             } else {
-                unmap_some(latest, &mut locked, &mut pages, None)?;
+                unmap_some(latest, &mut locked, &mut pages, &|_, _| ())?;
             }
             Ok(false)
         })?;

@@ -23,7 +23,7 @@ pub(super) fn byte_range(pos: u64, len: u64) -> Result<Range<u64>> {
 
 impl<M: Media, P: Platform> Calls<M, P> {
     /// Sets a file's size, and in the same instant lets `change` change its attributes. Shrinking to
-    /// anything but zero is durable on return. It never fails for lack of space.
+    /// anything but zero is durable on return. It needs space only to grow over the rest of a shared page.
     pub fn set_size(&self, file: &Handle<P>, size: u64, change: impl Fn(&mut Attrs)) -> Result {
         let (latest, file) = (&self.latest, file.file()?);
         let _one_writer = self.begin_writing(file, true)?;
@@ -80,12 +80,14 @@ impl<M: Media, P: Platform> Calls<M, P> {
 
         let mut whole = PageIndex::not_before(bytes.start)..PageIndex::holding(bytes.end);
         self.expose(file, true)?;
-        zero_edges(latest, file, &bytes)?;
+        zero_edges(self, file, &bytes)?;
         loop {
             // It may need a node, for which one page is kept.
             allocating(self, || {
                 let mut locked = Locked::new(file);
-                unmap_some(latest, &mut locked, &mut whole, now)?;
+                unmap_some(latest, &mut locked, &mut whole, &|edit, _| {
+                    edit.attrs().modified_if(now)
+                })?;
                 if whole.is_empty() {
                     latest.edit(&mut locked, |edit| edit.attrs().modified_if(now))?;
                 }

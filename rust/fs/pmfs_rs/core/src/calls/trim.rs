@@ -34,7 +34,7 @@ pub(super) fn trim_some<M: Media, P: Platform>(
         return Ok(());
     }
     let mut left = PageIndex::not_before(file.inode.size).max(file.trimmed_to)..file_map::END;
-    let freed = unmap_some(latest, file, &mut left, None);
+    let freed = unmap_some(latest, file, &mut left, &|_, _| ());
     file.note_trimmed_to(left.start);
     freed?;
     if left.is_empty() {
@@ -63,31 +63,37 @@ pub(super) fn prepare_growth<M: Media, P: Platform>(
 ) -> Result {
     finish_trim(calls, file)?;
     let old = file.read().inode.size;
-    zero_mapped(&calls.latest, file, old..size)
+    zero_mapped(calls, file, old..size)
 }
 
 /// Zeroes those of `bytes` that lie within the file, and in no page that they cover whole.
 pub(super) fn zero_edges<M: Media, P: Platform>(
-    latest: &Latest<M, P>,
+    calls: &Calls<M, P>,
     file: &InodeRef<P>,
     bytes: &Range<u64>,
 ) -> Result {
     let end = bytes.end.min(file.read().inode.size);
     let first = PageIndex::not_before(bytes.start);
-    zero_mapped(latest, file, bytes.start..first.position().min(end))?;
-    zero_mapped(
-        latest,
-        file,
+    let edges = [
+        bytes.start..first.position().min(end),
         PageIndex::holding(bytes.end).max(first).position()..end,
-    )
+    ];
+    edges
+        .iter()
+        .try_for_each(|edge| calls.unshare_alone(file, edge))?;
+    edges
+        .into_iter()
+        .try_for_each(|edge| zero_mapped(calls, file, edge))
 }
 
 /// Zeroes the parts of `bytes` that lie in written pages, or in a cell.
 pub(super) fn zero_mapped<M: Media, P: Platform>(
-    latest: &Latest<M, P>,
+    calls: &Calls<M, P>,
     file: &InodeRef<P>,
     mut bytes: Range<u64>,
 ) -> Result {
+    let latest = &calls.latest;
+    calls.unshare_alone(file, &bytes)?;
     while !bytes.is_empty() {
         latest.state.check_committable()?;
         let state = file.read();

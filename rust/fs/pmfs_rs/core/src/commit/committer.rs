@@ -16,9 +16,9 @@ use super::settling::Settling;
 use super::share::{Job, Share, Shares};
 use super::steps::{carry_out, Changes as _};
 use super::workspace::Workspace;
-use crate::base::collections::Padded;
+use crate::base::collections::{lanes::members, Padded};
 use crate::base::{
-    BriefLock, Drain, Duty, Error, Lock, LockClass, Media, Mutex, PageIndex, Platform, Result,
+    BriefLock, Drain, Duty, Error, Lock, LockClass, Media, Mutex, PageIndex, Platform, Result, Run,
 };
 use crate::latest::limits::Limits;
 use crate::latest::{fold, CachedInode, Key, Latest, Locked, Owned, Record};
@@ -169,7 +169,7 @@ impl<P: Platform> Committer<P> {
         }
     }
 
-    pub(super) fn commit_through<M: Media>(&self, latest: &Latest<M, P>, last: u64) -> Result {
+    pub(crate) fn commit_through<M: Media>(&self, latest: &Latest<M, P>, last: u64) -> Result {
         while self.needs_batch(latest, last)? {
             if latest.platform.duty() != Duty::LightBatches {
                 let visitors = &self.tally().visitors;
@@ -275,7 +275,35 @@ impl<P: Platform> Committer<P> {
         tally
             .cancelled
             .fetch_add(planned.cancelled, Ordering::Relaxed);
+        if let Some(freed) = planned.freed_in_common() {
+            self.leave_pages(latest, parts.lanes, freed)?;
+        }
         hands(Job::Clear, parts.lanes)
+    }
+
+    /// Adds the freeing of `runs` to the chores of `lanes`, in turns, since each has room for its own part only.
+    #[inline(never)]
+    fn leave_pages<M: Media>(
+        &self,
+        latest: &Latest<M, P>,
+        lanes: u32,
+        runs: impl Iterator<Item = Run>,
+    ) -> Result {
+        const AT_ONCE: usize = 32;
+        let (mut runs, mut has_many) = (runs.peekable(), false);
+        while lanes != 0 && runs.peek().is_some() {
+            for lane in members(lanes) {
+                let mut adding = self.chores.adding(latest, lane)?;
+                runs.by_ref()
+                    .take(AT_ONCE)
+                    .try_for_each(|run| adding.push(Chore::Pages(run)))?;
+                has_many |= adding.hand_over(0);
+            }
+        }
+        if has_many && latest.platform.duty() != Duty::All {
+            latest.platform.wake_reaper();
+        }
+        Ok(())
     }
 
     /// Does `job` for the share of `lane`, in the batch that is running.

@@ -232,6 +232,34 @@ impl<P: Platform> Intents<P> {
         )
     }
 
+    /// Like [`marks`](Self::marks), for a part of one chunk and after [`gather`](Self::gather).
+    pub(super) fn recount<M: Media>(
+        &mut self,
+        device: &Reader<M, P>,
+        step: Step,
+        run: Run,
+        [old, new]: [Mark; 2],
+    ) -> Result {
+        if old == new {
+            return Ok(());
+        } else if new == Mark::Free {
+            self.pages.add(0, run.count);
+        }
+        let (page, count, old, new) = (run.page, run.count as u16, old.encode(), new.encode());
+        self.sums
+            .entry(page.chunk())?
+            .change(device.salt(), run, old, new);
+        self.push(
+            step,
+            Change::Marks {
+                page,
+                count,
+                old,
+                new,
+            },
+        )
+    }
+
     /// Comes after the last of the marks. A sum that was wrong stays so.
     #[inline]
     pub(super) fn sums<M: Media>(&mut self, device: &Reader<M, P>) -> Result {

@@ -11,7 +11,7 @@ use crate::format::intent::{Change, RawIntent, Step};
 use crate::format::marks::Mark;
 use crate::format::slot::Form;
 use crate::latest::notes::{each_freed_run, node_len};
-use crate::latest::{Gain, Replacement, Snapshot};
+use crate::latest::{Gain, Owns, Replacement, Snapshot};
 use crate::structures::file_map::SlotRun;
 
 pub(super) struct MapChanges<'a, M: Media, P: Platform> {
@@ -49,12 +49,18 @@ impl<M: Media, P: Platform> MapChanges<'_, M, P> {
             self.intents
                 .marks(self.device, Step::Claim, slots.run, Mark::Free, Mark::Whole)?;
         }
+        self.settle(slots, form, is_new)
+    }
+
+    /// Makes `slots` final, which `were_holes` unless the inode had their pages before.
+    #[inline(always)]
+    pub(super) fn settle(&mut self, slots: SlotRun, form: Form, were_holes: bool) -> Result {
         if slots.slot.is_none() {
             return Ok(());
         }
         // A new inode's map must have all its pages when anything reaches it. Notes may know of only some,
         // so the slots must be holes again if the batch is undone.
-        let is_claim = self.owner.pending.born && is_new;
+        let is_claim = self.owner.pending.born && were_holes;
         let step = if is_claim { Step::Claim } else { Step::Link };
         self.intents
             .push(step, settling(slots, slots.run.page, form, is_claim))
@@ -89,19 +95,34 @@ impl<M: Media, P: Platform> MapChanges<'_, M, P> {
     }
 
     pub(super) fn remove_pages(&mut self, slots: SlotRun) -> Result {
+        self.clear(slots)?;
+        self.free(slots.run)
+    }
+
+    /// Makes holes of `slots`.
+    #[inline(always)]
+    pub(super) fn clear(&mut self, slots: SlotRun) -> Result {
         if !slots.slot.is_none() && !self.owner.cancelled() {
             self.intents.push(
                 Step::Unlink,
                 settling(slots, Page::NONE, Form::PLAIN, false),
             )?;
         }
-        self.free(slots.run)
+        Ok(())
     }
 
     pub(super) fn replace(&mut self, replacement: Replacement) -> Result {
         let device = self.device;
-        replacement.each_gain(device, |gain| self.gain(gain))?;
-        replacement.each_old(device, |run| self.free(run))
+        replacement.each_gain(device, |gain| {
+            self.gain(Gain {
+                is_new: !replacement.gains_shared,
+                ..gain
+            })
+        })?;
+        match replacement.loses_shared {
+            true => Ok(()),
+            false => replacement.each_old(device, |run| self.free(run)),
+        }
     }
 
     fn free(&mut self, run: Run) -> Result {
@@ -112,7 +133,7 @@ impl<M: Media, P: Platform> MapChanges<'_, M, P> {
         self.freed.push(run)
     }
 
-    pub(super) fn remove_map(&mut self, map: (Root, u32, bool)) -> Result {
+    pub(super) fn remove_map(&mut self, map: (Root, u32, Owns)) -> Result {
         each_freed_run(self.device, map, |run| self.free(run))
     }
 }

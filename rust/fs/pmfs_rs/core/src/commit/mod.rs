@@ -27,6 +27,7 @@ mod maps;
 mod notes;
 mod noting;
 mod orphans;
+mod owners;
 mod pen;
 mod plan;
 mod quota;

@@ -94,6 +94,11 @@ pub(super) fn to_record<M: Media, P: Platform>(
         }),
         kind::UNFOLD => Record::Unfold(to_slots(device, words).filter(|it| !it.slot.is_none())?),
         kind::REMOVE_PAGES => Record::RemovePages(to_slots(device, words)?),
+        kind::SHARE => Record::Share(
+            to_slots(device, words).filter(|it| it.run.count <= FANOUT)?,
+            Form::from_bits(fourth),
+        ),
+        kind::LET_GO => Record::LetGo(to_slots(device, words).filter(|it| it.run.count <= FANOUT)?),
         kind::ADD_CELL => Record::AddCell(to_cell(device, first)?),
         kind::REMOVE_CELL => Record::RemoveCell(to_cell(device, first)?),
         _ => return None,

@@ -14,7 +14,7 @@ use crate::device::Device;
 use crate::format::inode::{header, twin_offset, Twin};
 use crate::format::intent::Step;
 use crate::format::marks::{Cell, Class};
-use crate::latest::{weight, Owned, Queued, Record, Snapshot};
+use crate::latest::{weight, Owned, Owns, Queued, Record, Snapshot};
 use crate::space::FreeCells;
 use crate::structures::blob;
 
@@ -27,6 +27,8 @@ pub(super) struct Plan<P: Platform> {
     pub(super) orphans: Stack<P, Ino>,
     freed: Stack<P, Run>,
     has_replacements: bool,
+    /// Some record changes the owners of pages that may be shared, which is left to the workspace.
+    pub(super) has_shares: bool,
 }
 
 impl<P: Platform> Plan<P> {
@@ -38,6 +40,7 @@ impl<P: Platform> Plan<P> {
             orphans: Stack::new(most / weight::INODE)?,
             freed: Stack::new(most)?,
             has_replacements: false,
+            has_shares: false,
         })
     }
 
@@ -47,7 +50,7 @@ impl<P: Platform> Plan<P> {
         self.lists.clear();
         self.orphans.clear();
         self.freed.clear();
-        self.has_replacements = false;
+        (self.has_replacements, self.has_shares) = (false, false);
     }
 
     /// Comes once the slots are settled that step 3 changes.
@@ -98,12 +101,22 @@ impl<P: Platform> Plan<P> {
                 Record::Unfold(slots) => self.map(device, owner).unfold(slots)?,
                 Record::Replace(replacement) => {
                     self.has_replacements = true;
+                    self.has_shares |= replacement.gains_shared || replacement.loses_shared;
                     self.map(device, owner).replace(replacement)?
                 }
                 Record::RemovePages(slots) => self.map(device, owner).remove_pages(slots)?,
-                Record::RemoveMap(root, pages, with_data) => self
-                    .map(device, owner)
-                    .remove_map((root, pages, with_data))?,
+                Record::Share(slots, form) => {
+                    self.has_shares = true;
+                    self.map(device, owner).settle(slots, form, true)?
+                }
+                Record::LetGo(slots) => {
+                    self.has_shares = true;
+                    self.map(device, owner).clear(slots)?
+                }
+                Record::RemoveMap(_, _, Owns::Shares) => self.has_shares = true,
+                Record::RemoveMap(root, pages, owns) => {
+                    self.map(device, owner).remove_map((root, pages, owns))?
+                }
                 Record::AddCell(cell) => self.cells.claim(cell)?,
                 Record::RemoveCell(cell) => self.cells.free(cell)?,
                 Record::AddBlob(added) => blob::each_cell(device, added, |cell| {

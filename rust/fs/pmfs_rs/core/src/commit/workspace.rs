@@ -3,14 +3,17 @@
 //! What the shares of a batch have in common: pages of cells that several change, the marks and their
 //! sums, the list of orphans, and the totals. One thread does that, between the jobs.
 
+use core::ops::Range;
+
 use super::cells::Planners;
 use super::intents::Intents;
 use super::orphans::OrphanChanges;
+use super::owners::{freed_by, OwnerChanges};
 use super::quota::UseChanges;
 use super::share::{Job, Shares};
 use super::steps::{write_step, Changes};
 use crate::base::collections::lanes::{bit, members};
-use crate::base::{Media, Platform, Result};
+use crate::base::{Media, Platform, Result, Run};
 use crate::device::Device;
 use crate::format::intent::{RawIntent, Step};
 use crate::format::layout::state;
@@ -24,6 +27,7 @@ pub(super) struct Workspace<P: Platform> {
     intents: Intents<P>,
     planners: Planners<P>,
     orphans: OrphanChanges<P>,
+    owners: OwnerChanges<P>,
     /// None unless the volume has quotas.
     uses: Option<UseChanges<P>>,
 }
@@ -38,6 +42,8 @@ pub(super) struct Planned<'a, M: Media, P: Platform> {
     /// The lanes that have anything to write in each of [`Step::ALL`].
     writers: [u32; Step::ALL.len()],
     count: usize,
+    /// Which of the common intents change the owners of pages that may be shared.
+    recounts: Range<usize>,
     /// Its inodes and records, and the names that came and went in it.
     pub(super) size: u64,
     pub(super) cancelled: u64,
@@ -51,6 +57,7 @@ impl<P: Platform> Workspace<P> {
             intents: Intents::in_common(most, chunks)?,
             planners: Planners::new(if lanes > 1 { most / weight::CELL } else { 0 })?,
             orphans: OrphanChanges::new(most / weight::INODE)?,
+            owners: OwnerChanges::new(most, chunks)?,
             uses: has_quotas
                 .then(|| UseChanges::new(most / weight::INODE))
                 .transpose()?,
@@ -74,7 +81,7 @@ impl<P: Platform> Workspace<P> {
         hands(Job::Cells, lanes)?;
 
         let (mut writers, mut count) = ([0; Step::ALL.len()], 0usize);
-        let (mut size, mut cancelled) = (0usize, 0u64);
+        let (mut size, mut cancelled, mut sharers) = (0usize, 0u64, 0);
         for lane in members(lanes) {
             shares.with(lane, |share| {
                 let (plan, own) = (&share.plan, &share.plan.intents.own);
@@ -84,12 +91,17 @@ impl<P: Platform> Workspace<P> {
                 count = count.saturating_add(own.all().len());
                 size = size.saturating_add(share.inodes.len().saturating_add(share.records.len()));
                 cancelled = cancelled.saturating_add(plan.cancelled());
+                sharers |= if plan.has_shares { bit(lane) } else { 0 };
                 self.intents.gather(&plan.intents)?;
                 plan.orphans
                     .iter()
                     .try_for_each(|&ino| self.orphans.toggle(device, ino))
             })?;
         }
+        let recounts = match sharers {
+            0 => 0..0,
+            _ => self.recount(device, shares, sharers)?,
+        };
         let common = &mut self.intents;
         self.orphans.plan(device, common)?;
         if let Some(uses) = &mut self.uses {
@@ -115,9 +127,26 @@ impl<P: Platform> Workspace<P> {
             hands,
             lanes,
             writers,
+            recounts,
             size: size as u64,
             cancelled,
         })
+    }
+
+    #[inline(never)]
+    fn recount<M: Media>(
+        &mut self,
+        device: &Device<M, P>,
+        shares: &Shares<P>,
+        lanes: u32,
+    ) -> Result<Range<usize>> {
+        self.owners.clear();
+        members(lanes).try_for_each(|lane| {
+            shares.with(lane, |share| self.owners.add(device, &share.records))
+        })?;
+        let first = self.intents.own.all().len();
+        self.owners.plan(device, &mut self.intents)?;
+        Ok(first..self.intents.own.all().len())
     }
 
     #[inline(never)]
@@ -133,6 +162,15 @@ impl<P: Platform> Workspace<P> {
                     })
             })
         })
+    }
+}
+
+impl<M: Media, P: Platform> Planned<'_, M, P> {
+    /// The pages that it frees and that are in no lane's plan, if there can be any.
+    #[inline(always)]
+    pub(super) fn freed_in_common(&self) -> Option<impl Iterator<Item = Run> + '_> {
+        let intents = self.common.own.all().get(self.recounts.clone());
+        intents.filter(|it| !it.is_empty()).map(freed_by)
     }
 }
 

@@ -8,8 +8,8 @@ use zerocopy::{FromBytes, FromZeros as _, IntoBytes};
 
 use crate::base::collections::Map;
 use crate::base::{
-    BriefLock, Damage, Error, Ino, Kind, Media, Offset, Page, Platform, Result, Sink, CHUNK_PAGES,
-    LINE, MAX_LINKS,
+    BriefLock, Damage, Error, Ino, Kind, Media, Offset, Page, Platform, Result, Run, Sink,
+    CHUNK_PAGES, LINE, MAX_LINKS,
 };
 use crate::format::entry::{self, Entry, EntryHeader};
 use crate::format::inode::{header, twin_offset, Identity, Inode, Twin};
@@ -254,6 +254,27 @@ impl<M: Media, P: Platform> Reader<M, P> {
         let at = layout::mark_offset(page);
         let byte = self.load(at.word())? >> (at.in_word() << 3);
         Mark::decode(byte as u8).ok_or(Damage::Allocation.at(at))
+    }
+
+    /// How many places name the first page of `run`, by its mark, and how many pages of the run follow alike.
+    pub(crate) fn owners(&self, run: Run) -> Result<(u8, u64)> {
+        let (at, mark) = (layout::mark_offset(run.page), self.mark(run.page)?);
+        let alike = u64::from_le_bytes([mark.encode(); 8]);
+        let most = run.count.min(CHUNK_PAGES.wrapping_sub(run.page.in_chunk()));
+        let mut count = 1;
+        while count < most {
+            let next = at + count;
+            let differences = (self.load(next.word())? ^ alike) >> (next.in_word() << 3);
+            if differences != 0 {
+                count = count.wrapping_add(u64::from(differences.trailing_zeros() / 8));
+                break;
+            }
+            count = (next.word() + 8).since(at);
+        }
+        Ok((
+            mark.owners().ok_or(Damage::Allocation.at(at))?,
+            count.min(most),
+        ))
     }
 
     /// Whether the marks of `chunk` can be read, and are all those of free pages.

@@ -9,7 +9,7 @@ use zerocopy::IntoBytes as _;
 use zerocopy_derive::{FromBytes, Immutable, IntoBytes};
 
 use super::layout::{in_pool, run_in_pool, CHUNK_PAGES, INODE_SIZE, LINE};
-use super::marks::{Cell, Class};
+use super::marks::{Cell, Class, Mark};
 use super::slot::{Form, FANOUT_BITS};
 use super::u40::U40;
 use super::word::Salt;
@@ -204,6 +204,15 @@ impl InodeFeatures {
 
     /// That of an orphan which is the file system's own, and counts for no quota.
     pub const UNCHARGED: u8 = 8;
+
+    /// That of a file whose pages other places may name too.
+    pub const SHARES: u8 = 16;
+
+    /// Whether [`SHARES`](Self::SHARES) is set.
+    #[inline(always)]
+    pub const fn shares(self) -> bool {
+        self.0 & Self::SHARES != 0
+    }
 
     /// Whether [`UNCHARGED`](Self::UNCHARGED) is set.
     #[inline(always)]
@@ -402,6 +411,7 @@ impl Inode {
             && self.features.is_uncharged()
             && !self.borrows
             && !self.trimming
+            && !self.features.shares()
             && self.special == 0
     }
 
@@ -409,6 +419,15 @@ impl Inode {
     #[inline]
     pub fn set_cell(&mut self, cell: Option<Cell>) {
         self.special = cell.map_or(0, |cell| cell.at.0 | cell.class.index() as u64);
+    }
+
+    /// The most pages that its map can name, in a file system of so many.
+    #[inline(always)]
+    pub fn most_pages(&self, pages: u64) -> u64 {
+        match self.features.shares() {
+            true => pages.saturating_mul(Mark::MOST_OWNERS.into()),
+            false => pages,
+        }
     }
 
     /// Whether every field is within its limits, in a file system of `pages` pages.
@@ -427,7 +446,7 @@ impl Inode {
         };
         sized
             && (self.kind == Kind::File || !(self.trimming || self.borrows))
-            && self.pages <= pages
+            && self.pages <= self.most_pages(pages)
             && self.root.is_possible(self.kind, pages)
             && (self.xattrs.is_none() || in_pool(self.xattrs.page(), pages))
     }

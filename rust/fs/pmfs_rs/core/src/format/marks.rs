@@ -222,6 +222,8 @@ pub enum Mark {
     Free,
     /// File data, a node of a file map, or part of a directory's table.
     Whole,
+    /// File data that so many places in maps name, from 2 to [`MOST_OWNERS`](Self::MOST_OWNERS).
+    Shared(u8),
     /// At least one cell is used.
     Cells {
         /// What the cells are.
@@ -241,6 +243,37 @@ impl Mark {
     const CELLS: u8 = 0x10;
     const PARITY: u8 = 0x40;
     const FULL: u8 = 0x80;
+    const SHARED: u8 = 0x20;
+
+    /// The most places that can name one page.
+    pub const MOST_OWNERS: u8 = 65;
+
+    /// The mark of a page that so many places name, if there is one.
+    pub const fn of_owners(owners: u64) -> Option<Self> {
+        match owners {
+            0 => Some(Self::Free),
+            1 => Some(Self::Whole),
+            _ if owners <= Self::MOST_OWNERS as u64 => Some(Self::Shared(owners as u8)),
+            _ => None,
+        }
+    }
+
+    /// How many places in maps name its page, unless that holds cells.
+    #[inline]
+    pub const fn owners(self) -> Option<u8> {
+        match self {
+            Self::Free => Some(0),
+            Self::Whole => Some(1),
+            Self::Shared(owners) => Some(owners),
+            Self::Cells { .. } => None,
+        }
+    }
+
+    /// Whether its page belongs to any map.
+    #[inline]
+    pub const fn is_mapped(self) -> bool {
+        matches!(self, Self::Whole | Self::Shared(_))
+    }
 
     /// The mark of a page of `class` whose `used` cells are these.
     #[inline]
@@ -260,6 +293,10 @@ impl Mark {
         let bits = match self {
             Self::Free => 0,
             Self::Whole => 1,
+            Self::Shared(owners) => {
+                let more = owners.wrapping_sub(2);
+                Self::SHARED | (more & 0x1f) | ((more & 0x20) << 2)
+            }
             Self::Cells { class, full } => {
                 Self::CELLS | class.0 | if full { Self::FULL } else { 0 }
             }
@@ -279,6 +316,9 @@ impl Mark {
                 class: Class(class),
                 full: byte & Self::FULL != 0,
             }),
+            bits if bits & Self::SHARED != 0 => Some(Self::Shared(
+                ((bits & 0x1f) | ((bits >> 2) & 0x20)).wrapping_add(2),
+            )),
             _ => None,
         }
     }
@@ -309,7 +349,14 @@ mod tests {
         let marks: Vec<_> = (0..=255)
             .filter_map(|byte| Some((byte, Mark::decode(byte)?)))
             .collect();
-        assert_eq!(marks.len(), 2 + 2 * Class::COUNT);
+        assert_eq!(
+            marks.len(),
+            1 + usize::from(Mark::MOST_OWNERS) + 2 * Class::COUNT
+        );
+        for owners in 0..=Mark::MOST_OWNERS {
+            let byte = Mark::of_owners(owners.into()).unwrap().encode();
+            assert_eq!(Mark::decode(byte).unwrap().owners(), Some(owners));
+        }
         assert!(marks.iter().all(|(byte, mark)| mark.encode() == *byte));
         for ((byte, _), bit) in marks.iter().flat_map(|it| (0..8).map(move |n| (it, n))) {
             assert_eq!(Mark::decode(byte ^ (1 << bit)), None);

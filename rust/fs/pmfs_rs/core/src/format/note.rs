@@ -143,6 +143,10 @@ pub mod kind {
     pub const FLUSH: u8 = 9;
     /// Only in a call log: what follows is the batch that runs while the commit mark is word 0.
     pub const BATCH: u8 = 10;
+    /// As [`GAIN`], for pages that have owners already.
+    pub const SHARE: u8 = 11;
+    /// As [`REMOVE_PAGES`], for pages that may have other owners.
+    pub const LET_GO: u8 = 12;
 }
 
 /// What each note starts with.

@@ -208,6 +208,8 @@ pub(crate) fn move_map_to_orphan<M: Media, P: Platform>(
         (taker.state.inode.root, taker.state.inode.pages) = giver.take_map();
         taker.state.is_all_new = giver.is_all_new;
         taker.mirror();
+        taker.set_shares(giver.inode.features.shares());
+        giver.set_shares(false);
         if latest.accounts.is_some() {
             taker.set_uncharged();
         }

@@ -32,7 +32,7 @@ impl<'a, M: Media> FileData<'a, M> {
         Ok(source.copy_to(self.0, at, len)?.min(len))
     }
 
-    /// Copies `len` bytes from the start of a cell.
+    /// Copies `len` bytes from the start of a cell or a page.
     #[inline(never)]
     pub(super) fn copy_within(&self, from: Offset, to: Offset, len: u64) -> Result {
         const AT_ONCE: usize = 256;

@@ -40,18 +40,19 @@ impl PlannedDeath {
     }
 
     #[inline(always)]
-    pub(crate) fn make<P: Platform>(
+    pub(crate) fn make<M: Media, P: Platform>(
         self,
+        latest: &Latest<M, P>,
         transaction: &mut Transaction<'_>,
         edit: &mut Edit<'_, P>,
     ) {
         if edit.cached.is_being_reaped() {
             transaction.note_reaped(Holdings {
                 inodes: 1,
-                pages: edit.inode.pages,
+                pages: latest.own_pages(edit.cached, edit.inode.pages),
             });
         }
-        queue_map(transaction, edit);
+        queue_map(latest, transaction, edit);
         for blob in self.0.into_iter().filter(|blob| !blob.at.is_none()) {
             transaction.push(edit, Record::RemoveBlob(blob));
         }
@@ -73,15 +74,19 @@ pub(crate) fn delete<M: Media, P: Platform>(
         }
         return Ok(());
     };
-    latest.change::<DEATH_RECORDS, _>(locked, |transaction, edit| death.make(transaction, edit))
+    latest.change::<DEATH_RECORDS, _>(locked, |transaction, edit| {
+        death.make(latest, transaction, edit)
+    })
 }
 
 /// Leaves an inode that nothing names or uses to the reaper.
 #[cold]
 pub(crate) fn abandon<M: Media, P: Platform>(latest: &Latest<M, P>, locked: &Locked<'_, P>) {
-    latest
-        .queue
-        .abandon(locked.cached, locked.inode.pages, false);
+    latest.queue.abandon(
+        locked.cached,
+        latest.own_pages(locked.cached, locked.inode.pages),
+        false,
+    );
     latest.platform.wake_reaper();
 }
 
@@ -90,7 +95,9 @@ pub(crate) fn take_over_orphan<M: Media, P: Platform>(
     latest: &Latest<M, P>,
     locked: &Locked<'_, P>,
 ) {
-    latest
-        .queue
-        .abandon(locked.cached, locked.inode.pages, true);
+    latest.queue.abandon(
+        locked.cached,
+        latest.own_pages(locked.cached, locked.inode.pages),
+        true,
+    );
 }

@@ -80,6 +80,15 @@ impl<'a, P: Platform> Edit<'a, P> {
         self.state.inode.features.0 |= InodeFeatures::UNCHARGED;
     }
 
+    /// See [`InodeFeatures::SHARES`].
+    #[inline]
+    pub(super) fn set_shares(&mut self, shares: bool) {
+        let features = &mut self.state.inode.features.0;
+        *features =
+            *features & !InodeFeatures::SHARES | if shares { InodeFeatures::SHARES } else { 0 };
+        self.cached.shares.store(shares, Ordering::SeqCst);
+    }
+
     /// Counts a new name, of something of `kind`, in this directory.
     #[inline]
     pub(crate) fn gain_entry(&mut self, kind: Kind, now: Time) {

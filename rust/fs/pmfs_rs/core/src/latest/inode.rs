@@ -47,7 +47,7 @@ pub(crate) struct Pending {
     pub(crate) born: bool,
     /// It has no name and no user, and its space has been queued for freeing.
     pub(crate) died: bool,
-    /// It gave its file map to a new orphan, so its records matter even if it dies.
+    /// It gave its file map to a new orphan, or came to share pages, so its records matter even if it dies.
     pub(crate) gave_map_away: bool,
     pub(crate) names_added: u32,
     /// What it has gained under one stamp, where a drain does not make that durable.
@@ -197,6 +197,8 @@ pub(crate) struct CachedInode {
     pub(super) reaping: AtomicBool,
     /// See [`Stat::is_coffer`].
     pub(super) is_coffer: AtomicBool,
+    /// See [`Latest::shares`](super::Latest::shares).
+    pub(super) shares: AtomicBool,
     /// The inode that was left to the reaper after it, if any.
     pub(super) next_abandoned: AtomicU64,
     /// The stamp of its last change, and of the last to more than its times.
@@ -258,6 +260,7 @@ impl<P: Platform> InodeRef<P> {
             dead: AtomicBool::new(false),
             reaping: AtomicBool::new(false),
             is_coffer: AtomicBool::new(inode.features.is_coffer()),
+            shares: AtomicBool::new(inode.features.shares()),
             next_abandoned: AtomicU64::new(0),
             stamp: AtomicU64::new(0),
             data_stamp: AtomicU64::new(0),

@@ -39,11 +39,13 @@ impl Load {
             Record::Splice(Splice { old, .. }) => old.is_some(),
             Record::Replace(replacement) => replacement.freed != 0,
             Record::RemovePages(_)
+            | Record::LetGo(_)
             | Record::RemoveMap(..)
             | Record::RemoveBlob(_)
             | Record::RemoveCell(_) => true,
             Record::Nothing
             | Record::Gain(_)
+            | Record::Share(..)
             | Record::AddNode(..)
             | Record::Unfold(_)
             | Record::Filled(_)

@@ -3,7 +3,7 @@
 //! Takes copies of inodes and records to [notes](crate::format::note), for a sync or for a call log.
 
 use super::lane::Queued;
-use super::record::{Gain, Owned, Record};
+use super::record::{Gain, Owned, Owns, Record};
 use crate::base::{Media, Offset, Platform, Result, Run, CHUNK_PAGES, LINE, PAGE};
 use crate::device::Reader;
 use crate::format::inode::Root;
@@ -72,6 +72,27 @@ fn of_gain(gain: &Gain) -> Body {
     )
 }
 
+fn of_share(slots: SlotRun, form: Form) -> Body {
+    let (kind, flags, [slot, page, count, _]) = of_slots(kind::SHARE, slots);
+    (kind, flags, [slot, page, count, form.bits()])
+}
+
+/// That for pages which no slot of their own lets go of.
+fn of_loss(run: Run, is_shared: bool) -> Body {
+    let kind = if is_shared {
+        kind::LET_GO
+    } else {
+        kind::REMOVE_PAGES
+    };
+    of_slots(
+        kind,
+        SlotRun {
+            slot: Offset::NONE,
+            run,
+        },
+    )
+}
+
 #[inline]
 fn of_cell(kind: u8, cell: Cell) -> Body {
     (kind, 0, [placed(cell.at, Some(cell.class)), 0, 0, 0])
@@ -80,20 +101,26 @@ fn of_cell(kind: u8, cell: Cell) -> Body {
 /// Gives `visit` the pages of a [`Record::RemoveMap`], in few runs.
 pub(crate) fn each_freed_run<M: Media, P: Platform>(
     device: &Reader<M, P>,
-    (root, pages, with_data): (Root, u32, bool),
+    (root, pages, owns): (Root, u32, Owns),
     mut visit: impl FnMut(Run) -> Result,
 ) -> Result {
     let mut run = Run::default();
-    file_map::each_run(device, root, with_data, &mut pages.into(), &mut |next| {
-        if next.page == run.end() && run.count.saturating_add(next.count) <= CHUNK_PAGES {
-            run.extend(next.count);
-            return Ok(());
-        }
-        match core::mem::replace(&mut run, next) {
-            Run { count: 0, .. } => Ok(()),
-            earlier => visit(earlier),
-        }
-    })?;
+    file_map::each_run(
+        device,
+        root,
+        owns != Owns::Nodes,
+        &mut pages.into(),
+        &mut |next| {
+            if next.page == run.end() && run.count.saturating_add(next.count) <= CHUNK_PAGES {
+                run.extend(next.count);
+                return Ok(());
+            }
+            match core::mem::replace(&mut run, next) {
+                Run { count: 0, .. } => Ok(()),
+                earlier => visit(earlier),
+            }
+        },
+    )?;
     match run.count {
         0 => Ok(()),
         _ => visit(run),
@@ -172,27 +199,22 @@ pub(crate) fn describe<M: Media, P: Platform>(
             of_slots(kind::UNFOLD, slots)
         }
         Record::RemovePages(slots) => of_slots(kind::REMOVE_PAGES, slots),
+        Record::Share(slots, form) => of_share(slots, form),
+        Record::LetGo(slots) => of_slots(kind::LET_GO, slots),
         Record::Replace(replacement) => {
-            replacement.each_gain(device, |gain| to.put_record(about, of_gain(&gain)))?;
+            replacement.each_gain(device, |gain| match replacement.gains_shared {
+                true => to.put_record(about, of_share(gain.slots, gain.form)),
+                false => to.put_record(about, of_gain(&gain)),
+            })?;
             return replacement.each_old(device, |run| {
-                to.put_record(
-                    about,
-                    of_slots(
-                        kind::REMOVE_PAGES,
-                        SlotRun {
-                            slot: Offset::NONE,
-                            run,
-                        },
-                    ),
-                )
+                to.put_record(about, of_loss(run, replacement.loses_shared))
             });
         }
         Record::AddCell(cell) => of_cell(kind::ADD_CELL, cell),
         Record::RemoveCell(cell) => of_cell(kind::REMOVE_CELL, cell),
-        Record::RemoveMap(root, pages, with_data) => {
-            return each_freed_run(device, (root, pages, with_data), |run| {
-                let slot = Offset::NONE;
-                to.put_record(about, of_slots(kind::REMOVE_PAGES, SlotRun { slot, run }))
+        Record::RemoveMap(root, pages, owns) => {
+            return each_freed_run(device, (root, pages, owns), |run| {
+                to.put_record(about, of_loss(run, owns == Owns::Shares))
             });
         }
         Record::AddBlob(added) => {

@@ -67,6 +67,10 @@ pub(crate) struct Replacement {
     pub(super) freed: u16,
     /// The runs of the new pages.
     pub(super) runs: u16,
+    /// Those have owners already.
+    pub(crate) gains_shared: bool,
+    /// The old ones may have others.
+    pub(crate) loses_shared: bool,
 }
 
 impl Replacement {
@@ -80,10 +84,18 @@ impl Replacement {
         }
     }
 
+    /// The most pages that it can gain if they have owners already.
+    pub(crate) const MOST_SHARED: u64 = FANOUT / 2;
+
     const fn weight(&self) -> usize {
         (self.runs as usize)
             .saturating_mul(weight::RUN)
             .saturating_add(self.freed as usize)
+            .saturating_add(if self.gains_shared {
+                self.count as usize
+            } else {
+                0
+            })
             .saturating_add(self.count as usize / weight::SLOTS)
     }
 }
@@ -96,11 +108,29 @@ const _: () = {
             count,
             freed: count,
             runs: Replacement::most_runs(count),
+            gains_shared: false,
+            loses_shared: true,
         };
+        let shared = Replacement {
+            runs: 1,
+            gains_shared: count as u64 <= Replacement::MOST_SHARED,
+            ..largest
+        };
+        assert!(shared.weight() + weight::RUN + weight::INODE <= weight::OPERATION);
         assert!(largest.weight() + weight::RUN + weight::INODE <= weight::OPERATION);
         count *= 2;
     }
 };
+
+/// What an inode has of the pages that its map names.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Owns {
+    /// Only the nodes.
+    Nodes,
+    All,
+    /// All, some perhaps with others.
+    Shares,
+}
 
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) enum Record {
@@ -116,9 +146,13 @@ pub(crate) enum Record {
     Filled(PageIndex),
     /// The pointers to these pages were doomed.
     RemovePages(SlotRun),
+    /// Tentative pointers of this form name pages that have owners already.
+    Share(SlotRun, Form),
+    /// Like [`RemovePages`](Self::RemovePages), for pages that may have other owners.
+    LetGo(SlotRun),
     Replace(Replacement),
-    /// A whole map of this many pages was dropped, and if so its data too.
-    RemoveMap(Root, u32, bool),
+    /// A whole map of this many pages was dropped.
+    RemoveMap(Root, u32, Owns),
     AddBlob(Blob),
     RemoveBlob(Blob),
     /// A small file has its data here. That needs no flush.
@@ -179,8 +213,8 @@ impl Record {
     pub(super) fn pages_freed(&self) -> u64 {
         match self {
             Self::RemovePages(slots) => slots.run.count,
-            Self::RemoveMap(_, pages, _) => (*pages).into(),
-            Self::Replace(replacement) => replacement.freed.into(),
+            Self::RemoveMap(_, pages, Owns::Nodes | Owns::All) => (*pages).into(),
+            Self::Replace(replacement) if !replacement.loses_shared => replacement.freed.into(),
             Self::RemoveBlob(blob) => u64::from(blob.len) / PAGE,
             _ => 0,
         }
@@ -190,7 +224,10 @@ impl Record {
     #[inline(always)]
     pub(super) fn places(&self) -> usize {
         match self {
-            Self::RemoveMap(root, pages, _) if root.height != 0 => (*pages as usize).max(1),
+            Self::RemoveMap(root, pages, owns) if root.height != 0 || *owns == Owns::Shares => {
+                (*pages as usize).max(1)
+            }
+            Self::LetGo(slots) => slots.run.count as usize,
             Self::RemoveBlob(_) => self.weight() / weight::CELL,
             Self::Replace(replacement) => usize::from(replacement.freed).max(1),
             _ => 1,
@@ -209,6 +246,16 @@ impl Record {
             // Its chunks have 64 words of marks each, and each of its ends may need an intent.
             Self::RemovePages(slots) => {
                 weight::RUN.saturating_add(slots.run.count as usize / (8 * weight::SLOTS))
+            }
+            // Each page may have another count of owners than the last.
+            Self::Share(slots, _) | Self::LetGo(slots) => {
+                let pages = slots.run.count as usize;
+                match slots.slot {
+                    Offset::NONE => pages.max(weight::RUN),
+                    _ => pages
+                        .saturating_add(weight::RUN)
+                        .saturating_add(pages / weight::SLOTS),
+                }
             }
             Self::AddNode(_, form) if form.is(Form::FOLDED) => weight::RUN,
             Self::AddNode(..) | Self::Unfold(_) => weight::NODE,

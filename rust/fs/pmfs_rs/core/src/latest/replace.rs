@@ -26,11 +26,13 @@ pub(crate) struct Staged<'a, M: Media, P: Platform> {
     latest: &'a Latest<M, P>,
     runs: Stack<P, Run>,
     pages: u64,
+    /// They are another file's, and stay so.
+    is_shared: bool,
 }
 
 impl<M: Media, P: Platform> Drop for Staged<'_, M, P> {
     fn drop(&mut self) {
-        if !self.runs.is_empty() {
+        if !self.runs.is_empty() && !self.is_shared {
             let _ = self.latest.space.give_pages(self.runs.iter().copied());
         }
     }
@@ -44,6 +46,19 @@ impl<'a, M: Media, P: Platform> Staged<'a, M, P> {
             latest,
             runs,
             pages: 0,
+            is_shared: false,
+        })
+    }
+
+    /// One that has `run`, and no room for more.
+    pub(super) fn of(latest: &'a Latest<M, P>, run: Run, is_shared: bool) -> Result<Self> {
+        let mut runs = Stack::new(1)?;
+        runs.push(run)?;
+        Ok(Self {
+            latest,
+            runs,
+            pages: run.count,
+            is_shared,
         })
     }
 
@@ -258,6 +273,10 @@ fn link<M: Media, P: Platform>(
         };
         latest.publish(at, pointer.encode(device.salt(), at));
     }
+    if staged.is_shared {
+        edit.set_shares(true);
+        edit.pending.gave_map_away = true;
+    }
     transaction.push(
         edit,
         Record::Replace(Replacement {
@@ -265,6 +284,8 @@ fn link<M: Media, P: Platform>(
             count,
             freed,
             runs,
+            gains_shared: staged.is_shared,
+            loses_shared: latest.shares(edit.cached),
         }),
     );
     if runs == 1 && slot.plus_words(staged.pages).in_page() == 0 {

@@ -18,6 +18,37 @@ pub(crate) fn make_scaffold<M: Media, P: Platform>(
     latest.edit(locked, |edit| edit.state.inode.borrows = true)
 }
 
+/// Swaps the maps of `file` and of `other`, which has no name and is committed. In the same transaction `finish`
+/// changes the file.
+pub(crate) fn swap_maps<M: Media, P: Platform>(
+    latest: &Latest<M, P>,
+    (file, other): (&mut Locked<'_, P>, &mut Locked<'_, P>),
+    finish: impl FnOnce(&mut Edit<'_, P>),
+) -> Attempt {
+    let more = other.inode.pages.saturating_sub(file.inode.pages);
+    let _grant = latest.grant_bytes(file, more, u64::saturating_add)?;
+    latest.change_both::<0, _>((file, other), |_, file, other| {
+        let take = |edit: &mut Edit<'_, P>| {
+            (
+                edit.take_map(),
+                edit.inode.features.shares(),
+                edit.is_all_new,
+            )
+        };
+        let (ours, theirs) = (take(file), take(other));
+        let give = |edit: &mut Edit<'_, P>,
+                    ((root, pages), shares, is_all_new): (_, bool, bool)| {
+            (edit.state.inode.root, edit.state.inode.pages) = (root, pages);
+            edit.state.is_all_new &= is_all_new;
+            edit.set_shares(shares);
+            edit.mirror();
+        };
+        give(file, theirs);
+        give(other, ours);
+        finish(file);
+    })
+}
+
 /// Gives `file` the map of `scaffold`, which has all its `data` pages, and that one the old nodes. In
 /// the same transaction `finish` changes the file.
 pub(crate) fn trade_maps<M: Media, P: Platform>(

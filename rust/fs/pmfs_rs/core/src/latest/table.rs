@@ -175,5 +175,5 @@ fn free_unused_pages<M: Media, P: Platform>(
         0 => PageIndex(0),
         last => sentinel_place(last).0 + 1,
     };
-    unmap_some(latest, dir, &mut (first..file_map::END), None)
+    unmap_some(latest, dir, &mut (first..file_map::END), &|_, _| ())
 }

@@ -10,7 +10,7 @@ use super::ledger::Holdings;
 use super::load::Load;
 use super::locked::{LockSet, Locked};
 use super::queue::Ticket;
-use super::record::{Owned, Record};
+use super::record::{Owned, Owns, Record};
 use super::view::Latest;
 use crate::base::platform::MAX_LOCK_DEPTH;
 use crate::base::{Error, Media, Offset, Platform, Result};
@@ -249,20 +249,34 @@ impl<M: Media, P: Platform> Latest<M, P> {
     #[inline(never)]
     fn expect_freed_by(&self, record: &Record) -> Result {
         let device = self.reader();
-        let mut expect = |run| self.space.expect_back(device, run);
+        let expect = |run, is_shared| match is_shared {
+            true => self.space.vouch_for(device, run),
+            false => self.space.expect_back(device, run),
+        };
         match *record {
             Record::RemoveCell(cell) => self.expect_cell(cell.at),
             Record::RemoveBlob(old) => {
                 blob::each_cell(device, old, |cell| self.expect_cell(cell.at))
             }
-            Record::RemovePages(slots) => expect(slots.run),
-            Record::Replace(replacement) => replacement.each_old(device, expect),
-            Record::RemoveMap(root, pages, with_data) => {
-                file_map::each_run(device, root, with_data, &mut pages.into(), &mut expect)
+            Record::RemovePages(slots) => expect(slots.run, false),
+            Record::LetGo(slots) => expect(slots.run, true),
+            Record::Replace(replacement) => {
+                replacement.each_old(device, |run| expect(run, replacement.loses_shared))
+            }
+            Record::RemoveMap(root, pages, owns) => {
+                let mut visit = |run| expect(run, owns == Owns::Shares);
+                file_map::each_run(
+                    device,
+                    root,
+                    owns != Owns::Nodes,
+                    &mut pages.into(),
+                    &mut visit,
+                )
             }
             Record::Nothing
             | Record::Splice(_)
             | Record::Gain(_)
+            | Record::Share(..)
             | Record::AddNode(..)
             | Record::Unfold(_)
             | Record::Filled(_)

@@ -10,12 +10,12 @@ use super::fold::unfold;
 use super::ledger::Holdings;
 use super::locked::Locked;
 use super::nodes::split_root;
-use super::record::Record;
+use super::record::{Owns, Record};
 use super::slots::{check_settled, publish_turn};
 use super::small::queue_cell;
 use super::transaction::Transaction;
 use super::view::Latest;
-use crate::base::{Damage, Media, Offset, Page, PageIndex, Platform, Result, Run, Time};
+use crate::base::{Damage, Media, Offset, Page, PageIndex, Platform, Result, Run};
 use crate::device::Reader;
 use crate::format::inode::Root;
 use crate::format::intent::MAX_CHUNKS;
@@ -31,16 +31,16 @@ pub(super) const MAP_RECORDS: usize = 2;
 const RUNS_AT_ONCE: usize = 32;
 
 /// Frees some pages at the start of `range`, with the nodes that this empties, and moves the start
-/// past them. What it has done stays done if it stalls. With `now`, the file's times change in the
-/// batch that loses its first page.
+/// past them. What it has done stays done if it stalls. In each transaction that loses any, `finish`
+/// gets where they end.
 pub(crate) fn unmap_some<M: Media, P: Platform>(
     latest: &Latest<M, P>,
     locked: &mut Locked<'_, P>,
     range: &mut Range<PageIndex>,
-    now: Option<Time>,
+    finish: &dyn Fn(&mut Edit<'_, P>, PageIndex),
 ) -> Attempt {
     if range.contains(&PageIndex(0)) && locked.inode.cell().is_some() {
-        drop_map(latest, locked, |edit| edit.attrs().modified_if(now))?;
+        drop_map(latest, locked, |edit| finish(edit, PageIndex(1)))?;
     }
     for _ in 0..RUNS_AT_ONCE {
         if range.is_empty() {
@@ -62,12 +62,14 @@ pub(crate) fn unmap_some<M: Media, P: Platform>(
                 split_root(latest, locked, &spot, Need::Split)?;
                 continue;
             }
-            if spot.is_folded() {
+            if spot.is_folded() && !latest.shares(locked.cached) {
                 let most = (range.end.since(start) / FANOUT).min(MAX_CHUNKS);
                 let more = folded_after(latest.reader(), &spot, most.saturating_sub(1))?;
                 spot.count = more.saturating_add(1) << FANOUT_BITS;
             }
-            doom(latest, locked, &spot, now)?;
+            doom(latest, locked, &spot, &|edit| {
+                finish(edit, start + spot.count)
+            })?;
         }
         let (next, height) = (start + spot.count, spot.level.saturating_add(1));
         if next == range.end || left_in_node(next, height) == Root::span(height) {
@@ -107,7 +109,7 @@ fn prune<M: Media, P: Platform>(
         if first_child(latest.reader(), spot.run().page)?.is_some() {
             return Ok(());
         }
-        doom(latest, locked, &spot, None)?;
+        doom(latest, locked, &spot, &|_| ())?;
     }
 }
 
@@ -135,7 +137,14 @@ pub(crate) fn shed_node<M: Media, P: Platform>(
         slot: spot.slot,
         run: spot.run(),
     };
-    remove(latest, locked, slots, spot.holds.form, Run::default(), None)
+    remove(
+        latest,
+        locked,
+        slots,
+        spot.holds.form,
+        Run::default(),
+        &|_| (),
+    )
 }
 
 /// The first slot of `node` that is no hole.
@@ -158,14 +167,14 @@ fn doom<M: Media, P: Platform>(
     latest: &Latest<M, P>,
     locked: &mut Locked<'_, P>,
     spot: &Spot,
-    now: Option<Time>,
+    finish: &dyn Fn(&mut Edit<'_, P>),
 ) -> Attempt {
     check_settled(spot)?;
     let (mut slots, mut folded) = (spot.slots(), Run::default());
     if spot.is_folded() {
         (slots.run.count, folded) = (spot.count / FANOUT, spot.run());
     }
-    remove(latest, locked, slots, spot.holds.form, folded, now)
+    remove(latest, locked, slots, spot.holds.form, folded, finish)
 }
 
 /// Frees what `slots` point to, and the pages that are `folded` below that.
@@ -175,21 +184,27 @@ fn remove<M: Media, P: Platform>(
     slots: SlotRun,
     form: Form,
     folded: Run,
-    now: Option<Time>,
+    finish: &dyn Fn(&mut Edit<'_, P>),
 ) -> Attempt {
     let pages = slots.run.count.saturating_add(folded.count);
     let left = locked.inode.pages.checked_sub(pages);
     let left = left.ok_or(Damage::FileMap.at(locked.cached.ino.offset()))?;
+    let is_shared = latest.shares(locked.cached);
+    let loss = if is_shared {
+        Record::LetGo
+    } else {
+        Record::RemovePages
+    };
     latest.change::<2, _>(locked, |transaction, edit| {
-        transaction.push(edit, Record::RemovePages(slots));
+        transaction.push(edit, loss(slots));
         if folded.count != 0 {
             let unlinked = SlotRun {
                 slot: Offset::NONE,
                 run: folded,
             };
-            transaction.push(edit, Record::RemovePages(unlinked));
+            transaction.push(edit, loss(unlinked));
         }
-        if edit.cached.is_being_reaped() {
+        if edit.cached.is_being_reaped() && !is_shared {
             transaction.note_reaped(Holdings { inodes: 0, pages });
         }
         edit.state.inode.pages = left;
@@ -200,7 +215,7 @@ fn remove<M: Media, P: Platform>(
             _ => publish_turn(latest, slots, form, Turn::Doomed),
         }
         edit.mirror();
-        edit.attrs().modified_if(now);
+        finish(edit);
     })
 }
 
@@ -213,20 +228,30 @@ pub(crate) fn drop_map<M: Media, P: Platform>(
     finish: impl FnOnce(&mut Edit<'_, P>),
 ) -> Attempt {
     latest.change::<MAP_RECORDS, _>(locked, |transaction, edit| {
-        queue_map(transaction, edit);
+        queue_map(latest, transaction, edit);
         finish(edit);
     })
 }
 
 /// [`drop_map`], within a transaction that does more.
 #[inline]
-pub(super) fn queue_map<P: Platform>(transaction: &mut Transaction<'_>, edit: &mut Edit<'_, P>) {
+pub(super) fn queue_map<M: Media, P: Platform>(
+    latest: &Latest<M, P>,
+    transaction: &mut Transaction<'_>,
+    edit: &mut Edit<'_, P>,
+) {
     queue_cell(transaction, edit);
     let (root, pages) = edit.take_map();
     if !root.page.is_none() {
-        transaction.push(
-            edit,
-            Record::RemoveMap(root, pages as u32, !edit.inode.borrows),
-        );
+        let mut owns = if edit.inode.borrows {
+            Owns::Nodes
+        } else {
+            Owns::All
+        };
+        if owns == Owns::All && latest.shares(edit.cached) {
+            owns = Owns::Shares;
+            edit.set_shares(false);
+        }
+        transaction.push(edit, Record::RemoveMap(root, pages as u32, owns));
     }
 }

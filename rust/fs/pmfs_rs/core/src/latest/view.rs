@@ -7,7 +7,7 @@ use core::sync::atomic::{AtomicBool, Ordering};
 use super::accounts::Accounts;
 use super::cache::InodeCache;
 use super::condition::MountState;
-use super::inode::InodeState;
+use super::inode::{CachedInode, InodeState};
 use super::lane::Queued;
 use super::limits::Limits;
 use super::logging::Logger;
@@ -129,6 +129,22 @@ impl<M: Media, P: Platform> Latest<M, P> {
     #[inline]
     pub(crate) fn has_small_map(&self, state: &InodeState) -> bool {
         state.inode.pages <= self.small_map || state.inode.root.page.is_none()
+    }
+
+    /// Whether other places may name pages of `file` too. Nothing in a coffer is shared.
+    #[inline(always)]
+    pub(crate) fn shares(&self, file: &CachedInode) -> bool {
+        file.shares.load(Ordering::SeqCst) && !self.device.superblock().is_nested()
+    }
+
+    /// The pages that come free with the map of `file`, whatever others do.
+    #[inline(always)]
+    pub(super) fn own_pages(&self, file: &CachedInode, pages: u64) -> u64 {
+        if self.shares(file) {
+            0
+        } else {
+            pages
+        }
     }
 
     /// Whether the open batch makes this inode.

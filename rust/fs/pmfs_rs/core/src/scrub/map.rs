@@ -72,10 +72,10 @@ impl<M: Media, P: Platform> Step<'_, M, P> {
         };
         // A step never ends between this and the node's first slot, so each node counts once.
         if first >= from {
-            self.claim_page(top.page)?;
+            self.claim_page(top.page, false)?;
             count(&mut self.cursor.progress.pages);
         }
-        if self.cursor.walk.pages > device.pages() {
+        if self.cursor.walk.pages > inode.most_pages(device.pages()) {
             return Err(Halt::Miscounted(Damage::FileMap.at(top.page.start())));
         } else if inode.borrows && level == 0 {
             return self.reach(first + FANOUT, LOOK);
@@ -122,7 +122,10 @@ impl<M: Media, P: Platform> Step<'_, M, P> {
         let is_read = self.reads_data && !is_vault && !form.is(Form::UNWRITTEN);
         for skip in PageIndex(self.cursor.walk.place).since(first)..run.count {
             let (page, index) = (run.page + skip, first + skip);
-            self.claim_page(page)?;
+            self.claim_page(
+                page,
+                inode.features.shares() && !self.device.superblock().is_nested(),
+            )?;
             self.cursor.walk.place = (index + 1).0;
             if !is_vault {
                 count(&mut self.cursor.progress.pages);

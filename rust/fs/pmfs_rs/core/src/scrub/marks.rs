@@ -50,6 +50,11 @@ impl<M: Media, P: Platform> Step<'_, M, P> {
             match mark {
                 Mark::Free => {}
                 Mark::Whole => balance.space = balance.space.wrapping_sub(weight),
+                Mark::Shared(owners) => {
+                    balance.space = balance
+                        .space
+                        .wrapping_sub(weight.wrapping_mul(owners.into()))
+                }
                 Mark::Cells { .. } => has_cells = true,
             }
             if mark != Mark::Free {

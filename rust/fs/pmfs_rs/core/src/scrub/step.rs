@@ -101,13 +101,14 @@ impl<M: Media, P: Platform> Step<'_, M, P> {
         self.device.read(page.start(), room)
     }
 
-    /// Takes note that the present inode has `page`, which must be marked so.
-    pub(super) fn claim_page(&mut self, page: Page) -> Result {
+    /// Takes note that the present inode has `page`, which must be marked so, and as its alone unless it `may_be_shared`.
+    pub(super) fn claim_page(&mut self, page: Page, may_be_shared: bool) -> Result {
         require(
             self.device.in_pool(page.start()),
             Damage::Address.at(page.start()),
         )?;
-        let is_marked = self.device.mark(page)? == Mark::Whole;
+        let mark = self.device.mark(page)?;
+        let is_marked = mark == Mark::Whole || may_be_shared && mark.is_mapped();
         require(is_marked, Damage::Allocation.at(layout::mark_offset(page)))?;
         self.cursor.balance.space = self
             .cursor

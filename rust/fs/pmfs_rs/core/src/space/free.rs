@@ -154,6 +154,12 @@ impl<P: Platform> FreeSpace<P> {
         pieces.try_for_each(|piece| self.stocks.expect_back(device, piece.page.chunk()))
     }
 
+    /// The same, for pages whose marks must be right about their owners.
+    pub(crate) fn vouch_for<M: Media>(&self, device: &Reader<M, P>, run: Run) -> Result {
+        run.by_chunk()
+            .try_for_each(|piece| self.stocks.vouch_for(device, piece.page.chunk()))
+    }
+
     /// The same for a cell.
     #[inline(always)]
     pub(crate) fn expect_cell_back<M: Media>(&self, device: &Reader<M, P>, at: Offset) -> Result {

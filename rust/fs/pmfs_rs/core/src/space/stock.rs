@@ -87,6 +87,8 @@ pub(super) struct Stock<P: Platform> {
     pub(super) gained: i64,
     /// A [bit](Self::spare_bit) for each class that may have cells in `cells`.
     pub(super) spares: u32,
+    /// The marks of some chunk could not be read, so those of none are vouched for.
+    pub(super) has_damage: bool,
     chunks: u64,
     read: ChunkSet<P>,
     /// Every other chunk of the region has been read.
@@ -115,6 +117,7 @@ impl<P: Platform> Stock<P> {
         Ok(Self {
             gained: 0,
             spares: 0,
+            has_damage: false,
             chunks: chunks.end.saturating_sub(chunks.start),
             read: ChunkSet::new(&chunks)?,
             whole: ChunkSet::new(&chunks)?,
@@ -147,6 +150,11 @@ impl<P: Platform> Stock<P> {
         }
         // A chunk whose marks are damaged stays out of use.
         self.read.insert(chunk);
+        self.read_marks(device, chunk)
+            .inspect_err(|_| self.has_damage = true)
+    }
+
+    fn read_marks<M: Media>(&mut self, device: &Reader<M, P>, chunk: u64) -> Result {
         let pool = layout::chunk_pool(chunk, device.pages());
         // A group's header may be cut off by the end of the device.
         if pool.count == 0 {
@@ -172,7 +180,7 @@ impl<P: Platform> Stock<P> {
                 Mark::Cells { class, full: false } => page
                     .up_to(page + count)
                     .try_for_each(|page| self.read_cells(device, class, page))?,
-                Mark::Cells { full: true, .. } | Mark::Whole => {}
+                Mark::Cells { full: true, .. } | Mark::Whole | Mark::Shared(_) => {}
             }
             page += count;
         }

@@ -77,7 +77,7 @@ pub(super) struct Stocks<P: Platform> {
     /// The pages that not every caller may take.
     reserved: AtomicU64,
     hints: Padded<Hints>,
-    /// A bit for each chunk that is known to have been read. Those that the mount has added have none.
+    /// A bit for each chunk that is known to have been read, and to be sound. Those that the mount has added have none.
     expected: P::Slice<AtomicU64>,
 }
 
@@ -350,17 +350,30 @@ impl<P: Platform> Stocks<P> {
                 .then_some(())
                 .ok_or(Damage::Address.at(start.start()));
         };
-        if word.load(Acquire) & bit == 0 {
-            self.read_chunk(device, chunk)?;
+        if word.load(Acquire) & bit == 0 && self.read_chunk(device, chunk)? {
             word.fetch_or(bit, Release);
         }
         Ok(())
     }
 
+    /// Like [`expect_back`](Self::expect_back), and fails unless the marks of `chunk` have passed their sum.
+    pub(super) fn vouch_for<M: Media>(&self, device: &Reader<M, P>, chunk: u64) -> Result {
+        self.expect_back(device, chunk)?;
+        match self.expected.get(chunk as usize / 64) {
+            Some(word) if word.load(Acquire) & (1 << (chunk % 64)) == 0 => {
+                Err(Damage::Allocation.at(layout::mark_offset(Page::of_chunk(chunk))))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// Tells whether its region has shown no damage.
     #[cold]
-    fn read_chunk<M: Media>(&self, device: &Reader<M, P>, chunk: u64) -> Result {
+    fn read_chunk<M: Media>(&self, device: &Reader<M, P>, chunk: u64) -> Result<bool> {
         let home = self.regions.of(Page::of_chunk(chunk));
-        self.with(home, |stock| stock.read_chunk(device, chunk))
+        self.with(home, |stock| {
+            stock.read_chunk(device, chunk).map(|()| !stock.has_damage)
+        })
     }
 
     /// Does all of [`grow`](Self::grow) that can fail, while `device` has its old size.
