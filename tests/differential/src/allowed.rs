@@ -251,6 +251,31 @@ pub const ALLOWED: &[Allowance] = &[
         },
     },
     Allowance {
+        name: "a copy that shares",
+        reason: "pmfs_rs shares the pages and keeps the holes, as XFS does. ext4 has no clones.",
+        covers: |d| {
+            let Some(Shape { at, len, .. }) = shared(d.call, d.outcome) else {
+                return false;
+            };
+            let rest =
+                |view: &View| outside(view.ranges(d.fact), (at, (at + len).next_multiple_of(PAGE)));
+            match (d.fact, d.ours, d.theirs) {
+                ("allocated", ..) => rest(d.our_view) == rest(d.their_view),
+                ("extent flags", &Value::Bits(ours), &Value::Bits(theirs)) => {
+                    ours == theirs | 0x2000
+                }
+                ("blocks", ..) => numbers(d).is_some_and(|(ours, theirs)| ours < theirs),
+                ("pages freed", ..) => numbers(d).is_some_and(|(ours, theirs)| ours > theirs),
+                _ => false,
+            }
+        },
+    },
+    Allowance {
+        name: "unsharing",
+        reason: "ext4 refuses FALLOC_FL_UNSHARE_RANGE, so it gets the call without the flag.",
+        covers: |d| d.fact == "only allocated",
+    },
+    Allowance {
         name: "the real-time flag",
         reason: "Only XFS has FS_XFLAG_REALTIME. pmfs_rs refuses it, and ext4 drops it silently.",
         covers: |d| d.fact == "result" && asks_for_real_time(d.call) && d.ours.is(Errno::OPNOTSUPP),
@@ -281,6 +306,10 @@ pub fn disarm(call: &mut Call, ours: &Report) -> Option<&'static str> {
             flags.remove(RenameFlags::WHITEOUT);
             Some("left no whiteout")
         }
+        Call::Fallocate { mode, .. } if mode.contains(FallocateFlags::UNSHARE_RANGE) => {
+            mode.remove(FallocateFlags::UNSHARE_RANGE);
+            Some("only allocated")
+        }
         _ => None,
     }
 }
@@ -297,10 +326,12 @@ pub fn aftermath(call: &Call, outcome: &View) -> Vec<Call> {
     // Whether its atime is now after its mtime, as `relatime` will ask, was left to chance.
     let read_and_written = *outcome.get("same file") == true.into();
     let stamped = read_and_written || lacked_space(outcome) || fails_late_on_ext4(call, outcome);
-    let shape = punched_past_the_end(call, outcome).or_else(|| met_a_bad_buffer(call, outcome));
+    let shape = punched_past_the_end(call, outcome)
+        .or_else(|| met_a_bad_buffer(call, outcome))
+        .or_else(|| shared(call, outcome));
     match *call {
         _ if shape.is_none() && !stamped => Vec::new(),
-        Call::Copy { from, fd, .. } => vec![Call::Level(fd, None), Call::Level(from, None)],
+        Call::Copy { from, fd, .. } => vec![Call::Level(fd, shape), Call::Level(from, None)],
         Call::Read(Transfer { fd, .. })
         | Call::Write(Transfer { fd, .. })
         | Call::Fallocate { fd, .. }
@@ -387,6 +418,17 @@ fn met_a_bad_buffer(call: &Call, outcome: &View) -> Option<Shape> {
         len: len as u64,
         size: size as u64,
     })
+}
+
+/// The range that a copy may have filled by sharing, and the size of its file.
+pub fn shared(call: &Call, outcome: &View) -> Option<Shape> {
+    let &Call::Copy { at, .. } = call else {
+        return None;
+    };
+    let [len, old_size] = ["result", "old size"].map(|fact| outcome.get(fact).number());
+    let len = len.filter(|&len| len > 0 && call.can_share())? as u64;
+    let size = (at + len).max(old_size? as u64);
+    Some(Shape { at, len, size })
 }
 
 fn outside(ranges: &[(u64, u64)], (start, end): (u64, u64)) -> Ranges {

@@ -93,7 +93,6 @@ pub enum Whence {
 pub enum Copier {
     CopyFileRange,
     Sendfile,
-    Clone,
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
@@ -140,7 +139,7 @@ pub enum Query {
     },
 }
 
-/// A range to allocate, and then a size to cut the file to.
+/// A range to allocate and unshare, and then a size to cut the file to.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Shape {
     pub at: u64,
@@ -374,6 +373,11 @@ impl Call {
             | Call::Store { len, .. } => Some(len),
             _ => None,
         }
+    }
+
+    /// Whether it is a copy that a file system with clones can make by sharing pages.
+    pub fn can_share(&self) -> bool {
+        matches!(*self, Call::Copy { how: Copier::CopyFileRange, from_at, at, .. } if (from_at | at) % PAGE == 0)
     }
 }
 

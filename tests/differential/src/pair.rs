@@ -5,7 +5,7 @@
 use anyhow::{bail, Result};
 use rustix::io::Errno;
 
-use crate::allowed::{disarm, is_unsupported, ALLOWED};
+use crate::allowed::{disarm, is_unsupported, shared, ALLOWED};
 use crate::call::{Call, Race, Request, Target, User, PAGE};
 use crate::clock::Timeline;
 use crate::compare::{differences, Difference};
@@ -36,6 +36,8 @@ pub struct Pair<'a> {
     /// Whether our side may refuse a call that needs space. The reference then has room, and does
     /// as much of each call as our side did.
     pub tight: bool,
+    /// What a file frees that has ever shared a page shows in `df` only after the next batch.
+    has_shared: bool,
 }
 
 impl<'a> Pair<'a> {
@@ -48,6 +50,7 @@ impl<'a> Pair<'a> {
             steps,
             tally,
             tight: false,
+            has_shared: false,
         })
     }
 
@@ -89,13 +92,12 @@ impl<'a> Pair<'a> {
             .transpose()?;
         let mut report = side.ask(user, request)?;
         self.timeline.translate(&mut report)?;
+        self.has_shared |= shared(&request.call, report.call()).is_some();
+        if self.has_shared && !measured && self.options.jobs == 1 {
+            space::settle(&side.directory)?;
+        }
         if let Some(before) = before {
-            let mut view = View::new(Topic::Device);
-            view.add(
-                "pages freed",
-                space::unused_pages(&side.directory)? - before,
-            );
-            report.0.push(view);
+            report.0.push(space::freed_since(&side.directory, before)?);
         }
         Ok(report)
     }
@@ -104,6 +106,7 @@ impl<'a> Pair<'a> {
     pub fn step(&mut self, user: User, mut request: Request) -> Result<Report> {
         let call = request.call.clone();
         self.begin(user, &call)?;
+        let unused = space::unused_pages(&self.sides[0].directory)?;
         let mut ours = self.ask(0, user, &request)?;
         let demand = space::demand(&call).filter(|_| self.tight);
         let refused = demand.is_some() && ours.result().is(Errno::NOSPC);
@@ -126,6 +129,15 @@ impl<'a> Pair<'a> {
             request.call = Call::Pass;
         }
         let mut theirs = self.ask(1, user, &request)?;
+        let frees = |report: &Report| report.0.last()?.get("pages freed").number();
+        if self.has_shared && (frees(&ours) < frees(&theirs) || call.can_share()) {
+            space::settle(&self.sides[0].directory)?;
+            if frees(&ours).is_some() {
+                ours.0.pop();
+                ours.0
+                    .push(space::freed_since(&self.sides[0].directory, unused)?);
+            }
+        }
         if refused && self.lacks_space(demand.unwrap_or(0))? {
             theirs.0[0] = ours.call().clone();
         }

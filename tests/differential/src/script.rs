@@ -197,6 +197,8 @@ impl Script<'_> {
             // The label belongs to all scripts.
             Call::Relabel(..) => self.options.jobs == 1,
             _ if room == Room::Plenty => true,
+            // There may be no room to unshare afterwards.
+            _ if call.can_share() => false,
             // These can stop half way, at a point that the reference cannot be led to.
             Call::Crowd(..) | Call::ChangeAfterStat(_) => false,
             Call::Write(Transfer {

@@ -11,6 +11,7 @@ use rustix::fs::{fallocate, statvfs, syncfs, FallocateFlags, OFlags, RenameFlags
 use rustix::io::Errno;
 
 use crate::call::{Call, Xattr, PAGE};
+use crate::report::{Topic, View};
 
 /// The most pages that the metadata of one call may take or give back.
 pub const METADATA_PAGES: u64 = 12;
@@ -19,6 +20,12 @@ pub const METADATA_PAGES: u64 = 12;
 pub fn unused_pages(directory: &Path) -> Result<i64> {
     let stat = statvfs(directory)?;
     Ok((stat.f_bfree * stat.f_frsize / PAGE) as i64)
+}
+
+pub fn freed_since(directory: &Path, unused: i64) -> Result<View> {
+    let mut view = View::new(Topic::Device);
+    view.add("pages freed", unused_pages(directory)? - unused);
+    Ok(view)
 }
 
 pub fn free_pages(directory: &Path) -> Result<u64> {
@@ -96,5 +103,9 @@ pub fn release(directory: &Path) -> Result<()> {
         Err(error) if error.kind() == ErrorKind::NotFound => {}
         other => other?,
     }
+    settle(directory)
+}
+
+pub fn settle(directory: &Path) -> Result<()> {
     Ok(syncfs(File::open(directory)?)?)
 }

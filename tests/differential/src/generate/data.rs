@@ -42,11 +42,7 @@ pub const RECIPES: &[Recipe] = &[
     }),
     (25, |c| {
         Some(Call::Copy {
-            how: c.weighted(&[
-                (8, Copier::CopyFileRange),
-                (3, Copier::Sendfile),
-                (1, Copier::Clone),
-            ]),
+            how: c.weighted(&[(8, Copier::CopyFileRange), (3, Copier::Sendfile)]),
             from: c.readable()?,
             from_at: c.offset() % (4 * PAGE),
             fd: c.writable()?,

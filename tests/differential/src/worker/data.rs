@@ -168,7 +168,6 @@ pub fn copy(
     match how {
         Copier::CopyFileRange => sys::copy_file_range((from, from_at), (to, at), len),
         Copier::Sendfile => fs::sendfile(to, from, Some(&mut from_at), len),
-        Copier::Clone => fs::ioctl_ficlone(to, from).map(|()| 0),
     }
 }
 
@@ -207,7 +206,11 @@ pub fn level(fd: BorrowedFd<'_>, shape: Option<Shape>) -> Result<()> {
         fs::futimens(fd, &TOUCH)?;
         if let Some(Shape { at, len, size }) = shape {
             if len > 0 {
-                fs::fallocate(fd, FallocateFlags::KEEP_SIZE, at, len)?;
+                let allocate = |mode| fs::fallocate(fd, mode | FallocateFlags::KEEP_SIZE, at, len);
+                match allocate(FallocateFlags::UNSHARE_RANGE) {
+                    Err(Errno::OPNOTSUPP) => allocate(FallocateFlags::empty())?,
+                    other => other?,
+                }
             }
             fs::ftruncate(fd, size)?;
         }

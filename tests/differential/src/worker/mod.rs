@@ -188,6 +188,7 @@ impl Worker {
                 len,
             } => {
                 view.add("same file", self.same_file(from, fd)?);
+                view.add("old size", data::size(self.fd(fd)?));
                 done(data::copy(
                     how,
                     (self.fd(from)?, from_at),

@@ -221,6 +221,9 @@ pub(super) unsafe extern "C" fn copy<T: Operations>(
             bindings::KEXT_REMAP_FILE_CAN_SHORTEN,
         )
         .max(0);
+        if shared != 0 {
+            bindings::kext_file_accessed(source);
+        }
         let (mut start, mut position) = (start.wrapping_add(shared), position.wrapping_add(shared));
         let copied = match len.saturating_sub(shared as usize) {
             0 => 0,
