@@ -155,10 +155,14 @@ CASE(print_clone_costs)
 	for (long at = 0; at < GIB; at += 4 * MIB)
 		check_eq(pwrite(fd, block, 4 * MIB, at), 4 * MIB);
 	PRINT_COST("clone", 1, ok(ioctl(twin, FICLONE, fd)); free_pages());
+	close(twin);
+	PRINT_COST("delete", 1, ok(unlink("twin")); free_pages());
+	twin = create("twin");
+	ok(ioctl(twin, FICLONE, fd));
 	PRINT_COST("first-write", 1000, for (long i = 0; i < 1000; i++) fill(twin, 'b', i * MIB, PAGE); free_pages());
 	PRINT_COST("next-write", 1000, for (long i = 0; i < 1000; i++) fill(twin, 'c', i * MIB, PAGE); free_pages());
 	close(twin);
-	PRINT_COST("delete", 1, ok(unlink("twin")); free_pages());
+	PRINT_COST("delete-written", 1, ok(unlink("twin")); free_pages());
 }
 
 CASE(print_attribute_costs)

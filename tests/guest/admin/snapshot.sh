@@ -36,7 +36,7 @@ name'
 	chattr -p 5 tree/a/padded
 	chattr +di tree/a/padded
 	before=$(free_pages)
-	assert_contains "$(pmfs snapshot tree/ copy/ --json)" '"names": 13'
+	assert_contains "$(pmfs snapshot tree/ copy/ --json)" '"names":13'
 	assert_that "$before - $(free_pages) < 100" 'the pages that the copy takes'
 	described tree >"$TMP/expected"
 	diff "$TMP/expected" <(described copy)

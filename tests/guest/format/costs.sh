@@ -7,14 +7,8 @@
 
 # shellcheck source=../posix/lib.sh
 . "${BASH_SOURCE[0]%/*}/../posix/lib.sh"
-
-# costs TYPE CASE
-costs() (
-	mount -t "$1" -o dax "$DEV" "$MNT"
-	cd "$MNT" || exit
-	form-cases "$2"
-	leave_fs
-)
+# shellcheck source=../../lib/costs.sh
+. "${BASH_SOURCE[0]%/*}/../../lib/costs.sh"
 
 # assert_near PEER CASE: the device holds the peer.
 assert_near() {

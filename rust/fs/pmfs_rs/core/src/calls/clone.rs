@@ -13,7 +13,7 @@ use crate::base::{
     bytes_in, Damage, Error, Extent, ExtentKind, Media, Mutex, PageIndex, Platform, Result, Run,
     Time,
 };
-use crate::base::{MAX_FILE_SIZE, PAGE};
+use crate::base::{CHUNK_PAGES, MAX_FILE_SIZE, PAGE};
 use crate::device::Age;
 use crate::format::layout::mark_offset;
 use crate::format::marks::{Class, Mark};
@@ -65,6 +65,11 @@ pub(super) struct Transfer<'a, P: Platform> {
 impl<P: Platform> Transfer<'_, P> {
     fn left(&self) -> u64 {
         self.pages.end.since(self.pages.start)
+    }
+
+    /// As many as one step can take. To look further would cost each step the whole of a long run.
+    fn step(&self) -> u64 {
+        self.left().min(CHUNK_PAGES)
     }
 
     fn advance(&mut self, count: u64) {
@@ -183,21 +188,23 @@ impl<M: Media, P: Platform> Calls<M, P> {
         let mut done = 0;
         while done < range.len {
             let left = range.len.wrapping_sub(done);
-            let [from, to] =
-                [range.from, range.to].map(|(file, pos)| (file, pos.wrapping_add(done)));
-            let extent =
-                |(file, pos)| self.extent(file, PageIndex::holding(pos), left.div_ceil(PAGE));
-            let (one, other) = (extent(from)?, extent(to)?);
-            let mut len = bytes_in(one.pages.min(other.pages));
-            if one.kind != other.kind || one.kind != ExtentKind::Zeros && one.at != other.at {
-                len = left.min(PAGE);
-                let (ours, theirs) = (ours.get_mut(..len as usize), theirs.get_mut(..len as usize));
-                let (ours, theirs) = ours.zip(theirs).ok_or(Error::Invalid)?;
-                self.read_exactly(from, ours)?;
-                self.read_exactly(to, theirs)?;
-                (ours == theirs).then_some(()).ok_or(Error::Differs)?;
+            let at = |(file, pos): (_, u64), done| (file, pos.wrapping_add(done));
+            let extent = |(file, pos), most| self.extent(file, PageIndex::holding(pos), most);
+            let one = extent(at(range.from, done), left.div_ceil(PAGE).min(CHUNK_PAGES))?;
+            let other = extent(at(range.to, done), one.pages)?;
+            let end = done.saturating_add(bytes_in(other.pages).min(left));
+            if one.kind == other.kind && (one.kind == ExtentKind::Zeros || one.at == other.at) {
+                done = end;
             }
-            done = done.saturating_add(len);
+            while done < end {
+                let len = end.wrapping_sub(done).min(PAGE) as usize;
+                let pair = ours.get_mut(..len).zip(theirs.get_mut(..len));
+                let (ours, theirs) = pair.ok_or(Error::Invalid)?;
+                self.read_exactly(at(range.from, done), ours)?;
+                self.read_exactly(at(range.to, done), theirs)?;
+                (ours == theirs).then_some(()).ok_or(Error::Differs)?;
+                done = done.saturating_add(PAGE);
+            }
             pause::<P>()?;
         }
         Ok(())
@@ -272,7 +279,7 @@ impl<M: Media, P: Platform> Calls<M, P> {
     /// Does all of `transfer` in order. What is unwritten becomes a hole, unless it `keeps_space`.
     pub(super) fn transfer(&self, transfer: &mut Transfer<'_, P>, keeps_space: bool) -> Result {
         while !transfer.pages.is_empty() {
-            let source = self.extent(transfer.from, transfer.pages.start, transfer.left())?;
+            let source = self.extent(transfer.from, transfer.pages.start, transfer.step())?;
             let count = match source.kind {
                 ExtentKind::Zeros if source.at.is_none() || !keeps_space => {
                     let whole =
@@ -373,7 +380,7 @@ impl<M: Media, P: Platform> Calls<M, P> {
     /// Shares the pages that are written on both sides.
     fn share_equal(&self, transfer: &mut Transfer<'_, P>) -> Result {
         while !transfer.pages.is_empty() {
-            let ours = self.extent(transfer.to, transfer.index, transfer.left())?;
+            let ours = self.extent(transfer.to, transfer.index, transfer.step())?;
             let source = self.extent(transfer.from, transfer.pages.start, ours.pages)?;
             let count = match [ours.kind, source.kind] == [ExtentKind::Written; 2]
                 && ours.at != source.at

@@ -13,7 +13,7 @@ use super::ration::allocating_if;
 use super::trim::pause;
 use crate::base::{bytes_in, Error, Media, Page, PageIndex, Platform, Result, Run, CHUNK_PAGES};
 use crate::latest::{copy_into, Handle, InodeRef, Locked};
-use crate::structures::file_map::{find_far, left_in_node};
+use crate::structures::file_map::{find, left_in_node};
 
 /// The pages that hold any of `bytes`.
 pub(super) fn pages_with(bytes: &Range<u64>) -> Range<PageIndex> {
@@ -76,7 +76,7 @@ impl<M: Media, P: Platform> Calls<M, P> {
     ) -> Result<Range<PageIndex>> {
         while !pages.is_empty() {
             let (state, most) = (file.read(), pages.end.since(pages.start));
-            let spot = find_far(self.latest.reader(), state.inode.root, pages.start, most)?;
+            let spot = find(self.latest.reader(), state.inode.root, pages.start, most)?;
             let (is_shared, count) = match spot.holds.page() {
                 Some(_) => self.sharing_of(spot.run().split_at(left_in_node(pages.start, 1)).0)?,
                 None => (false, spot.count),
@@ -143,7 +143,7 @@ impl<M: Media, P: Platform> Calls<M, P> {
                 Locked::new(file),
                 shared.end.since(shared.start).min(CHUNK_PAGES),
             );
-            let spot = find_far(latest.reader(), locked.inode.root, shared.start, most)?;
+            let spot = find(latest.reader(), locked.inode.root, shared.start, most)?;
             if spot.holds.page().is_none() {
                 return Ok(spot.count);
             }

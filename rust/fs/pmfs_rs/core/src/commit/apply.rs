@@ -98,8 +98,9 @@ pub(super) fn apply<M: Media, P: Platform>(
 /// Turns each `old` byte of a range into `new`, and tells whether all were `old`.
 fn swap_bytes(media: &impl Media, start: Offset, len: u64, old: u8, new: u8) -> Result<bool> {
     // The batch has checked the sums of whole chunks, which costs less than reading their marks.
-    let is_fill = matches!((old, new), (WHOLE, FREE) | (FREE, WHOLE));
-    if is_fill && (start.0 | len) % CHUNK_PAGES == 0 {
+    let is_checked = matches!((old, new), (WHOLE, FREE) | (FREE, WHOLE));
+    let is_old = |at| media.load(at) == Ok(u64::from_le_bytes([old; 8]));
+    if (start.0 | len) % CHUNK_PAGES == 0 && (is_checked || start.words(len / 8).all(is_old)) {
         return media
             .fill(start, len, u64::from_le_bytes([new; 8]))
             .map(|()| true);

@@ -261,7 +261,10 @@ impl<M: Media, P: Platform> Reader<M, P> {
         let (at, mark) = (layout::mark_offset(run.page), self.mark(run.page)?);
         let alike = u64::from_le_bytes([mark.encode(); 8]);
         let most = run.count.min(CHUNK_PAGES.wrapping_sub(run.page.in_chunk()));
-        let mut count = 1;
+        let mut count = match at.in_word() {
+            0 => (self.count_words(at, most / 8, |_, _| alike) << 3).max(1),
+            _ => 1,
+        };
         while count < most {
             let next = at + count;
             let differences = (self.load(next.word())? ^ alike) >> (next.in_word() << 3);
