@@ -147,7 +147,11 @@ CASE(freed_at_once)
 				before = space_now();
 				ok(truncated ? truncate("file", 0) : unlink("file"));
 				after = space_now();
-				check(labs((long)(after.f_bfree - before.f_bfree) - held) <= (pages > 16));
+				/* The reaper's batch may have freed a page for the name, and one for the inode. */
+				long more = (long)(after.f_bfree - before.f_bfree) - held;
+
+				check(labs(more) <= (pages > 16) || (pages > 16 && more == 2 && !truncated));
+				check(after.f_bfree < after.f_blocks);
 				check_eq(before.f_files - before.f_ffree, 2);
 				check_eq(after.f_files - after.f_ffree, 1 + truncated);
 				unlink("file");
