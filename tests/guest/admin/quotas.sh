@@ -54,6 +54,28 @@ test_users_and_groups_are_held_to_what_setquota_sets() {
 	leave_sound_fs
 }
 
+test_names_count_for_the_owner_of_their_directory() {
+	local number
+	enter_fs_with_quotas
+	mkdir -m 777 other
+	setquota -u 1000 0 2 0 0 "$MNT"
+	as_user 1000 mkdir own
+	as_user 1000 touch other/file own/{1..12}
+	# There is room for the name or for the directory, and not for both.
+	assert_fails "$OVER" as_user 1000 mkdir own/directory
+	for number in {13..16}; do as_user 1000 ln other/file "own/$number"; done
+	assert_fails "$OVER" as_user 1000 ln other/file own/link
+	assert_fails "$OVER" as_user 1000 mv other/file own
+	assert_fails "$OVER" as_user 1000 touch own/file
+	as_user 1000 mv own/{1,renamed}
+	as_user 1000 mv other/file own/2
+	reenter_sound_fs
+	assert_eq "$(reported -u 1000)" '2 0 2 13 0'
+	rm own/*
+	assert_eq "$(reported -u 1000)" '1 0 2 1 0'
+	leave_sound_fs
+}
+
 test_a_soft_limit_holds_after_its_grace() {
 	enter_fs_with_quotas
 	setquota -u 1000 8 0 0 0 "$MNT"

@@ -54,14 +54,18 @@ impl<M: Media, P: Platform> Calls<M, P> {
                 PlannedSplice::entry(latest, &list, place, (inode.ino, new.kind), Need::Growth)?;
 
             let mut file = Draft::<M, P>::lock(&inode);
-            let grant = latest.grant_birth(&file)?;
+            let mut grants = [None, None];
+            if self.has_quotas() {
+                latest.grant_birth(&file, Some(&dir), &mut grants)?;
+            }
             let changing = parent.changing();
             draft.bear_with((&mut file, &mut dir), |transaction, file, dir| {
                 file.gain_name(parent.ino, now);
                 splice.make(latest, transaction, dir, &changing);
                 dir.gain_entry(new.kind, now);
             })?;
-            drop((file, grant));
+            drop(file);
+            grants.fill_with(|| None);
             table::grow(latest, &mut dir, &changing);
             Ok(Handle::new(inode))
         })?;
@@ -101,9 +105,10 @@ impl<M: Media, P: Platform> Calls<M, P> {
         let made = allocating(self, || {
             let (inode, draft) = Draft::new(&self.latest, &number, new)?;
             let mut locked = Locked::new(&inode);
-            let _grant = is_charged
-                .then(|| self.latest.grant_birth(&locked))
-                .transpose()?;
+            let mut grants = [None, None];
+            if is_charged && self.has_quotas() {
+                self.latest.grant_birth(&locked, None, &mut grants)?;
+            }
             draft.bear(&mut locked, is_charged)?;
             Ok(Handle::new(inode.clone()))
         })?;

@@ -51,12 +51,14 @@ impl<M: Media, P: Platform> Calls<M, P> {
             let splice =
                 PlannedSplice::entry(latest, &list, place, (inode.ino, inode.kind), Need::Growth)?;
 
+            let grant = latest.grant_name(&dir)?;
             let changing = parent.changing();
             latest.change_both::<1, _>((&mut dir, &mut file), |transaction, dir, file| {
                 file.gain_name(parent.ino, now);
                 splice.make(latest, transaction, dir, &changing);
                 dir.gain_entry(inode.kind, now);
             })?;
+            drop(grant);
             table::grow(latest, &mut dir, &changing);
             Ok(())
         })

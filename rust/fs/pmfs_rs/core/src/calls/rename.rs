@@ -274,9 +274,13 @@ fn attempt<M: Media, P: Platform>(
     if let Some(old) = discarded {
         locked.get(old)?.check_removable(old.ino)?;
     }
+    let mut grant = None;
     if crosses || (from.after.is_some() && to.before.is_none()) {
         from.check_room(&mut locked)?;
         to.check_room(&mut locked)?;
+        if to.before.is_none() {
+            grant = latest.grant_name(locked.get(to.dir)?)?;
+        }
     }
     let need = to.need_after(from);
     let arriving = PlannedSplice::entry(
@@ -307,6 +311,7 @@ fn attempt<M: Media, P: Platform>(
         to.count(edits, now)?;
         from.count(edits, now)
     })??;
+    drop(grant);
     table::grow(latest, locked.get(to.dir)?, &to_changing);
     table::shrink(latest, locked.get(from.dir)?, from_changing);
     Ok(())

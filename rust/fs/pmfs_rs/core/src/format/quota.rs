@@ -9,7 +9,7 @@ use super::inode::Inode;
 use super::superblock::Superblock;
 use super::word::{Salt, VALUE_MASK};
 use crate::base::types::sectors;
-use crate::base::{Allowance, Attrs, Offset, PageIndex, Platform, Quota, QuotaKind, PAGE};
+use crate::base::{Allowance, Attrs, Kind, Offset, PageIndex, Platform, Quota, QuotaKind, PAGE};
 
 /// The words of a record: the key, and an [`Allowance`] for space and for inodes.
 pub const WORDS: usize = 9;
@@ -160,13 +160,25 @@ pub struct Charge {
 }
 
 impl Charge {
+    /// The units that so many `names` of a directory take, beyond the one in its `st_blocks`. An entry has
+    /// 64 to 320 bytes, but the inode knows only their number, so each counts as 128.
+    #[inline]
+    pub const fn for_names(names: u64) -> u64 {
+        names.saturating_sub(1) / 4
+    }
+
     /// That of `inode`, whose extended attributes take `xattr_bytes`, unless it is the file system's own.
     #[inline]
     pub fn of(inode: &Inode, xattr_bytes: u32) -> Option<Self> {
+        let names = match inode.kind {
+            Kind::Directory => inode.size,
+            _ => 0,
+        };
         (!inode.features.is_uncharged()).then(|| Self {
             keys: Key::all_of(&inode.attrs),
             amounts: [
-                sectors(inode.kind, inode.pages, xattr_bytes, inode.cell_bytes()),
+                sectors(inode.kind, inode.pages, xattr_bytes, inode.cell_bytes())
+                    .saturating_add(Self::for_names(names)),
                 1,
             ],
         })

@@ -70,7 +70,7 @@ pub(crate) struct Draft<'a, M: Media, P: Platform> {
 
 impl<'a, M: Media, P: Platform> Draft<'a, M, P> {
     /// Does all that can fail in making an inode.
-    #[inline(always)]
+    #[inline(never)]
     pub(crate) fn new(
         latest: &'a Latest<M, P>,
         number: &Number<'_, M, P>,

@@ -36,8 +36,8 @@ impl Account {
     }
 }
 
-/// Room in some accounts. It is dropped after the transaction that uses it. A call that has one asks those
-/// accounts for no other, since it would wait for itself.
+/// Room in some accounts. It is dropped after the transaction that uses it. A call that has one must show it when
+/// it asks those accounts for another, or it would wait for itself.
 pub(crate) struct Grant<'a, P: Platform> {
     accounts: &'a Accounts<P>,
     keys: [Key; 3],
@@ -76,18 +76,29 @@ pub(super) fn charge_of(cached: &CachedInode, state: &InodeState) -> Option<Char
 }
 
 impl<M: Media, P: Platform> Latest<M, P> {
-    /// What all of `keys` have room for, and what is left of that beside the grants.
-    fn room(&self, accounts: &Accounts<P>, book: &Book<P>, keys: [Key; 3]) -> [[u64; 2]; 2] {
+    /// What all of `keys` have room for beside the caller's `own` grant, and what is left beside all grants.
+    fn room(
+        &self,
+        accounts: &Accounts<P>,
+        book: &Book<P>,
+        keys: [Key; 3],
+        own: Option<&Grant<'_, P>>,
+    ) -> [[u64; 2]; 2] {
         let (mut room, mut spare) = ([u64::MAX; 2], [u64::MAX; 2]);
         let enforced = QuotaKind::ALL
             .into_iter()
             .zip(keys)
             .filter(|&(kind, _)| accounts.enforces(kind));
-        for account in enforced.filter_map(|(_, key)| book.get(key)) {
-            let own = account.quota.iter().zip(account.granted);
-            for ((allowance, granted), (room, spare)) in own.zip(room.iter_mut().zip(&mut spare)) {
+        for (key, account) in enforced.filter_map(|(_, key)| Some((key, book.get(key)?))) {
+            let own = own.filter(|it| it.keys.contains(&key));
+            let taken = own.map_or([0; 2], |it| it.amounts).into_iter();
+            let each = account.quota.iter().zip(taken.zip(account.granted));
+            for ((allowance, (own, all)), (room, spare)) in
+                each.zip(room.iter_mut().zip(&mut spare))
+            {
                 let left = allowance.room(|| self.platform.clock());
-                (*room, *spare) = (left.min(*room), left.saturating_sub(granted).min(*spare));
+                *room = left.saturating_sub(own).min(*room);
+                *spare = left.saturating_sub(all).min(*spare);
             }
         }
         [room, spare]
@@ -101,6 +112,7 @@ impl<M: Media, P: Platform> Latest<M, P> {
         keys: [Key; 3],
         least: [u64; 2],
         most: u64,
+        own: Option<&Grant<'_, P>>,
     ) -> Granted<'a, P> {
         let mut book = accounts.book();
         if keys
@@ -109,7 +121,7 @@ impl<M: Media, P: Platform> Latest<M, P> {
         {
             return Err(Stall::NoAccount(keys.map(|key| key.0 as u32)));
         }
-        let [room, spare] = self.room(accounts, &book, keys);
+        let [room, spare] = self.room(accounts, &book, keys, own);
         let fits =
             |left: [u64; 2], [space, inodes]: [u64; 2]| space <= left[0] && inodes <= left[1];
         let mut amounts = [most, least[1]];
@@ -131,15 +143,31 @@ impl<M: Media, P: Platform> Latest<M, P> {
         Ok(Some(grant))
     }
 
-    /// For the inode `new`, which is about to be born.
+    /// For one more name in `dir`.
     #[inline(always)]
-    pub(crate) fn grant_birth(&self, new: &Locked<'_, P>) -> Granted<'_, P> {
-        let Some(accounts) = &self.accounts else {
-            return Ok(None);
-        };
-        charge_of(new.cached, new).map_or(Ok(None), |Charge { keys, amounts }| {
-            self.grant(accounts, keys, amounts, amounts[0])
+    pub(crate) fn grant_name(&self, dir: &Locked<'_, P>) -> Granted<'_, P> {
+        self.grant_space(dir, || {
+            let names = dir.inode.size;
+            let [old, new] = [names, names.saturating_add(1)].map(Charge::for_names);
+            [new.saturating_sub(old); 2]
         })
+    }
+
+    /// For the inode `new`, which is about to be born, and for any name that it gets in `dir`. The caller has the
+    /// places for them, which keeps its frame small.
+    #[inline(never)]
+    pub(crate) fn grant_birth<'a>(
+        &'a self,
+        new: &Locked<'_, P>,
+        dir: Option<&Locked<'_, P>>,
+        [name, inode]: &mut [Option<Grant<'a, P>>; 2],
+    ) -> Attempt {
+        *name = dir.map_or(Ok(None), |dir| self.grant_name(dir))?;
+        if let (Some(accounts), Some(charge)) = (&self.accounts, charge_of(new.cached, new)) {
+            let Charge { keys, amounts } = charge;
+            *inode = self.grant(accounts, keys, amounts, amounts[0], name.as_ref())?;
+        }
+        Ok(())
     }
 
     /// For more space in `inode`: the least and the most units, which `wanted` works out.
@@ -153,9 +181,13 @@ impl<M: Media, P: Platform> Latest<M, P> {
             return Ok(None);
         };
         match wanted() {
-            [least, most] if most != 0 && !inode.inode.features.is_uncharged() => {
-                self.grant(accounts, Key::all_of(&inode.inode.attrs), [least, 0], most)
-            }
+            [least, most] if most != 0 && !inode.inode.features.is_uncharged() => self.grant(
+                accounts,
+                Key::all_of(&inode.inode.attrs),
+                [least, 0],
+                most,
+                None,
+            ),
             _ => Ok(None),
         }
     }
@@ -220,7 +252,7 @@ impl<M: Media, P: Platform> Latest<M, P> {
         if keys == [Key::FREE; 3] {
             return Ok(None);
         }
-        self.grant(accounts, keys, sums, sums[0])
+        self.grant(accounts, keys, sums, sums[0], None)
             .map_err(|stall| match stall {
                 Stall::NoAccount(_) => Stall::NoAccount(new.map(|key| key.0 as u32)),
                 stall => stall,
@@ -230,7 +262,7 @@ impl<M: Media, P: Platform> Latest<M, P> {
     /// The pages that the caller may add to an inode with `attrs`, if a quota limits that.
     pub(crate) fn pages_allowed(&self, attrs: impl FnOnce() -> Attrs) -> Option<u64> {
         let (accounts, keys) = (self.accounts.as_ref()?, Key::all_of(&attrs()));
-        let [[room, _], _] = self.room(accounts, &accounts.book(), keys);
+        let [[room, _], _] = self.room(accounts, &accounts.book(), keys, None);
         (room != u64::MAX && !self.platform.may_pass_quotas()).then_some(room / PAGE_UNITS)
     }
 

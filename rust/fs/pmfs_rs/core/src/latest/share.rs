@@ -38,6 +38,7 @@ pub(crate) fn begin_sharing<M: Media, P: Platform>(
 /// Makes the start of `run` the pages from `index` of a file that has no cell, and counts them. They lie within
 /// one node, and their marks have room for another owner. Only a hole takes a `form` that is not plain. In the same
 /// transaction `finish` gets the count.
+#[inline(never)]
 pub(crate) fn share<M: Media, P: Platform>(
     latest: &Latest<M, P>,
     locked: &mut Locked<'_, P>,
@@ -47,12 +48,7 @@ pub(crate) fn share<M: Media, P: Platform>(
     let root = locked.inode.root;
     let spot = find(latest.reader(), root, index, run.count)?;
     if spot.holds.page().is_some() || spot.count < run.count {
-        let mut staged = Staged::of(latest, run.split_at(SHARED_AT_ONCE).0, true)?;
-        let count = staged.pages();
-        replace(latest, locked, index, &mut staged, |edit| {
-            finish(edit, count)
-        })?;
-        return Ok(count);
+        return share_over(latest, locked, (index, run), finish);
     }
     check_settled(&spot)?;
     let is_root = root.page.is_none() && index.0 == 0 && form == Form::PLAIN;
@@ -78,6 +74,22 @@ pub(crate) fn share<M: Media, P: Platform>(
     })
 }
 
+/// [`share`], where the file has some of the pages.
+#[inline(never)]
+fn share_over<M: Media, P: Platform>(
+    latest: &Latest<M, P>,
+    locked: &mut Locked<'_, P>,
+    (index, run): (PageIndex, Run),
+    finish: impl FnOnce(&mut Edit<'_, P>, u64),
+) -> Attempt<u64> {
+    let mut staged = Staged::of(latest, run.split_at(SHARED_AT_ONCE).0, true)?;
+    let count = staged.pages();
+    replace(latest, locked, index, &mut staged, |edit| {
+        finish(edit, count)
+    })?;
+    Ok(count)
+}
+
 fn link<M: Media, P: Platform>(
     latest: &Latest<M, P>,
     transaction: &mut Transaction<'_>,
@@ -97,6 +109,7 @@ fn link<M: Media, P: Platform>(
 
 /// Gives a file that has no cell a copy of the start of the `len` bytes at `from`, or of zeros, as its pages from `index`, and
 /// counts those. They lie within one node, and end in zeros. In the same transaction `finish` gets the count.
+#[inline(never)]
 pub(crate) fn copy_into<M: Media, P: Platform>(
     latest: &Latest<M, P>,
     locked: &mut Locked<'_, P>,

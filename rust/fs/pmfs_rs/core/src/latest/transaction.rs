@@ -22,10 +22,10 @@ use crate::structures::{blob, file_map};
 const TRANSFER_WEIGHT: usize = 6;
 
 /// What each inode of a transaction was charged before it.
-type Charges = [Option<Charge>; MAX_LOCK_DEPTH];
+type Charges<const INODES: usize> = [Option<Charge>; INODES];
 
 #[inline(never)]
-fn charges<'a, P: Platform>(edits: &mut impl Edits<'a, P>) -> Charges {
+fn charges<'a, const INODES: usize, P: Platform>(edits: &mut impl Edits<'a, P>) -> Charges<INODES> {
     let mut edits = edits.each();
     core::array::from_fn(|_| edits.next().and_then(|edit| charge_of(edit.cached, edit)))
 }
@@ -84,7 +84,7 @@ impl<M: Media, P: Platform> Latest<M, P> {
         change: impl FnOnce(&mut Transaction<'_>, &mut Edit<'_, P>) -> T,
     ) -> Attempt<T> {
         let mut edits = [Edit::of(locked, 0)];
-        self.transact::<RECORDS, _, _>(
+        self.transact::<RECORDS, 1, _, _>(
             &mut edits,
             #[inline(always)]
             |transaction, [edit]| change(transaction, edit),
@@ -112,7 +112,7 @@ impl<M: Media, P: Platform> Latest<M, P> {
         change: impl FnOnce(&mut Transaction<'_>, &mut Edit<'_, P>, &mut Edit<'_, P>) -> T,
     ) -> Attempt<T> {
         let mut edits = [Edit::of(a, 0), Edit::of(b, 1)];
-        self.transact::<RECORDS, _, _>(
+        self.transact::<RECORDS, 2, _, _>(
             &mut edits,
             #[inline(always)]
             |transaction, [a, b]| change(transaction, a, b),
@@ -125,11 +125,11 @@ impl<M: Media, P: Platform> Latest<M, P> {
         set: &mut LockSet<'_, P, MAX_LOCK_DEPTH>,
         change: impl FnOnce(&mut Transaction<'_>, &mut EditSet<'_, P>) -> T,
     ) -> Attempt<T> {
-        self.transact::<RECORDS, _, _>(&mut EditSet::of(set), change)
+        self.transact::<RECORDS, MAX_LOCK_DEPTH, _, _>(&mut EditSet::of(set), change)
     }
 
     #[inline(always)]
-    fn transact<'a, const RECORDS: usize, E: Edits<'a, P>, T>(
+    fn transact<'a, const RECORDS: usize, const INODES: usize, E: Edits<'a, P>, T>(
         &self,
         edits: &mut E,
         change: impl FnOnce(&mut Transaction<'_>, &mut E) -> T,
@@ -145,7 +145,7 @@ impl<M: Media, P: Platform> Latest<M, P> {
             len: 0,
             load: Load::default(),
         };
-        let mut before = None;
+        let mut before: Option<Charges<INODES>> = None;
         if self.accounts.is_some() {
             before = Some(charges(edits));
         }
@@ -159,14 +159,14 @@ impl<M: Media, P: Platform> Latest<M, P> {
 
     /// The use falls only once the transaction is in a batch, since an id with none can lose its record.
     #[inline(never)]
-    fn conclude_and_charge<'a>(
+    fn conclude_and_charge<'a, const INODES: usize>(
         &self,
         ticket: Ticket,
         edits: &mut impl Edits<'a, P>,
         done: &mut Transaction<'_>,
-        before: &mut Charges,
+        before: &mut Charges<INODES>,
     ) {
-        let mut after = Charges::default();
+        let mut after = [None; INODES];
         for (edit, (old, new)) in edits.each().zip(before.iter_mut().zip(&mut after)) {
             *old = old.filter(|_| !edit.pending.born);
             *new = charge_of(edit.cached, edit).filter(|_| !edit.pending.died);
