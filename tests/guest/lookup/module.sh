@@ -98,6 +98,8 @@ test_a_name_in_steady_use_gets_a_dentry() {
 	# Each CPU counts for itself.
 	taskset -cp 0 $$ >/dev/null
 	assert_eq "$(growth bypass_stat ask 100 "$MNT/file")" 5 "answers for a file"
+	# One name in 64 is a witness, and makes those that follow it due as well.
+	load cache_after=5
 	assert_eq "$(growth bypass_absent ask 100 "$MNT/absent")" 5 "answers for a missing name"
 }
 

@@ -246,7 +246,13 @@ pub fn run(setting: Setting) -> Result<()> {
             jumps: 0,
             answers: 0,
         };
-        for step in 0..arguments.steps {
+        let has_run =
+            |it: &Tester| it.jumps > 0 && (it.answers > 0 || arguments.answers.is_empty());
+        // A worker makes the pivots, and a short run can be over before it has had the CPU.
+        for step in 0..arguments.steps.saturating_mul(10) {
+            if step >= arguments.steps && has_run(&tester) {
+                break;
+            }
             let context = || format!("at step {step} of seed {}", arguments.seed);
             tester.step(step).with_context(context)?;
         }
@@ -255,10 +261,7 @@ pub fn run(setting: Setting) -> Result<()> {
             "seed {}: compared {jumps} jumps and {answers} answers",
             arguments.seed
         );
-        ensure!(
-            jumps > 0 && (answers > 0 || arguments.answers.is_empty()),
-            "the fast path did not run"
-        );
+        ensure!(has_run(&tester), "the fast path did not run");
         Ok(())
     })
 }
