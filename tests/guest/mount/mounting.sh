@@ -96,6 +96,10 @@ test_a_read_only_mount_writes_nothing_even_after_a_crash() {
 	assert_eq "$(<"$MNT/file")" text
 	assert_fails 'Read-only file system' touch "$MNT/file"
 	umount "$MNT"
+	assert_fails 'norecovery needs ro' mount -t pmfs_rs -o norecovery "$DEV" "$MNT"
+	mount -t pmfs_rs -o ro,norecovery "$DEV" "$MNT"
+	assert_eq "$(<"$MNT/file")" text
+	umount "$MNT"
 	assert_eq "$(device_digest)" "$before"
 }
 

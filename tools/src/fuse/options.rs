@@ -26,6 +26,15 @@ const IGNORED: [&str; 14] = [
     "group_id",
 ];
 
+const OF_THE_CORE: [&str; 6] = [
+    "persist_ms",
+    "errors",
+    "norecovery",
+    "noload",
+    "acl",
+    "user_xattr",
+];
+
 #[derive(Default)]
 pub struct Options {
     pub read_only: bool,
@@ -46,6 +55,10 @@ impl Options {
             let taken = options.take(word);
             taken.map_err(|advice| anyhow!("option '{}': {advice}", Escaped(word.as_bytes())))?;
         }
+        options
+            .core
+            .check(options.read_only)
+            .map_err(anyhow::Error::msg)?;
         Ok(options)
     }
 
@@ -67,7 +80,7 @@ impl Options {
             "allow_root" => bail!("it cannot be enforced; use allow_other and permissions"),
             "remount" => self.is_remount = true,
             _ if IGNORED.contains(&key) || key.to_lowercase().starts_with("x-") => {}
-            _ if ["persist_ms", "errors", "acl", "user_xattr"].contains(&key) => {
+            _ if OF_THE_CORE.contains(&key) => {
                 self.core
                     .parse(key.as_bytes(), value.map(str::as_bytes))
                     .map_err(anyhow::Error::msg)?;
@@ -117,6 +130,12 @@ mod tests {
         assert_eq!(flags("").unwrap(), "rw,nodev,nosuid");
         let line = "defaults, ro,nofail,x-systemd.automount,,dev,suid,noatime,rw,persist_ms=5";
         assert_eq!(flags(line).unwrap(), "rw,dev,suid,noatime");
+    }
+
+    #[test]
+    fn norecovery_needs_ro() {
+        assert_eq!(flags("norecovery,ro").unwrap(), "ro,nodev,nosuid");
+        assert!(flags("ro,norecovery,rw").is_err());
     }
 
     #[test]

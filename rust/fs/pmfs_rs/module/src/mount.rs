@@ -171,6 +171,13 @@ impl Mount {
     }
 }
 
+fn check_options(options: &Options, read_only: bool, log: &Log) -> Result {
+    options.check(read_only).map_err(|advice| {
+        log.error(fmt!("{advice}"));
+        EINVAL
+    })
+}
+
 impl Pmfs {
     fn start(mount: &Arc<Mount>, request: &Mounting<'_, Self>) -> Result<Self> {
         let Mounting {
@@ -238,6 +245,7 @@ impl FileSystem for Pmfs {
     }
 
     fn mount(request: Mounting<'_, Self>) -> Result<(Self, Description)> {
+        check_options(request.options, request.read_only, request.log)?;
         let mount = Mount::open(&request)?;
         let fs = Self::start(&mount, &request).inspect_err(|_| mount.stop_writing())?;
         mount.enforce_all(request.options.quotas);
@@ -264,6 +272,7 @@ impl FileSystem for Pmfs {
             ));
             return Err(EINVAL);
         }
+        check_options(options, read_only, log)?;
         self.check_quota_options(options, log)?;
         match read_only {
             true => self.coffers.stop_writing(|| self.stop_writing()),

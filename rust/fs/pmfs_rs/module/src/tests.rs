@@ -36,6 +36,7 @@ mod suite {
             errors: Some(OnError::Continue),
             transient_dentries: true,
             coffers: false,
+            norecovery: false,
         };
         assert_eq!(options, expected);
     }

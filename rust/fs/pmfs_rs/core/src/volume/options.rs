@@ -56,6 +56,8 @@ pub struct Options {
     pub transient_dentries: bool,
     /// Whether coffers can be made and lent.
     pub coffers: bool,
+    /// Whether the mount must be read-only, so that recovery writes nothing.
+    pub norecovery: bool,
     /// Whether the limits of users, of groups and of projects hold.
     pub quotas: [Option<bool>; 3],
 }
@@ -80,6 +82,7 @@ impl Options {
             }
             (b"transient_dentries", None) => self.transient_dentries = true,
             (b"coffers", None) => self.coffers = true,
+            (b"norecovery" | b"noload", None) => self.norecovery = true,
             // `/proc/mounts` has these for quota-tools, and a remount hands them back.
             (b"quota" | b"grpquota", Some(_)) => {}
             (b"quota", None) => self.quotas = [Some(true); 3],
@@ -91,7 +94,7 @@ impl Options {
             (b"acl" | b"user_xattr", None) => {}
             // `/proc/mounts` shows these states, and `mount` hands them back on a remount.
             (b"emergency_ro" | b"shutdown", None) => {}
-            (b"transient_dentries" | b"coffers" | b"acl" | b"user_xattr", _) => {
+            (b"transient_dentries" | b"coffers" | b"norecovery" | b"acl" | b"user_xattr", _) => {
                 return Err("it takes no value")
             }
             _ => {
@@ -102,5 +105,13 @@ impl Options {
             }
         }
         Ok(())
+    }
+
+    /// Says why these do not suit a mount that is `read_only` or not.
+    pub fn check(&self, read_only: bool) -> Result<(), &'static str> {
+        match self.norecovery && !read_only {
+            true => Err("norecovery needs ro, as a writable mount always recovers"),
+            false => Ok(()),
+        }
     }
 }
