@@ -6,6 +6,7 @@
 //! record ever moves, so the table grows by a page at a time. Each word is sealed by its position in the file.
 
 use super::inode::Inode;
+use super::slot::FANOUT;
 use super::superblock::Superblock;
 use super::word::{Salt, VALUE_MASK};
 use crate::base::types::sectors;
@@ -160,11 +161,21 @@ pub struct Charge {
 }
 
 impl Charge {
-    /// The units that so many `names` of a directory take, beyond the one in its `st_blocks`. An entry has
-    /// 64 to 320 bytes, but the inode knows only their number, so each counts as 128.
+    /// The units that so many `names` of a directory count for. An entry has 64 to 320 bytes, but the inode knows only
+    /// their number, so each counts as 128. The first 16 come with the inode, as about so many do on XFS.
     #[inline]
     pub const fn for_names(names: u64) -> u64 {
-        names.saturating_sub(1) / 4
+        names.saturating_sub(16).div_ceil(4)
+    }
+
+    /// How many of the `pages` of a map count. A node for each whole 2 MiB does not, nor one above those, so that a
+    /// limit holds a file of that size. One more page never counts for less, nor for more than one.
+    #[inline]
+    const fn for_pages(pages: u64) -> u64 {
+        const WITH_NODE: u64 = FANOUT + 1;
+        pages
+            .wrapping_sub(pages / WITH_NODE)
+            .wrapping_sub((pages > 2 * WITH_NODE) as u64)
     }
 
     /// That of `inode`, whose extended attributes take `xattr_bytes`, unless it is the file system's own.
@@ -177,10 +188,34 @@ impl Charge {
         (!inode.features.is_uncharged()).then(|| Self {
             keys: Key::all_of(&inode.attrs),
             amounts: [
-                sectors(inode.kind, inode.pages, xattr_bytes, inode.cell_bytes())
-                    .saturating_add(Self::for_names(names)),
+                sectors(
+                    Kind::File,
+                    Self::for_pages(inode.pages),
+                    xattr_bytes,
+                    inode.cell_bytes(),
+                )
+                .saturating_add(Self::for_names(names)),
                 1,
             ],
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn whole_chunks_count_as_their_size_and_a_grant_covers_each_page() {
+        for chunks in 2..=FANOUT {
+            assert_eq!(
+                Charge::for_pages(chunks * (FANOUT + 1) + 1),
+                chunks * FANOUT
+            );
+        }
+        for pages in 0..5000 {
+            assert!(Charge::for_pages(pages + 1) - Charge::for_pages(pages) <= 1);
+            assert!(Charge::for_pages(pages) >= pages - pages / 300);
+        }
     }
 }
