@@ -82,6 +82,18 @@ pub fn plan(depth: Depth, seed: u64) -> Vec<Family> {
             [3, 12],
             [500, 100],
         ),
+        family(
+            "common-nodes",
+            families::common_nodes(seeds([6, 50])),
+            [1, 4],
+            [2000, 500],
+        ),
+        family(
+            "snapshots",
+            families::snapshots(seeds([6, 300])),
+            [2, 12],
+            [500, 100],
+        ),
         family("upgrades", families::upgrades(), [12, 300], [50, 20]),
         family(
             "large-upgrades",

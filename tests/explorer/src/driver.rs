@@ -8,13 +8,15 @@ use std::sync::Arc;
 
 use pmfs_core::format::layout::PAGE;
 use pmfs_core::scrub::{Pace, Progress, Request, Sighting};
-use pmfs_core::{mkfs, Drain, Extent, Fence, MkfsOptions, Offset, OnError, PageIndex};
+use pmfs_core::{
+    mkfs, Drain, Extent, Fence, MkfsOptions, Offset, OnError, PageIndex, SNAPSHOT_NAME,
+};
 use pmfs_core::{Attrs, Config, Damage, Error, Handle, Kind, Media, NewInode, Result};
 use pmfs_core::{CloneRange, Cloning, Rename, RenameMode, Volume, XattrMode};
 use pmfs_core::{NewLimits, Quota, QuotaKind};
 
 use crate::model::touched;
-use crate::script::{bytes_of, is_descriptor, split, Action, Control, Edit, Move};
+use crate::script::{bytes_of, is_descriptor, split, Action, Control, Edit, Move, STAGING};
 use crate::sim::cpu::elsewhere;
 use crate::sim::platform::Machine;
 use crate::sim::Device;
@@ -190,6 +192,16 @@ impl Driver {
                     len: *len,
                 };
                 core.clone_range(&range, *how, (*how != Cloning::Equal).then_some(now))?
+            }
+            Action::Snapshot(dir, copy) => {
+                let (dir, home) = (self.resolve(dir)?, self.resolve(STAGING)?);
+                core.snapshot(&dir, &home, now, &mut |_| Ok(()))?;
+                self.rename(
+                    Move::Plain,
+                    &format!("{STAGING}/{SNAPSHOT_NAME}"),
+                    copy,
+                    tag,
+                )?;
             }
             Action::Truncate(path, size) => {
                 let stamp = |attrs: &mut Attrs| attrs.modified(now);

@@ -9,7 +9,7 @@ use pmfs_core::format::layout::{CHUNK_PAGES, GROUP_PAGES};
 use crate::model::Model;
 use crate::random::{self, Scale};
 use crate::released;
-use crate::script::{is_descriptor, Script};
+use crate::script::{is_descriptor, Script, STAGING};
 use crate::tag::Tag;
 use crate::workload::Workload;
 
@@ -505,6 +505,11 @@ pub fn for_sabotage() -> Vec<Workload> {
     workloads
         .into_iter()
         .chain([Workload::new(0, released::CUT, "upgrade")])
+        .chain([Workload::new(
+            NODES_POOL,
+            "create f; write f 0 2m; create g",
+            FOLD_AND_CLONE,
+        )])
         .flat_map(Workload::on_each_rig)
         .collect()
 }
@@ -609,6 +614,88 @@ const CLONE_CALLS: &[&str] = &[
     "write q/z 0 1; clone q/z 0 q/u 0 4k; store q/z 1 1; dedupe q/u 0 q/z 0 4k",
     "fault q/z 0 1; dedupe p/a 0 q/z 0 5000",
 ];
+
+/// Room for [`NODES`], and for what follows it.
+const NODES_POOL: u64 = 9 * CHUNK_PAGES;
+/// `f` and `g` have two folded nodes in common, and a page.
+const NODES: &str = "create f; write f 0 4100k; remount 1; create g; clone f 0 g 0 4100k; create h";
+/// The nodes of `f` are folded in this mount.
+const FOLD_AND_CLONE: &str = "write f 2m 9; sync; persist; clone f 0 g 0 2m; sync";
+
+/// What can be done after [`NODES`].
+const NODE_CALLS: &[&str] = &[
+    "write g 3m 9",
+    "write f 2044k 8k; fsync f",
+    "remove f; remove g",
+    "store g 9 9",
+    "atomic g 2m 8k",
+    "truncate g 3m; truncate g 3100k",
+    "truncate f 2m",
+    "punch g 4k 8k",
+    "punch f 0 4m",
+    "zero g 8k 8k",
+    "collapse g 4k 4k",
+    "insert f 0 2m",
+    "remove f",
+    "truncate f 0; write g 0 9; fsync g",
+    "clone g 0 h 0 4m",
+    "clone f 2m h 1g 2m",
+    "clone f 0 f 6m 2m",
+    "clone f 4k h 0 8k",
+    "clone f 0 g 2m 2m",
+    "copy f 0 h 2m 2m",
+];
+
+/// Files that share folded nodes, with a script for each seed: first each call alone, and then pairs.
+pub fn common_nodes(seeds: std::ops::Range<u64>) -> Vec<Workload> {
+    let scripts = seeds.enumerate().map(|(number, seed)| {
+        let mut rng = Rng::with_seed(seed);
+        let [first, second] = [(); 2].map(|()| NODE_CALLS[rng.usize(..NODE_CALLS.len())]);
+        NODE_CALLS
+            .get(number)
+            .map_or(format!("{first}; {second}"), |call| call.to_string())
+    });
+    let workloads = scripts.map(|script| Workload::new(NODES_POOL, NODES, script));
+    let folding = Workload::new(
+        NODES_POOL,
+        "create f; write f 0 2m; create g",
+        FOLD_AND_CLONE,
+    );
+    workloads.chain(folding.on_each_rig()).collect()
+}
+
+/// Snapshots, alone and amid random calls.
+pub fn snapshots(seeds: std::ops::Range<u64>) -> Vec<Workload> {
+    let setup = format!("{TREE}; mkdir {STAGING}");
+    let scripts = [
+        "snapshot p s; fsync .",
+        "snapshot . q/s; write p/a 10 70; remove q/s/p/b; fsync q/s",
+        "write p/b 5000 4000; create p/n; snapshot p s; truncate p/b 0; snapshot s t; sync",
+    ];
+    let fixed = scripts.map(|script| Workload::new(4 * POOL, &setup, script));
+    let large = Workload::new(
+        NODES_POOL,
+        &format!("{NODES}; mkdir {STAGING}"),
+        "snapshot . s; write f 3m 9",
+    );
+    // The random calls must leave the place for the copy alone.
+    let start = tree(TREE);
+    let random = seeds.map(|seed| {
+        let calls = random::cloning_script(&start, Scale::Small, 4 + seed as usize % 8, seed);
+        let script = format!("{calls}; snapshot . s; {calls}");
+        let workload = Workload {
+            seed,
+            ..Workload::new(8 * POOL, &setup, script)
+        };
+        if seed % 3 == 0 {
+            with_quotas(workload)
+        } else {
+            workload
+        }
+    });
+    let fixed = fixed.into_iter().flat_map(Workload::on_each_rig);
+    fixed.chain([large]).chain(random).collect()
+}
 
 /// Files that share pages: each call alone and after each other, large maps, a full device, the most owners, and
 /// random scripts.

@@ -3,7 +3,7 @@
 //! Seeded scripts. A model follows along, so that most calls make sense.
 
 use fastrand::Rng;
-use pmfs_core::format::layout::PAGE;
+use pmfs_core::format::layout::{CHUNK_PAGES, PAGE};
 use pmfs_core::{Kind, MAX_FILE_SIZE};
 
 use crate::model::{Model, Node, Refusal};
@@ -92,6 +92,26 @@ const CLONES: &[(u32, &str)] = &[
     (20, "write F P L"),
 ];
 
+/// Further operations where files share folded nodes. `I` is two files, with whole chunks in each.
+const NODES: &[(u32, &str)] = &[
+    (30, "write F G 4m"),
+    (90, "clone I"),
+    (15, "copy I"),
+    (30, "write F J L"),
+    (10, "truncate F J"),
+    (10, "punch F J L"),
+    (5, "punch F G 2m"),
+    (5, "zero F J L"),
+    (5, "store F J L"),
+    (5, "atomic F G Z"),
+    (5, "insert F G R"),
+    (15, "sync"),
+    (25, "persist"),
+    (10, "scrub"),
+];
+
+const CHUNK: u64 = CHUNK_PAGES * PAGE;
+
 struct Writer {
     rng: Rng,
     scale: Scale,
@@ -157,6 +177,17 @@ impl Writer {
         format!("{from} {start} {to} {pos} {len}")
     }
 
+    fn chunks(&mut self) -> String {
+        let from = self.path(|node| node.data.size >= CHUNK);
+        let whole = (self.size / CHUNK).clamp(1, 4);
+        let start = self.rng.u64(..whole);
+        let len = self.rng.u64(1..=whole - start);
+        let to = self.path(|node| node.kind == Kind::File);
+        let pos = self.pick(&[0, 0, start, start, 1, 3, 511]);
+        let [start, pos, len] = [start, pos, len].map(|chunks| chunks * CHUNK);
+        format!("{from} {start} {to} {pos} {len}")
+    }
+
     fn argument(&mut self, letter: &str) -> String {
         // The lengths on each side of a step in the size of an entry or a blob.
         let names = [
@@ -168,6 +199,9 @@ impl Writer {
             "A" => self.path(|_| true),
             "F" => self.path(|node| node.kind == Kind::File),
             "E" => self.ranges(),
+            "I" => self.chunks(),
+            "G" => (self.rng.u64(..3) * CHUNK).to_string(),
+            "J" => self.rng.u64(..3 * CHUNK).to_string(),
             "D" => self.dir(),
             "N" => format!("{}/{}", self.dir(), self.pick(&names)),
             "B" => format!("{}/bulk{{0..{}}}", self.dir(), self.pick(&[30, 70, 400])),
@@ -208,6 +242,11 @@ pub fn script(model: &Model, scale: Scale, len: usize, seed: u64) -> String {
 /// The same, with many clones.
 pub fn cloning_script(model: &Model, scale: Scale, len: usize, seed: u64) -> String {
     script_with(CLONES, model, (scale, len), seed)
+}
+
+/// The same, with many clones of whole chunks.
+pub fn node_sharing_script(model: &Model, len: usize, seed: u64) -> String {
+    script_with(NODES, model, (Scale::Small, len), seed)
 }
 
 fn script_with(

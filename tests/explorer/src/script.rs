@@ -13,6 +13,9 @@ use anyhow::{bail, Context as _, Error, Result};
 use pmfs_core::format::layout::PAGE;
 use pmfs_core::{Cloning, Kind, Shift};
 
+/// The directory in which a snapshot is built. A power cut may leave any part of that there.
+pub const STAGING: &str = "staging";
+
 /// What a rename does beside moving a name.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Move {
@@ -118,6 +121,8 @@ pub enum Action {
     Shift(Shift, String, u64, u64),
     /// Makes the second share this many bytes of the first, each from its position.
     Clone(Cloning, (String, u64), (String, u64), u64),
+    /// `pmfs snapshot`, by way of the empty directory [`STAGING`].
+    Snapshot(String, String),
     /// `ftruncate`.
     Truncate(String, u64),
     /// Changes every attribute that callers may set.
@@ -250,6 +255,7 @@ fn action(words: &[&str]) -> Result<Action> {
         "clone" => clone(Cloning::Whole)?,
         "copy" => clone(Cloning::InOrder)?,
         "dedupe" => clone(Cloning::Equal)?,
+        "snapshot" => Action::Snapshot(first()?, second()?),
         "upgrade" => Action::Control(Control::Upgrade),
         "truncate" => Action::Truncate(first()?, number(word(2)?)?),
         "chmod" => Action::Chmod(first()?),

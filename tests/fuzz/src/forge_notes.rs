@@ -6,6 +6,7 @@ use pmfs_core::device::Device;
 use pmfs_core::format::intent;
 use pmfs_core::format::layout::{state, LINE};
 use pmfs_core::format::note::{self, kind, Excerpt, Head, InodeNote, Receipt, RecordNote};
+use pmfs_core::format::slot::FANOUT;
 use pmfs_core::host::Host;
 use pmfs_core::{Ino, Media as _, Offset, Platform as _};
 use zerocopy::IntoBytes as _;
@@ -47,7 +48,7 @@ impl Forger<'_> {
     }
 
     fn record_note(&mut self, owners: u16) -> RecordNote {
-        let (kind, parts) = (self.rng.u8(kind::SPLICE..=kind::LET_GO), self.parts);
+        let (kind, parts) = (self.rng.u8(kind::SPLICE..=kind::LET_GO_FOLDED), self.parts);
         let words = match kind {
             kind::SPLICE => [0, 1, 1, 0].map(|class| match self.rng.u8(..4) {
                 0 => 0,
@@ -58,6 +59,12 @@ impl Forger<'_> {
                 0,
                 0,
                 0,
+            ],
+            kind::LET_GO_FOLDED => [
+                self.address(&parts.slots, 1),
+                self.page().0,
+                FANOUT,
+                self.page().0,
             ],
             _ => [
                 self.address(&parts.slots, 1),

@@ -224,6 +224,19 @@ pub fn folded(fs: &mut Session) {
     make(fs, "/beside", Kind::File);
 }
 
+/// Three files with a folded node in common, of which one has taken a copy.
+pub fn common_node(fs: &mut Session) {
+    let [source, twin, third] =
+        ["/source", "/twin", "/third"].map(|path| make(fs, path, Kind::File));
+    let bytes = Vec::from_iter((0..2 << 20).map(|at| (at % 251) as u8));
+    fs.write(source, 2 << 20, &bytes).expect("write");
+    for (file, pos) in [(twin, 2 << 20), (third, 4 << 20)] {
+        fs.clone_range((source, 2 << 20), (file, pos), 2 << 20, Cloning::Whole)
+            .expect("clone");
+    }
+    fs.write(third, 5 << 20, b"its own").expect("write");
+}
+
 /// The image of version 1 that was cut in a batch.
 pub fn version_1() -> Image {
     let (packed, mut bytes) = (include_bytes!("../../format/v1/cut.img.zst"), Vec::new());
@@ -330,6 +343,7 @@ pub fn all() -> &'static [Sample] {
             ("indexed", unmounted(POOL_PAGES, |fs| indexed(fs, 44))),
             ("mapped-index", unmounted(POOL_PAGES, |fs| indexed(fs, 230))),
             ("folded", unmounted(LARGE_POOL_PAGES, folded)),
+            ("common-node", unmounted(LARGE_POOL_PAGES, common_node)),
         ];
         let samples = images.iter().map(|(name, image)| Sample::new(name, image));
         samples.collect()

@@ -38,8 +38,7 @@ figure() {
 	sed -n "s/^$1 //p" "$2"
 }
 
-# XFS has one extent for a GiB. We take a step for each 2 MiB, as fallocate does.
-test_a_clone_costs_as_fallocate_does_and_a_write_to_it_less_than_on_xfs() {
+test_a_clone_costs_at_most_twice_what_it_does_on_xfs_and_a_write_to_it_less() {
 	local name
 	mkfs.xfs -qf "$DEV"
 	costs xfs print_clone_costs >theirs
@@ -48,9 +47,9 @@ test_a_clone_costs_as_fallocate_does_and_a_write_to_it_less_than_on_xfs() {
 	mkfs.pmfs_rs -fq "$DEV"
 	costs pmfs_rs print_large_costs >large
 	paste theirs ours
-	for name in clone delete; do
-		assert_that "$(figure $name ours) <= 2 * $(figure fallocate large)" $name
-	done
+	assert_that "$(figure clone ours) <= 2 * $(figure clone theirs)" clone
+	# XFS has one extent for a GiB. We take a step for each 2 MiB, as fallocate does.
+	assert_that "$(figure delete ours) <= 2 * $(figure fallocate large)" delete
 	for name in first-write next-write; do
 		assert_that "$(figure $name ours) <= $(figure $name theirs)" $name
 	done

@@ -47,6 +47,7 @@ impl Process {
         match action {
             Action::Make { kind, len, .. } => *kind == Kind::Symlink || *len == 0,
             Action::Edit(edit, ..) => !matches!(edit, Edit::Store | Edit::Fault),
+            Action::Snapshot(..) => false,
             Action::Control(control) => *control == Control::Sync,
             Action::Open(path, _)
             | Action::Chmod(path)
@@ -171,6 +172,7 @@ impl Process {
             Action::Fsync(path, false) => File::open(self.path(path))?.sync_all()?,
             Action::Fsync(path, true) => File::open(self.path(path))?.sync_data()?,
             Action::Control(Control::Sync) => sys::syncfs(File::open(&self.root)?)?,
+            Action::Snapshot(..) => bail!("a snapshot is no system call"),
             Action::Control(control) => bail!("{control:?} is no system call"),
         }
         Ok(())

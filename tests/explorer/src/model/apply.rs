@@ -7,7 +7,7 @@ use pmfs_core::{Attrs, Cloning, Error, Kind, Shift};
 use pmfs_core::{MAX_FILE_SIZE, MAX_NAME, MAX_TARGET, MAX_XATTR_TOTAL, MAX_XATTR_VALUE};
 
 use super::{touched, Id, Model, Page, Promise, Refusal, ZEROS};
-use crate::script::{is_descriptor, split, Action, Control, Edit, Move};
+use crate::script::{is_descriptor, split, Action, Control, Edit, Move, STAGING};
 use crate::tag::Tag;
 
 type Result<T = ()> = std::result::Result<T, Refusal>;
@@ -47,6 +47,7 @@ impl Model {
             Action::Edit(edit, path, pos, len) => return self.edit(*edit, path, *pos, *len, tag),
             Action::Shift(how, path, pos, len) => return self.shift(*how, path, *pos, *len, tag),
             Action::Clone(how, from, to, len) => self.clone_range(*how, from, to, *len, tag)?,
+            Action::Snapshot(dir, copy) => self.snapshot(dir, copy, tag)?,
             Action::Truncate(path, size) => return self.truncate(path, *size, tag),
             Action::Fsync(path, data_only) => {
                 return Ok(self.fsync(self.resolve(path)?, *data_only))
@@ -158,6 +159,17 @@ impl Model {
         };
         self.set(&to, Some(moved), tag);
         self.set(&from, left, tag);
+        Ok(())
+    }
+
+    fn snapshot(&mut self, dir: &str, copy: &str, tag: Tag) -> Result {
+        let (dir, slot) = (self.resolve(dir)?, self.free_slot(copy)?);
+        require(
+            self.is_dir(dir) && self.resolve(STAGING).is_ok(),
+            Refusal::ByVfs,
+        )?;
+        let copy = self.copy_tree(dir, tag, &mut Default::default());
+        self.set(&slot, Some(copy), tag);
         Ok(())
     }
 

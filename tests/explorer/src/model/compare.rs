@@ -10,6 +10,7 @@ use anyhow::{bail, ensure, Context as _, Result};
 use pmfs_core::format::layout::PAGE;
 
 use super::{Id, Model, Node};
+use crate::script::STAGING;
 use crate::sim::MARKER;
 
 /// How much of an inode is compared.
@@ -103,7 +104,9 @@ impl Comparison<'_> {
             "extended attributes differ"
         );
         for ((name, &(one, _)), &(other, _)) in expected.names.iter().zip(found.names.values()) {
-            self.inodes(one, other).with_context(|| name.clone())?;
+            if name != STAGING {
+                self.inodes(one, other).with_context(|| name.clone())?;
+            }
         }
         self.contents(expected_id, expected, found)
     }

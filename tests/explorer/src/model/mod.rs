@@ -5,6 +5,7 @@
 mod apply;
 mod compare;
 mod data;
+mod snapshot;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;

@@ -3,6 +3,7 @@
 //! The core against the model, with and without power cuts. One program, so that it links once.
 
 mod coffers;
+mod common_nodes;
 mod costs;
 mod exploration;
 mod instruments;

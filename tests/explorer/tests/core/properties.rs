@@ -4,7 +4,7 @@
 //! after a remount, passes fsck, and gives all its space back.
 
 use pmfs_explorer::model::Model;
-use pmfs_explorer::random::{cloning_script, script, Scale};
+use pmfs_explorer::random::{cloning_script, node_sharing_script, script, Scale};
 use pmfs_explorer::tag::Tag;
 use pmfs_explorer::workload::Workload;
 use proptest::prelude::*;
@@ -92,6 +92,11 @@ proptest! {
     #[test]
     fn large_clones_follow_the_model(seed: u64) {
         clones_follow_the_model(30000, Scale::Large, 120, seed)?;
+    }
+
+    #[test]
+    fn clones_of_whole_chunks_follow_the_model(seed: u64) {
+        check(30000, node_sharing_script(&Model::empty(Tag::default()), 80, seed), seed)?;
     }
 
     #[test]

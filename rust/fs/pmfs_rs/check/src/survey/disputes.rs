@@ -10,6 +10,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use pmfs_core::format::inode::Root;
 use pmfs_core::format::marks::{Cell, Class, Mark};
+use pmfs_core::format::slot::Form;
 use pmfs_core::{Media, Offset, Page};
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -68,6 +69,8 @@ impl Disputes {
 pub(super) struct Holders {
     of_disputed: FxHashMap<Page, NodeId>,
     older_twins: FxHashSet<Page>,
+    /// The folded nodes of files that share, and whether each has kept all its pages.
+    pub(super) folded: FxHashMap<Page, bool>,
 }
 
 impl<M: Media> Survey<'_, M> {
@@ -92,9 +95,15 @@ impl<M: Media> Survey<'_, M> {
             reader.mark(page).and_then(Mark::owners) >= Some(owners)
                 || is_believed && !reader.vouches_for(page)
         };
-        let is_claimed = match shares && top.height == 0 {
-            true => self.space.share_page(page, has_room),
-            false => self.space.claim_page(page),
+        // Data is shared only with data, and a folded node only with its like.
+        let is_a_node = || self.holders.folded.contains_key(&page);
+        let is_claimed = if shares && top.height == 0 && !is_a_node() {
+            self.space.share_page(page, has_room)
+        } else if shares && top.form.is(Form::FOLDED) && (is_a_node() || self.space.is_free(page)) {
+            let has_room = |owners| owners <= Mark::MOST_NODE_OWNERS && has_room(owners);
+            self.space.share_page(page, has_room)
+        } else {
+            self.space.claim_page(page)
         };
         if is_claimed {
             if is_older {

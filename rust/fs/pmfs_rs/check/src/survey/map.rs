@@ -135,7 +135,8 @@ impl<M: Media> Survey<'_, M> {
             self.reader.in_pool(top.page.start())
                 && matches!(self.reader.mark(top.page), Some(Mark::Shared(_)))
         };
-        map.shares = map.shares || map.may_share && top.height == 0 && is_marked_shared();
+        let can_be_shared = top.height == 0 || top.form.is(Form::FOLDED) && !map.borrows;
+        map.shares = map.shares || map.may_share && can_be_shared && is_marked_shared();
         if let Err(problem) = self.claim_for_map(id, top, map.shares) {
             return self.takes_over(id, top.page).then_some(()).ok_or(problem);
         }
@@ -159,7 +160,7 @@ impl<M: Media> Survey<'_, M> {
     }
 
     /// Claims the folded node `top`, which the slot at `at` points to, and its pages. It is unfolded
-    /// if it cannot keep them all.
+    /// if it cannot keep them all, and only its first owner keeps it then.
     fn claim_folded(
         &mut self,
         id: NodeId,
@@ -184,9 +185,18 @@ impl<M: Media> Survey<'_, M> {
         let run = run
             .filter(|&run| run_in_pool(run, self.reader.pages))
             .ok_or(Problem::FileMap)?;
+        let is_whole = self.holders.folded.get(&top.page).copied();
+        if is_whole == Some(false) {
+            return Err(Problem::FileMap);
+        }
         self.descend(id, top, PageIndex(0), map)?;
         if map.pages == before {
             return Ok(());
+        } else if is_whole.is_some() {
+            map.pages += FANOUT;
+            return Ok(());
+        } else if map.shares {
+            self.holders.folded.insert(top.page, true);
         }
         self.check_pending(id, start, first);
         let form = top.form.without(Form::FOLDED);
@@ -199,6 +209,10 @@ impl<M: Media> Survey<'_, M> {
                 };
                 self.words.push((slot, self.reader.encode(pointer, slot)));
             }
+            self.holders
+                .folded
+                .entry(top.page)
+                .and_modify(|is_whole| *is_whole = false);
             let unfolded = Pointer::Final(top.page, Form::PLAIN);
             self.last_words.push((at, self.reader.encode(unfolded, at)));
         }

@@ -31,6 +31,8 @@ barriers! {
         NewNode,
         /// Slots whose pages have become unwritten.
         Unwritten,
+        /// Slots that have become folded, and whose nodes are about to be shared.
+        Folded,
         /// A cell of a new blob.
         NewBlob,
         /// The first word of a new page of cells.
@@ -105,6 +107,8 @@ barriers! {
         ZeroedRange,
         /// The flush of slots whose pages have become unwritten.
         Unwritten,
+        /// That of slots whose nodes are about to be shared.
+        Folded,
         /// Zeros past the end of a file, in a page that is about to be mapped.
         HiddenTail,
         /// The data of a small file, in its new page.

@@ -3,8 +3,8 @@
 //! Makes a range of one file name the pages of another's.
 
 use core::ops::Range;
-use core::sync::atomic::Ordering;
 
+use super::clone_nodes::Offer;
 use super::context::Calls;
 use super::ration::allocating;
 use super::retry::retry;
@@ -60,6 +60,8 @@ pub(super) struct Transfer<'a, P: Platform> {
     /// The size that the file grows to as they arrive, and its new times.
     pub(super) end: u64,
     pub(super) now: Option<Time>,
+    /// See [`prepare_to_lend`](Calls::prepare_to_lend).
+    pub(super) was_alone: bool,
 }
 
 impl<P: Platform> Transfer<'_, P> {
@@ -116,6 +118,7 @@ impl<M: Media, P: Platform> Calls<M, P> {
             index,
             end,
             now,
+            was_alone: false,
         };
         if how == Cloning::Equal {
             self.compare(range)?;
@@ -130,7 +133,7 @@ impl<M: Media, P: Platform> Calls<M, P> {
                 move_to_page(latest, &mut Locked::new(&to.inode), pos)
             })?;
         }
-        self.prepare_to_lend(from)?;
+        transfer.was_alone = self.prepare_to_lend(from)?;
         match how {
             Cloning::Equal => self.share_equal(&mut transfer),
             Cloning::InOrder => self.transfer(&mut transfer, false),
@@ -226,16 +229,18 @@ impl<M: Media, P: Platform> Calls<M, P> {
             .map(|()| true)
     }
 
-    /// Comes before other places name the pages of `file`. Those have their marks then.
-    pub(super) fn prepare_to_lend(&self, file: &Handle<P>) -> Result {
+    /// Comes before other places name the pages of `file`. Those have their marks then. Tells whether it has shared none so far.
+    pub(super) fn prepare_to_lend(&self, file: &Handle<P>) -> Result<bool> {
+        let was_alone = !self.shares(file);
         if file.pages() == 0 {
-            return Ok(());
+            return Ok(was_alone);
         }
         self.committer
             .commit_inode(&self.latest, &file.inode, true)?;
         retry(self, || {
             begin_sharing(&self.latest, &mut Locked::new(&file.inode))
-        })
+        })?;
+        Ok(was_alone)
     }
 
     /// Does all of `transfer` in one transaction, and tells whether it could.
@@ -265,10 +270,10 @@ impl<M: Media, P: Platform> Calls<M, P> {
         let (mut most, mut count) = (0, 0u64);
         while count < run.count {
             let rest = run.split_at(count).1;
-            let (owners, more) = self.owners(rest)?;
+            let (owners, more) = self.latest.owners(rest)?;
             if owners == 0 {
                 return Err(Damage::Allocation.at(mark_offset(rest.page)));
-            } else if count != 0 && (owners == Mark::MOST_OWNERS) != (most == Mark::MOST_OWNERS) {
+            } else if count != 0 && (owners >= Mark::CROWD) != (most >= Mark::CROWD) {
                 break;
             }
             (most, count) = (most.max(owners), count.saturating_add(more));
@@ -278,22 +283,46 @@ impl<M: Media, P: Platform> Calls<M, P> {
 
     /// Does all of `transfer` in order. What is unwritten becomes a hole, unless it `keeps_space`.
     pub(super) fn transfer(&self, transfer: &mut Transfer<'_, P>, keeps_space: bool) -> Result {
-        while !transfer.pages.is_empty() {
-            let source = self.extent(transfer.from, transfer.pages.start, transfer.step())?;
-            let count = match source.kind {
+        let (mut outcome, mut gave_nodes) = (Ok(()), false);
+        while outcome.is_ok() && !transfer.pages.is_empty() {
+            outcome = self.transfer_some(transfer, keeps_space, &mut gave_nodes);
+        }
+        if gave_nodes {
+            self.count_owners(true)?;
+        }
+        outcome
+    }
+
+    fn transfer_some(
+        &self,
+        transfer: &mut Transfer<'_, P>,
+        keeps_space: bool,
+        gave_nodes: &mut bool,
+    ) -> Result {
+        let offer = Offer {
+            file: transfer.from,
+            index: transfer.pages.start,
+            count: transfer.left(),
+            was_alone: transfer.was_alone,
+        };
+        let arrive = |edit: &mut Edit<'_, P>, count| transfer.arrive(edit, count);
+        let mut count = self.give_nodes(&offer, (transfer.to, transfer.index), arrive)?;
+        *gave_nodes |= count != 0;
+        if count == 0 {
+            let source = self.extent(offer.file, offer.index, transfer.step())?;
+            count = match source.kind {
                 ExtentKind::Zeros if source.at.is_none() || !keeps_space => {
-                    let whole =
-                        self.longest_extent(transfer.from, transfer.pages.start, transfer.left())?;
+                    let whole = self.longest_extent(offer.file, offer.index, offer.count)?;
                     self.give_hole(transfer, whole.pages)?
                 }
                 _ => self.give_pages(transfer, source, Crowded::Copy)?,
             };
-            transfer.advance(count);
-            if !transfer.pages.is_empty() {
-                pause::<P>()?;
-            }
         }
-        Ok(())
+        transfer.advance(count);
+        match transfer.pages.is_empty() {
+            true => Ok(()),
+            false => pause::<P>(),
+        }
     }
 
     fn give_hole(&self, transfer: &Transfer<'_, P>, count: u64) -> Result<u64> {
@@ -347,12 +376,12 @@ impl<M: Media, P: Platform> Calls<M, P> {
         let run = Run::new(at.page(), source.pages.min(left_in_node(index, 1)));
         let mut uncounted = self.sharing.lock();
         let (mut owners, mut count) = self.crowd_of(run)?;
-        if *uncounted != 0 && owners.saturating_add(*uncounted) >= Mark::MOST_OWNERS {
+        if *uncounted != 0 && owners.saturating_add(*uncounted) >= Mark::CROWD {
             self.count_owners(true)?;
             *uncounted = 0;
             (owners, count) = self.crowd_of(run)?;
         }
-        if owners == Mark::MOST_OWNERS || crowded == Crowded::GiveNone && count < run.count {
+        if owners >= Mark::CROWD || crowded == Crowded::GiveNone && count < run.count {
             drop(uncounted);
             return if form == Form::PLAIN {
                 copy(bytes_in(count))
@@ -368,9 +397,7 @@ impl<M: Media, P: Platform> Calls<M, P> {
                 (index, run.split_at(count).0, form),
                 arrive,
             )?;
-            // Under the lock, so that no fault finds the pages and takes the marks at their word.
-            self.last_sharing
-                .fetch_max(latest.queue.last_batch(), Ordering::SeqCst);
+            self.note_sharing();
             Ok(count)
         })?;
         *uncounted = uncounted.saturating_add(1);
@@ -416,7 +443,7 @@ impl<M: Media, P: Platform> Calls<M, P> {
             }
         }
         let orphan = self.create_uncharged()?;
-        let part = |from, pages: Range<PageIndex>, index, keeps_space| {
+        let part = |from: &Handle<P>, pages: Range<PageIndex>, index, keeps_space: bool| {
             self.transfer(
                 &mut Transfer {
                     from,
@@ -425,6 +452,7 @@ impl<M: Media, P: Platform> Calls<M, P> {
                     index,
                     end: 0,
                     now: None,
+                    was_alone: transfer.was_alone && !keeps_space,
                 },
                 keeps_space,
             )

@@ -137,7 +137,8 @@ impl<M: Media, P: Platform> Calls<M, P> {
             // First, since a batch may raise the marks and end meanwhile.
             let is_doubtful = !write && !self.has_counted_owners();
             let is_shared;
-            (is_shared, pages) = self.sharing_of(Run::new(at.page(), pages))?;
+            (is_shared, pages) =
+                self.sharing_of((state.inode.root, index), Run::new(at.page(), pages))?;
             if is_shared || is_doubtful {
                 let held = size.saturating_sub(index.position());
                 let is_fit = !write && (held >= PAGE || is_clear_from(latest.reader(), at + held)?);
@@ -173,7 +174,8 @@ impl<M: Media, P: Platform> Calls<M, P> {
             return Ok(extent);
         };
         self.count_owners(true)?;
-        let (is_shared, pages) = self.sharing_of(Run::new(at.page(), extent.pages))?;
+        let (state, run) = (file.inode.read(), Run::new(at.page(), extent.pages));
+        let (is_shared, pages) = self.sharing_of((state.inode.root, index), run)?;
         let kind = if is_shared {
             ExtentKind::Shared
         } else {

@@ -6,6 +6,7 @@
 mod allocate;
 mod atomic;
 mod clone;
+mod clone_nodes;
 mod context;
 mod create;
 mod data;

@@ -89,6 +89,8 @@ impl<M: Media, P: Platform> Calls<M, P> {
         let (size, moves) = how.plan(pos, len, inode.read().inode.size)?;
         finish_trim(self, inode)?;
         allocating(self, || move_to_page(latest, &mut Locked::new(inode), 0))?;
+        // Each new node takes the place of an old one as an owner of the pages.
+        self.own_nodes(inode)?;
         // The old nodes go to the scaffold, whose place an upgrade may have passed.
         if latest.reader().age() != Age::Current {
             let mut unrenewed = Some(PageIndex(0));

@@ -185,11 +185,12 @@ impl<'a, M: Media, P: Platform> Walk<'a, M, P> {
             index,
             end,
             now: None,
+            was_alone: false,
         };
         if calls.copy_small(&transfer)? {
             return Ok(());
         }
-        calls.prepare_to_lend(from)?;
+        transfer.was_alone = calls.prepare_to_lend(from)?;
         // What a mapping stores until it is gone shows in both.
         let outcome = calls.transfer(&mut transfer, false);
         if let Err(error) = (self.unmap)(from) {

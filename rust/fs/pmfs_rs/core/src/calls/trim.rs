@@ -9,7 +9,7 @@ use super::retry::retry;
 use crate::base::{
     bytes_in, Drain, Error, Media, Page, PageIndex, Platform, Result, CHUNK_PAGES, PAGE,
 };
-use crate::latest::{unmap_some, Attempt, FileData, InodeRef, Latest, Locked};
+use crate::latest::{unmap_some, Attempt, FileData, InodeRef, Latest, Locked, Stall};
 use crate::structures::file_map;
 
 /// Lets others run between the steps of a long call, and stops one whose caller is being killed.
@@ -34,7 +34,13 @@ pub(super) fn trim_some<M: Media, P: Platform>(
         return Ok(());
     }
     let mut left = PageIndex::not_before(file.inode.size).max(file.trimmed_to)..file_map::END;
-    let freed = unmap_some(latest, file, &mut left, &|_, _| ());
+    let mut freed = unmap_some(latest, file, &mut left, &|_, _| ());
+    if matches!(freed, Err(Stall::Failed(Error::NoSpace)))
+        && latest.shares_node(file.inode.root, left.start)?
+    {
+        // There is no page for a copy of the last node, so the file keeps all of that.
+        (left.start, freed) = (left.start + file_map::left_in_node(left.start, 1), Ok(()));
+    }
     file.note_trimmed_to(left.start);
     freed?;
     if left.is_empty() {

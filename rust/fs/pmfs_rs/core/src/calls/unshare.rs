@@ -12,7 +12,8 @@ use super::context::Calls;
 use super::ration::allocating_if;
 use super::trim::pause;
 use crate::base::{bytes_in, Error, Media, Page, PageIndex, Platform, Result, Run, CHUNK_PAGES};
-use crate::latest::{copy_into, Handle, InodeRef, Locked};
+use crate::format::inode::Root;
+use crate::latest::{copy_into, require_own_node, Handle, InodeRef, Locked};
 use crate::structures::file_map::{find, left_in_node};
 
 /// The pages that hold any of `bytes`.
@@ -48,24 +49,37 @@ impl<M: Media, P: Platform> Calls<M, P> {
         }
     }
 
-    /// See [`Reader::owners`](crate::device::Reader::owners).
-    pub(super) fn owners(&self, run: Run) -> Result<(u8, u64)> {
-        self.latest
-            .space
-            .vouch_for(self.latest.reader(), Run::one(run.page))?;
-        self.latest.reader().owners(run)
+    /// Comes after a call has raised counts, and under the lock of the file that has gained, so that no fault finds
+    /// the pages and takes the marks at their word.
+    pub(super) fn note_sharing(&self) {
+        self.last_sharing
+            .fetch_max(self.latest.queue.last_batch(), Ordering::SeqCst);
     }
 
-    /// Whether the first page of `run` is shared, and for how many pages of it that is so.
-    pub(super) fn sharing_of(&self, run: Run) -> Result<(bool, u64)> {
-        let (owners, mut count) = self.owners(run)?;
+    /// Whether the first page of `run` is shared, and for how many pages of it that is so. The map `root` has them
+    /// from `index` on.
+    pub(super) fn sharing_of(
+        &self,
+        (root, index): (Root, PageIndex),
+        run: Run,
+    ) -> Result<(bool, u64)> {
+        let piece_at = |skip| -> Result<(bool, u64)> {
+            let rest = run.split_at(skip).1;
+            let part = rest.split_at(left_in_node(index + skip, 1)).0;
+            if self.latest.shares_node(root, index + skip)? {
+                return Ok((true, part.count));
+            }
+            let (owners, count) = self.latest.owners(part)?;
+            Ok((owners > 1, count))
+        };
+        let (is_shared, mut count) = piece_at(0)?;
         while count < run.count {
-            match self.owners(run.split_at(count).1)? {
-                (next, more) if (next > 1) == (owners > 1) => count = count.saturating_add(more),
+            match piece_at(count)? {
+                (next, more) if next == is_shared => count = count.saturating_add(more),
                 _ => break,
             }
         }
-        Ok((owners > 1, count))
+        Ok((is_shared, count))
     }
 
     /// The first of `pages` that are shared, as far as they form one run within a node.
@@ -76,9 +90,12 @@ impl<M: Media, P: Platform> Calls<M, P> {
     ) -> Result<Range<PageIndex>> {
         while !pages.is_empty() {
             let (state, most) = (file.read(), pages.end.since(pages.start));
-            let spot = find(self.latest.reader(), state.inode.root, pages.start, most)?;
+            let place = (state.inode.root, pages.start);
+            let spot = find(self.latest.reader(), place.0, pages.start, most)?;
             let (is_shared, count) = match spot.holds.page() {
-                Some(_) => self.sharing_of(spot.run().split_at(left_in_node(pages.start, 1)).0)?,
+                Some(_) => {
+                    self.sharing_of(place, spot.run().split_at(left_in_node(pages.start, 1)).0)?
+                }
                 None => (false, spot.count),
             };
             drop(state);
@@ -146,9 +163,11 @@ impl<M: Media, P: Platform> Calls<M, P> {
             let spot = find(latest.reader(), locked.inode.root, shared.start, most)?;
             if spot.holds.page().is_none() {
                 return Ok(spot.count);
+            } else if spot.is_folded() {
+                require_own_node(latest, &mut locked, &spot)?;
             }
             // The wait for space may have done away with the other owners.
-            match self.sharing_of(spot.run())? {
+            match self.sharing_of((locked.inode.root, shared.start), spot.run())? {
                 (true, count) => {
                     let copy = (
                         shared.start,

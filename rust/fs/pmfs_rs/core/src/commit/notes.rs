@@ -99,6 +99,13 @@ pub(super) fn to_record<M: Media, P: Platform>(
             Form::from_bits(fourth),
         ),
         kind::LET_GO => Record::LetGo(to_slots(device, words).filter(|it| it.run.count <= FANOUT)?),
+        kind::LET_GO_FOLDED => {
+            // Each must be in the pool, and the slot is the node's.
+            let pages =
+                to_slots(device, [0, second, third, 0]).filter(|it| it.run.count == FANOUT)?;
+            let SlotRun { slot, run } = to_slots(device, [first, fourth, 1, 0])?;
+            Record::LetGoFolded(SlotRun { slot, ..pages }, run.page)
+        }
         kind::ADD_CELL => Record::AddCell(to_cell(device, first)?),
         kind::REMOVE_CELL => Record::RemoveCell(to_cell(device, first)?),
         _ => return None,

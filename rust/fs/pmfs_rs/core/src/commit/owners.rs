@@ -29,6 +29,8 @@ pub(super) struct OwnerChanges<P: Platform> {
     spans: Stack<P, Span>,
     /// The number of each chunk's last span.
     last: Map<P, u64, u32>,
+    /// The folded nodes that lose an owner, each with its first page.
+    folded: Map<P, u64, Page>,
 }
 
 impl<P: Platform> OwnerChanges<P> {
@@ -37,12 +39,14 @@ impl<P: Platform> OwnerChanges<P> {
         Ok(Self {
             spans: Stack::new(most)?,
             last: Map::new(most.min(chunks as usize))?,
+            folded: Map::new(most / CHUNK_PAGES as usize)?,
         })
     }
 
     pub(super) fn clear(&mut self) {
         self.spans.clear();
         self.last.clear();
+        self.folded.clear();
     }
 
     fn note(&mut self, run: Run, sign: i16) -> Result {
@@ -68,6 +72,10 @@ impl<P: Platform> OwnerChanges<P> {
         records.iter().try_for_each(|owned| match owned.record {
             Record::Share(slots, _) => self.note(slots.run, 1),
             Record::LetGo(slots) => self.note(slots.run, -1),
+            Record::LetGoFolded(pages, node) => {
+                *self.folded.entry(node.0)? = pages.run.page;
+                self.note(Run::one(node), -1)
+            }
             Record::RemoveMap(root, pages, Owns::Shares) => {
                 each_freed_run(device, (root, pages, Owns::Shares), |run| {
                     self.note(run, -1)
@@ -108,8 +116,25 @@ impl<P: Platform> OwnerChanges<P> {
         Ok(([gained, lost], next))
     }
 
+    /// Has each folded node that loses its last owner let go of its pages.
+    fn follow_nodes<M: Media>(&mut self, device: &Reader<M, P>) -> Result {
+        while let Some((node, first)) = self.folded.pop() {
+            let (node, spans) = (Page(node), self.last.get(Page(node).chunk()));
+            let (change, _) = self.change_at(spans.copied().unwrap_or(0), node.in_chunk())?;
+            if let (_, [.., Mark::Free]) = marks_of(device, Run::one(node), change)? {
+                self.note(Run::new(first, CHUNK_PAGES), -1)?;
+            }
+        }
+        Ok(())
+    }
+
     #[inline(never)]
-    pub(super) fn plan<M: Media>(&self, device: &Reader<M, P>, intents: &mut Intents<P>) -> Result {
+    pub(super) fn plan<M: Media>(
+        &mut self,
+        device: &Reader<M, P>,
+        intents: &mut Intents<P>,
+    ) -> Result {
+        self.follow_nodes(device)?;
         for &(chunk, last) in self.last.entries() {
             let mut at = 0;
             while at < CHUNK_PAGES {
@@ -125,29 +150,38 @@ impl<P: Platform> OwnerChanges<P> {
     }
 }
 
+/// How many pages at the start of `run` have one mark, and that mark before, during and after a batch in which they
+/// gain and lose so many owners.
+fn marks_of<M: Media, P: Platform>(
+    device: &Reader<M, P>,
+    run: Run,
+    [gained, lost]: [u64; 2],
+) -> Result<(u64, [Mark; 3])> {
+    let (owners, count) = device.owners(run)?;
+    let damaged = Damage::Allocation.at(mark_offset(run.page));
+    // Pages that have no mark yet get it in this batch, and none is shared before that.
+    let before = u64::from(if gained == 0 { owners.max(1) } else { owners });
+    let during = before.saturating_add(gained);
+    let after = during
+        .checked_sub(lost)
+        .filter(|_| before != 0)
+        .ok_or(damaged)?;
+    match [before, during, after].map(Mark::of_owners) {
+        [Some(before), Some(during), Some(after)] => Ok((count, [before, during, after])),
+        _ => Err(damaged),
+    }
+}
+
 fn recount<M: Media, P: Platform>(
     device: &Reader<M, P>,
     intents: &mut Intents<P>,
     mut rest: Run,
-    [gained, lost]: [u64; 2],
+    change: [u64; 2],
 ) -> Result {
     while rest.count != 0 {
-        let (owners, count) = device.owners(rest)?;
+        let (count, [before, during, after]) = marks_of(device, rest, change)?;
         let run;
         (run, rest) = rest.split_at(count);
-        let damaged = Damage::Allocation.at(mark_offset(run.page));
-        // Pages that have no mark yet get it in this batch, and none is shared before that.
-        let before = u64::from(if gained == 0 { owners.max(1) } else { owners });
-        let during = before.saturating_add(gained);
-        let after = during
-            .checked_sub(lost)
-            .filter(|_| before != 0)
-            .ok_or(damaged)?;
-        let [Some(before), Some(during), Some(after)] =
-            [before, during, after].map(Mark::of_owners)
-        else {
-            return Err(damaged);
-        };
         intents.recount(device, Step::Claim, run, [before, during])?;
         intents.recount(device, Step::Release, run, [during, after])?;
     }

@@ -17,6 +17,7 @@ use crate::format::marks::{Cell, Class};
 use crate::latest::{weight, Owned, Owns, Queued, Record, Snapshot};
 use crate::space::FreeCells;
 use crate::structures::blob;
+use crate::structures::file_map::SlotRun;
 
 /// The net effect of one lane's part of a batch.
 pub(super) struct Plan<P: Platform> {
@@ -112,6 +113,12 @@ impl<P: Platform> Plan<P> {
                 Record::LetGo(slots) => {
                     self.has_shares = true;
                     self.map(device, owner).clear(slots)?
+                }
+                Record::LetGoFolded(SlotRun { slot, .. }, node) => {
+                    self.has_shares = true;
+                    self.has_replacements |= slot.is_none();
+                    let run = Run::one(node);
+                    self.map(device, owner).clear(SlotRun { slot, run })?
                 }
                 Record::RemoveMap(_, _, Owns::Shares) => self.has_shares = true,
                 Record::RemoveMap(root, pages, owns) => {

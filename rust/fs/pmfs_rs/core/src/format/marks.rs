@@ -222,7 +222,7 @@ pub enum Mark {
     Free,
     /// File data, a node of a file map, or part of a directory's table.
     Whole,
-    /// File data that so many places in maps name, from 2 to [`MOST_OWNERS`](Self::MOST_OWNERS).
+    /// File data or a folded node that so many places in maps name, from 2 to [`MOST_OWNERS`](Self::MOST_OWNERS).
     Shared(u8),
     /// At least one cell is used.
     Cells {
@@ -246,7 +246,11 @@ impl Mark {
     const SHARED: u8 = 0x20;
 
     /// The most places that can name one page.
-    pub const MOST_OWNERS: u8 = 65;
+    pub const MOST_OWNERS: u8 = 95;
+    /// The most slots that can name one folded node.
+    pub const MOST_NODE_OWNERS: u8 = 31;
+    /// A clone gives no page more owners than this. That leaves room for a copy of its node for each owner of that.
+    pub const CROWD: u8 = Self::MOST_OWNERS - (Self::MOST_NODE_OWNERS - 1);
 
     /// The mark of a page that so many places name, if there is one.
     pub const fn of_owners(owners: u64) -> Option<Self> {
@@ -293,6 +297,7 @@ impl Mark {
         let bits = match self {
             Self::Free => 0,
             Self::Whole => 1,
+            Self::Shared(owners @ 66..) => (owners & 0x0f) | ((owners & 0x10) << 3),
             Self::Shared(owners) => {
                 let more = owners.wrapping_sub(2);
                 Self::SHARED | (more & 0x1f) | ((more & 0x20) << 2)
@@ -319,7 +324,7 @@ impl Mark {
             bits if bits & Self::SHARED != 0 => Some(Self::Shared(
                 ((bits & 0x1f) | ((bits >> 2) & 0x20)).wrapping_add(2),
             )),
-            _ => None,
+            bits => Some(Self::Shared(64 | (bits & 0x0f) | ((bits >> 3) & 0x10))),
         }
     }
 }

@@ -147,6 +147,9 @@ pub mod kind {
     pub const SHARE: u8 = 11;
     /// As [`REMOVE_PAGES`], for pages that may have other owners.
     pub const LET_GO: u8 = 12;
+    /// The slot in word 0, or if that is 0 one that gains another node, loses the folded node in word 3. If that was its
+    /// last owner, the 512 pages from word 1 lose one. Word 2 is 512.
+    pub const LET_GO_FOLDED: u8 = 13;
 }
 
 /// What each note starts with.

@@ -73,7 +73,7 @@ pub enum Turn {
     Ripening,
     /// It has given each page of a folded node its own slot.
     Unfolding,
-    /// It has put another page in the place of this one. The slot has no room for both, so that is known only
+    /// It has put another page or folded node in the place of this one. The slot has no room for both, so that is known only
     /// to the mount.
     Replacing,
 }
@@ -108,10 +108,11 @@ const DOOMED_FOLDED: u64 = 0b1001;
 const RIPENING: u64 = 0b1010;
 const UNFOLDING: u64 = 0b1100;
 const REPLACING: u64 = 0b1111;
+const REPLACING_FOLDED: u64 = 0b0000;
 const HOLE: u64 = FINAL << STATE_SHIFT;
-/// The last five states are followed for good if a power cut leaves them, and have no room for a
-/// seal. They need one bit of the form, and the other makes the word's set bits even. For the last it makes
-/// them odd, so that a word of ones is no pointer.
+/// The last six states are followed for good if a power cut leaves them, and have no room for a
+/// seal. They need one bit of the form, and the other makes the word's set bits even. For the last two it makes
+/// them odd, so that neither a word of ones nor one of zeros is a pointer.
 const PARITY: u64 = 1 << (STATE_SHIFT - 1);
 
 #[inline(always)]
@@ -139,10 +140,12 @@ impl Pointer {
             Turn::Doomed => (DOOMED, Form::UNWRITTEN),
             Turn::Ripening => (RIPENING, Form::FOLDED),
             Turn::Unfolding => (UNFOLDING, Form::UNWRITTEN),
+            Turn::Replacing if form.is(Form::FOLDED) => (REPLACING_FOLDED, Form::UNWRITTEN),
             Turn::Replacing => (REPLACING, Form::UNWRITTEN),
         };
         let word = in_epoch(epoch, value(state, form.is(bit) as u64, page));
-        word ^ ((word.count_ones() as u64 % 2) ^ (state == REPLACING) as u64).wrapping_mul(PARITY)
+        let is_odd = matches!(turn, Turn::Replacing);
+        word ^ ((word.count_ones() as u64 % 2) ^ is_odd as u64).wrapping_mul(PARITY)
     }
 
     /// The page and the form in `word`, if it is a final or a tentative pointer. Nothing is checked.
@@ -166,6 +169,10 @@ impl Pointer {
             FINAL if salt.seal(at, word) == word => return Some(Self::Final(page, form)),
             TENTATIVE => (Turn::Tentative, form),
             REPLACING if word.count_ones() % 2 != 0 => (Turn::Replacing, Form::from_bits(bit)),
+            // With an epoch and a page it differs from zeros in more than one bit.
+            REPLACING_FOLDED if word.count_ones() % 2 != 0 && epoch != 0 && !page.is_none() => {
+                (Turn::Replacing, Form::from_bits(bit).with(Form::FOLDED))
+            }
             _ if word.count_ones() % 2 != 0 => return None,
             DOOMED => (Turn::Doomed, Form::from_bits(bit)),
             DOOMED_FOLDED => (Turn::Doomed, Form::from_bits(bit).with(Form::FOLDED)),
@@ -225,7 +232,13 @@ mod tests {
     const BOTH: Form = Form::FOLDED.with(Form::UNWRITTEN);
 
     /// Each turn and form, with the form in the call's epoch and in any other.
-    const TURNS: [(Turn, Form, Option<Form>, Option<Form>); 12] = [
+    const TURNS: [(Turn, Form, Option<Form>, Option<Form>); 13] = [
+        (
+            Turn::Replacing,
+            Form::FOLDED,
+            Some(Form::FOLDED),
+            Some(Form::FOLDED),
+        ),
         (
             Turn::Replacing,
             Form::PLAIN,
@@ -274,6 +287,7 @@ mod tests {
             [0, u64::MAX].map(|word| Pointer::decode(SALT, AT, word)),
             [None; 2]
         );
+        assert!((0..64).all(|bit| Pointer::decode(SALT, AT, 1 << bit).is_none()));
     }
 
     #[test]

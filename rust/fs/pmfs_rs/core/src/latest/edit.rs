@@ -135,6 +135,14 @@ impl<'a, P: Platform> Edit<'a, P> {
         self.state.inode.pages = self.state.inode.pages.saturating_add(count);
     }
 
+    /// Counts pages that have other owners. No stock need have read their marks.
+    pub(super) fn gain_shared_pages(&mut self, count: u64) {
+        self.set_shares(true);
+        (self.pending.gave_map_away, self.state.is_all_new) = (true, false);
+        self.gain_pages(count);
+        self.mirror();
+    }
+
     /// Takes the whole map away, and returns its root and its count of pages.
     #[inline]
     pub(super) fn take_map(&mut self) -> (Root, u64) {

@@ -1,12 +1,13 @@
 // SPDX-License-Identifier: GPL-2.0
 
 //! Folds a lowest node whose pages lie in a row, and unfolds it when some of them change. It keeps its
-//! page meanwhile, so neither needs space.
+//! page meanwhile, so neither needs space unless it is shared.
 
 use super::attempt::Attempt;
+use super::common_nodes::require_own_node;
 use super::locked::Locked;
 use super::record::Record;
-use super::slots::{check_settled, publish_final, publish_turn};
+use super::slots::{publish_final, publish_turn};
 use super::view::Latest;
 use crate::base::{Kind, Media, PageIndex, Platform, Result, Run};
 use crate::format::slot::{Form, Turn, FANOUT};
@@ -15,7 +16,7 @@ use crate::structures::file_map::{descend, folded_run, run_after, Holds, SlotRun
 /// Folds the node of page `index`, if all its slots are settled and form one run.
 ///
 /// Both views mean the same afterwards, so it needs no batch and no flush. Whatever later relies on
-/// it stores the slot again. No batch may be under way, or the slots that it has settled might not be
+/// it stores or flushes the slot again. No batch may be under way, or the slots that it has settled might not be
 /// durable yet.
 pub(crate) fn fold<M: Media, P: Platform>(
     latest: &Latest<M, P>,
@@ -52,7 +53,7 @@ pub(super) fn unfold<M: Media, P: Platform>(
     locked: &mut Locked<'_, P>,
     spot: &Spot,
 ) -> Attempt {
-    check_settled(spot)?;
+    require_own_node(latest, locked, spot)?;
     let (run, form) = (folded_run(latest.reader(), spot.node)?, spot.holds.form);
     latest.change::<1, _>(locked, |transaction, edit| {
         transaction.push(edit, Record::Unfold(spot.slots()));

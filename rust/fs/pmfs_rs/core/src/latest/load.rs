@@ -40,6 +40,7 @@ impl Load {
             Record::Replace(replacement) => replacement.freed != 0,
             Record::RemovePages(_)
             | Record::LetGo(_)
+            | Record::LetGoFolded(..)
             | Record::RemoveMap(..)
             | Record::RemoveBlob(_)
             | Record::RemoveCell(_) => true,

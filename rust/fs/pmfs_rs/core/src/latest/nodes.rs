@@ -48,14 +48,34 @@ pub(super) struct Path<'a, M: Media, P: Platform> {
 
 impl<'a, M: Media, P: Platform> Path<'a, M, P> {
     /// Takes the pages that the map `root` lacks for page `index`, where a search ended at `spot`.
-    #[inline(never)]
+    #[inline(always)]
     pub(super) fn lease(
         latest: &'a Latest<M, P>,
         root: Root,
         (index, spot): (PageIndex, &Spot),
         need: Need,
     ) -> Result<Self> {
-        let height = height_for(index).max(1);
+        Self::lease_down_to(latest, root, (index, spot), need, 1)
+    }
+
+    /// The same without the lowest node, which the map lacks too.
+    pub(super) fn lease_above(
+        latest: &'a Latest<M, P>,
+        root: Root,
+        place: (PageIndex, &Spot),
+    ) -> Result<Self> {
+        Self::lease_down_to(latest, root, place, Need::Growth, 2)
+    }
+
+    #[inline(never)]
+    fn lease_down_to(
+        latest: &'a Latest<M, P>,
+        root: Root,
+        (index, spot): (PageIndex, &Spot),
+        need: Need,
+        lowest: u8,
+    ) -> Result<Self> {
+        let height = height_for(index).max(lowest);
         let (top, count) = match spot.slot {
             Offset::NONE if root.page.is_none() => (height, height),
             // New levels above the old root, then a new branch beside it.
@@ -65,6 +85,7 @@ impl<'a, M: Media, P: Platform> Path<'a, M, P> {
             }
             _ => (spot.level, spot.level),
         };
+        let count = count.saturating_add(1).saturating_sub(lowest);
         let mut nodes = Lease::new(latest, NewNodes::default());
         for place in nodes
             .what
@@ -99,9 +120,7 @@ impl<'a, M: Media, P: Platform> Path<'a, M, P> {
         while let Some(node) = nodes.next() {
             match folded.filter(|_| nodes.peek().is_none()) {
                 Some((first, form)) => {
-                    let word =
-                        Pointer::Final(first, Form::PLAIN).encode(device.salt(), node.start());
-                    device.media().store(node.start(), word)?;
+                    write_folded(latest, node, first)?;
                     self.form = form.with(Form::FOLDED);
                 }
                 None => device.write_holes(node)?,
@@ -110,7 +129,7 @@ impl<'a, M: Media, P: Platform> Path<'a, M, P> {
         Ok(())
     }
 
-    /// Puts the nodes into the map, and returns the slot for the page.
+    /// Puts the nodes into the map, and returns the slot for the page, or for the lowest node if it was left out.
     #[inline(never)]
     pub(super) fn link(
         self,
@@ -178,6 +197,16 @@ impl<'a, M: Media, P: Platform> Path<'a, M, P> {
         edit.mirror();
         slot
     }
+}
+
+/// Makes `node`, which no view reaches, stand for the 512 pages from `first`.
+pub(super) fn write_folded<M: Media, P: Platform>(
+    latest: &Latest<M, P>,
+    node: Page,
+    first: Page,
+) -> Result {
+    let word = Pointer::Final(first, Form::PLAIN).encode(latest.device.salt(), node.start());
+    latest.device.media().store(node.start(), word)
 }
 
 /// Gives a node to the run that the root names, found at `spot`, so that its pages can change apart.

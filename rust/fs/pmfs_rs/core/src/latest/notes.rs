@@ -201,6 +201,11 @@ pub(crate) fn describe<M: Media, P: Platform>(
         Record::RemovePages(slots) => of_slots(kind::REMOVE_PAGES, slots),
         Record::Share(slots, form) => of_share(slots, form),
         Record::LetGo(slots) => of_slots(kind::LET_GO, slots),
+        Record::LetGoFolded(SlotRun { slot, run }, node) => (
+            kind::LET_GO_FOLDED,
+            0,
+            [slot.0, run.page.0, run.count, node.0],
+        ),
         Record::Replace(replacement) => {
             replacement.each_gain(device, |gain| match replacement.gains_shared {
                 true => to.put_record(about, of_share(gain.slots, gain.form)),

@@ -2,7 +2,7 @@
 
 //! What calls tell a batch, beyond the state of the inodes that they touch.
 
-use crate::base::{Offset, PageIndex, Run, MAX_TARGET, MAX_XATTR_TOTAL, PAGE};
+use crate::base::{Offset, Page, PageIndex, Run, MAX_TARGET, MAX_XATTR_TOTAL, PAGE};
 use crate::format::blob::Piece;
 use crate::format::inode::Root;
 use crate::format::marks::Cell;
@@ -150,6 +150,9 @@ pub(crate) enum Record {
     Share(SlotRun, Form),
     /// Like [`RemovePages`](Self::RemovePages), for pages that may have other owners.
     LetGo(SlotRun),
+    /// This folded node has lost an owner, whose slot was doomed if it is given, and has a copy otherwise. With its last
+    /// owner it lets go of these pages.
+    LetGoFolded(SlotRun, Page),
     Replace(Replacement),
     /// A whole map of this many pages was dropped.
     RemoveMap(Root, u32, Owns),
@@ -188,9 +191,8 @@ pub(crate) mod weight {
     pub(crate) const SLOTS: usize = 32;
     /// The most pages of a map that one record may free.
     pub(crate) const LARGEST_MAP: usize = 512;
-    /// Any one transaction. The heaviest frees an inode with the largest map and the longest
-    /// attributes.
-    pub(crate) const OPERATION: usize = 1024;
+    /// Any one transaction. The heaviest copies a shared node, whose pages can gain an owner and lose one.
+    pub(crate) const OPERATION: usize = 1056;
     /// The totals in the superblock, and a transaction whose inodes lie in several lanes. The
     /// heaviest of those is a rename.
     pub(crate) const OVERSHOOT: usize = 8 + MAX_LOCK_DEPTH * INODE + 2 * SPLICE;
@@ -201,6 +203,7 @@ const INDEXED_CELLS: usize = MAX_XATTR_TOTAL.div_ceil(Piece::MOST) + BUCKETS + 1
 
 const _: () = {
     let blob_cells = INDEXED_CELLS + MAX_TARGET.div_ceil(Piece::MOST);
+    assert!(2 * FANOUT as usize + 3 * weight::RUN + weight::INODE + 8 <= weight::OPERATION);
     assert!(2 * blob_cells * weight::CELL + weight::INODE + 8 <= weight::OPERATION);
     assert!(
         blob_cells * weight::CELL + weight::LARGEST_MAP + weight::INODE + 8 <= weight::OPERATION
@@ -228,6 +231,7 @@ impl Record {
                 (*pages as usize).max(1)
             }
             Self::LetGo(slots) => slots.run.count as usize,
+            Self::LetGoFolded(..) => FANOUT as usize + 1,
             Self::RemoveBlob(_) => self.weight() / weight::CELL,
             Self::Replace(replacement) => usize::from(replacement.freed).max(1),
             _ => 1,
@@ -257,6 +261,7 @@ impl Record {
                         .saturating_add(pages / weight::SLOTS),
                 }
             }
+            Self::LetGoFolded(..) => FANOUT as usize + 2 * weight::RUN,
             Self::AddNode(_, form) if form.is(Form::FOLDED) => weight::RUN,
             Self::AddNode(..) | Self::Unfold(_) => weight::NODE,
             Self::Filled(_) => weight::RUN,

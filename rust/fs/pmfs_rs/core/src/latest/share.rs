@@ -101,10 +101,7 @@ fn link<M: Media, P: Platform>(
         publish_turn(latest, slots, form, Turn::Tentative);
     }
     transaction.push(edit, Record::Share(slots, form));
-    edit.set_shares(true);
-    edit.pending.gave_map_away = true;
-    edit.gain_pages(slots.run.count);
-    edit.mirror();
+    edit.gain_shared_pages(slots.run.count);
 }
 
 /// Gives a file that has no cell a copy of the start of the `len` bytes at `from`, or of zeros, as its pages from `index`, and
@@ -120,10 +117,12 @@ pub(crate) fn copy_into<M: Media, P: Platform>(
         locked.cached.placement(index, false),
         PageIndex::not_before(len).0,
     );
-    let lease = Lease::new(
-        latest,
-        latest.allocator(Need::Growth).file_pages(place, pages)?,
-    );
+    let allocator = latest.allocator(Need::Growth);
+    let taken = match locked.inode.pages > FANOUT {
+        true => allocator.pages_for_copies(place, pages),
+        false => allocator.file_pages(place, pages),
+    };
+    let lease = Lease::new(latest, taken?);
     let mut staged = Staged::of(latest, lease.what, false)?;
     let run = lease.keep();
     let copied = copy(&FileData::of(latest), (from, len), run);

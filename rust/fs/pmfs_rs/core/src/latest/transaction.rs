@@ -13,7 +13,7 @@ use super::queue::Ticket;
 use super::record::{Owned, Owns, Record};
 use super::view::Latest;
 use crate::base::platform::MAX_LOCK_DEPTH;
-use crate::base::{Error, Media, Offset, Platform, Result};
+use crate::base::{Error, Media, Offset, Platform, Result, Run};
 use crate::format::quota::Charge;
 use crate::structures::directory::Member;
 use crate::structures::{blob, file_map};
@@ -260,6 +260,9 @@ impl<M: Media, P: Platform> Latest<M, P> {
             }
             Record::RemovePages(slots) => expect(slots.run, false),
             Record::LetGo(slots) => expect(slots.run, true),
+            Record::LetGoFolded(pages, node) => {
+                expect(Run::one(node), true).and(expect(pages.run, true))
+            }
             Record::Replace(replacement) => {
                 replacement.each_old(device, |run| expect(run, replacement.loses_shared))
             }

@@ -196,13 +196,14 @@ fn remove<M: Media, P: Platform>(
         Record::RemovePages
     };
     latest.change::<2, _>(locked, |transaction, edit| {
-        transaction.push(edit, loss(slots));
-        if folded.count != 0 {
-            let unlinked = SlotRun {
-                slot: Offset::NONE,
-                run: folded,
-            };
-            transaction.push(edit, loss(unlinked));
+        let below = |slot| SlotRun { slot, run: folded };
+        if folded.count == 0 {
+            transaction.push(edit, loss(slots));
+        } else if is_shared {
+            transaction.push(edit, Record::LetGoFolded(below(slots.slot), slots.run.page));
+        } else {
+            transaction.push(edit, loss(slots));
+            transaction.push(edit, loss(below(Offset::NONE)));
         }
         if edit.cached.is_being_reaped() && !is_shared {
             transaction.note_reaped(Holdings { inodes: 0, pages });

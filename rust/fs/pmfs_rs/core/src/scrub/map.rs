@@ -10,6 +10,7 @@ use crate::base::{
 use crate::device::Reader;
 use crate::format::inode::{Inode, Root};
 use crate::format::layout;
+use crate::format::marks::Mark;
 use crate::format::slot::{Form, Pointer, FANOUT};
 use crate::structures::file_map::{node_number, slot_in};
 use crate::structures::quota::QuotaTable;
@@ -54,6 +55,10 @@ impl<M: Media, P: Platform> Step<'_, M, P> {
         }
     }
 
+    fn shares(&self, inode: &Inode) -> bool {
+        inode.features.shares() && !self.device.superblock().is_nested()
+    }
+
     /// Notes that all before `index` is done, at this `cost` unless it was already.
     fn reach(&mut self, index: PageIndex, cost: u64) -> Outcome {
         if index.0 <= self.cursor.walk.place {
@@ -68,11 +73,12 @@ impl<M: Media, P: Platform> Step<'_, M, P> {
     fn subtree(&mut self, file: (Ino, &Inode), top: Root, first: PageIndex) -> Outcome {
         let (device, inode, from) = (self.device, file.1, PageIndex(self.cursor.walk.place));
         let Some(level) = top.height.checked_sub(1) else {
-            return self.leaves(file, (top.run(), top.form), first);
+            return self.leaves(file, (top.run(), top.form, 1), first);
         };
         // A step never ends between this and the node's first slot, so each node counts once.
         if first >= from {
-            self.claim_page(top.page, false)?;
+            let is_shareable = top.form.is(Form::FOLDED) && !inode.borrows && self.shares(inode);
+            self.claim_page(top.page, is_shareable, 1)?;
             count(&mut self.cursor.progress.pages);
         }
         if self.cursor.walk.pages > inode.most_pages(device.pages()) {
@@ -83,7 +89,10 @@ impl<M: Media, P: Platform> Step<'_, M, P> {
             let (start, damaged) = (top.page.start(), Damage::FileMap.at(top.page.start()));
             let run = Run::new(target(device, start)?.ok_or(damaged)?.0, FANOUT);
             require(layout::run_in_pool(run, device.pages()), damaged)?;
-            return self.leaves(file, (run, top.form), first);
+            let owners = device.mark(top.page)?.owners().unwrap_or(0);
+            let miscounted = Damage::Allocation.at(layout::mark_offset(top.page));
+            require((1..=Mark::MOST_NODE_OWNERS).contains(&owners), miscounted)?;
+            return self.leaves(file, (run, top.form, owners), first);
         }
         for number in node_number(PageIndex(from.since(first)), level)..FANOUT {
             let (at, span) = (top.page.start().plus_words(number), Root::span(level));
@@ -107,12 +116,12 @@ impl<M: Media, P: Platform> Step<'_, M, P> {
         Ok(())
     }
 
-    /// Goes on through `run`, which has the pages of the file from `first` on.
+    /// Goes on through `run`, which has the pages of the file from `first` on, in a node of so many `owners`.
     #[inline(never)]
     fn leaves(
         &mut self,
         (ino, inode): (Ino, &Inode),
-        (run, form): (Run, Form),
+        (run, form, owners): (Run, Form, u8),
         first: PageIndex,
     ) -> Outcome {
         // The pass through a coffer reads what is in use there.
@@ -122,10 +131,7 @@ impl<M: Media, P: Platform> Step<'_, M, P> {
         let is_read = self.reads_data && !is_vault && !form.is(Form::UNWRITTEN);
         for skip in PageIndex(self.cursor.walk.place).since(first)..run.count {
             let (page, index) = (run.page + skip, first + skip);
-            self.claim_page(
-                page,
-                inode.features.shares() && !self.device.superblock().is_nested(),
-            )?;
+            self.claim_page(page, self.shares(inode), owners)?;
             self.cursor.walk.place = (index + 1).0;
             if !is_vault {
                 count(&mut self.cursor.progress.pages);

@@ -13,6 +13,10 @@ use crate::format::word::epoch_of;
 /// What looking at a page, a name or an inode costs, where a slot costs 1.
 pub(super) const LOOK: u64 = 8;
 
+/// Any count of a node's owners divides it, so that each can claim an equal part of the node's pages.
+const PARTS: u64 = 16 * 27 * 25 * 7 * 11 * 13 * 17 * 19 * 23 * 29 * 31;
+const _: () = assert!(Mark::MOST_NODE_OWNERS < 32);
+
 /// Why a step ends early.
 pub(super) enum Halt {
     /// It has used up its budget.
@@ -86,9 +90,14 @@ impl<M: Media, P: Platform> Step<'_, M, P> {
 
     /// What the numbers of `run` count for in a balance. It is the same whole or in parts.
     pub(super) fn weight(&self, run: Run) -> u64 {
+        self.weight_for_one_of(run, 1)
+    }
+
+    fn weight_for_one_of(&self, run: Run, owners: u8) -> u64 {
         let mut sum = MarkSum::default();
         sum.change(self.device.salt(), run, 0, 1);
         sum.0
+            .wrapping_mul(PARTS.checked_div(owners.into()).unwrap_or(0))
     }
 
     /// The same for the offset of a cell, or the number of an inode.
@@ -102,7 +111,8 @@ impl<M: Media, P: Platform> Step<'_, M, P> {
     }
 
     /// Takes note that the present inode has `page`, which must be marked so, and as its alone unless it `may_be_shared`.
-    pub(super) fn claim_page(&mut self, page: Page, may_be_shared: bool) -> Result {
+    /// It lies in a node that has so many `owners`.
+    pub(super) fn claim_page(&mut self, page: Page, may_be_shared: bool, owners: u8) -> Result {
         require(
             self.device.in_pool(page.start()),
             Damage::Address.at(page.start()),
@@ -114,7 +124,7 @@ impl<M: Media, P: Platform> Step<'_, M, P> {
             .cursor
             .balance
             .space
-            .wrapping_add(self.weight(Run::one(page)));
+            .wrapping_add(self.weight_for_one_of(Run::one(page), owners));
         count(&mut self.cursor.walk.pages);
         Ok(())
     }

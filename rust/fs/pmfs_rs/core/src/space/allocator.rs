@@ -156,6 +156,38 @@ impl<'a, M: Media, P: Platform> Allocator<'a, M, P> {
         self.pages(want)
     }
 
+    /// Like [`file_pages`](Self::file_pages), for copies of the shared pages of a large file. Those of one 2 MiB get
+    /// one chunk, unless each is the only one for a while.
+    pub(crate) fn pages_for_copies(&self, place: Placement<'_>, want: u64) -> Result<Run> {
+        if want == CHUNK_PAGES {
+            return self.file_pages(place, want);
+        }
+        let (mut kept, is_known) = self.space.for_copies.of_part(place, self.home())?;
+        if !is_known {
+            (kept.file, kept.part, kept.has_asked) = (place.ino, place.part(), false);
+            self.space.stocks.give_share(take(&mut kept.share))?;
+        }
+        if (is_known || place.within_part() == 0) && !replace(&mut kept.has_asked, true) {
+            kept.share = self.take_chunk(true)?.unwrap_or_default();
+        }
+        let mut run = kept.share.take(place.within_part(), want);
+        if run.count == 0 && kept.share.pages.first().is_some() {
+            // A call that had to start again has given the page to the stock.
+            let chunk = kept.share.chunk;
+            self.space.stocks.give_share(take(&mut kept.share))?;
+            kept.share = self.space.stocks.take_from(self.device, chunk)?;
+            run = kept.share.take(place.within_part(), want);
+        }
+        // The same part may be shared again, and overwritten again.
+        kept.has_asked &= run.count != 0 || kept.share.pages.first().is_some();
+        drop(kept);
+        let healed = match run.count {
+            0 => None,
+            _ => self.heal(self.within_allowance(run)?)?,
+        };
+        healed.map_or_else(|| self.pages(want), Ok)
+    }
+
     /// Takes pages that lie in their chunk as they will in the file's 2 MiB.
     pub(crate) fn chunk_pages(&self, place: Placement<'_>, want: u64) -> Result<Option<Run>> {
         let whole = |share: Share| Run::new(Page::of_chunk(share.chunk), CHUNK_PAGES);

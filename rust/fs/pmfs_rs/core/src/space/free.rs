@@ -6,7 +6,7 @@ use core::mem::take;
 use core::num::NonZeroUsize;
 use core::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
-use super::preallocation::Preallocations;
+use super::preallocation::{Preallocation, Preallocations};
 use super::regions::Regions;
 use super::reserve::Reserve;
 use super::stock::{CachedCells, FreeCells, Share};
@@ -32,6 +32,7 @@ pub(crate) struct FreeSpace<P: Platform> {
     pub(super) cpus: NonZeroUsize,
     pub(super) regions: Regions,
     pub(super) preallocations: Preallocations<P>,
+    pub(super) for_copies: Preallocations<P>,
     pub(super) stocks: Stocks<P>,
     /// The fields of the [`Reserve`].
     for_root: AtomicU64,
@@ -71,12 +72,17 @@ impl<P: Platform> FreeSpace<P> {
             cpus,
             regions,
             preallocations: Preallocations::new(regions)?,
+            for_copies: Preallocations::new(regions)?,
             stocks: Stocks::new(regions, chunks, free, reserve.total())?,
             for_root: reserve.for_root.into(),
             hidden: reserve.hidden.into(),
             key: superblock.hash_key.map(|half| half.get() ^ secret),
             is_starved: AtomicBool::new(false),
         })
+    }
+
+    fn kept(&self) -> impl Iterator<Item = &P::Mutex<Preallocation>> {
+        self.preallocations.in_use().chain(self.for_copies.in_use())
     }
 
     pub(crate) fn reserve(&self) -> Reserve {
@@ -114,7 +120,7 @@ impl<P: Platform> FreeSpace<P> {
             }
         }
         if pages_too {
-            for kept in self.preallocations.in_use() {
+            for kept in self.kept() {
                 self.stocks.give_share(take(&mut kept.lock().share))?;
             }
         }
@@ -138,10 +144,7 @@ impl<P: Platform> FreeSpace<P> {
             .caches
             .iter()
             .map(|cache| cache.lock().share.pages.count());
-        let kept = self
-            .preallocations
-            .in_use()
-            .map(|kept| kept.lock().share.pages.count());
+        let kept = self.kept().map(|kept| kept.lock().share.pages.count());
         let held = cached.chain(kept).fold(0, u64::saturating_add);
         // The stocks come last, or pages that left them during the wait for a cache would count twice.
         self.stocks.free().saturating_add(held)

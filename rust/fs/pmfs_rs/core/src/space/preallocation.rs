@@ -3,7 +3,8 @@
 //! Gives each 2 MiB of a large file one chunk, so that it can be mapped whole.
 //!
 //! A file that grows a little at a time keeps the rest of its chunk as a *preallocation*. Each region
-//! hands its own out in turn, so files that grow side by side share neither a chunk nor a lock.
+//! hands its own out in turn, so files that grow side by side share neither a chunk nor a lock. Copies of shared pages
+//! have preallocations of their own, so that a clone that is overwritten in any order ends up in whole chunks.
 
 use core::num::NonZeroUsize;
 use core::sync::atomic::{AtomicU16, AtomicUsize, Ordering::Relaxed};
@@ -26,6 +27,8 @@ pub(super) struct Preallocation {
     pub(super) file: Ino,
     /// The 2 MiB of that file that `share` is for.
     pub(super) part: u64,
+    /// For copies: a chunk has been asked for.
+    pub(super) has_asked: bool,
 }
 
 /// The preallocation that a file last used, counted from 1, or 0. It changes under the file's lock.
@@ -98,6 +101,20 @@ impl<P: Platform> Preallocations<P> {
     fn lock(&self, id: u16) -> Result<Guard<'_, P, Preallocation>> {
         let kept = self.all.get(usize::from(id).wrapping_sub(1));
         kept.map(Mutex::lock).ok_or(Error::Invalid)
+    }
+
+    /// Locks the one of `home` that is for the 2 MiB of `place`, or else the next, and tells which.
+    pub(super) fn of_part(
+        &self,
+        place: Placement<'_>,
+        home: usize,
+    ) -> Result<(Guard<'_, P, Preallocation>, bool)> {
+        let row = self.all.chunks(self.per_region.get()).nth(home);
+        let mut locked = row.into_iter().flatten().map(Mutex::lock);
+        match locked.find(|kept| (kept.file, kept.part) == (place.ino, place.part())) {
+            Some(kept) => Ok((kept, true)),
+            None => Ok((self.lock(self.next(home)?)?, false)),
+        }
     }
 
     /// Locks the file's. One that has none gets one, from `home`, only at the start of a 2 MiB.

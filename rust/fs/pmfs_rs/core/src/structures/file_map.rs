@@ -108,18 +108,31 @@ impl Holds {
     #[inline(never)]
     fn decode<M: Media, P: Platform>(device: &Reader<M, P>, slot: Offset) -> Result<Self> {
         let (mut pointer, now) = (device.pointer(slot)?, device.epoch());
-        if matches!(pointer, Pointer::Pending { turn: Turn::Replacing, epoch, .. } if epoch == now)
-        {
-            match device.replacement(slot)? {
-                Some(page) => {
-                    return Ok(Self {
-                        page,
-                        form: Form::PLAIN,
-                        is_settled: false,
-                    })
+        match pointer {
+            Pointer::Pending {
+                turn: Turn::Replacing,
+                epoch,
+                form,
+                ..
+            } if epoch == now => {
+                match device.replacement(slot)? {
+                    Some(page) => {
+                        // A new page is written, and a copy of a node is as that was.
+                        let form = if form.is(Form::FOLDED) {
+                            form
+                        } else {
+                            Form::PLAIN
+                        };
+                        return Ok(Self {
+                            page,
+                            form,
+                            is_settled: false,
+                        });
+                    }
+                    None => pointer = device.pointer(slot)?,
                 }
-                None => pointer = device.pointer(slot)?,
             }
+            _ => {}
         }
         let (page, form) = pointer.target(now).unwrap_or_default();
         let is_settled = !matches!(pointer, Pointer::Pending { epoch, .. } if epoch == now);

@@ -1,0 +1,132 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The part of a clone that shares whole folded nodes, and so takes one word for each 2 MiB.
+//!
+//! Each owner of such a node may later need a copy, which adds an owner to its pages, and that must not fail. So a
+//! node gains an owner only while its pages have none but it, and clones of pages leave that much room in the marks.
+
+use core::sync::atomic::{fence, Ordering};
+
+use super::context::Calls;
+use super::ration::allocating;
+use super::trim::pause;
+use crate::base::{Damage, Media, Mutex, PageIndex, Platform, Result, Run, CHUNK_PAGES};
+use crate::format::layout::mark_offset;
+use crate::format::marks::Mark;
+use crate::format::slot::{Form, FANOUT};
+use crate::format::sums::MarkSum;
+use crate::latest::{own_node, share_nodes, Edit, Handle, InodeRef, Locked};
+use crate::structures::file_map::{find, folded_run, run_after, Holds, SlotRun, END};
+
+/// Pages of a file that another is to gain.
+pub(super) struct Offer<'a, P: Platform> {
+    pub(super) file: &'a Handle<P>,
+    pub(super) index: PageIndex,
+    pub(super) count: u64,
+    /// The file shared nothing when the clone began.
+    pub(super) was_alone: bool,
+}
+
+impl<M: Media, P: Platform> Calls<M, P> {
+    /// Gives `to` the nodes at the start of `offer` as its pages from `index`, and counts those pages. That is 0 if
+    /// they must be shared one by one. The caller must [count the owners](Self::count_owners) before it ends.
+    #[inline(never)]
+    pub(super) fn give_nodes(
+        &self,
+        offer: &Offer<'_, P>,
+        (to, index): (&Handle<P>, PageIndex),
+        finish: impl Fn(&mut Edit<'_, P>, u64),
+    ) -> Result<u64> {
+        if (offer.index.0 | index.0) % FANOUT != 0 || offer.count < FANOUT {
+            return Ok(0);
+        }
+        let Some(mut nodes) = self.folded_nodes(offer)? else {
+            return Ok(0);
+        };
+        let mut uncounted = self.sharing.lock();
+        let (mut owners, mut count) = self.latest.owners(nodes.run)?;
+        if *uncounted != 0 && owners.saturating_add(*uncounted) >= Mark::MOST_NODE_OWNERS {
+            self.count_owners(true)?;
+            *uncounted = 0;
+            (owners, count) = self.latest.owners(nodes.run)?;
+        }
+        if owners == 0 {
+            return Err(Damage::Allocation.at(mark_offset(nodes.run.page)));
+        }
+        nodes.run = nodes.run.split_at(count).0;
+        if !offer.was_alone {
+            // An owner that takes a copy is added to the pages before it is taken from the node.
+            fence(Ordering::Acquire);
+            nodes.run = self.sole_owners(nodes.run)?;
+        }
+        if owners >= Mark::MOST_NODE_OWNERS || nodes.run.count == 0 {
+            return Ok(0);
+        }
+        let count = allocating(self, || {
+            let mut locked = Locked::new(&to.inode);
+            let count = share_nodes(&self.latest, &mut locked, (index, nodes), &finish)?;
+            self.note_sharing();
+            Ok(count)
+        })?;
+        *uncounted = uncounted.saturating_add(1);
+        Ok(count)
+    }
+
+    /// The written, folded nodes at the start of `offer` that lie in a row, and their settled slots.
+    fn folded_nodes(&self, offer: &Offer<'_, P>) -> Result<Option<SlotRun>> {
+        let (device, state) = (self.latest.reader(), offer.file.inode.read());
+        let spot = find(device, state.inode.root, offer.index, 1)?;
+        if spot.holds.form != Form::FOLDED || !spot.holds.is_settled {
+            return Ok(None);
+        }
+        let (holds, mut nodes) = (Holds::settled(spot.node, Form::FOLDED), spot.slots());
+        let more = (offer.count / FANOUT).saturating_sub(1);
+        nodes.run.extend(run_after(device, spot.slot, holds, more)?);
+        Ok(Some(nodes))
+    }
+
+    /// The first of the folded `nodes`, as far as their pages have no other owner.
+    fn sole_owners(&self, nodes: Run) -> Result<Run> {
+        for (count, node) in (0..).zip(nodes.page.up_to(nodes.end())) {
+            if !self.has_one_owner(folded_run(self.latest.reader(), node)?)? {
+                return Ok(nodes.split_at(count).0);
+            }
+        }
+        Ok(nodes)
+    }
+
+    fn has_one_owner(&self, run: Run) -> Result<bool> {
+        let device = self.latest.reader();
+        for part in run.by_chunk() {
+            let is_so = if part.count == CHUNK_PAGES {
+                let mut sum = MarkSum::default();
+                sum.change(device.salt(), part, 0, Mark::Whole.encode());
+                device.sum(part.page.chunk())? == sum.value()
+            } else {
+                self.latest.owners(part)? == (1, part.count)
+            };
+            if !is_so {
+                return Ok(false);
+            }
+        }
+        Ok(true)
+    }
+
+    /// Gives `file` a copy of each node that it shares. The caller keeps other writers off.
+    pub(super) fn own_nodes(&self, file: &InodeRef<P>) -> Result {
+        let (latest, mut index) = (&self.latest, PageIndex(0));
+        while latest.shares(file) && index < END {
+            index += allocating(self, || {
+                let mut locked = Locked::new(file);
+                let (root, left) = (locked.inode.root, END.since(index));
+                let spot = find(latest.reader(), root, index, left)?;
+                if spot.is_folded() {
+                    own_node(latest, &mut locked, &spot)?;
+                }
+                Ok(spot.count)
+            })?;
+            pause::<P>()?;
+        }
+        Ok(())
+    }
+}
