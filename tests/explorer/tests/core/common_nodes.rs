@@ -81,6 +81,22 @@ fn every_owner_of_a_node_can_write_to_it_beside_the_most_clones_of_its_pages() -
 }
 
 #[test]
+fn the_last_two_owners_of_a_node_can_copy_it_in_one_batch_beside_the_most_clones() -> Result<()> {
+    let (others, crowd) = (Mark::MOST_NODE_OWNERS - 3, Mark::CROWD - 1);
+    let mut session = session(
+        2000,
+        "create f; create h; create i; write f 0 2m; write f 2m 9; remount 1; \
+         clone f 0 h 0 2m; clone f 0 h 2m 2m; sync; persist",
+    )?;
+    let script = format!(
+        "create g{{0..{others}}}; clone f 0 g{{0..{others}}} 0 2m; clone f 0 i {{0..{crowd}}}00k 4k; \
+         write g{{0..{others}}} 8k 9; write f 8k 9; sync; insert h 0 4k"
+    );
+    session.run(&script.parse()?)?;
+    check_and_empty(session)
+}
+
+#[test]
 fn a_node_that_is_shared_and_copied_over_and_over_overflows_no_count() -> Result<()> {
     let mut session = session(
         3000,

@@ -35,9 +35,7 @@ pub(super) fn trim_some<M: Media, P: Platform>(
     }
     let mut left = PageIndex::not_before(file.inode.size).max(file.trimmed_to)..file_map::END;
     let mut freed = unmap_some(latest, file, &mut left, &|_, _| ());
-    if matches!(freed, Err(Stall::Failed(Error::NoSpace)))
-        && latest.shares_node(file.inode.root, left.start)?
-    {
+    if matches!(freed, Err(Stall::Failed(Error::NoSpace))) && latest.shares(file.cached()) {
         // There is no page for a copy of the last node, so the file keeps all of that.
         (left.start, freed) = (left.start + file_map::left_in_node(left.start, 1), Ok(()));
     }

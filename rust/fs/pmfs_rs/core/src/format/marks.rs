@@ -248,9 +248,10 @@ impl Mark {
     /// The most places that can name one page.
     pub const MOST_OWNERS: u8 = 95;
     /// The most slots that can name one folded node.
-    pub const MOST_NODE_OWNERS: u8 = 31;
-    /// A clone gives no page more owners than this. That leaves room for a copy of its node for each owner of that.
-    pub const CROWD: u8 = Self::MOST_OWNERS - (Self::MOST_NODE_OWNERS - 1);
+    pub const MOST_NODE_OWNERS: u8 = 30;
+    /// A clone gives no page more owners than this. That leaves room for a copy of its node for each owner of that. The
+    /// last may take one too, since a count falls only when its batch ends.
+    pub const CROWD: u8 = Self::MOST_OWNERS - Self::MOST_NODE_OWNERS;
 
     /// The mark of a page that so many places name, if there is one.
     pub const fn of_owners(owners: u64) -> Option<Self> {

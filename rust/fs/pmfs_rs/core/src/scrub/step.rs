@@ -14,8 +14,8 @@ use crate::format::word::epoch_of;
 pub(super) const LOOK: u64 = 8;
 
 /// Any count of a node's owners divides it, so that each can claim an equal part of the node's pages.
-const PARTS: u64 = 16 * 27 * 25 * 7 * 11 * 13 * 17 * 19 * 23 * 29 * 31;
-const _: () = assert!(Mark::MOST_NODE_OWNERS < 32);
+const PARTS: u64 = 16 * 27 * 25 * 7 * 11 * 13 * 17 * 19 * 23 * 29;
+const _: () = assert!(Mark::MOST_NODE_OWNERS < 31);
 
 /// Why a step ends early.
 pub(super) enum Halt {
