@@ -505,11 +505,7 @@ pub fn for_sabotage() -> Vec<Workload> {
     workloads
         .into_iter()
         .chain([Workload::new(0, released::CUT, "upgrade")])
-        .chain([Workload::new(
-            NODES_POOL,
-            "create f; write f 0 2m; create g",
-            FOLD_AND_CLONE,
-        )])
+        .chain([fold_and_clone()])
         .flat_map(Workload::on_each_rig)
         .collect()
 }
@@ -619,8 +615,15 @@ const CLONE_CALLS: &[&str] = &[
 const NODES_POOL: u64 = 9 * CHUNK_PAGES;
 /// `f` and `g` have two folded nodes in common, and a page.
 const NODES: &str = "create f; write f 0 4100k; remount 1; create g; clone f 0 g 0 4100k; create h";
-/// The nodes of `f` are folded in this mount.
-const FOLD_AND_CLONE: &str = "write f 2m 9; sync; persist; clone f 0 g 0 2m; sync";
+
+/// A node is shared that the reaper has only just folded.
+fn fold_and_clone() -> Workload {
+    Workload::new(
+        NODES_POOL,
+        "create f; allocate f 0 4m; write f 0 2044k; create g",
+        "write f 2044k 4k; sync; persist; clone f 0 g 0 2m; sync",
+    )
+}
 
 /// What can be done after [`NODES`].
 const NODE_CALLS: &[&str] = &[
@@ -656,12 +659,7 @@ pub fn common_nodes(seeds: std::ops::Range<u64>) -> Vec<Workload> {
             .map_or(format!("{first}; {second}"), |call| call.to_string())
     });
     let workloads = scripts.map(|script| Workload::new(NODES_POOL, NODES, script));
-    let folding = Workload::new(
-        NODES_POOL,
-        "create f; write f 0 2m; create g",
-        FOLD_AND_CLONE,
-    );
-    workloads.chain(folding.on_each_rig()).collect()
+    workloads.chain(fold_and_clone().on_each_rig()).collect()
 }
 
 /// Snapshots, alone and amid random calls.

@@ -15,6 +15,7 @@ use pmfs_core::format::layout::PAGE;
 use pmfs_core::{Cloning, Time};
 
 use crate::model::{touched, Detail, Id, Model, Promise, Refusal};
+use crate::script::STAGING;
 use crate::script::{Action, Control, Edit};
 use crate::tag::Tag;
 
@@ -227,7 +228,9 @@ impl History {
         let [before, after] = [first, last].map(|index| &self.states[index].model);
         let earlier: BTreeSet<_> = before.paths().into_iter().map(|(_, id)| id).collect();
         let paths = after.paths().into_iter().skip(1);
-        let kept = paths.filter(|(_, id)| earlier.contains(id));
+        // What lies there is not compared, so it may be from a later state.
+        let staged = format!("{STAGING}/");
+        let kept = paths.filter(|(path, id)| earlier.contains(id) && !path.starts_with(&staged));
         kept.map(|(path, id)| (path, after.node(id).born)).collect()
     }
 

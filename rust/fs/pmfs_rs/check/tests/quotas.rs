@@ -148,7 +148,7 @@ impl Fs {
 }
 
 #[test]
-fn the_use_is_what_stat_shows_after_every_kind_of_call() {
+fn the_use_is_what_stat_shows_less_some_nodes_after_every_kind_of_call() {
     let fs = Fs::new(64 * MIB);
     let file = fs.make("file", Kind::File, 5).unwrap();
     let xattr =
@@ -168,11 +168,14 @@ fn the_use_is_what_stat_shows_after_every_kind_of_call() {
     ];
     for call in calls {
         call().unwrap();
+        // A node for each whole 2 MiB is free, and one above several of those.
+        let free_nodes = file.pages() / 513 + u64::from(file.pages() > 1026);
         fs.fsync(&file, false).unwrap();
         let cut = fs.cut();
         for kind in QuotaKind::ALL {
-            assert_eq!(fs.used(kind, 5), [file.sectors(), 1]);
-            assert_eq!(fs.used(kind, 0), [1, 1], "the root directory alone");
+            let [space, inodes] = fs.used(kind, 5);
+            assert_eq!((space + free_nodes * 8, inodes), (file.sectors(), 1));
+            assert_eq!(fs.used(kind, 0), [0, 1], "the root directory alone");
             assert_eq!(cut.used(kind, 5), fs.used(kind, 5));
         }
         cut.finish();
@@ -358,7 +361,7 @@ fn a_coffer_counts_as_its_vault_and_takes_that_to_a_new_owner() {
     fs.back_chunk(&vault, 2).unwrap();
     assert_eq!(fs.back_chunk(&vault, 3), Err(Error::OverQuota));
     assert_eq!(fs.chunk_of(&vault, 3), Ok(None));
-    let used = [vault.sectors() + 1, 2];
+    let used = [6 * MIB / 512, 2];
     assert_eq!(fs.used(User, 5), used);
     assert_eq!(fs.set_attrs(&dir, |it| it.uid = 6), Err(Error::OverQuota));
     fs.set_attrs(&dir, |it| it.uid = 7).unwrap();
