@@ -49,7 +49,8 @@ impl<M: Media, P: Platform> Calls<M, P> {
             table::keep_up(latest, &mut dir)?;
             let list = dir.list(latest.reader());
             let place = vacancy(&dir, &list, name, new.kind)?;
-            let (inode, draft) = Draft::new(latest, &number, new)?;
+            let mut draft = Draft::new(latest);
+            let inode = draft.prepare(&number, new)?;
             let splice =
                 PlannedSplice::entry(latest, &list, place, (inode.ino, new.kind), Need::Growth)?;
 
@@ -103,7 +104,8 @@ impl<M: Media, P: Platform> Calls<M, P> {
         is_charged: bool,
     ) -> Result<Handle<P>> {
         let made = allocating(self, || {
-            let (inode, draft) = Draft::new(&self.latest, &number, new)?;
+            let mut draft = Draft::new(&self.latest);
+            let inode = draft.prepare(&number, new)?;
             let mut locked = Locked::new(&inode);
             let mut grants = [None, None];
             if is_charged && self.has_quotas() {

@@ -69,24 +69,29 @@ pub(crate) struct Draft<'a, M: Media, P: Platform> {
 }
 
 impl<'a, M: Media, P: Platform> Draft<'a, M, P> {
-    /// Does all that can fail in making an inode.
-    #[inline(never)]
-    pub(crate) fn new(
-        latest: &'a Latest<M, P>,
-        number: &Number<'_, M, P>,
-        new: &NewInode<'_>,
-    ) -> Result<(InodeRef<P>, Self)> {
-        let (ino, mut xattr_bytes) = (number.ino(), 0);
-        let mut draft = Self {
+    /// It is large, so it stays where the caller puts it.
+    #[inline(always)]
+    pub(crate) fn new(latest: &'a Latest<M, P>) -> Self {
+        Self {
             latest,
             blobs: [None, None],
-        };
+        }
+    }
+
+    /// Does all that can fail in making an inode.
+    #[inline(never)]
+    pub(crate) fn prepare(
+        &mut self,
+        number: &Number<'_, M, P>,
+        new: &NewInode<'_>,
+    ) -> Result<InodeRef<P>> {
+        let (latest, ino, mut xattr_bytes) = (self.latest, number.ino(), 0);
         let mut inode = Inode {
             kind: new.kind,
             attrs: new.attrs,
             ..Inode::default()
         };
-        let [target, xattrs] = &mut draft.blobs;
+        let [target, xattrs] = &mut self.blobs;
         match new.kind {
             Kind::Symlink => {
                 let blob = target.insert(lease_blob(latest, new.target, Need::Growth)?);
@@ -117,7 +122,7 @@ impl<'a, M: Media, P: Platform> Draft<'a, M, P> {
             links: 0,
             inode,
         };
-        Ok((InodeRef::new(ino, &stored, xattr_bytes)?, draft))
+        InodeRef::new(ino, &stored, xattr_bytes)
     }
 
     /// Locks the new inode. Nobody else can have that lock yet, so it may follow any one other.
@@ -127,7 +132,7 @@ impl<'a, M: Media, P: Platform> Draft<'a, M, P> {
     }
 
     /// Bears the inode, in a transaction of its own. The caller then keeps its [`Number`].
-    pub(crate) fn bear(self, new: &mut Locked<'_, P>, is_charged: bool) -> Attempt {
+    pub(crate) fn bear(&mut self, new: &mut Locked<'_, P>, is_charged: bool) -> Attempt {
         let (latest, inode) = (self.latest, new.cached);
         cached_while(latest, inode, || {
             latest.change::<BLOBS, _>(new, |transaction, edit| {
@@ -143,7 +148,7 @@ impl<'a, M: Media, P: Platform> Draft<'a, M, P> {
     /// add one record.
     #[inline(always)]
     pub(crate) fn bear_with(
-        self,
+        &mut self,
         (new, other): (&mut Locked<'_, P>, &mut Locked<'_, P>),
         change: impl FnOnce(&mut Transaction<'_>, &mut Edit<'_, P>, &mut Edit<'_, P>),
     ) -> Attempt {
@@ -166,10 +171,15 @@ impl<'a, M: Media, P: Platform> Draft<'a, M, P> {
     }
 
     #[inline(always)]
-    fn note_birth(self, transaction: &mut Transaction<'_>, edit: &mut Edit<'_, P>) {
+    fn note_birth(&mut self, transaction: &mut Transaction<'_>, edit: &mut Edit<'_, P>) {
         transaction.note_birth(edit);
-        for blob in self.blobs.into_iter().flatten().map(Lease::keep) {
-            transaction.push(edit, Record::AddBlob(blob));
+        for blob in self
+            .blobs
+            .iter_mut()
+            .filter(|it| it.is_some())
+            .filter_map(Option::take)
+        {
+            transaction.push(edit, Record::AddBlob(blob.keep()));
         }
     }
 }
@@ -200,7 +210,8 @@ pub(crate) fn move_map_to_orphan<M: Media, P: Platform>(
     let Some(Ok(number)) = may_hand_over.then(|| Number::take(latest)) else {
         return Ok(false);
     };
-    let Ok((orphan, draft)) = Draft::new(latest, &number, &NewInode::default()) else {
+    let mut draft = Draft::new(latest);
+    let Ok(orphan) = draft.prepare(&number, &NewInode::default()) else {
         return Ok(false);
     };
     let mut locked = Draft::<M, P>::lock(&orphan);

@@ -336,6 +336,16 @@ pub(crate) fn find<M: Media, P: Platform>(
     index: PageIndex,
     most: u64,
 ) -> Result<Spot> {
+    find_inline(device, root, index, most)
+}
+
+#[inline(always)]
+fn find_inline<M: Media, P: Platform>(
+    device: &Reader<M, P>,
+    root: Root,
+    index: PageIndex,
+    most: u64,
+) -> Result<Spot> {
     if root.page.is_none() || !root.spans(index) {
         return Ok(Spot::at_root(Holds::NOTHING, most));
     }
@@ -437,7 +447,7 @@ pub(crate) fn folded_after<M: Media, P: Platform>(
 }
 
 /// Like [`find`], for a caller that goes on to use the pages, or to write where there are none.
-#[inline]
+#[inline(always)]
 pub(crate) fn locate<M: Media, P: Platform>(
     device: &Reader<M, P>,
     (root, recent): (Root, &Recent),
@@ -447,7 +457,7 @@ pub(crate) fn locate<M: Media, P: Platform>(
     if let Some(run) = recent.find(index, most) {
         return Ok(Located::Written(run));
     }
-    let spot = find(device, root, index, most)?;
+    let spot = find_inline(device, root, index, most)?;
     Ok(match spot.holds.written() {
         Some(_) => Located::Written(spot.run()),
         None => Located::Zeros(spot),
