@@ -621,7 +621,7 @@ fn fold_and_clone() -> Workload {
     Workload::new(
         NODES_POOL,
         "create f; allocate f 0 4m; write f 0 2044k; create g",
-        "write f 2044k 4k; sync; persist; clone f 0 g 0 2m; sync",
+        "write f 2044k 4k; sync; persist; clone f 0 g 0 4m; sync",
     )
 }
 

@@ -65,16 +65,24 @@ fn the_pages_of_a_shared_node_are_reported_as_shared_while_they_are() -> Result<
     check_and_empty(session)
 }
 
+/// A folded node and a page. A file of 2 MiB needs no node.
+const ONE_NODE: &str = "create f; create h; create i; write f 0 2052k; remount 1";
+
+/// Clones all of `f` to so many files, the first `sharers` of which must get its node.
+fn clone_to_many(session: &mut Session, count: u8, sharers: u8) -> Result<()> {
+    pages_for(session, &format!("create g{{0..{count}}}"))?;
+    let pages = pages_for(session, &format!("clone f 0 g{{0..{count}}} 0 2052k"))?;
+    assert_eq!(pages, 3 * i64::from(count) - i64::from(sharers));
+    Ok(())
+}
+
 #[test]
 fn every_owner_of_a_node_can_write_to_it_beside_the_most_clones_of_its_pages() -> Result<()> {
     let (owners, crowd) = (Mark::MOST_NODE_OWNERS + 2, Mark::CROWD + 2);
-    let mut session = session(
-        2000,
-        "create f; create h; write f 0 2m; write f 2m 9; remount 1",
-    )?;
+    let mut session = session(2000, ONE_NODE)?;
+    clone_to_many(&mut session, owners, Mark::MOST_NODE_OWNERS - 1)?;
     let script = format!(
-        "create g{{0..{owners}}}; clone f 0 g{{0..{owners}}} 0 2m; scrub; clone f 0 h {{0..{crowd}}}00k 4k; \
-         write g{{0..{owners}}} 8k 9; clone g1 0 h 0 2m; write h 0 9"
+        "scrub; clone f 0 h {{0..{crowd}}}00k 4k; write g{{0..{owners}}} 8k 9; clone g1 0 h 0 2m; write h 0 9"
     );
     session.run(&script.parse()?)?;
     check_and_empty(session)
@@ -83,14 +91,12 @@ fn every_owner_of_a_node_can_write_to_it_beside_the_most_clones_of_its_pages() -
 #[test]
 fn the_last_two_owners_of_a_node_can_copy_it_in_one_batch_beside_the_most_clones() -> Result<()> {
     let (others, crowd) = (Mark::MOST_NODE_OWNERS - 3, Mark::CROWD - 1);
-    let mut session = session(
-        2000,
-        "create f; create h; create i; write f 0 2m; write f 2m 9; remount 1; \
-         clone f 0 h 0 2m; clone f 0 h 2m 2m; sync; persist",
-    )?;
+    let mut session = session(2000, ONE_NODE)?;
+    let twice = "clone f 0 h 0 2052k; clone f 0 h 4m 2052k";
+    assert_eq!(pages_for(&mut session, twice)?, 3);
+    clone_to_many(&mut session, others, others)?;
     let script = format!(
-        "create g{{0..{others}}}; clone f 0 g{{0..{others}}} 0 2m; clone f 0 i {{0..{crowd}}}00k 4k; \
-         write g{{0..{others}}} 8k 9; write f 8k 9; sync; insert h 0 4k"
+        "clone f 0 i {{0..{crowd}}}00k 4k; write g{{0..{others}}} 8k 9; write f 8k 9; sync; insert h 0 4k"
     );
     session.run(&script.parse()?)?;
     check_and_empty(session)
@@ -98,13 +104,11 @@ fn the_last_two_owners_of_a_node_can_copy_it_in_one_batch_beside_the_most_clones
 
 #[test]
 fn a_node_that_is_shared_and_copied_over_and_over_overflows_no_count() -> Result<()> {
-    let mut session = session(
-        3000,
-        "create f; create g; write f 0 2m; write f 2m 9; remount 1; clone f 0 g 0 2m",
-    )?;
+    let mut session = session(3000, ONE_NODE)?;
+    clone_to_many(&mut session, 1, 1)?;
     for round in 0..Mark::MOST_OWNERS + 5 {
         // The later ones are copies, so most of each goes again.
-        let script = format!("create h{round}; clone f 0 h{round} 0 2m; truncate h{round} 4k");
+        let script = format!("create h{round}; clone f 0 h{round} 0 2052k; truncate h{round} 4k");
         session.run(&script.parse()?)?;
     }
     check_and_empty(session)
