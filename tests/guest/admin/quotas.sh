@@ -79,6 +79,8 @@ test_names_count_for_the_owner_of_their_directory() {
 test_a_soft_limit_holds_after_its_grace() {
 	enter_fs_with_quotas
 	setquota -u 1000 8 0 0 0 "$MNT"
+	xfs_quota -f -x -c 'timer -g 2days' "$MNT"
+	assert_contains "$(repquota -g "$MNT")" 'Block grace time: 2days; Inode grace time: 2days'
 	setquota -t 1 1 "$MNT"
 	fill 1000 a 16
 	sleep 1.1

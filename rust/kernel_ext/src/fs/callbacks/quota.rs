@@ -127,9 +127,8 @@ unsafe extern "C" fn set_grace<T: QuotaOps>(
     let (fs, request) = unsafe { (SuperBlock::<T>::from_raw(sb).fs(), &*request) };
     let has = |fields| request.i_fieldmask as u32 & fields != 0;
     status(|| {
-        if has(bindings::QC_WARNS_MASK | bindings::QC_RT_SPC_TIMER)
-            || has(bindings::QC_FLAGS) && request.i_flags != 0
-        {
+        // Tools name the timer of XFS's realtime device with the other two.
+        if has(bindings::QC_WARNS_MASK) || has(bindings::QC_FLAGS) && request.i_flags != 0 {
             return Err(EINVAL);
         }
         let space = has(bindings::QC_SPC_TIMER).then_some(request.i_spc_timelimit);
@@ -185,7 +184,6 @@ unsafe extern "C" fn set<T: QuotaOps>(
     const UNKNOWN: u32 = bindings::QC_WARNS_MASK
         | bindings::QC_RT_SPC_SOFT
         | bindings::QC_RT_SPC_HARD
-        | bindings::QC_RT_SPC_TIMER
         | bindings::QC_RT_SPACE;
     // SAFETY: By the contract. The mask is initialized, and so is each field that it names. Only those are read.
     status(|| unsafe {
