@@ -478,3 +478,25 @@ fn an_atomic_write_needs_room_only_for_the_holes_that_it_fills() {
     drop(file);
     fs.finish();
 }
+
+#[test]
+fn a_shared_page_is_copied_at_a_hard_limit_and_not_past_it() {
+    let fs = Fs::new(16 * MIB);
+    let [from, to] = ["from", "to"].map(|name| fs.make(name, Kind::File, 5).unwrap());
+    fs.put(&from, 0, 4 * PAGE).unwrap();
+    let range = pmfs_core::CloneRange {
+        from: (&from, 0),
+        to: (&to, 0),
+        len: 4 * PAGE,
+    };
+    fs.clone_range(&range, pmfs_core::Cloning::Whole, None)
+        .unwrap();
+    assert_eq!(fs.put(&to, 0, 9), Ok(9));
+    let pages = fs.used(User, 5)[0] / 8;
+    fs.limit(User, 5, [pages, 0]);
+    assert_eq!(fs.put(&to, PAGE, 9), Ok(9));
+    fs.limit(User, 5, [pages - 1, 0]);
+    assert_eq!(fs.put(&to, 2 * PAGE, 9), Err(Error::OverQuota));
+    assert_eq!(fs.put(&to, PAGE, 9), Ok(9));
+    fs.finish();
+}

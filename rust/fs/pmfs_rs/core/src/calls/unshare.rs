@@ -169,6 +169,7 @@ impl<M: Media, P: Platform> Calls<M, P> {
             // The wait for space may have done away with the other owners.
             match self.sharing_of((locked.inode.root, shared.start), spot.run())? {
                 (true, count) => {
+                    latest.check_copying(&locked)?;
                     let copy = (
                         shared.start,
                         spot.holds.written().map(Page::start),

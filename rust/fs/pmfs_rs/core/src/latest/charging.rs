@@ -259,6 +259,27 @@ impl<M: Media, P: Platform> Latest<M, P> {
             })
     }
 
+    /// Comes before `inode` gets a copy of a shared page. That takes space and raises no use, so as on XFS nobody may
+    /// do it for an owner who is past a hard limit.
+    #[inline(never)]
+    pub(crate) fn check_copying(&self, inode: &Locked<'_, P>) -> Result {
+        let Some(accounts) = &self.accounts else {
+            return Ok(());
+        };
+        let book = accounts.book();
+        let is_past = |(kind, key)| {
+            let space = book.get(key).and_then(|it| it.quota.first());
+            accounts.enforces(kind) && space.is_some_and(|it| it.hard != 0 && it.used > it.hard)
+        };
+        let mut owners = QuotaKind::ALL
+            .into_iter()
+            .zip(Key::all_of(&inode.inode.attrs));
+        match owners.any(is_past) {
+            true => Err(Error::OverQuota),
+            false => Ok(()),
+        }
+    }
+
     /// The pages that the caller may add to an inode with `attrs`, if a quota limits that.
     pub(crate) fn pages_allowed(&self, attrs: impl FnOnce() -> Attrs) -> Option<u64> {
         let (accounts, keys) = (self.accounts.as_ref()?, Key::all_of(&attrs()));
