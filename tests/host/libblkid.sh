@@ -16,7 +16,7 @@ test_the_patched_blkid_and_wipefs_know_the_format() {
 	"$CHECKOUT/vm/build" packages util-linux
 	out=$("$CHECKOUT/vm/build" products)
 	enter env "PATH=/out${STAGE#"$out"}/bin:/usr/sbin:/usr/bin" bash -O inherit_errexit -euo pipefail -c \
-		'. /src/tests/lib/assert.sh; . /src/tests/host/libblkid.sh; build_and_check'
+		'. /src/tests/lib/assert.sh; . /src/tests/lib/blkid.sh; . /src/tests/host/libblkid.sh; build_and_check'
 }
 
 # All that follows runs in the build root.
@@ -32,26 +32,6 @@ build_and_check() {
 	check_bad_checksum
 	check_wipefs
 	check_with_the_patchs_own_test
-}
-
-# Unpacks it in `source`. The root's lists of packages stay as they are.
-fetch_source() {
-	local apt=(apt-get -qq -o "Dir::Etc::SourceList=$PWD/sources.list" -o Dir::Etc::SourceParts=-
-		-o "Dir::State::Lists=$PWD/lists" -o "Dir::Cache=$PWD/cache")
-	mkdir -p lists/partial cache
-	# apt downloads as a user of its own.
-	chown _apt .
-	sed -n 's/^deb /deb-src /p' /etc/apt/sources.list >sources.list
-	"${apt[@]}" update --error-on=any
-	"${apt[@]}" source util-linux
-	mv util-linux-*/ source
-}
-
-build_programs() {
-	patch -d source -p1 --fuzz=0 </src/packaging/util-linux/0001-libblkid-add-a-prober-for-pmfs_rs.patch
-	meson setup build source --buildtype=plain -Dauto_features=disabled -Dprogram-tests=false \
-		-Dbuild-{libblkid,libsmartcols,wipefs}=enabled >meson.log || fail "$(tail meson.log)"
-	ninja -C build -j 1 --quiet blkid wipefs
 }
 
 # make_image [OPTION...]: makes `image`, of 4096 pages.
