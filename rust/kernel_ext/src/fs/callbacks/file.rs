@@ -177,6 +177,23 @@ pub(super) unsafe extern "C" fn write<T: FileOps>(
     request: *mut bindings::kiocb,
     buffers: *mut bindings::iov_iter,
 ) -> isize {
+    // SAFETY: By the contract.
+    unsafe {
+        match (*request).ki_flags & bindings::KEXT_IOCB_ATOMIC {
+            0 => write_as::<T, false>(request, buffers),
+            _ => write_as::<T, true>(request, buffers),
+        }
+    }
+}
+
+/// # Safety
+///
+/// As for [`write`].
+#[inline(never)]
+unsafe fn write_as<T: FileOps, const IS_ATOMIC: bool>(
+    request: *mut bindings::kiocb,
+    buffers: *mut bindings::iov_iter,
+) -> isize {
     // SAFETY: By the contract. `generic_write_checks` keeps the end below `s_maxbytes`.
     unsafe {
         let file = (*request).ki_filp;
@@ -188,8 +205,7 @@ pub(super) unsafe extern "C" fn write<T: FileOps>(
             if inode.is_immutable() {
                 return Err(EPERM);
             }
-            let whole =
-                has(bindings::KEXT_IOCB_ATOMIC).then(|| IovIterSource::from_raw(buffers).len());
+            let whole = IS_ATOMIC.then(|| IovIterSource::from_raw(buffers).len());
             let wanted = bindings::generic_write_checks(request, buffers);
             if wanted <= 0 {
                 return to_result(wanted as c_int).map(|()| 0);
@@ -205,7 +221,7 @@ pub(super) unsafe extern "C" fn write<T: FileOps>(
             drop_privileges(inode, file)?;
             let position = (*request).ki_pos as u64;
             if T::shares(inode) {
-                unshare_for(inode, (position, buffers), whole.is_some(), may_wait)?;
+                unshare_for(inode, (position, buffers), IS_ATOMIC, may_wait)?;
             }
             let now = moves_times(file).then(|| inode.stamp_if_later()).flatten();
             let mut from = Source::new(IovIterSource::from_raw(buffers));
