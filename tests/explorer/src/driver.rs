@@ -18,7 +18,7 @@ use pmfs_core::{NewLimits, Quota, QuotaKind};
 use crate::model::touched;
 use crate::script::{bytes_of, is_descriptor, split, Action, Control, Edit, Move, STAGING};
 use crate::sim::cpu::elsewhere;
-use crate::sim::platform::Machine;
+use crate::sim::platform::{with_batches_elsewhere, Machine};
 use crate::sim::Device;
 use crate::tag::Tag;
 
@@ -191,7 +191,8 @@ impl Driver {
                     to: (&to, *pos),
                     len: *len,
                 };
-                core.clone_range(&range, *how, (*how != Cloning::Equal).then_some(now))?
+                let now = (*how != Cloning::Equal).then_some(now);
+                with_batches_elsewhere(|| core.clone_range(&range, *how, now))?
             }
             Action::Snapshot(dir, copy) => {
                 let (dir, home) = (self.resolve(dir)?, self.resolve(STAGING)?);

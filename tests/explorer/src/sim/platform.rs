@@ -14,6 +14,16 @@ use super::cpu;
 
 thread_local! {
     static ALLOCATIONS_LEFT: Cell<Option<usize>> = const { Cell::new(None) };
+    static LEAVES: Cell<bool> = const { Cell::new(false) };
+}
+
+/// Runs `work`, and each batch that it waits for on another CPU. The persister may run one before the caller does, so
+/// its fences must hide none that the caller has left out.
+pub fn with_batches_elsewhere<T>(work: impl FnOnce() -> T) -> T {
+    let before = LEAVES.replace(true);
+    let result = work();
+    LEAVES.set(before);
+    result
 }
 
 /// Makes one allocation fail, after `allowed` more. `None` cancels that.
@@ -24,20 +34,35 @@ pub fn fail_allocation(allowed: Option<usize>) -> bool {
 }
 
 /// A thread waits for a lock by giving way to the others.
-pub struct Yielding;
+pub struct Yielding(Option<LockClass>);
+
+/// The CPU to go back to after a batch.
+#[derive(Default)]
+pub struct Away(Option<u32>);
+
+impl Drop for Away {
+    fn drop(&mut self) {
+        self.0.into_iter().for_each(cpu::move_to);
+    }
+}
 
 impl Watch for Yielding {
-    type Held = ();
+    type Held = Away;
 
-    fn new(_class: Option<LockClass>) -> Self {
-        Self
+    fn new(class: Option<LockClass>) -> Self {
+        Self(class)
     }
 
-    fn take<G>(&self, attempt: impl Fn() -> Option<G>, _wait: impl FnOnce() -> G) -> (G, ()) {
+    fn after_attempt(&self) -> Away {
+        let home = (self.0 == Some(LockClass::Commit) && LEAVES.get()).then(cpu::current);
+        Away(home.inspect(|home| cpu::move_to(home ^ BATCHES)))
+    }
+
+    fn take<G>(&self, attempt: impl Fn() -> Option<G>, _wait: impl FnOnce() -> G) -> (G, Away) {
         loop {
             cpu::preempt();
             match attempt() {
-                Some(guard) => return (guard, ()),
+                Some(guard) => return (guard, self.after_attempt()),
                 None => assert!(cpu::give_way(), "a thread waits for its own lock"),
             }
         }
@@ -50,6 +75,9 @@ impl Watch for Yielding {
 
 /// The CPU of the first lane's assistant, if it had one. No call runs there or just after.
 const ASSISTANTS: u32 = 1 << 30;
+
+/// The bit in which the CPU of a batch differs from that of its caller.
+const BATCHES: u32 = 1 << 29;
 
 type Assistant = Box<dyn Fn(u8) + Send + Sync>;
 
