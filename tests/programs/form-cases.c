@@ -158,7 +158,7 @@ CASE(print_clone_costs)
 	close(twin);
 	PRINT_COST("delete", 1, ok(unlink("twin")); free_pages());
 	twin = create("twin");
-	ok(ioctl(twin, FICLONE, fd));
+	PRINT_COST("clone-again", 1, ok(ioctl(twin, FICLONE, fd)); free_pages());
 	PRINT_COST("first-write", 1000, for (long i = 0; i < 1000; i++) fill(twin, 'b', i * MIB, PAGE); free_pages());
 	PRINT_COST("next-write", 1000, for (long i = 0; i < 1000; i++) fill(twin, 'c', i * MIB, PAGE); free_pages());
 	close(twin);

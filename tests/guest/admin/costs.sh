@@ -47,7 +47,9 @@ test_a_clone_costs_at_most_twice_what_it_does_on_xfs_and_a_write_to_it_less() {
 	mkfs.pmfs_rs -fq "$DEV"
 	costs pmfs_rs print_large_costs >large
 	paste theirs ours
-	assert_that "$(figure clone ours) <= 2 * $(figure clone theirs)" clone
+	for name in clone clone-again; do
+		assert_that "$(figure $name ours) <= 2 * $(figure $name theirs)" $name
+	done
 	# XFS has one extent for a GiB. We take a step for each 2 MiB, as fallocate does.
 	assert_that "$(figure delete ours) <= 2 * $(figure fallocate large)" delete
 	for name in first-write next-write; do
