@@ -39,7 +39,7 @@ impl<P: Platform> OwnerChanges<P> {
         Ok(Self {
             spans: Stack::new(most)?,
             last: Map::new(most.min(chunks as usize))?,
-            folded: Map::new(most / CHUNK_PAGES as usize)?,
+            folded: Map::new(most.div_ceil(CHUNK_PAGES as usize))?,
         })
     }
 

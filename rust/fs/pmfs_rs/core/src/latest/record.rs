@@ -231,7 +231,7 @@ impl Record {
                 (*pages as usize).max(1)
             }
             Self::LetGo(slots) => slots.run.count as usize,
-            Self::LetGoFolded(..) => FANOUT as usize + 1,
+            Self::LetGoFolded(..) => const { FANOUT as usize + 1 },
             Self::RemoveBlob(_) => self.weight() / weight::CELL,
             Self::Replace(replacement) => usize::from(replacement.freed).max(1),
             _ => 1,
@@ -261,7 +261,7 @@ impl Record {
                         .saturating_add(pages / weight::SLOTS),
                 }
             }
-            Self::LetGoFolded(..) => FANOUT as usize + 2 * weight::RUN,
+            Self::LetGoFolded(..) => const { FANOUT as usize + 2 * weight::RUN },
             Self::AddNode(_, form) if form.is(Form::FOLDED) => weight::RUN,
             Self::AddNode(..) | Self::Unfold(_) => weight::NODE,
             Self::Filled(_) => weight::RUN,
