@@ -60,19 +60,21 @@ test_names_count_for_the_owner_of_their_directory() {
 	mkdir -m 777 other
 	setquota -u 1000 0 2 0 0 "$MNT"
 	as_user 1000 mkdir own
-	as_user 1000 touch other/file own/{1..12}
-	# There is room for the name or for the directory, and not for both.
+	as_user 1000 touch other/file own/{1..24}
+	# There is room for the name or for the ACL that the directory inherits, and not for both.
+	setfacl -d -m u:5:r own
 	assert_fails "$OVER" as_user 1000 mkdir own/directory
-	for number in {13..16}; do as_user 1000 ln other/file "own/$number"; done
+	setfacl -k own
+	for number in {25..32}; do as_user 1000 ln other/file "own/$number"; done
 	assert_fails "$OVER" as_user 1000 ln other/file own/link
 	assert_fails "$OVER" as_user 1000 mv other/file own
 	assert_fails "$OVER" as_user 1000 touch own/file
 	as_user 1000 mv own/{1,renamed}
 	as_user 1000 mv other/file own/2
 	reenter_sound_fs
-	assert_eq "$(reported -u 1000)" '2 0 2 13 0'
+	assert_eq "$(reported -u 1000)" '2 0 2 25 0'
 	rm own/*
-	assert_eq "$(reported -u 1000)" '1 0 2 1 0'
+	assert_eq "$(reported -u 1000)" '0 0 2 1 0'
 	leave_sound_fs
 }
 
