@@ -230,10 +230,17 @@ pub fn common_node(fs: &mut Session) {
         ["/source", "/twin", "/third"].map(|path| make(fs, path, Kind::File));
     let bytes = Vec::from_iter((0..2 << 20).map(|at| (at % 251) as u8));
     fs.write(source, 2 << 20, &bytes).expect("write");
+    fs.fs.sync().and_then(|()| fs.fs.reap()).expect("a fold");
+    let free = fs.fs.usage().free_pages;
     for (file, pos) in [(twin, 2 << 20), (third, 4 << 20)] {
-        fs.clone_range((source, 2 << 20), (file, pos), 2 << 20, Cloning::Whole)
+        fs.clone_range((source, 2 << 20), (file, pos), 2 << 20, Cloning::InOrder)
             .expect("clone");
     }
+    // Each needs a page for what it held, a node for that and a root.
+    assert!(
+        fs.fs.usage().free_pages >= free - 6,
+        "the node is not shared"
+    );
     fs.write(third, 5 << 20, b"its own").expect("write");
 }
 

@@ -44,7 +44,8 @@ impl<M: Media> Survey<'_, M> {
         let may_share = self.nodes[id].kind == Kind::File
             && !inode.features.is_coffer()
             && !is_table
-            && !self.is_in_a_coffer();
+            && !self.is_in_a_coffer()
+            && !self.reader.superblock.is_nested();
         let (mut map, at) = (
             Map {
                 borrows,
