@@ -10,13 +10,13 @@ use core::sync::atomic::{fence, Ordering};
 use super::context::Calls;
 use super::ration::allocating;
 use super::trim::pause;
-use crate::base::{Damage, Media, Mutex, PageIndex, Platform, Result, Run, CHUNK_PAGES};
-use crate::format::layout::mark_offset;
+use crate::base::{Damage, Media, Mutex, Page, PageIndex, Platform, Result, Run, CHUNK_PAGES};
+use crate::format::layout::{mark_offset, sum_offset};
 use crate::format::marks::Mark;
 use crate::format::slot::{Form, FANOUT};
 use crate::format::sums::MarkSum;
 use crate::latest::{own_node, share_nodes, Edit, Handle, InodeRef, Locked};
-use crate::structures::file_map::{find, folded_run, run_after, Holds, SlotRun, END};
+use crate::structures::file_map::{find, folded_run, run_after, starts_at, Holds, SlotRun, END};
 
 /// Pages of a file that another is to gain.
 pub(super) struct Offer<'a, P: Platform> {
@@ -86,24 +86,46 @@ impl<M: Media, P: Platform> Calls<M, P> {
     }
 
     /// The first of the folded `nodes`, as far as their pages have no other owner.
+    #[inline(never)]
     fn sole_owners(&self, nodes: Run) -> Result<Run> {
-        for (count, node) in (0..).zip(nodes.page.up_to(nodes.end())) {
-            if !self.has_one_owner(folded_run(self.latest.reader(), node)?)? {
-                return Ok(nodes.split_at(count).0);
+        let (device, mut rest, mut skips) = (self.latest.reader(), nodes, true);
+        while rest.count != 0 {
+            let run = folded_run(device, rest.page)?;
+            if !self.has_one_owner(run)? {
+                break;
+            }
+            rest = rest.split_at(1).1;
+            if skips && run.page.in_chunk() == 0 {
+                // Most have the chunk after that of the last, and those are checked together.
+                let (mut chunks, end) = (Run::new(run.end(), 0), Page(device.pages()));
+                let mut later = rest;
+                while later.count != 0 && starts_at(device, later.page, chunks.end(), end)? {
+                    chunks.extend(FANOUT);
+                    later = later.split_at(1).1;
+                }
+                skips = self.are_unshared(chunks)?;
+                rest = if skips { later } else { rest };
             }
         }
-        Ok(nodes)
+        Ok(nodes.split_at(rest.page.since(nodes.page)).0)
     }
 
+    /// Whether each page of some whole `chunks` has one owner, by the total of the sums of their marks.
+    fn are_unshared(&self, chunks: Run) -> Result<bool> {
+        let (device, mut wanted, mut found) = (self.latest.reader(), MarkSum::default(), 0u64);
+        wanted.change(device.salt(), chunks, 0, const { Mark::Whole.encode() });
+        for chunk in chunks.page.chunk()..chunks.end().chunk() {
+            found = found.wrapping_add(device.load(sum_offset(chunk))?);
+        }
+        Ok(MarkSum(found).value() == wanted.value())
+    }
+
+    #[inline(never)]
     fn has_one_owner(&self, run: Run) -> Result<bool> {
-        let device = self.latest.reader();
         for part in run.by_chunk() {
-            let is_so = if part.count == CHUNK_PAGES {
-                let mut sum = MarkSum::default();
-                sum.change(device.salt(), part, 0, Mark::Whole.encode());
-                device.sum(part.page.chunk())? == sum.value()
-            } else {
-                self.latest.owners(part)? == (1, part.count)
+            let is_so = match part.count {
+                CHUNK_PAGES => self.are_unshared(part)?,
+                count => self.latest.owners(part)? == (1, count),
             };
             if !is_so {
                 return Ok(false);

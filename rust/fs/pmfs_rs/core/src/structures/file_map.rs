@@ -406,7 +406,7 @@ pub(crate) fn find_far<M: Media, P: Platform>(
 /// Whether the folded `node` surely stands for the pages from `first`, and those end by `pool_end`.
 /// Foreseeing its word costs much less than decoding it.
 #[inline(always)]
-fn starts_at<M: Media, P: Platform>(
+pub(crate) fn starts_at<M: Media, P: Platform>(
     device: &Reader<M, P>,
     node: Page,
     first: Page,
