@@ -38,7 +38,7 @@ fn a_clone_takes_one_page_and_a_write_to_it_two() -> Result<()> {
 
 #[test]
 fn a_later_clone_shares_just_the_nodes_whose_pages_have_no_other_owner() -> Result<()> {
-    let mut session = session(5000, &format!("{SOURCE}; clone f 5m h 0 4k"))?;
+    let mut session = session(5000, &format!("{SOURCE}; clone f 5m h 0 4k; sync"))?;
     assert_eq!(pages_for(&mut session, "clone f 0 g 0 8m")?, 2);
     check_and_empty(session)
 }
