@@ -109,7 +109,7 @@ impl<M: Media> Survey<'_, M> {
         };
         let mut run = top.run();
         *left = left.checked_sub(run.count)?;
-        if top.form.is(Form::UNWRITTEN) {
+        if top.form.is(Form::UNWRITTEN) || !self.reader.in_pool(top.page.start()) {
             return None;
         } else if top.form.is(Form::FOLDED) {
             (run.page, run.count) = (target(top.page.start())??.0, FANOUT);
