@@ -14,10 +14,11 @@ use pmfs_core::coffer::NewCoffer;
 use pmfs_core::device::Device;
 use pmfs_core::format::layout::PAGE;
 use pmfs_core::format::quota::{Place, MAX_VALUE, USED};
+use pmfs_core::format::slot::{Form, Pointer};
 use pmfs_core::host::{Host, Memory, Process};
 use pmfs_core::QuotaKind::{self, Group, Project, User};
 use pmfs_core::{
-    Attrs, Config, Damage, Error, Handle, Kind, Media as _, NewInode, NewLimits, PageIndex,
+    Attrs, Config, Damage, Error, Handle, Kind, Media as _, NewInode, NewLimits, Page, PageIndex,
     QuotaTable, Result, Shift, Volume, XattrMode,
 };
 
@@ -499,4 +500,23 @@ fn a_shared_page_is_copied_at_a_hard_limit_and_not_past_it() {
     assert_eq!(fs.put(&to, 2 * PAGE, 9), Err(Error::OverQuota));
     assert_eq!(fs.put(&to, PAGE, 9), Ok(9));
     fs.finish();
+}
+
+#[test]
+fn a_table_with_a_node_outside_the_pool_is_repaired() {
+    let fs = Fs::new(16 * MIB);
+    (100..400).for_each(|id| fs.limit(User, id, [10, 0]));
+    let superblock = fs.superblock();
+    let media = fs.finish();
+    let device = Device::<_, Host>::as_is(media.clone(), superblock);
+    let table = device.inode(superblock.quota_table().unwrap()).unwrap();
+    let root = table.unwrap().inode.root;
+    assert_eq!(root.height, 1);
+    let at = root.page.start();
+    let forged = Pointer::Final(Page(1 << 30), Form::FOLDED);
+    media
+        .store(at, forged.encode(superblock.salt(), at))
+        .unwrap();
+    assert!(!repair(&media).unwrap().is_clean());
+    assert!(check(&media, Mode::Recovered).is_clean());
 }
