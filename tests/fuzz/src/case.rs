@@ -14,8 +14,8 @@ use crate::scrub;
 use crate::session::Session;
 use crate::verdict::Verdict;
 
-/// How often each sample is picked. The last three take longest.
-const WEIGHTS: [usize; 13] = [32, 24, 12, 16, 12, 12, 16, 16, 12, 16, 7, 1, 2];
+/// How often each sample is picked. The last four take longest.
+const WEIGHTS: [usize; 14] = [32, 24, 12, 16, 12, 12, 16, 16, 12, 16, 7, 1, 2, 2];
 
 /// How a case ended, if no promise was broken.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -74,6 +74,11 @@ impl Case {
     /// The case that `seed` stands for.
     pub fn new(seed: u64) -> Self {
         let mut rng = Rng::with_seed(seed);
+        assert_eq!(
+            sample::all().len(),
+            WEIGHTS.len(),
+            "a weight for each sample"
+        );
         let choices = sample::all().iter().zip(WEIGHTS);
         let mut choices = choices.flat_map(|(sample, weight)| std::iter::repeat_n(sample, weight));
         let sample = choices.nth(rng.usize(..WEIGHTS.iter().sum::<usize>()));

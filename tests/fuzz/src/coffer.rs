@@ -250,8 +250,9 @@ pub fn run(seed: u64) -> Outcome {
     let (case, mut rng) = (Case::new(seed), Rng::with_seed(!seed));
     let has_log = rng.bool();
     // No honest borrower leaves a volume of version 1, or shared pages.
-    let is_damaged =
-        !has_log || rng.u8(..8) == 0 || ["version-1", "clones"].contains(&case.sample.name);
+    let is_damaged = !has_log
+        || rng.u8(..8) == 0
+        || ["version-1", "clones", "common-node"].contains(&case.sample.name);
     let sound = case.sample.image.clone().with_ring();
     let tree = has_log.then(|| borrow(&sound, &mut rng)).flatten();
     let (mut notes, mut finished) = sound.ring().left();
