@@ -597,23 +597,23 @@ pub(crate) fn each_run<M: Media, P: Platform>(
         1 if root.form.is(Form::FOLDED) => return take(folded_run(device, root.page)?),
         height => height.wrapping_sub(1),
     };
-    for slot in root.page.start().words(FANOUT) {
-        if *left == 0 {
-            break;
+    let mut index = 0u64;
+    while index < FANOUT && *left != 0 {
+        let slot = root.page.start().plus_words(index);
+        let holds = Holds::read(device, slot)?;
+        let mut below = Root {
+            form: holds.form,
+            ..Root::new(holds.page, height)
+        };
+        if !holds.page.is_none() {
+            // A glance at the next slot spares scattered pages the search for a run.
+            let may_go_on = |word| Pointer::fields(word).0 == holds.page + 1;
+            if height == 0 && device.load(slot + 8).is_ok_and(may_go_on) {
+                below.more = run_after(device, slot, holds, left.wrapping_sub(1))? as u16;
+            }
+            each_run(device, below, with_data, left, visit)?;
         }
-        let Holds { page, form, .. } = Holds::read(device, slot)?;
-        if !page.is_none() {
-            each_run(
-                device,
-                Root {
-                    form,
-                    ..Root::new(page, height)
-                },
-                with_data,
-                left,
-                visit,
-            )?;
-        }
+        index = index.wrapping_add(below.more.into()).wrapping_add(1);
     }
     Ok(())
 }
