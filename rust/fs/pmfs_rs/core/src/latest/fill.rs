@@ -26,7 +26,7 @@ pub(crate) struct Hole {
     spot: Spot,
     /// That of the pages that will fill it.
     form: Form,
-    /// A quota must have room for all the pages that are taken for it.
+    /// A quota must have room for all the pages that are taken for it, and all are written.
     is_whole: bool,
 }
 
@@ -249,13 +249,17 @@ fn fill_with_path<'a, M: Media, P: Platform>(
     };
     let _grant = taken.fit_quotas(latest, (locked, hole), || path.nodes())?;
     let (run, form) = (taken.run, hole.form);
-    let folds = run.count == FANOUT && path.can_fold() && (form != Form::PLAIN || !is_new);
+    let is_to_write = form == Form::PLAIN && is_new;
+    let folds = run.count == FANOUT && path.can_fold() && (hole.is_whole || !is_to_write);
     path.write(latest, folds.then_some((run.page, form)))?;
     Ok(
         latest.change::<{ PATH_RECORDS + GAIN_RECORDS }, _>(locked, |transaction, edit| {
-            let slot = path.link(latest, transaction, edit);
             if folds {
-                // The folded node has linked them already.
+                if is_to_write {
+                    write(run, edit)?;
+                }
+                // The folded node links them.
+                path.link(latest, transaction, edit);
                 let slots = SlotRun {
                     slot: Offset::NONE,
                     run: taken.keep(FANOUT),
@@ -272,6 +276,7 @@ fn fill_with_path<'a, M: Media, P: Platform>(
                 edit.mirror();
                 return Ok(run);
             }
+            let slot = path.link(latest, transaction, edit);
             let run = taken.keep(write(run, edit)?);
             link(latest, transaction, edit, hole, SlotRun { slot, run });
             Result::<_>::Ok(run)
