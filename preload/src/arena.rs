@@ -11,7 +11,6 @@ use std::arch::asm;
 use std::cell::{Cell, UnsafeCell};
 use std::mem::MaybeUninit;
 use std::ops::Range;
-use std::panic::{catch_unwind, AssertUnwindSafe};
 use std::ptr::null_mut;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicI32, AtomicPtr, AtomicUsize};
@@ -21,6 +20,7 @@ use dlmalloc::Dlmalloc;
 use pmfs_borrower::Pace;
 
 use crate::mapping::Linux;
+use crate::thread::{self, Thread};
 
 pub(crate) type Library = pmfs_borrower::Library<Linux>;
 
@@ -51,11 +51,6 @@ struct Arena {
 static ARENA: AtomicPtr<Arena> = AtomicPtr::new(null_mut());
 static KEY: AtomicI32 = AtomicI32::new(0);
 static IS_EAGER: AtomicBool = AtomicBool::new(false);
-
-thread_local! {
-    /// A call from within a call, as by a signal handler, goes to the kernel.
-    static IS_INSIDE: Cell<bool> = const { Cell::new(false) };
-}
 
 /// Makes a range readable and writable for whoever has opened the key.
 ///
@@ -260,6 +255,15 @@ fn set_rights(rights: u32) {
     };
 }
 
+/// Ends the process if it is dropped, so that no panic reaches the program.
+struct Unwinding;
+
+impl Drop for Unwinding {
+    fn drop(&mut self) {
+        std::process::abort();
+    }
+}
+
 /// Runs `serve` with the key open, and leaves `errno` as it was.
 #[inline(always)]
 pub(crate) fn enter<T>(serve: impl FnOnce(&Library) -> Option<T>) -> Option<T> {
@@ -267,26 +271,33 @@ pub(crate) fn enter<T>(serve: impl FnOnce(&Library) -> Option<T>) -> Option<T> {
     if arena.is_null() {
         return None;
     }
-    IS_INSIDE.with(|is_inside| {
-        if is_inside.replace(true) {
-            return None;
-        }
-        let rights: u32;
-        // SAFETY: There is a key, so the CPU has the instruction. With it open the arena can be used, and its
-        // library once that is ready. `errno` is this thread's.
-        unsafe {
-            asm!("rdpkru", out("eax") rights, in("ecx") 0, out("edx") _, options(nomem, nostack, preserves_flags));
-            set_rights(rights & !(3 << (2 * KEY.load(Relaxed))));
-            let (arena, errno) = (&*arena, libc::__errno_location());
-            let before = *errno;
-            let work = || (arena.is_ready.load(Acquire) || arena.prepare()).then(|| serve((*arena.library.get()).assume_init_ref()))?;
-            let answer = catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|_| std::process::abort());
-            *errno = before;
-            set_rights(rights);
-            is_inside.set(false);
-            answer
-        }
-    })
+    thread::with(
+        #[inline(always)]
+        |Thread { is_inside, .. }| {
+            if is_inside.replace(true) {
+                return None;
+            }
+            let rights: u32;
+            // SAFETY: There is a key, so the CPU has the instruction. With it open the arena can be used, and its
+            // library once that is ready. `errno` is this thread's.
+            unsafe {
+                asm!("rdpkru", out("eax") rights, in("ecx") 0, out("edx") _, options(nomem, nostack, preserves_flags));
+                set_rights(rights & !(3 << (2 * KEY.load(Relaxed))));
+                let (arena, errno) = (&*arena, libc::__errno_location());
+                let before = *errno;
+                let unwinding = Unwinding;
+                let answer = match arena.is_ready.load(Acquire) || arena.prepare() {
+                    true => serve((*arena.library.get()).assume_init_ref()),
+                    false => None,
+                };
+                std::mem::forget(unwinding);
+                *errno = before;
+                set_rights(rights);
+                is_inside.set(false);
+                answer
+            }
+        },
+    )
 }
 
 /// [`enter`], for what has no answer.
@@ -304,12 +315,15 @@ pub(crate) fn is_outside(start: usize, len: usize) -> bool {
     let Some(arena) = arena() else { return false };
     let (end, base) = (start.saturating_add(len), std::ptr::from_ref(arena).addr());
     let misses = |range: Range<usize>| end <= range.start || start >= range.end;
-    let mut mappings = arena.mappings.iter().take(arena.used.load(Relaxed));
+    let (used, [first, ..]) = (arena.used.load(Relaxed), &arena.mappings);
+    let misses_mapping =
+        |[from, to]: &[AtomicUsize; 2]| misses(from.load(Relaxed)..to.load(Relaxed));
     // What lies in the first page or among the kernel's addresses is for the kernel to refuse.
     start >= PAGE
         && end < 1 << 47
         && misses(base..base + SIZE)
-        && mappings.all(|[from, to]| misses(from.load(Relaxed)..to.load(Relaxed)))
+        && misses_mapping(first)
+        && (used <= 1 || arena.mappings.iter().take(used).all(misses_mapping))
 }
 
 /// Puts the mapping of a loan under the key, and returns its place among those.

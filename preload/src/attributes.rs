@@ -42,10 +42,63 @@ fn opened<'a>(descriptor: c_int) -> Option<Subject<'a>> {
     open_file(descriptor).map(Subject::Descriptor)
 }
 
-/// The answer is stored once the key is closed, so a pointer that has strayed faults.
-#[inline(never)]
-fn look(subject: Subject<'_>, to: *mut u8) -> pmfs_borrower::Answer<Status> {
-    (to.addr() as isize >= 4096).then(|| enter(|library| library.status(subject)))?
+/// Has `fill` describe `subject`, and stores that at `to`. The key is closed by then, so a pointer that has
+/// strayed faults.
+///
+/// # Safety
+///
+/// `to` has room for the answer, which is valid as zeros.
+#[inline(always)]
+unsafe fn look<T>(
+    subject: Subject<'_>,
+    to: *mut T,
+    fill: impl Fn(&Status, &mut T),
+) -> Option<c_int> {
+    if (to.addr() as isize) < 4096 {
+        return None;
+    }
+    // SAFETY: By the contract.
+    let mut answer = unsafe { std::mem::zeroed() };
+    let outcome = enter(
+        #[inline(always)]
+        |library| match subject {
+            Subject::Descriptor(descriptor) => {
+                library.status_of(descriptor, |status| fill(status, &mut answer))
+            }
+            Subject::Followed(path) | Subject::Unfollowed(path) => library.status_at(
+                path,
+                matches!(subject, Subject::Followed(_)),
+                #[inline(always)]
+                |status| fill(status, &mut answer),
+            ),
+        },
+    );
+    reply(outcome, |()| {
+        // SAFETY: By the contract.
+        unsafe { to.write_unaligned(answer) };
+        0
+    })
+}
+
+/// Fills in `to`, which holds zeros or an earlier answer, as the module and the VFS would.
+#[inline(always)]
+fn summarise(
+    Status {
+        stat,
+        device: [major, minor],
+        ..
+    }: &Status,
+    to: &mut libc::stat,
+) {
+    let attrs = &stat.attrs;
+    (to.st_dev, to.st_ino) = (libc::makedev(*major, *minor), stat.ino.0);
+    to.st_mode = (stat.kind.mode_bits() | attrs.permissions).into();
+    (to.st_nlink, to.st_uid, to.st_gid) = (stat.nlink.into(), attrs.uid, attrs.gid);
+    (to.st_size, to.st_blocks) = (stat.shown_size() as i64, stat.sectors() as i64);
+    to.st_blksize = BLOCK.into();
+    (to.st_atime, to.st_atime_nsec) = (attrs.atime.secs, attrs.atime.nanos.into());
+    (to.st_mtime, to.st_mtime_nsec) = (attrs.mtime.secs, attrs.mtime.nanos.into());
+    (to.st_ctime, to.st_ctime_nsec) = (attrs.ctime.secs, attrs.ctime.nanos.into());
 }
 
 /// # Safety
@@ -53,38 +106,19 @@ fn look(subject: Subject<'_>, to: *mut u8) -> pmfs_borrower::Answer<Status> {
 /// `to` has room for the answer.
 #[inline(never)]
 unsafe fn serve_stat(subject: Subject<'_>, to: *mut libc::stat) -> Option<c_int> {
-    reply(
-        look(subject, to.cast::<u8>()),
-        |Status {
-             stat,
-             device: [major, minor],
-             ..
-         }| {
-            // SAFETY: By the contract. Zeros are a valid answer.
-            let (mut answer, attrs) = (unsafe { std::mem::zeroed::<libc::stat>() }, &stat.attrs);
-            (answer.st_dev, answer.st_ino, answer.st_nlink) =
-                (libc::makedev(major, minor), stat.ino.0, stat.nlink.into());
-            (answer.st_mode, answer.st_uid, answer.st_gid) = (
-                (stat.kind.mode_bits() | attrs.permissions).into(),
-                attrs.uid,
-                attrs.gid,
-            );
-            (answer.st_size, answer.st_blksize, answer.st_blocks) = (
-                stat.shown_size() as i64,
-                BLOCK.into(),
-                stat.sectors() as i64,
-            );
-            (answer.st_atime, answer.st_atime_nsec) = (attrs.atime.secs, attrs.atime.nanos.into());
-            (answer.st_mtime, answer.st_mtime_nsec) = (attrs.mtime.secs, attrs.mtime.nanos.into());
-            (answer.st_ctime, answer.st_ctime_nsec) = (attrs.ctime.secs, attrs.ctime.nanos.into());
-            // SAFETY: By the contract.
-            unsafe { to.write_unaligned(answer) };
-            0
-        },
-    )
+    // SAFETY: By the contract. Zeros are a valid answer.
+    unsafe {
+        look(
+            subject,
+            to,
+            #[inline(always)]
+            |status, to| summarise(status, to),
+        )
+    }
 }
 
-/// Fills in `to`, which holds zeros, as the module and the VFS would.
+/// The same for `statx`.
+#[inline(always)]
 fn describe(
     Status {
         stat,
@@ -229,12 +263,7 @@ export! {
     }
     fn statx(from: c_int, path: Text, flags: c_int, mask: c_uint, to: *mut libc::statx) -> c_int {
         let subject = subject(from, path, flags & !HARMLESS).filter(|_| mask & FOR_THE_KERNEL == 0)?;
-        reply(look(subject, to.cast::<u8>()), |found| {
-            let mut answer = std::mem::zeroed();
-            describe(&found, mask, &mut answer);
-            to.write_unaligned(answer);
-            0
-        })
+        look(subject, to, |found, to| describe(found, mask, to))
     }
 
     fn access | eaccess | euidaccess(path: Text, mode: c_int) -> c_int { serve_access(subject(AT_FDCWD, path, 0)?, mode) }

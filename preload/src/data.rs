@@ -4,11 +4,13 @@
 
 use std::ffi::{c_int, c_uint, c_ulong, c_void};
 use std::io::{IoSlice, IoSliceMut};
+use std::os::fd::BorrowedFd;
+use std::slice::{from_raw_parts, from_raw_parts_mut};
 
 use libc::{iovec, off_t, ssize_t};
-use pmfs_borrower::Whence;
+use pmfs_borrower::{Answer, Whence};
 
-use crate::arena::{enter, is_outside};
+use crate::arena::{enter, is_outside, tell, Library};
 use crate::names::forget;
 use crate::wrap::{cancellation_point, open_file, reply, status};
 
@@ -16,14 +18,6 @@ use crate::wrap::{cancellation_point, open_file, reply, status};
 #[inline(always)]
 fn position(offset: Option<off_t>) -> Option<Option<u64>> {
     offset.map(u64::try_from).transpose().ok()
-}
-
-#[inline(always)]
-fn one(buffer: *const c_void, len: usize) -> [iovec; 1] {
-    [iovec {
-        iov_base: buffer.cast_mut(),
-        iov_len: len,
-    }]
 }
 
 #[inline(always)]
@@ -39,52 +33,101 @@ fn are_outside(vectors: &[iovec]) -> bool {
 unsafe fn several<'a>(vectors: *const iovec, count: c_int) -> Option<&'a [iovec]> {
     let is_possible = (1..=libc::UIO_MAXIOV).contains(&count) && !vectors.is_null();
     // SAFETY: By the contract.
-    is_possible.then(|| unsafe { std::slice::from_raw_parts(vectors, count as usize) })
+    is_possible.then(|| unsafe { from_raw_parts(vectors, count as usize) })
 }
 
-/// # Safety
-///
-/// That of `preadv`.
-#[inline(never)]
-unsafe fn serve_read(from: c_int, vectors: &[iovec], offset: Option<off_t>) -> Option<ssize_t> {
+/// Has `serve` move data of an open file, at an offset or at its own.
+#[inline(always)]
+fn transfer(
+    descriptor: c_int,
+    offset: Option<off_t>,
+    serve: impl FnOnce(&Library, BorrowedFd<'_>, Option<u64>) -> Answer<usize>,
+) -> Option<ssize_t> {
     cancellation_point();
-    let (from, position) = (open_file(from)?, position(offset)?);
-    let buffer = |it: &iovec| {
-        // SAFETY: By the contract.
-        IoSliceMut::new(unsafe { std::slice::from_raw_parts_mut(it.iov_base.cast(), it.iov_len) })
-    };
-    let answer = enter(|library| {
-        let (mut single, mut all);
-        let buffers: &mut [_] = match are_outside(vectors).then_some(vectors)? {
-            [only] => {
-                single = [buffer(only)];
-                &mut single
-            }
-            _ => {
-                all = Vec::from_iter(vectors.iter().map(buffer));
-                &mut all
-            }
-        };
-        library.read(from, buffers, position)
-    });
+    let (file, position) = (open_file(descriptor)?, position(offset)?);
+    let answer = enter(
+        #[inline(always)]
+        |library| serve(library, file, position),
+    );
     reply(answer, |count| count as ssize_t)
 }
 
 /// # Safety
 ///
-/// That of `pwritev`.
+/// That of `pread`.
 #[inline(never)]
-unsafe fn serve_write(to: c_int, vectors: &[iovec], offset: Option<off_t>) -> Option<ssize_t> {
-    cancellation_point();
-    let (to, position) = (open_file(to)?, position(offset)?);
-    // SAFETY: By the contract. The two types have one layout.
-    let buffers = || unsafe {
-        std::slice::from_raw_parts(vectors.as_ptr().cast::<IoSlice<'_>>(), vectors.len())
-    };
-    reply(
-        enter(|library| are_outside(vectors).then(|| library.write(to, buffers(), position))?),
-        |count| count as ssize_t,
+unsafe fn serve_read(
+    from: c_int,
+    to: *mut c_void,
+    len: usize,
+    offset: Option<off_t>,
+) -> Option<ssize_t> {
+    transfer(
+        from,
+        offset,
+        #[inline(always)]
+        |library, from, position| {
+            // SAFETY: By the contract.
+            let to = is_outside(to.addr(), len)
+                .then(|| unsafe { from_raw_parts_mut(to.cast(), len) })?;
+            library.read(from, &mut [IoSliceMut::new(to)], position)
+        },
     )
+}
+
+/// # Safety
+///
+/// That of `preadv`.
+unsafe fn serve_readv(from: c_int, vectors: &[iovec], offset: Option<off_t>) -> Option<ssize_t> {
+    // SAFETY: By the contract.
+    let buffer =
+        |it: &iovec| IoSliceMut::new(unsafe { from_raw_parts_mut(it.iov_base.cast(), it.iov_len) });
+    transfer(from, offset, |library, from, position| {
+        let mut buffers: Vec<_> =
+            are_outside(vectors).then(|| vectors.iter().map(buffer).collect())?;
+        library.read(from, &mut buffers, position)
+    })
+}
+
+/// # Safety
+///
+/// That of `pwrite`.
+#[inline(never)]
+unsafe fn serve_write(
+    to: c_int,
+    from: *const c_void,
+    len: usize,
+    offset: Option<off_t>,
+) -> Option<ssize_t> {
+    transfer(
+        to,
+        offset,
+        #[inline(always)]
+        |library, to, position| {
+            // SAFETY: By the contract.
+            let from = is_outside(from.addr(), len)
+                .then(|| unsafe { from_raw_parts(from.cast(), len) })?;
+            library.write(to, &[IoSlice::new(from)], position)
+        },
+    )
+}
+
+/// # Safety
+///
+/// That of `pwritev`.
+unsafe fn serve_writev(to: c_int, vectors: &[iovec], offset: Option<off_t>) -> Option<ssize_t> {
+    // SAFETY: By the contract. The two types have one layout.
+    let buffers =
+        || unsafe { from_raw_parts(vectors.as_ptr().cast::<IoSlice<'_>>(), vectors.len()) };
+    transfer(to, offset, |library, to, position| {
+        library.write(to, are_outside(vectors).then(buffers)?, position)
+    })
+}
+
+/// Leaves a sync of a whole file system to the kernel, which then has no loan to recall for it.
+fn commit_all<T>() -> Option<T> {
+    tell(Library::commit_all);
+    None
 }
 
 fn serve_sync(descriptor: c_int, data_only: bool) -> Option<c_int> {
@@ -138,21 +181,21 @@ fn after_fcntl(command: c_int, result: c_int) {
 }
 
 export! {
-    fn read(from: c_int, buffer: *mut c_void, len: usize) -> ssize_t { serve_read(from, &one(buffer, len), None) }
-    fn pread | pread64(from: c_int, buffer: *mut c_void, len: usize, at: off_t) -> ssize_t { serve_read(from, &one(buffer, len), Some(at)) }
+    fn read(from: c_int, buffer: *mut c_void, len: usize) -> ssize_t { serve_read(from, buffer, len, None) }
+    fn pread | pread64(from: c_int, buffer: *mut c_void, len: usize, at: off_t) -> ssize_t { serve_read(from, buffer, len, Some(at)) }
     fn __read_chk(from: c_int, buffer: *mut c_void, len: usize, room: usize) -> ssize_t {
-        (len <= room).then(|| serve_read(from, &one(buffer, len), None))?
+        (len <= room).then(|| serve_read(from, buffer, len, None))?
     }
     fn __pread_chk | __pread64_chk(from: c_int, buffer: *mut c_void, len: usize, at: off_t, room: usize) -> ssize_t {
-        (len <= room).then(|| serve_read(from, &one(buffer, len), Some(at)))?
+        (len <= room).then(|| serve_read(from, buffer, len, Some(at)))?
     }
-    fn readv(from: c_int, vectors: *const iovec, count: c_int) -> ssize_t { serve_read(from, several(vectors, count)?, None) }
-    fn preadv | preadv64(from: c_int, vectors: *const iovec, count: c_int, at: off_t) -> ssize_t { serve_read(from, several(vectors, count)?, Some(at)) }
+    fn readv(from: c_int, vectors: *const iovec, count: c_int) -> ssize_t { serve_readv(from, several(vectors, count)?, None) }
+    fn preadv | preadv64(from: c_int, vectors: *const iovec, count: c_int, at: off_t) -> ssize_t { serve_readv(from, several(vectors, count)?, Some(at)) }
 
-    fn write(to: c_int, buffer: *const c_void, len: usize) -> ssize_t { serve_write(to, &one(buffer, len), None) }
-    fn pwrite | pwrite64(to: c_int, buffer: *const c_void, len: usize, at: off_t) -> ssize_t { serve_write(to, &one(buffer, len), Some(at)) }
-    fn writev(to: c_int, vectors: *const iovec, count: c_int) -> ssize_t { serve_write(to, several(vectors, count)?, None) }
-    fn pwritev | pwritev64(to: c_int, vectors: *const iovec, count: c_int, at: off_t) -> ssize_t { serve_write(to, several(vectors, count)?, Some(at)) }
+    fn write(to: c_int, buffer: *const c_void, len: usize) -> ssize_t { serve_write(to, buffer, len, None) }
+    fn pwrite | pwrite64(to: c_int, buffer: *const c_void, len: usize, at: off_t) -> ssize_t { serve_write(to, buffer, len, Some(at)) }
+    fn writev(to: c_int, vectors: *const iovec, count: c_int) -> ssize_t { serve_writev(to, several(vectors, count)?, None) }
+    fn pwritev | pwritev64(to: c_int, vectors: *const iovec, count: c_int, at: off_t) -> ssize_t { serve_writev(to, several(vectors, count)?, Some(at)) }
 
     fn lseek | lseek64(descriptor: c_int, offset: off_t, whence: c_int) -> off_t {
         let (file, whence) = (open_file(descriptor)?, *[Whence::Start, Whence::Here, Whence::End].get(whence as usize)?);
@@ -160,6 +203,8 @@ export! {
     }
     fn fsync(descriptor: c_int) -> c_int { serve_sync(descriptor, false) }
     fn fdatasync(descriptor: c_int) -> c_int { serve_sync(descriptor, true) }
+    fn sync() -> () { commit_all() }
+    fn syncfs(descriptor: c_int) -> c_int { commit_all() }
     fn ftruncate | ftruncate64(descriptor: c_int, size: off_t) -> c_int {
         status(enter(|library| library.truncate(open_file(descriptor)?, size.try_into().ok()?)))
     }

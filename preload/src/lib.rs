@@ -21,3 +21,4 @@ mod listing;
 mod mapping;
 mod names;
 mod process;
+mod thread;

@@ -10,14 +10,14 @@ use std::os::fd::{AsRawFd as _, BorrowedFd, OwnedFd};
 use std::ptr::{self, null_mut};
 use std::sync::atomic::{AtomicU64, AtomicU8, Ordering::Relaxed};
 
-use pmfs_borrower::{Lent, System};
-use pmfs_core::coffer::loan::{self as abi, Adoption, Reason, Terms, Walk};
+use pmfs_borrower::{Lent, Progress, System};
+use pmfs_core::coffer::loan::{self as abi, Adoption, Entrance, Reason, Terms, Walk};
 use pmfs_core::coffer::CHUNK;
 use pmfs_core::Time;
 use rustix::io::{fcntl_dupfd_cloexec, Errno, Result};
 use rustix::process::{getrlimit, Resource};
 
-use crate::arena;
+use crate::{arena, thread};
 
 const LINE: usize = 64;
 const VECTOR: usize = 16;
@@ -117,6 +117,12 @@ unsafe fn copy(to: *mut u8, from: *const u8, len: usize) {
     unsafe {
         asm!("rep movsb", inout("rdi") to => _, inout("rsi") from => _, inout("rcx") len => _, options(nostack, preserves_flags))
     };
+}
+
+/// For the kernel to read.
+#[inline(always)]
+fn address_of(bytes: &[u8]) -> u64 {
+    bytes.as_ptr().expose_provenance() as u64
 }
 
 impl Lent for Mapping {
@@ -223,12 +229,27 @@ impl Lent for Mapping {
     }
 
     #[inline(always)]
-    fn walk(&self, walk: &mut Walk, prefix: Option<&CStr>, steps: &[u8]) -> Result<i32> {
-        walk.prefix = prefix.map_or(0, |prefix| prefix.as_ptr().expose_provenance() as u64);
-        (walk.steps, walk.step_bytes) = (
-            steps.as_ptr().expose_provenance() as u64,
-            steps.len() as u16,
-        );
+    fn with_progress<R>(look: impl FnOnce(&Progress) -> R) -> R {
+        thread::with(|thread| look(&thread.progress))
+    }
+
+    #[inline(always)]
+    fn enter(&self, entrance: &mut Entrance, prefix: Option<&CStr>) -> Result<i32> {
+        entrance.prefix = prefix.map_or(0, |prefix| address_of(prefix.to_bytes_with_nul()));
+        // SAFETY: The kernel writes only to `entrance`.
+        unsafe { self.ask(abi::ENTER, ptr::from_mut(entrance).expose_provenance()) }
+    }
+
+    #[inline(always)]
+    fn walk(
+        &self,
+        walk: &mut Walk,
+        prefix: Option<&CStr>,
+        [steps, name]: [&[u8]; 2],
+    ) -> Result<i32> {
+        walk.entrance.prefix = prefix.map_or(0, |prefix| address_of(prefix.to_bytes_with_nul()));
+        (walk.steps, walk.step_bytes) = (address_of(steps), steps.len() as u16);
+        (walk.name, walk.last.name_len) = (address_of(name), name.len() as u16);
         // SAFETY: The kernel writes only to `walk`.
         unsafe { self.ask(abi::WALK, ptr::from_mut(walk).expose_provenance()) }
     }
@@ -341,6 +362,19 @@ impl System for Linux {
             secs: now.tv_sec,
             nanos: now.tv_nsec as u32,
         }
+    }
+
+    #[inline(always)]
+    fn seconds() -> i64 {
+        // SAFETY: It writes nothing.
+        unsafe { libc::time(null_mut()) }
+    }
+
+    #[inline(always)]
+    fn last_slash(path: &[u8]) -> Option<usize> {
+        // SAFETY: It reads only `path`.
+        let slash = unsafe { libc::memrchr(path.as_ptr().cast(), b'/'.into(), path.len()) };
+        slash.addr().checked_sub(path.as_ptr().addr())
     }
 
     #[inline]

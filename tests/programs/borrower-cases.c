@@ -13,7 +13,7 @@
 #include <sys/time.h>
 #include <time.h>
 
-#include "cases.h"
+#include "borrower.h"
 #include "loan.h"
 
 #define RECORD 100
@@ -33,49 +33,6 @@ static char *find_loan(void)
 	}
 	fclose(maps);
 	return found;
-}
-
-/* Whether the library has the file's offset: the kernel's is then far beyond any real one. */
-static bool is_served(int fd)
-{
-	FILE *info = fopen(numbered("/proc/self/fdinfo/", fd), "r");
-	long long position;
-
-	check_eq(fscanf(info, "pos: %lld", &position), 1);
-	fclose(info);
-	return position > 1LL << 60;
-}
-
-/* Waits until the coffer is lent again, which it is not just after a recall for another process. */
-static int served(int fd)
-{
-	for (int tries = 0; status(fd), !is_served(fd); tries++) {
-		check(tries < 2000);
-		usleep(10000);
-	}
-	return fd;
-}
-
-static int begin_file(const char *name, const char *text)
-{
-	int fd = served(create(name));
-
-	check_eq(write(fd, text, strlen(text)), strlen(text));
-	return fd;
-}
-
-static void check_text(int fd, const char *text)
-{
-	char found[100] = "";
-
-	ok(pread(fd, found, sizeof(found) - 1, 0));
-	if (strcmp(found, text))
-		fail("the file has \"%s\", not \"%s\"", found, text);
-}
-
-static void recall(void)
-{
-	ok(syscall(SYS_faccessat, AT_FDCWD, ".", F_OK));
 }
 
 static long long now(void)

@@ -10,22 +10,36 @@ struct loan_terms {
 	uint64_t size, rest[12];
 };
 
-struct loan_walk {
-	uint64_t context[3], start[2], prefix, steps;
-	uint16_t step_bytes, is_whole;
+struct loan_bearings {
+	uint64_t ino;
+	uint32_t generation, context;
+	int64_t floor;
+};
+
+struct loan_entrance {
+	struct loan_bearings bearings;
+	uint64_t prefix;
 	int32_t from;
-	uint32_t flags, slot;
+	uint32_t is_whole;
 };
 
 struct loan_step {
 	uint64_t ino;
 	uint32_t generation;
 	uint16_t kind, name_len;
-	char name[8];
+};
+
+struct loan_walk {
+	struct loan_entrance entrance;
+	uint64_t steps;
+	struct loan_step last;
+	uint64_t name;
+	uint32_t flags;
+	uint16_t step_bytes, slot;
 };
 
 struct loan_adoption {
-	uint64_t context[3], inode[2];
+	struct loan_bearings bearings;
 	uint32_t descriptor, slot;
 	uint64_t flags;
 };
@@ -35,6 +49,7 @@ struct loan_adoption {
 #define LOAN_ADOPT _IOWR('p', 0xb5, struct loan_adoption)
 #define LOAN_BACK _IOC(_IOC_WRITE, 'p', 0xb6, 0)
 #define LOAN_RETURN _IOC(_IOC_WRITE, 'p', 0xb7, 0)
+#define LOAN_ENTER _IOWR('p', 0xb8, struct loan_entrance)
 
 #define LOAN_BUSY 64
 #define LOAN_LOG_END 136

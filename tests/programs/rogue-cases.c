@@ -82,15 +82,26 @@ CASE(lie)
 
 	borrow();
 	for (size_t round = 0; round < COUNT(fds); round++) {
-		struct loan_step step = { below(2) ? any_word(0) : (uint64_t)below(1 << 16), below(3),
-					  below(2) ? DT_REG : below(16), below(4), "a/b" };
-		struct loan_walk walk = { .steps = (uintptr_t)&step, .from = AT_FDCWD,
-					  .step_bytes = 16 + step.name_len - !below(9),
+		struct {
+			struct loan_step step;
+			char name[8];
+		} way = { { below(2) ? any_word(0) : (uint64_t)below(1 << 16), below(3),
+			    below(2) ? DT_REG : below(16), below(4) }, "a/b" };
+		struct loan_entrance entrance = { { any_word(0), below(3), mrand48(), any_word(0) },
+						  below(2) ? any_word(0) : (uintptr_t)"/",
+						  below(2) ? AT_FDCWD : (int)below(20), below(2) };
+		struct loan_walk walk = { .entrance.from = AT_FDCWD, .steps = (uintptr_t)&way,
+					  .name = below(9) ? (uintptr_t)way.name : any_word(0),
 					  .flags = below(9) ? below(3) : mrand48(),
 					  .slot = below(9) ? round : any_word(round) };
 		struct loan_adoption adoption = { .descriptor = below(20), .slot = any_word(round) };
 
-		step.name[0] += below(4);
+		way.name[0] += below(4);
+		if (below(2))
+			walk.last = way.step;
+		if (!walk.last.name_len || !below(9))
+			walk.step_bytes = sizeof(way.step) + way.step.name_len - !below(9);
+		ioctl(loan, LOAN_ENTER, &entrance);
 		if ((fds[count] = ioctl(loan, LOAN_WALK, &walk)) > 0)
 			count++;
 		ioctl(loan, LOAN_ADOPT, &adoption);

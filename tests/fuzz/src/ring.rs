@@ -52,7 +52,7 @@ impl CallLog for Ring {
         });
     }
 
-    fn publish(&self, end: u64, _inodes: usize) {
+    fn publish(&self, end: u64, _inodes: usize, _frees: bool) {
         self.with(|ring| ring.end = end);
     }
 

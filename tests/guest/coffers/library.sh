@@ -100,6 +100,39 @@ test_a_stopped_borrower_keeps_the_crash_promises() {
 	done
 }
 
+test_a_sync_keeps_every_call_and_ends_only_a_loan_that_has_some_in_its_log() {
+	local case recalls
+	for case in stop_after_its_own_syncs:0 stop_with_calls_in_the_log:1; do
+		recalls=${case#*:}
+		FS_OPTIONS=coffers,$NO_TIMER enter_new_coffer
+		start_until_ready pmfs run --eager loan-cases "${case%:*}"
+		sync -f "$MNT"
+		assert_eq "$(counter coffer_recalls_sync)" "$recalls" "the recalls"
+		xfs_io -x -c shutdown "$MNT"
+		kill -KILL "$borrower"
+		wait "$borrower" || true
+		reenter_fs
+		assert_eq "$(cat coffer/first coffer/second)" keptkept
+		leave_sound_fs
+	done
+}
+
+test_a_sync_gives_back_what_a_borrower_has_freed() {
+	FS_OPTIONS=coffers,$NO_TIMER enter_new_coffer
+	served loan-cases a_sync_gives_back_what_was_freed
+	leave_sound_fs
+}
+
+test_one_loan_lasts_through_many_descriptors() {
+	local name
+	for name in threads_copy_and_close_descriptors files_that_are_closed_unseen_give_their_slots_back; do
+		FS_OPTIONS=coffers,$NO_TIMER enter_new_coffer
+		served loan-cases "$name"
+		assert_eq "$(counter coffer_loans)" 1 "the loans"
+		leave_sound_fs
+	done
+}
+
 test_a_freeze_comes_between_two_calls() {
 	enter_new_coffer
 	start_until_ready pmfs run --eager borrower-cases stop_and_go_on

@@ -166,7 +166,7 @@ impl CallLog for Device {
         self.share(Sharing::Put(at, bytes.to_vec()));
     }
 
-    fn publish(&self, end: u64, _inodes: usize) {
+    fn publish(&self, end: u64, _inodes: usize, _frees: bool) {
         self.share(Sharing::End(end));
     }
 

@@ -14,7 +14,7 @@ use rustix::io::Errno;
 use crate::descriptors::Target;
 use crate::library::Library;
 use crate::loan::Loan;
-use crate::paths::{Path, SEARCH, WRITE};
+use crate::paths::{Aim, Path, SEARCH, WRITE};
 use crate::system::{require, Answer, Served, Stop, System};
 use crate::vault::Caller;
 
@@ -91,7 +91,7 @@ impl Change {
 }
 
 impl<S: System> Loan<S> {
-    #[inline(never)]
+    #[inline(always)]
     pub(crate) fn show_root(&self, root: &Stat) -> Stat {
         let terms = &self.terms;
         let [btime, ctime] = terms.times.map(|[secs, nanos]| Time {
@@ -116,22 +116,30 @@ impl<S: System> Loan<S> {
         )
     }
 
+    /// That of what is not the root, as it is `shown`.
     #[inline(always)]
-    fn status(&self, stat: Stat) -> Status {
+    fn inner_status(&self, shown: Stat) -> Status {
         self.was_queried.store(true, Relaxed);
-        let is_mount_root = self.terms.is_mount_root != 0 && stat.ino == self.root.ino();
         Status {
-            stat: self.show(stat),
+            stat: shown,
             device: self.terms.device,
             mount_ids: self.mount_ids,
             known_attributes: self.known_attributes,
-            is_mount_root,
+            is_mount_root: false,
+        }
+    }
+
+    #[inline(always)]
+    fn status(&self, inode: &Handle<Caller<S>>) -> Status {
+        Status {
+            is_mount_root: self.terms.is_mount_root != 0 && inode.ino() == self.root.ino(),
+            ..self.inner_status(self.show(self.volume.stat(inode)))
         }
     }
 
     /// Notes a read, through a mount with these flags. Tells whether the access time was due. It never fails for its sake.
     #[inline]
-    pub(crate) fn accessed(&self, inode: &Handle<Caller<S>>, mount_flags: u32) -> bool {
+    pub(crate) fn accessed(&self, inode: &Handle<Caller<S>>, mount_flags: u16) -> bool {
         let spared = Context::READ_ONLY
             | Context::NO_ATIME
             | if inode.kind() == Kind::Directory {
@@ -142,16 +150,13 @@ impl<S: System> Loan<S> {
         if mount_flags & spared != 0 {
             return false;
         }
-        let Attrs {
-            atime,
-            mtime,
-            ctime,
-            flags,
-            ..
-        } = self.show(self.volume.stat(inode)).attrs;
+        let (atime, changed, flags) = self.volume.with_stat(inode, |stat| {
+            let attrs = self.show(*stat).attrs;
+            (attrs.atime, attrs.mtime.max(attrs.ctime), attrs.flags)
+        });
         let is_old = mount_flags & Context::RELATIME == 0
-            || atime <= mtime.max(ctime)
-            || S::coarse_time().secs.saturating_sub(atime.secs) >= DAY;
+            || atime <= changed
+            || S::seconds().saturating_sub(atime.secs) >= DAY;
         if let Some(now) = (is_old && flags & Attrs::NOATIME == 0)
             .then(|| self.stamp())
             .filter(|&now| now != atime)
@@ -161,7 +166,7 @@ impl<S: System> Loan<S> {
         is_old
     }
 
-    fn change(&self, inode: &Handle<Caller<S>>, mount_flags: u32, change: &Change) -> Served {
+    fn change(&self, inode: &Handle<Caller<S>>, mount_flags: u16, change: &Change) -> Served {
         require(mount_flags & Context::READ_ONLY == 0, Reason::Error)?;
         // Most of the root's attributes lie in the outer volume.
         require(
@@ -186,7 +191,7 @@ impl<S: System> Library<S> {
     fn with_subject<T>(
         &self,
         subject: Subject<'_>,
-        serve: impl Fn(&Loan<S>, &Handle<Caller<S>>, u32) -> Served<T>,
+        mut serve: impl FnMut(&Loan<S>, &Handle<Caller<S>>, u16) -> Served<T>,
     ) -> Answer<T> {
         let (path, follows) = match subject {
             Subject::Followed(path) => (path, true),
@@ -205,41 +210,65 @@ impl<S: System> Library<S> {
                         serve(loan, &spot.dir.handle, spot.context.flags)
                     };
                     return self
-                        .with_spot(Path { from, bytes: b"." }, on_itself)
+                        .with_spot((Path { from, bytes: b"." }, Aim::Change), on_itself)
                         .filter(Result::is_ok);
                 }
             },
         };
-        self.with_spot(path, |loan, spot| {
+        self.with_spot((path, Aim::Change), |loan, spot| {
             serve(loan, &*loan.target(spot, follows)?, spot.context.flags)
         })
     }
 
-    /// `statx`.
-    #[inline]
-    pub fn status(&self, subject: Subject<'_>) -> Answer<Status> {
-        let (Subject::Followed(path) | Subject::Unfollowed(path)) = subject else {
-            return self.with_subject(subject, |loan, inode, _| {
-                Ok(loan.status(loan.volume.stat(inode)))
-            });
-        };
-        let follows = matches!(subject, Subject::Followed(_));
-        self.with_spot(path, |loan, spot| {
-            // A peek keeps nothing in memory.
-            let stat = match spot
-                .route
-                .name
-                .map(|name| loan.volume.peek(&spot.dir.handle, name))
-            {
-                Some(Peek::Absent) => return Err(Stop::Fails(Errno::NOENT)),
-                Some(Peek::Found(stat) | Peek::InUse(stat)) => stat,
-                Some(Peek::Unknown) | None => loan.volume.stat(&*loan.target(spot, follows)?),
-            };
-            Boundary::check_found(stat.ino, stat.kind)?;
-            spot.route
-                .check_end(stat.kind, follows)
-                .map(|()| loan.status(stat))
+    /// `fstat`. It tells `take`, perhaps several times, and the last counts if it succeeds.
+    #[inline(always)]
+    pub fn status_of(
+        &self,
+        descriptor: BorrowedFd<'_>,
+        mut take: impl FnMut(&Status),
+    ) -> Answer<()> {
+        self.with_subject(Subject::Descriptor(descriptor), |loan, inode, _| {
+            take(&loan.status(inode));
+            Ok(())
         })
+    }
+
+    /// The same for a path.
+    #[inline(always)]
+    pub fn status_at(
+        &self,
+        path: Path<'_>,
+        follows: bool,
+        mut take: impl FnMut(&Status),
+    ) -> Answer<()> {
+        self.with_spot(
+            (path, Aim::Look),
+            #[inline(always)]
+            |loan, spot| {
+                // A peek keeps nothing in memory, and never finds the root.
+                let peek = match spot.route.name {
+                    Some(name) => loan.volume.peek_as(
+                        &spot.dir.handle,
+                        name,
+                        #[inline(always)]
+                        |stat| {
+                            take(&loan.inner_status(loan.boundary.show(*stat)));
+                            (stat.ino, stat.kind)
+                        },
+                    ),
+                    None => Peek::Unknown,
+                };
+                match peek {
+                    Peek::Absent => return Err(Stop::Fails(Errno::NOENT)),
+                    Peek::Found((ino, kind)) | Peek::InUse((ino, kind)) => {
+                        Boundary::check_found(ino, kind)?;
+                        spot.route.check_end(kind, follows)?;
+                    }
+                    Peek::Unknown => take(&loan.status(&*loan.target(spot, follows)?)),
+                }
+                Ok(())
+            },
+        )
     }
 
     /// `faccessat`. It is served only if the owner's bits allow all of `mode`.

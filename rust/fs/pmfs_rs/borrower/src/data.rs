@@ -4,6 +4,7 @@
 
 use std::cell::Cell;
 use std::io::{IoSlice, IoSliceMut};
+use std::ops::Deref;
 use std::os::fd::BorrowedFd;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -15,9 +16,9 @@ use rustix::io::Errno;
 use crate::descriptors::{File, Target};
 use crate::library::Library;
 use crate::loan::{held, lock, Loan};
-use crate::paths::Path;
+use crate::paths::{Aim, Path};
 use crate::system::{require, Answer, Lent, Served, Stop, System};
-use crate::vault::{Caller, Progress, Vault, PROGRESS};
+use crate::vault::{Caller, Vault};
 
 /// The most bytes of one read or write, as in the kernel.
 const LONGEST: usize = 0x7fff_f000;
@@ -35,28 +36,25 @@ pub enum Whence {
     End,
 }
 
-/// The buffers of a write, and how far it is in the first.
-struct Gathering<'a>(&'a [IoSlice<'a>], usize);
+/// What is left of one buffer of a write, and the later ones.
+struct Gathering<'a>(&'a [u8], &'a [IoSlice<'a>]);
 
 impl<L: Lent> Source<Vault<L>> for Gathering<'_> {
-    #[inline]
+    #[inline(always)]
     fn copy_to(&mut self, vault: &Vault<L>, at: Offset, len: usize) -> pmfs_core::Result<usize> {
-        let mut done = 0;
-        while let Some((first, rest)) = self.0.split_first().filter(|_| done < len) {
-            let part = &first[self.1..first.len().min(self.1 + len - done)];
-            vault.stream(at + done as u64, part)?;
-            (done, self.1) = (done + part.len(), self.1 + part.len());
-            if self.1 == first.len() {
-                (self.0, self.1) = (rest, 0);
+        let mut left = len;
+        loop {
+            let part;
+            (part, self.0) = self.0.split_at(left.min(self.0.len()));
+            vault.stream(at + (len - left) as u64, part)?;
+            left -= part.len();
+            match self.1.split_first().filter(|_| left != 0) {
+                Some((next, later)) => *self = Self(next, later),
+                None => break,
             }
         }
-        PROGRESS.with(|progress| {
-            progress.set(Progress {
-                copied: progress.get().copied + done,
-                ..progress.get()
-            })
-        });
-        Ok(done)
+        L::with_progress(|progress| progress.copied.set(progress.copied.get() + (len - left)));
+        Ok(len - left)
     }
 }
 
@@ -96,7 +94,11 @@ impl<S: System> Loan<S> {
     /// Makes a change durable if the flags of its file or of its inode ask for that.
     #[inline]
     pub(crate) fn after_change(&self, file: &Handle<Caller<S>>, flags: OFlags) -> Served {
-        self.sync_if_asked(file, flags, self.volume.stat(file).attrs.flags)
+        self.sync_if_asked(
+            file,
+            flags,
+            self.volume.with_stat(file, |stat| stat.attrs.flags),
+        )
     }
 
     #[inline(always)]
@@ -114,8 +116,7 @@ impl<S: System> File<S> {
     /// An access time that could stay can do so until something is logged or a second has passed.
     #[inline(always)]
     fn accessed(&self) {
-        let state =
-            self.loan.word(abi::LOG_END).load(Relaxed) ^ ((S::coarse_time().secs as u64) << 40);
+        let state = self.loan.word(abi::LOG_END).load(Relaxed) ^ ((S::seconds() as u64) << 40);
         if self.last_access.load(Relaxed) != state
             && !self.loan.accessed(&self.handle, self.mount_flags)
         {
@@ -124,14 +125,97 @@ impl<S: System> File<S> {
     }
 
     #[inline(always)]
-    fn check_writable(&self) -> Served<OFlags> {
-        let flags = self.flags();
+    fn read(&self, buffers: &mut [IoSliceMut<'_>], start: u64) -> Served<usize> {
+        let (loan, flags, len) = (&*self.loan, self.flags(), length(buffers)?);
         require(
-            matches!(flags & OFlags::RWMODE, OFlags::WRONLY | OFlags::RDWR),
+            matches!(flags & OFlags::RWMODE, OFlags::RDONLY | OFlags::RDWR),
             Reason::Error,
-        )
-        .map(|()| flags)
+        )?;
+        check_range(start, len as u64)?;
+        let (between_writes, mut done) = (held(loan.stripe(self.stripe).read()), 0);
+        for buffer in buffers {
+            let (at, wanted) = (start + done as u64, buffer.len());
+            let count = loan
+                .volume
+                .read(&self.handle, at, wanted, &mut Filling(buffer))?;
+            done += count;
+            if count < wanted {
+                break;
+            }
+        }
+        drop(between_writes);
+        if len != 0 && !flags.contains(OFlags::NOATIME) {
+            self.accessed();
+        }
+        Ok(done)
     }
+
+    /// Writes at the offset `old`, which it `moves` or not, or as its `flags` say at the end.
+    #[inline(always)]
+    fn write(
+        &self,
+        buffers: &[IoSlice<'_>],
+        flags: OFlags,
+        (old, moves): (u64, bool),
+    ) -> Served<usize> {
+        let (loan, appends, len) = (
+            &*self.loan,
+            flags.contains(OFlags::APPEND),
+            length(buffers)?,
+        );
+        check_writable(flags)?;
+        require(!appends || moves, Reason::OtherCall)?;
+        check_range(old, len as u64)?;
+        let Some((first, later)) = buffers.split_first().filter(|_| len != 0) else {
+            return Ok(0);
+        };
+        let move_to = |offset| {
+            if moves {
+                self.offset().store(offset, Relaxed)
+            }
+        };
+        let (alone, now) = (held(loan.stripe(self.stripe).write()), loan.stamp());
+        let (size, own_flags, is_stamped) = loan.volume.with_stat(&self.handle, |stat| {
+            let attrs = &stat.attrs;
+            (
+                stat.size,
+                attrs.flags,
+                attrs.mtime == now && attrs.ctime == now,
+            )
+        });
+        let start = if appends { size } else { old };
+        check_range(start, len as u64)?;
+        // First, so that a write that recalls the loan, as from a signal handler, is not mixed with this one.
+        match appends {
+            true => self.begin_append(start),
+            false => move_to(start + len as u64),
+        }
+        let (mut source, now) = (Gathering(first, later), (!is_stamped).then_some(now));
+        let done = loan
+            .volume
+            .write(&self.handle, start, len, &mut source, now);
+        move_to(done.map_or(old, |done| start + done as u64));
+        drop(alone);
+        let done = done?;
+        // It cannot simply be repeated from here on.
+        loan.sync_if_asked(&self.handle, flags, own_flags)
+            .map_err(|_| Stop::Damage)?;
+        Ok(done)
+    }
+}
+
+#[inline(always)]
+fn check_writable(flags: OFlags) -> Served {
+    let is_writable = matches!(flags & OFlags::RWMODE, OFlags::WRONLY | OFlags::RDWR);
+    require(is_writable, Reason::Error)
+}
+
+/// The bytes of `buffers`, unless the kernel would take only some.
+#[inline(always)]
+fn length(buffers: &[impl Deref<Target = [u8]>]) -> Served<usize> {
+    let each = buffers.iter().map(|buffer| buffer.len());
+    let len = each.fold(0, usize::saturating_add);
+    require(len <= LONGEST, Reason::Error).map(|()| len)
 }
 
 /// Writes what a recall has left of `buffers`, of which `done` bytes are at `position`.
@@ -161,50 +245,28 @@ impl<S: System> Library<S> {
         position: Option<u64>,
     ) -> Answer<usize> {
         let file = self.file(from)?;
-        let (loan, _turn) = (&*file.loan, position.is_none().then(|| lock(&file.turn)));
+        let _turn = position.is_none().then(|| lock(&file.turn));
         let (start, moved) = (
             position.unwrap_or_else(|| file.offset().load(Relaxed)),
             Cell::new(0),
         );
-        let serve = || {
-            let len = buffers
-                .iter()
-                .fold(0usize, |sum, buffer| sum.saturating_add(buffer.len()));
-            require(
-                len <= LONGEST
-                    && matches!(file.flags() & OFlags::RWMODE, OFlags::RDONLY | OFlags::RDWR),
-                Reason::Error,
-            )?;
-            check_range(start, len as u64)?;
-            let (between_writes, mut done) = (held(loan.stripe(&file.handle).read()), 0);
-            for buffer in buffers {
-                let wanted = buffer.len();
-                let count = loan.volume.read(
-                    &file.handle,
-                    start + done as u64,
-                    wanted,
-                    &mut Filling(buffer),
-                )?;
-                done += count;
-                if count < wanted {
-                    break;
+        self.with_file(
+            &file,
+            #[inline(always)]
+            || {
+                let done = file.read(buffers, start)?;
+                if position.is_none() {
+                    file.offset().store(start + done as u64, Relaxed);
+                    moved.set(done);
                 }
-            }
-            drop(between_writes);
-            if len != 0 && !file.flags().contains(OFlags::NOATIME) {
-                file.accessed();
-            }
-            if position.is_none() {
-                file.offset().store(start + done as u64, Relaxed);
-                moved.set(done);
-            }
-            Ok(done)
-        };
-        // If the kernel has the new offset, the bytes were copied before the recall.
-        self.with_file(&file, serve, |_| {
-            (moved.get() != 0 && file.last_offset() == start + moved.get() as u64)
-                .then_some(Ok(moved.get()))
-        })
+                Ok(done)
+            },
+            // If the kernel has the new offset, the bytes were copied before the recall.
+            |_| {
+                (moved.get() != 0 && file.last_offset() == start + moved.get() as u64)
+                    .then_some(Ok(moved.get()))
+            },
+        )
     }
 
     /// `writev`, or with a `position` `pwritev`.
@@ -216,46 +278,10 @@ impl<S: System> Library<S> {
         position: Option<u64>,
     ) -> Answer<usize> {
         let file = self.file(to)?;
-        let (loan, _turn) = (&*file.loan, position.is_none().then(|| lock(&file.turn)));
+        let _turn = position.is_none().then(|| lock(&file.turn));
         let old = position.unwrap_or_else(|| file.offset().load(Relaxed));
-        let appends = file.flags().contains(OFlags::APPEND);
-        let len = buffers
-            .iter()
-            .fold(0usize, |sum, it| sum.saturating_add(it.len()));
-        let move_to = |offset| {
-            if position.is_none() {
-                file.offset().store(offset, Relaxed)
-            }
-        };
-        let serve = || {
-            let flags = file.check_writable()?;
-            require(len <= LONGEST, Reason::Error)?;
-            require(!appends || position.is_none(), Reason::OtherCall)?;
-            check_range(old, len as u64)?;
-            if len == 0 {
-                return Ok(0);
-            }
-            let alone = held(loan.stripe(&file.handle).write());
-            let (stat, now) = (loan.volume.stat(&file.handle), loan.stamp());
-            let start = if appends { stat.size } else { old };
-            check_range(start, len as u64)?;
-            // First, so that a write that recalls the loan, as from a signal handler, is not mixed with this one.
-            match appends {
-                true => file.begin_append(start),
-                false => move_to(start + len as u64),
-            }
-            let now = ([stat.attrs.mtime, stat.attrs.ctime] != [now; 2]).then_some(now);
-            let done = loan
-                .volume
-                .write(&file.handle, start, len, &mut Gathering(buffers, 0), now);
-            move_to(done.map_or(old, |done| start + done as u64));
-            drop(alone);
-            let done = done?;
-            // It cannot simply be repeated from here on.
-            loan.sync_if_asked(&file.handle, flags, stat.attrs.flags)
-                .map_err(|_| Stop::Damage)?;
-            Ok(done)
-        };
+        let flags = file.flags();
+        let appends = flags.contains(OFlags::APPEND);
         let finish = |kept: usize| {
             let last = file.last_offset();
             match position {
@@ -269,7 +295,12 @@ impl<S: System> Library<S> {
                 }
             }
         };
-        self.with_file(&file, serve, finish)
+        self.with_file(
+            &file,
+            #[inline(always)]
+            || file.write(buffers, flags, (old, position.is_none())),
+            finish,
+        )
     }
 
     /// `lseek`.
@@ -308,10 +339,13 @@ impl<S: System> Library<S> {
             ),
             Target::Directory => self
                 .with_spot(
-                    Path {
-                        from: descriptor,
-                        bytes: b".",
-                    },
+                    (
+                        Path {
+                            from: descriptor,
+                            bytes: b".",
+                        },
+                        Aim::Look,
+                    ),
                     |loan, spot| Ok(loan.volume.fsync(&spot.dir.handle, data_only)?),
                 )
                 .filter(Result::is_ok),
@@ -326,9 +360,10 @@ impl<S: System> Library<S> {
     ) -> Answer<()> {
         let file = self.file(descriptor)?;
         let serve = || {
-            let (loan, flags) = (&*file.loan, file.check_writable()?);
+            let (loan, flags) = (&*file.loan, file.flags());
+            check_writable(flags)?;
             let heeded = {
-                let _alone = held(loan.stripe(&file.handle).write());
+                let _alone = held(loan.stripe(file.stripe).write());
                 change(loan, &file.handle)?
             };
             loan.after_change(&file.handle, flags & heeded)

@@ -16,7 +16,7 @@ use rustix::fs::OFlags;
 use rustix::io::Errno;
 
 use crate::library::Library;
-use crate::loan::{held, lock, Ending, Loan};
+use crate::loan::{held, lock, Ending, Loan, Stripe};
 use crate::system::{Answer, Lent as _, Served, Stop, System};
 use crate::vault::Caller;
 
@@ -27,10 +27,11 @@ const MOST_DESCRIPTORS: usize = 1 << 16;
 pub(crate) struct File<S: System> {
     pub(crate) loan: Arc<Loan<S>>,
     pub(crate) handle: Handle<Caller<S>>,
+    pub(crate) stripe: Stripe,
     slot: usize,
     flags: AtomicU32,
     /// See [`Context::flags`](abi::Context::flags).
-    pub(crate) mount_flags: u32,
+    pub(crate) mount_flags: u16,
     /// How things stood at the last read that left its access time alone.
     pub(crate) last_access: AtomicU64,
     /// Held by a call that uses the offset.
@@ -86,22 +87,25 @@ impl<S: System> Drop for File<S> {
 struct SlotList<S: System> {
     files: Vec<Option<Arc<File<S>>>>,
     free: Vec<usize>,
-    /// [`abi::CLOSES`], when no file was known to have gone.
-    seen_closes: u64,
+    /// How many it has let go of since the kernel released them.
+    swept: u64,
     has_ended: bool,
 }
 
-/// The files of a loan.
-pub(crate) struct Slots<S: System>(Mutex<SlotList<S>>);
+/// The files of a loan, and the last that was adopted. An adoption holds that lock, and takes it first.
+pub(crate) struct Slots<S: System>(Mutex<SlotList<S>>, Mutex<Weak<File<S>>>);
 
 impl<S: System> Default for Slots<S> {
     fn default() -> Self {
-        Self(Mutex::new(SlotList {
-            files: Vec::new(),
-            free: Vec::new(),
-            seen_closes: 0,
-            has_ended: false,
-        }))
+        Self(
+            Mutex::new(SlotList {
+                files: Vec::new(),
+                free: Vec::new(),
+                swept: 0,
+                has_ended: false,
+            }),
+            Mutex::default(),
+        )
     }
 }
 
@@ -131,12 +135,13 @@ impl<S: System> Vacancy<'_, S> {
         self,
         handle: Handle<Caller<S>>,
         flags: u32,
-        mount_flags: u32,
+        mount_flags: u16,
     ) -> Arc<File<S>> {
         let (loan, slot) = (self.0, self.1);
         std::mem::forget(self);
         let file = Arc::new(File {
             loan: loan.clone(),
+            stripe: Stripe::of(handle.ino()),
             handle,
             slot,
             flags: flags.into(),
@@ -170,15 +175,12 @@ impl<S: System> Loan<S> {
     /// one. This comes between calls.
     #[inline]
     pub(crate) fn sweep(&self, likely: Option<usize>) {
-        let (mut list, closes) = (lock(&self.slots.0), self.word(abi::CLOSES).load(SeqCst));
-        let news = closes.wrapping_sub(std::mem::replace(&mut list.seen_closes, closes));
+        let (mut list, releases) = (lock(&self.slots.0), self.word(abi::RELEASES).load(SeqCst));
         let take_gone =
             |file: &mut Option<Arc<File<S>>>| file.take_if(|file| file.closes() == abi::RELEASED);
-        // A last close counts twice.
-        let one = likely
-            .filter(|_| news == 2)
-            .and_then(|slot| take_gone(list.files.get_mut(slot)?));
-        let others: Vec<_> = match one.is_none() && news != 0 {
+        let one = likely.and_then(|slot| take_gone(list.files.get_mut(slot)?));
+        list.swept += u64::from(one.is_some());
+        let others: Vec<_> = match std::mem::replace(&mut list.swept, releases) != releases {
             true => list.files.iter_mut().filter_map(take_gone).collect(),
             false => Vec::new(),
         };
@@ -186,49 +188,45 @@ impl<S: System> Loan<S> {
         drop((one, others));
     }
 
-    fn adopt(self: &Arc<Self>, descriptor: i32) -> Served<Entry<S>> {
+    /// What `descriptor` stands for just now, and for a file the closes that it had before, if those are known.
+    fn adopt(self: &Arc<Self>, descriptor: i32) -> Served<(Target<S>, Option<u64>)> {
+        let mut last = lock(&self.slots.1);
+        // A descriptor that is asked about is often another for the same file.
+        let before = last.upgrade().map(|file| (file.closes(), file));
         let vacancy = self.vacancy()?;
         let mut adoption = Adoption {
             descriptor: descriptor as u32,
             slot: vacancy.1 as u32,
             ..Adoption::default()
         };
-        // From before, so that a close meanwhile is not missed.
-        let closes_before = self.word(abi::CLOSES).load(SeqCst);
         match self.lent().adopt(&mut adoption) {
-            Ok(()) => self.learn(&adoption.context),
-            Err(Errno::ISDIR) => return Ok(Entry::Directory),
-            Err(Errno::XDEV) => return Err(Stop::Elsewhere),
-            Err(Errno::PERM | Errno::NOTTY) => return Err(Stop::Damage),
-            Err(_) => return Err(Stop::Left(Reason::Error)),
+            Ok(()) => self.raise_floor(adoption.bearings.floor),
+            Err(Errno::ISDIR) => return Ok((Target::Directory, None)),
+            Err(error) => return Err(Stop::of_request(error)),
         }
-        let (slot, flags, [ino, generation]) = (
+        let (slot, flags, bearings) = (
             adoption.slot as usize,
             adoption.flags as u32,
-            adoption.inode,
+            adoption.bearings,
         );
         let file = if slot == vacancy.1 {
             // The kernel has the slot in use from here on, so only the end of the loan can free it.
             let handle = self
                 .volume
-                .open(Ino(ino), Some(generation as u32))
+                .open(Ino(bearings.ino), Some(bearings.generation))
                 .map_err(|_| Stop::Damage)?;
-            vacancy.fill(handle, flags, adoption.context.flags)
+            vacancy.fill(handle, flags, bearings.context.flags)
         } else {
-            lock(&self.slots.0)
-                .files
-                .get(slot)
-                .cloned()
-                .flatten()
-                .ok_or(Stop::Left(Reason::Error))?
+            let file = lock(&self.slots.0).files.get(slot).cloned().flatten();
+            file.ok_or(Stop::Left(Reason::Error))?
         };
         file.flags.store(flags, Relaxed);
-        let closes = file.closes();
-        let is_sure = closes != abi::RELEASED
-            && (closes == 0 || self.word(abi::CLOSES).load(SeqCst) == closes_before);
-        is_sure
-            .then(|| Entry::File(Arc::downgrade(&file), closes))
-            .ok_or(Stop::Left(Reason::Error))
+        *last = Arc::downgrade(&file);
+        let closes = match before {
+            Some((closes, earlier)) if Arc::ptr_eq(&earlier, &file) => Some(closes),
+            _ => (file.closes() == 0).then_some(0),
+        };
+        Ok((Target::File(file), closes))
     }
 }
 
@@ -309,29 +307,36 @@ impl<S: System> Library<S> {
             }
             outcome => outcome.is_ok(),
         };
-        if !(may_be_lent && self.adopt(number)) && self.try_for_loan(attempt) {
-            self.adopt(number);
+        match may_be_lent.then(|| self.adopt(number)).flatten() {
+            Some(target) => target,
+            None => self.try_for_loan(attempt).then(|| self.adopt(number))??,
         }
-        self.recall(number).ok()?
     }
 
-    /// Asks each loan about `descriptor`, and tells whether one has it.
-    fn adopt(&self, descriptor: i32) -> bool {
+    /// Asks each loan about `descriptor`. If one has it, tells what it is served as.
+    fn adopt(&self, descriptor: i32) -> Option<Option<Target<S>>> {
         let serial = self.serial.load(Relaxed);
         for loan in &self.known().loans {
             loan.sweep(None);
             match loan.call(|| loan.adopt(descriptor)) {
-                Ending::Whole(Ok(entry)) => {
+                Ending::Whole(Ok((target, closes))) => {
+                    let entry = match (&target, closes) {
+                        (Target::Directory, _) => Entry::Directory,
+                        (Target::File(file), Some(closes)) => {
+                            Entry::File(Arc::downgrade(file), closes)
+                        }
+                        (Target::File(_), None) => Entry::Unknown,
+                    };
                     self.table.set(descriptor, entry);
-                    return true;
+                    return Some(Some(target));
                 }
                 Ending::Whole(Err(Stop::Elsewhere)) => {}
-                Ending::Whole(Err(_)) => return true,
+                Ending::Whole(Err(_)) => return Some(None),
                 Ending::Cut(_) | Ending::Late => self.retire(loan),
             }
         }
         self.table.set(descriptor, Entry::Unlent(serial));
-        false
+        None
     }
 
     #[inline(always)]
@@ -356,7 +361,7 @@ impl<S: System> Library<S> {
             Ending::Whole(Err(_)) | Ending::Late => return None,
             Ending::Cut(progress) => {
                 self.retire(&file.loan);
-                return finish(progress.kept);
+                return finish(progress.kept.get());
             }
         };
         file.loan.count_served();

@@ -26,4 +26,4 @@ pub use attributes::{Change, Moment, Status, Subject};
 pub use data::Whence;
 pub use library::{Library, Pace};
 pub use paths::Path;
-pub use system::{Answer, Lent, System};
+pub use system::{Answer, Lent, Progress, System};

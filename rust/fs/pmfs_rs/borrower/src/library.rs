@@ -17,8 +17,8 @@ use rustix::process::getpid;
 use rustix::thread::{nanosleep, Timespec};
 
 use crate::descriptors::Table;
-use crate::loan::{held, lock, Loan};
-use crate::paths::Path;
+use crate::loan::{held, lock, Ending, Loan};
+use crate::paths::{Path, ROOT};
 use crate::system::{Lent as _, Own, System};
 
 /// The calls that are left to the kernel before a loan, at least and at most.
@@ -155,6 +155,15 @@ impl<S: System> Library<S> {
         }
     }
 
+    /// Comes before a sync of a whole file system.
+    pub fn commit_all(&self) {
+        for loan in &self.known().loans {
+            if !matches!(loan.commit(), Ending::Whole(_)) {
+                self.retire(loan);
+            }
+        }
+    }
+
     /// Counts a call that no loan can serve, and makes an `attempt` at one if it is time. Tells whether there may
     /// be a new one.
     #[inline]
@@ -269,7 +278,7 @@ impl<S: System> Library<S> {
                 prefix,
             ))
         });
-        let Some(([0, 0], prefix)) = found else {
+        let Some((ROOT, prefix)) = found else {
             return false;
         };
         let mut is_news = false;

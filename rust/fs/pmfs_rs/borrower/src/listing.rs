@@ -9,7 +9,7 @@ use pmfs_core::{Ino, Kind};
 
 use crate::descriptors::Target;
 use crate::library::Library;
-use crate::paths::Path;
+use crate::paths::{Aim, Path};
 use crate::system::{Answer, System};
 
 /// The bytes of a record that come before its name.
@@ -47,7 +47,7 @@ impl<S: System> Library<S> {
     /// Fills `buffer`, which has room for a name, from `position` on. Returns the bytes, of which there are none
     /// at the end.
     pub fn list(&self, from: BorrowedFd<'_>, position: u64, buffer: &mut [u8]) -> Answer<usize> {
-        let answer = self.with_spot(Path { from, bytes: b"." }, |loan, spot| {
+        let answer = self.with_spot((Path { from, bytes: b"." }, Aim::Change), |loan, spot| {
             let (dir, mut records) = (&spot.dir, Records(buffer, 0));
             let shown = |ino| match ino == loan.root.ino() {
                 true => Ino(loan.terms.dir),

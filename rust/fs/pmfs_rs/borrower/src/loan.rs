@@ -5,10 +5,10 @@
 use std::ops::Deref;
 use std::os::fd::BorrowedFd;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
-use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU64};
+use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Mutex, MutexGuard, PoisonError, RwLock};
 
-use pmfs_core::coffer::loan::{self as abi, Context, Reason, Terms};
+use pmfs_core::coffer::loan::{self as abi, Reason, Terms};
 use pmfs_core::coffer::{self, Boundary, Owner};
 use pmfs_core::{Handle, Ino, Time};
 use rustix::fs::{statx, AtFlags, StatxFlags};
@@ -18,8 +18,8 @@ use rustix::rand::{getrandom, GetRandomFlags};
 
 use crate::descriptors::Slots;
 use crate::paths::Directories;
-use crate::system::{Lent, Served, Stop, System};
-use crate::vault::{Caller, Progress, Vault, PROGRESS};
+use crate::system::{Lent, Progress, Served, Stop, System};
+use crate::vault::{Caller, Vault};
 
 pub(crate) type Volume<S> = pmfs_core::Volume<Vault<<S as System>::Lent>, Caller<S>>;
 
@@ -53,9 +53,19 @@ pub(crate) struct Loan<S: System> {
     pub(crate) slots: Slots<S>,
     pub(crate) directories: Directories<S>,
     stripes: [RwLock<()>; STRIPES],
-    /// The last time that was given out, in nanoseconds, and whether a `stat` may have shown it.
-    floor: AtomicI64,
+    /// Whether a `stat` may have shown the [last time](abi::FLOOR).
     pub(crate) was_queried: AtomicBool,
+}
+
+/// Which of those locks a file has.
+#[derive(Clone, Copy)]
+pub(crate) struct Stripe(usize);
+
+impl Stripe {
+    #[inline(always)]
+    pub(crate) fn of(ino: Ino) -> Self {
+        Self(ino.0 as usize % STRIPES)
+    }
 }
 
 /// A handle that is released when it is dropped, within its call.
@@ -133,7 +143,6 @@ impl<S: System> Loan<S> {
             slots: Slots::default(),
             directories: Directories::default(),
             stripes: [const { RwLock::new(()) }; STRIPES],
-            floor: AtomicI64::new(0),
             was_queried: AtomicBool::new(true),
         })
     }
@@ -154,8 +163,8 @@ impl<S: System> Loan<S> {
     }
 
     #[inline(always)]
-    pub(crate) fn stripe(&self, file: &Handle<Caller<S>>) -> &RwLock<()> {
-        &self.stripes[file.ino().0 as usize % STRIPES]
+    pub(crate) fn stripe(&self, Stripe(number): Stripe) -> &RwLock<()> {
+        &self.stripes[number]
     }
 
     #[inline(always)]
@@ -172,7 +181,7 @@ impl<S: System> Loan<S> {
             busy.fetch_sub(1, SeqCst);
             return Ending::Late;
         }
-        PROGRESS.set(Progress::default());
+        S::Lent::with_progress(Progress::reset);
         let outcome = work();
         let is_sound =
             !matches!(outcome, Err(Stop::Damage)) && self.volume.check_changeable().is_ok();
@@ -206,7 +215,7 @@ impl<S: System> Loan<S> {
         self.volume.shut_down();
         self.word(abi::BUSY).fetch_sub(1, SeqCst);
         self.lent().give_back(Reason::Error);
-        PROGRESS.get()
+        S::Lent::with_progress(Progress::clone)
     }
 
     /// Does what a persister and a reaper would.
@@ -221,32 +230,41 @@ impl<S: System> Loan<S> {
         }
     }
 
+    /// See [`Bearings::floor`](abi::Bearings::floor).
+    #[inline(always)]
+    pub(crate) fn floor(&self) -> i64 {
+        self.word(abi::FLOOR).load(Relaxed) as i64
+    }
+
     /// Keeps its times from lagging behind those that the kernel has given out.
     #[inline]
-    pub(crate) fn learn(&self, context: &Context) {
-        let [secs, nanos] = context.now;
-        self.floor
-            .fetch_max(secs.saturating_mul(NANOS).saturating_add(nanos), Relaxed);
+    pub(crate) fn raise_floor(&self, floor: i64) {
+        self.word(abi::FLOOR).fetch_max(floor as u64, Relaxed);
+    }
+
+    /// Commits every call so far, so that a sync need not recall it.
+    pub(crate) fn commit(&self) -> Ending<()> {
+        self.call(|| Ok(self.volume.sync()?))
     }
 
     /// The time for a change. Like the kernel's it is coarse, but differs from any that a `stat` has shown.
     #[inline]
     pub(crate) fn stamp(&self) -> Time {
-        let (coarse, floor) = (S::coarse_time(), self.floor.load(Relaxed));
+        let (coarse, floor) = (S::coarse_time(), self.floor());
         let now = coarse
             .secs
             .saturating_mul(NANOS)
             .saturating_add(coarse.nanos.into());
         // The clock has moved on, or has been set back.
         if !(0..NANOS).contains(&floor.saturating_sub(now)) {
-            self.floor.store(now, Relaxed);
+            self.word(abi::FLOOR).store(now as u64, Relaxed);
             return coarse;
         }
         let is_seen = self.was_queried.load(Relaxed) && self.was_queried.swap(false, Relaxed);
-        let now = if is_seen {
-            self.floor.fetch_add(1, Relaxed) + 1
-        } else {
-            floor
+        let now = match is_seen {
+            true => self.word(abi::FLOOR).fetch_add(1, Relaxed) as i64 + 1,
+            false if floor == now => return coarse,
+            false => floor,
         };
         Time {
             secs: now.div_euclid(NANOS),

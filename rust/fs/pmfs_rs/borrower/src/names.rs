@@ -3,12 +3,12 @@
 //! Calls that change names. A directory is never renamed here, so the kernel's names for it stay right.
 
 use pmfs_core::coffer::loan::{self as abi, Reason};
-use pmfs_core::{Error, Kind, Rename, RenameMode, MAX_TARGET};
+use pmfs_core::{Error, Kind, Rename, RenameMode, Stat, MAX_TARGET};
 use rustix::io::Errno;
 
 use crate::library::Library;
 use crate::loan::Loan;
-use crate::paths::{add_step, Path, Route, Spot};
+use crate::paths::{step_to, Aim, Path, Route, Spot};
 use crate::system::{require, Answer, Served, Stop, System};
 
 /// Serves `expected` as `errno`, and leaves any other error to the kernel.
@@ -31,7 +31,7 @@ impl<S: System> Library<S> {
     ) -> Answer<()> {
         self.with_route(
             path,
-            |_, loan, route| serve(loan, &loan.find(route)?),
+            |_, loan, route| serve(loan, &loan.find(route, Aim::Change)?),
             |has_named| has_named.then_some(()),
         )
     }
@@ -51,10 +51,10 @@ impl<S: System> Library<S> {
                     Stop::Fails(_) => Stop::Left(Reason::Error),
                     stop => stop,
                 };
-                let from = loan.find(route).map_err(left)?;
-                let mut found =
-                    Route::all(known, loan, second).map(|route| loan.find_beside(&from, route));
-                let to = found
+                let from = loan.find(route, Aim::Change).map_err(left)?;
+                let mut tried = 0;
+                let to = std::iter::from_fn(|| Route::next((known, loan), second, &mut tried))
+                    .map(|route| loan.find_beside(&from, route))
                     .find(|found| !matches!(found, Err(Stop::Elsewhere)))
                     .filter(|_| !second.bytes.is_empty());
                 let to = to.ok_or(Stop::Left(Reason::Path))?.map_err(left)?;
@@ -78,12 +78,7 @@ impl<S: System> Library<S> {
                 Reason::Path,
             )?;
             spot.route.name.ok_or(Stop::Fails(Errno::EXIST))?;
-            let new = loan.new_inode(
-                &spot.dir,
-                kind,
-                permissions(spot.context.umask as u16),
-                target,
-            )?;
+            let new = loan.new_inode(&spot.dir, kind, permissions(spot.context.umask), target)?;
             let made = loan
                 .volume
                 .create(&spot.dir.handle, spot.name_to_change()?, &new);
@@ -107,6 +102,16 @@ impl<S: System> Library<S> {
     pub fn remove(&self, path: Path<'_>, is_directory: bool) -> Answer<()> {
         self.naming(path, |loan, spot| {
             let (dir, name) = (&spot.dir, spot.name_to_change()?);
+            if !is_directory && !spot.route.has_slash {
+                let is_file = |stat: &Stat| stat.kind == Kind::File;
+                match loan
+                    .volume
+                    .unlink_unused(&dir.handle, name, loan.stamp(), is_file)
+                {
+                    Err(Error::WouldBlock) => {}
+                    outcome => return plain(outcome, Error::NotFound, Errno::NOENT),
+                }
+            }
             let file = loan.target(spot, false)?;
             require(
                 (file.kind() == Kind::Directory) == is_directory,
@@ -114,12 +119,8 @@ impl<S: System> Library<S> {
             )?;
             let _no_walks = is_directory.then(|| loan.forget_directory(file.ino()));
             if is_directory && loan.volume.stat(&file).size == 0 {
-                let (mut steps, mut start) = (Vec::new(), spot.start);
-                let identity = (file.ino(), file.generation(), Kind::Directory);
-                add_step(&mut steps, b"", identity);
-                steps.extend(&dir.steps);
-                add_step(&mut steps, name, identity);
-                let asked = loan.walk(&spot.route, &mut start, &steps, (abi::REMOVAL, 0))?;
+                let last = step_to(file.ino(), file.generation(), Kind::Directory);
+                let asked = loan.walk(&spot.route, (dir, last), (abi::REMOVAL, 0))?;
                 require(asked.1.is_some(), Reason::Path)?;
             } else if is_directory {
                 return Err(Stop::Fails(Errno::NOTEMPTY));

@@ -5,15 +5,15 @@
 use std::cell::Cell;
 use std::sync::Arc;
 
-use pmfs_core::coffer::loan::{self as abi, Context, Reason};
+use pmfs_core::coffer::loan::{Context, Reason};
 use pmfs_core::{Attrs, Kind, NewInode};
 use rustix::fs::OFlags;
 use rustix::io::Errno;
 
 use crate::descriptors::Entry;
 use crate::library::Library;
-use crate::loan::{held, Loan};
-use crate::paths::{add_step, Directory, Path, Route, Start, READ, WRITE};
+use crate::loan::{held, Loan, Stripe};
+use crate::paths::{step_to, Aim, Directory, Path, Route, Start, READ, WRITE};
 use crate::system::{require, Answer, Served, Stop, System, OTHER_CALL};
 
 /// The flags that only say how to open, and those that the file keeps.
@@ -93,14 +93,16 @@ impl<S: System> Loan<S> {
                 || route.name.is_some() && !route.has_slash && !flags.contains(OFlags::DIRECTORY),
             Reason::Path,
         )?;
+        let opening = match route.name {
+            Some(name) if creates => self.volume.opening(&dir.handle, name),
+            _ => None,
+        };
         let found = match route.name {
-            Some(name) if creates && self.volume.peek_exists(&dir.handle, name) == Some(false) => {
-                None
-            }
+            Some(_) if opening.is_some() => None,
             Some(name) => self.child(&dir.handle, name)?,
             None => Some(self.opened(self.volume.open(dir.handle.ino(), None)?)),
         };
-        let (identity, number) = match &found {
+        let (last, number) = match &found {
             Some(_) if creates && flags.contains(OFlags::EXCL) => {
                 return Err(Stop::Fails(Errno::EXIST))
             }
@@ -118,43 +120,42 @@ impl<S: System> Loan<S> {
                     )?,
                 }
                 require(
-                    self.show(self.volume.stat(found)).attrs.permissions & needs == needs,
+                    self.volume
+                        .with_stat(found, |stat| self.show(*stat).attrs.permissions)
+                        & needs
+                        == needs,
                     Reason::Permission,
                 )?;
-                ((found.ino(), found.generation(), found.kind()), None)
+                (step_to(found.ino(), found.generation(), found.kind()), None)
             }
             None => {
                 dir.check_changeable()?;
                 let number = self.volume.number()?;
                 (
-                    (number.ino(), number.generation(), Kind::File),
+                    step_to(number.ino(), number.generation(), Kind::File),
                     Some(number),
                 )
             }
         };
-        let mut steps = Vec::with_capacity(
-            dir.steps.len() + size_of::<abi::Step>() + route.name.map_or(0, <[u8]>::len),
-        );
-        steps.extend_from_slice(&dir.steps);
-        route
-            .name
-            .inspect(|name| add_step(&mut steps, name, identity));
         let (vacancy, kept) = (self.vacancy()?, (flags & KEPT).bits());
         *is_asked = true;
-        let (context, Some(descriptor)) =
-            self.walk(route, start, &steps, (vacancy.1 as u32, kept))?
-        else {
+        let (bearings, descriptor) = self.walk(route, (&dir, last), (vacancy.1 as u16, kept))?;
+        *start = bearings.start();
+        let (context, Some(descriptor)) = (bearings.context, descriptor) else {
             return Ok(None);
         };
         request.made.set(Some((descriptor, number.is_some())));
         let may_change = require(context.flags & Context::READ_ONLY == 0, Reason::Error);
         let file = match (found, number.zip(route.name)) {
-            (Some(_), _) if identity.2 == Kind::Directory => {
+            (Some(found), _) if found.kind() == Kind::Directory => {
                 return Ok(Some((descriptor, Entry::Directory)))
             }
             (Some(found), _) if flags.contains(OFlags::TRUNC) => {
                 may_change?;
-                let (_alone, now) = (held(self.stripe(&found).write()), self.stamp());
+                let (_alone, now) = (
+                    held(self.stripe(Stripe::of(found.ino())).write()),
+                    self.stamp(),
+                );
                 self.volume
                     .set_size(&found, 0, |attrs| attrs.modified(now))?;
                 self.after_change(&found, OFlags::empty())?;
@@ -163,16 +164,13 @@ impl<S: System> Loan<S> {
             (Some(found), _) => found.keep(),
             (None, new) => {
                 may_change?;
-                let ((number, name), permissions) = (
-                    new.ok_or(OTHER_CALL)?,
-                    request.permissions & !(context.umask as u16),
-                );
-                self.volume.create_as(
-                    number,
-                    &dir.handle,
-                    name,
-                    &self.new_inode(&dir, Kind::File, permissions, &[])?,
-                )?
+                let (number, name) = new.ok_or(OTHER_CALL)?;
+                let new =
+                    self.new_inode(&dir, Kind::File, request.permissions & !context.umask, &[])?;
+                match &opening {
+                    Some(opening) => self.volume.create_in(number, opening, &new),
+                    None => self.volume.create_as(number, &dir.handle, name, &new),
+                }?
             }
         };
         Ok(Some((
@@ -191,11 +189,8 @@ impl<S: System> Loan<S> {
                 Ok(None) => {}
                 // It has all rested on a guess.
                 Err(stop) if !is_asked && stop != Stop::Damage => {
-                    if self
-                        .walk(route, &mut start, &[], (abi::NO_SLOT, 0))?
-                        .1
-                        .is_some()
-                    {
+                    let found = self.enter(route, Aim::Look)?.start();
+                    if std::mem::replace(&mut start, found) == found {
                         return Err(stop);
                     }
                 }

@@ -7,10 +7,10 @@
 
 use std::ffi::CStr;
 use std::os::fd::{AsRawFd as _, BorrowedFd};
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, MutexGuard};
 
-use pmfs_core::coffer::loan::{self as abi, Context, Reason, Step, Walk};
+use pmfs_core::coffer::loan::{self as abi, Bearings, Context, Entrance, Reason, Step, Walk};
 use pmfs_core::{Attrs, Error, Handle, Ino, Kind, Stat, MAX_NAME};
 use rustc_hash::{FxHashMap, FxHashSet};
 use rustix::io::Errno;
@@ -38,8 +38,16 @@ pub struct Path<'a> {
     pub bytes: &'a [u8],
 }
 
-/// See [`Walk::start`].
-pub(crate) type Start = [u64; 2];
+/// See [`Bearings::start`].
+pub(crate) type Start = (u64, u32);
+pub(crate) const ROOT: Start = (0, 0);
+
+/// Whether a call may set a time.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Aim {
+    Look,
+    Change,
+}
 
 /// A directory that its owner may search.
 pub(crate) struct Directory<S: System> {
@@ -47,7 +55,7 @@ pub(crate) struct Directory<S: System> {
     start: Start,
     dirs: Box<[u8]>,
     /// The way to it from its start, as the kernel takes it.
-    pub(crate) steps: Vec<u8>,
+    steps: Vec<u8>,
     pub(crate) is_root: bool,
     pub(crate) permissions: u16,
     pub(crate) flags: u16,
@@ -69,8 +77,10 @@ pub(crate) struct Cache<S: System> {
 
 pub(crate) struct Directories<S: System> {
     cache: Mutex<Cache<S>>,
-    /// Where the last path without a prefix has started. It is only a guess, so it may be torn.
-    last_start: [AtomicU64; 2],
+    /// Where the last path without a prefix has started, and the last context. They are only guesses, so
+    /// they may be torn.
+    last_start: (AtomicU64, AtomicU32),
+    last_context: AtomicU32,
 }
 
 impl<S: System> Default for Directories<S> {
@@ -85,6 +95,7 @@ impl<S: System> Default for Directories<S> {
         Self {
             cache: Mutex::new(cache),
             last_start: Default::default(),
+            last_context: Default::default(),
         }
     }
 }
@@ -103,18 +114,13 @@ pub(crate) struct Route<'a> {
 }
 
 impl<'a> Route<'a> {
-    #[inline]
-    fn new(from: BorrowedFd<'a>, prefix: Option<&'a CStr>, rest: &'a [u8]) -> Self {
-        let trimmed = &rest[..rest
-            .iter()
-            .rposition(|&byte| byte != b'/')
-            .map_or(0, |last| last + 1)];
-        let (dirs, name) = trimmed.split_at(
-            trimmed
-                .iter()
-                .rposition(|&byte| byte == b'/')
-                .map_or(0, |slash| slash + 1),
-        );
+    #[inline(always)]
+    fn new<S: System>(from: BorrowedFd<'a>, prefix: Option<&'a CStr>, rest: &'a [u8]) -> Self {
+        let mut trimmed = rest;
+        while let [shorter @ .., b'/'] = trimmed {
+            trimmed = shorter;
+        }
+        let (dirs, name) = trimmed.split_at(S::last_slash(trimmed).map_or(0, |slash| slash + 1));
         let (dirs, name) = match name {
             b"" | b"." | b".." => (trimmed, None),
             name => (dirs, Some(name)),
@@ -129,54 +135,51 @@ impl<'a> Route<'a> {
         }
     }
 
-    /// The ways in which `path` may lead into the coffer of `loan`, the likeliest first.
-    #[inline]
-    pub(crate) fn all<S: System>(
-        known: &'a Known<S>,
-        loan: &'a Loan<S>,
+    /// The next of the ways in which `path` may lead into the coffer of `loan`, the likeliest first. So many
+    /// have been `tried`.
+    #[inline(always)]
+    pub(crate) fn next<S: System>(
+        (known, loan): (&'a Known<S>, &Loan<S>),
         path: Path<'a>,
-    ) -> impl Iterator<Item = Self> + 'a {
-        let anchored = known
-            .anchors
-            .iter()
-            .filter(|anchor| anchor.leads_to(loan))
-            .filter_map(move |anchor| {
-                let rest = path.bytes.strip_prefix(anchor.prefix.to_bytes())?;
-                (matches!(rest, [] | [b'/', ..]) || anchor.prefix.to_bytes() == b"/")
-                    .then(|| Self::new(path.from, Some(&anchor.prefix), rest))
-            });
-        let is_relative = !path.bytes.starts_with(b"/");
-        anchored.chain(
-            is_relative
-                .then_some(path)
-                .into_iter()
-                .map(|path| Self::new(path.from, None, path.bytes)),
-        )
+        tried: &mut usize,
+    ) -> Option<Self> {
+        let (prefix, rest) = loop {
+            let number = std::mem::replace(tried, tried.wrapping_add(1));
+            let Some(anchor) = known.anchors.get(number) else {
+                let is_relative =
+                    number == known.anchors.len() && path.bytes.first() != Some(&b'/');
+                break is_relative.then_some((None, path.bytes))?;
+            };
+            let prefix = anchor.prefix.to_bytes();
+            if prefix.first() != path.bytes.first() || !anchor.leads_to(loan) {
+                continue;
+            }
+            match path.bytes.strip_prefix(prefix) {
+                Some(rest) if matches!(rest, [] | [b'/', ..]) || prefix == b"/" => {
+                    break (Some(&*anchor.prefix), rest)
+                }
+                _ => {}
+            }
+        };
+        Some(Self::new::<S>(path.from, prefix, rest))
     }
 }
 
-pub(crate) fn add_step(
-    steps: &mut Vec<u8>,
-    name: &[u8],
-    (ino, generation, kind): (Ino, u32, Kind),
-) {
-    steps.extend_from_slice(
-        Step {
-            ino: ino.0,
-            generation,
-            kind: kind as u16,
-            name_len: name.len() as u16,
-        }
-        .as_bytes(),
-    );
-    steps.extend_from_slice(name);
+/// The step to an inode, by a name that is still to be filled in.
+#[inline(always)]
+pub(crate) fn step_to(ino: Ino, generation: u32, kind: Kind) -> Step {
+    Step {
+        ino: ino.0,
+        generation,
+        kind: kind as u16,
+        name_len: 0,
+    }
 }
 
 /// Where a path has led, as the kernel has confirmed it.
 pub(crate) struct Spot<'a, S: System> {
     pub(crate) dir: Arc<Directory<S>>,
     pub(crate) route: Route<'a>,
-    pub(crate) start: Start,
     pub(crate) context: Context,
 }
 
@@ -202,42 +205,97 @@ impl<S: System> Directory<S> {
 }
 
 impl<S: System> Loan<S> {
-    /// Has the kernel follow `route` to its start, which it corrects, and then do what `slot` says.
-    #[inline]
+    /// Where `route` is likely to start.
+    #[inline(always)]
+    pub(crate) fn guess(&self, route: &Route<'_>) -> Start {
+        let (ino, generation) = &self.directories.last_start;
+        match route.prefix {
+            Some(_) => ROOT,
+            None => (ino.load(Relaxed), generation.load(Relaxed)),
+        }
+    }
+
+    /// What is expected of `route`, if that starts at `start`.
+    #[inline(always)]
+    fn entrance(&self, route: &Route<'_>, (ino, generation): Start, aim: Aim) -> Entrance {
+        let bearings = Bearings {
+            ino,
+            generation,
+            context: zerocopy::transmute!(self.directories.last_context.load(Relaxed)),
+            floor: match aim {
+                Aim::Look => Bearings::NO_TIME,
+                Aim::Change => self.floor(),
+            },
+        };
+        Entrance {
+            bearings,
+            prefix: 0,
+            from: route.from.as_raw_fd(),
+            is_whole: route.is_whole.into(),
+        }
+    }
+
+    /// Keeps what the kernel has `found` for `route`, which differs from what was expected.
+    #[cold]
+    fn correct(&self, route: &Route<'_>, found: &Bearings) {
+        let Directories {
+            last_start,
+            last_context,
+            ..
+        } = &self.directories;
+        if route.prefix.is_none() {
+            last_start.0.store(found.ino, Relaxed);
+            last_start.1.store(found.generation, Relaxed);
+        }
+        last_context.store(zerocopy::transmute!(found.context), Relaxed);
+        if found.floor != Bearings::NO_TIME {
+            self.raise_floor(found.floor);
+        }
+    }
+
+    /// Has the kernel follow `route` to its start.
+    #[inline(always)]
+    pub(crate) fn enter(&self, route: &Route<'_>, aim: Aim) -> Served<Bearings> {
+        let mut entrance = self.entrance(route, self.guess(route), aim);
+        let expected = entrance.bearings;
+        let outcome = self.lent().enter(&mut entrance, route.prefix);
+        outcome.map_err(Stop::of_request)?;
+        if entrance.bearings != expected {
+            self.correct(route, &entrance.bearings);
+        }
+        Ok(entrance.bearings)
+    }
+
+    /// Has the kernel go along `route` through `dir` and by the `last` step, and then do what `slot` says.
+    /// Nothing is done unless `route` starts where `dir` does.
+    #[inline(always)]
     pub(crate) fn walk(
         &self,
         route: &Route<'_>,
-        start: &mut Start,
-        steps: &[u8],
-        (slot, flags): (u32, u32),
-    ) -> Served<(Context, Option<i32>)> {
-        require(steps.len() <= abi::MOST_STEP_BYTES, Reason::Path)?;
+        (dir, last): (&Directory<S>, Step),
+        (slot, flags): (u16, u32),
+    ) -> Served<(Bearings, Option<i32>)> {
+        require(dir.steps.len() <= abi::MOST_STEP_BYTES, Reason::Path)?;
         let mut walk = Walk {
-            start: *start,
-            from: route.from.as_raw_fd(),
+            entrance: self.entrance(route, dir.start, Aim::Change),
+            last,
             flags,
             slot,
-            is_whole: route.is_whole.into(),
             ..Walk::default()
         };
-        let result = match self.lent().walk(&mut walk, route.prefix, steps) {
-            Ok(result) => Some(result),
-            Err(Errno::AGAIN) if walk.start != *start => None,
-            Err(Errno::PERM | Errno::NOTTY) => return Err(Stop::Damage),
-            // The kernel has not got as far as the coffer.
-            Err(_) if walk.context.now == [0; 2] => return Err(Stop::Elsewhere),
-            Err(_) => return Err(Stop::Left(Reason::Error)),
-        };
-        if route.prefix.is_none() {
-            self.directories
-                .last_start
-                .iter()
-                .zip(walk.start)
-                .for_each(|(word, value)| word.store(value, Relaxed));
+        let (expected, name) = (walk.entrance.bearings, route.name.unwrap_or_default());
+        let outcome = self
+            .lent()
+            .walk(&mut walk, route.prefix, [&dir.steps, name]);
+        let found = walk.entrance.bearings;
+        if found != expected {
+            self.correct(route, &found);
         }
-        *start = walk.start;
-        self.learn(&walk.context);
-        Ok((walk.context, result))
+        match outcome {
+            Ok(result) => Ok((found, Some(result))),
+            Err(Errno::AGAIN) if found.start() != dir.start => Ok((found, None)),
+            Err(error) => Err(Stop::of_request(error)),
+        }
     }
 
     /// Where in the coffer `prefix` leads, if anywhere. The `rest` of the path decides whether a symlink is followed.
@@ -247,41 +305,18 @@ impl<S: System> Loan<S> {
         prefix: Option<&CStr>,
         rest: &[u8],
     ) -> Option<Start> {
-        let mut start = [0; 2];
-        self.walk(
-            &Route::new(from, prefix, rest),
-            &mut start,
-            &[],
-            (abi::NO_SLOT, 0),
-        )
-        .ok()
-        .map(|_| start)
-    }
-
-    /// Where `route` is likely to start.
-    #[inline]
-    pub(crate) fn guess(&self, route: &Route<'_>) -> Start {
-        route.prefix.map_or_else(
-            || {
-                self.directories
-                    .last_start
-                    .each_ref()
-                    .map(|word| word.load(Relaxed))
-            },
-            |_| [0; 2],
-        )
+        let found = self.enter(&Route::new::<S>(from, prefix, rest), Aim::Look);
+        found.ok().as_ref().map(Bearings::start)
     }
 
     /// Follows `route` to its directory.
-    #[inline]
-    pub(crate) fn find<'a>(&self, route: Route<'a>) -> Served<Spot<'a, S>> {
-        let mut start = [0; 2];
-        let (context, _) = self.walk(&route, &mut start, &[], (abi::NO_SLOT, 0))?;
+    #[inline(always)]
+    pub(crate) fn find<'a>(&self, route: Route<'a>, aim: Aim) -> Served<Spot<'a, S>> {
+        let found = self.enter(&route, aim)?;
         Ok(Spot {
-            dir: self.directory(start, &route)?,
+            dir: self.directory(found.start(), &route)?,
             route,
-            start,
-            context,
+            context: found.context,
         })
     }
 
@@ -294,17 +329,16 @@ impl<S: System> Loan<S> {
     ) -> Served<Spot<'a, S>> {
         let entrance = |route: &Route<'_>| (route.from.as_raw_fd(), route.is_whole);
         if entrance(&route) != entrance(&first.route) || route.prefix != first.route.prefix {
-            return self.find(route);
+            return self.find(route, Aim::Change);
         }
         Ok(Spot {
-            dir: self.directory(first.start, &route)?,
+            dir: self.directory(first.dir.start, &route)?,
             route,
-            start: first.start,
             context: first.context,
         })
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn directory(&self, start: Start, route: &Route<'_>) -> Served<Arc<Directory<S>>> {
         require(
             route.name.is_none_or(|name| name.len() <= MAX_NAME),
@@ -347,8 +381,8 @@ impl<S: System> Loan<S> {
             self.forget_all(cache);
         }
         let mut dir = self.opened(match start {
-            [0, 0] => self.volume.root(),
-            [ino, generation] => self.volume.open(Ino(ino), Some(generation as u32)),
+            ROOT => self.volume.root(),
+            (ino, generation) => self.volume.open(Ino(ino), Some(generation)),
         }?);
         let (mut steps, mut names) = (
             Vec::new(),
@@ -368,7 +402,12 @@ impl<S: System> Loan<S> {
             };
             require(name != b".." && name.len() <= MAX_NAME, Reason::Path)?;
             dir = self.child(&dir, name)?.ok_or(Stop::Fails(Errno::NOENT))?;
-            add_step(&mut steps, name, (dir.ino(), dir.generation(), dir.kind()));
+            let step = Step {
+                name_len: name.len() as u16,
+                ..step_to(dir.ino(), dir.generation(), dir.kind())
+            };
+            steps.extend_from_slice(step.as_bytes());
+            steps.extend_from_slice(name);
         };
 
         let (is_root, permissions, flags) =
@@ -450,7 +489,7 @@ impl<S: System> Loan<S> {
     }
 
     /// What the program sees of an inode.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn show(&self, stat: Stat) -> Stat {
         match stat.ino == self.root.ino() {
             true => self.show_root(&stat),
@@ -486,15 +525,19 @@ impl<S: System> Library<S> {
         for may_borrow in [true, false] {
             let known = self.known();
             'loans: for loan in &known.loans {
-                for route in Route::all(&known, loan, path) {
-                    let result = match loan.call(|| serve(&known, loan, route)) {
+                let mut tried = 0;
+                while let Some(route) = Route::next((&known, loan), path, &mut tried) {
+                    let result = match loan.call(
+                        #[inline(always)]
+                        || serve(&known, loan, route),
+                    ) {
                         Ending::Whole(Ok(result)) => Ok(result),
                         Ending::Whole(Err(Stop::Fails(error))) => Err(error),
                         Ending::Whole(Err(Stop::Elsewhere)) => continue,
                         Ending::Whole(Err(_)) => return None,
                         Ending::Cut(progress) => {
                             self.retire(loan);
-                            return named(progress.has_named).map(Ok);
+                            return named(progress.has_named.get()).map(Ok);
                         }
                         Ending::Late => {
                             self.retire(loan);
@@ -521,12 +564,13 @@ impl<S: System> Library<S> {
     #[inline(always)]
     pub(crate) fn with_spot<T>(
         &self,
-        path: Path<'_>,
+        (path, aim): (Path<'_>, Aim),
         mut serve: impl FnMut(&Loan<S>, &Spot<'_, S>) -> Served<T>,
     ) -> Answer<T> {
         self.with_route(
             path,
-            |_, loan, route| serve(loan, &loan.find(route)?),
+            #[inline(always)]
+            |_, loan, route| serve(loan, &loan.find(route, aim)?),
             |_| None,
         )
     }

@@ -2,13 +2,14 @@
 
 //! What the calls need of the crate that has the `unsafe` code.
 
+use std::cell::Cell;
 use std::ffi::CStr;
 use std::marker::PhantomData;
 use std::mem::ManuallyDrop;
 use std::os::fd::{AsFd as _, AsRawFd as _, BorrowedFd, OwnedFd};
 use std::sync::atomic::AtomicU64;
 
-use pmfs_core::coffer::loan::{Adoption, Reason, Terms, Walk};
+use pmfs_core::coffer::loan::{Adoption, Entrance, Reason, Terms, Walk};
 use pmfs_core::{Error, Time};
 use rustix::fs::{openat, Mode, OFlags};
 use rustix::io::{Errno, Result};
@@ -26,6 +27,12 @@ pub trait System: 'static {
 
     /// The time of day, as of the kernel's last tick.
     fn coarse_time() -> Time;
+
+    /// Its seconds.
+    fn seconds() -> i64;
+
+    /// The position of the last slash in `path`.
+    fn last_slash(path: &[u8]) -> Option<usize>;
 
     /// See [`Platform::crc32c`](pmfs_core::Platform::crc32c).
     fn crc32c(seed: u32, bytes: &[u8]) -> u32;
@@ -62,6 +69,25 @@ impl<S: System> Drop for Own<S> {
     }
 }
 
+/// How much of a thread's call the kernel has taken, or is sure to. Zeros are a valid one.
+#[derive(Clone, Default)]
+pub struct Progress {
+    /// The bytes that a write has copied, and those of them that are part of the file.
+    pub(crate) copied: Cell<usize>,
+    pub(crate) kept: Cell<usize>,
+    /// A name has changed. Nothing else that a call does changes several inodes and cannot be repeated.
+    pub(crate) has_named: Cell<bool>,
+}
+
+impl Progress {
+    #[inline(always)]
+    pub(crate) fn reset(&self) {
+        self.copied.set(0);
+        self.kept.set(0);
+        self.has_named.set(false);
+    }
+}
+
 /// A loan's file and its mapping, which is all that keeps it. See [`pmfs_core::coffer::loan`].
 pub trait Lent: Send + Sync + 'static {
     /// The memory that it shares with the kernel.
@@ -82,8 +108,14 @@ pub trait Lent: Send + Sync + 'static {
     /// Waits for this thread's flushes and streamed stores.
     fn fence(&self);
 
-    /// The ioctl of this name. It fills in the addresses.
-    fn walk(&self, walk: &mut Walk, prefix: Option<&CStr>, steps: &[u8]) -> Result<i32>;
+    /// Shows `look` this thread's.
+    fn with_progress<R>(look: impl FnOnce(&Progress) -> R) -> R;
+
+    /// The ioctl of this name. It fills in the address.
+    fn enter(&self, entrance: &mut Entrance, prefix: Option<&CStr>) -> Result<i32>;
+
+    /// The ioctl of this name. It fills in the addresses and the lengths of the steps and the last name.
+    fn walk(&self, walk: &mut Walk, prefix: Option<&CStr>, way: [&[u8]; 2]) -> Result<i32>;
 
     /// The ioctl of this name.
     fn adopt(&self, adoption: &mut Adoption) -> Result<()>;
@@ -111,6 +143,18 @@ pub(crate) enum Stop {
 pub(crate) type Served<T = ()> = std::result::Result<T, Stop>;
 
 pub(crate) const OTHER_CALL: Stop = Stop::Left(Reason::OtherCall);
+
+impl Stop {
+    /// What the `error` of an ioctl on a loan means.
+    #[cold]
+    pub(crate) fn of_request(error: Errno) -> Self {
+        match error {
+            Errno::XDEV => Self::Elsewhere,
+            Errno::PERM | Errno::NOTTY => Self::Damage,
+            _ => Self::Left(Reason::Error),
+        }
+    }
+}
 
 impl From<Error> for Stop {
     fn from(error: Error) -> Self {

@@ -2,32 +2,16 @@
 
 //! A borrowed vault as the core's device, with the call log.
 
-use std::cell::Cell;
 use std::marker::PhantomData;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU64};
 
 use pmfs_core::coffer::loan as abi;
-use pmfs_core::format::note::{InodeNote, RecordNote};
 use pmfs_core::host::Process;
 use pmfs_core::{CallLog, Damage, Drain, Error, Fence, Flush, Media, Offset, Result};
 use rustix::io::Errno;
 
 use crate::system::{Lent, System};
-
-/// How much of a thread's call the kernel has taken, or is sure to.
-#[derive(Clone, Copy, Default)]
-pub(crate) struct Progress {
-    /// The bytes that a write has copied, and those of them that are part of the file.
-    pub(crate) copied: usize,
-    pub(crate) kept: usize,
-    /// A name has changed. Nothing else that a call does changes several inodes and cannot be repeated.
-    pub(crate) has_named: bool,
-}
-
-thread_local! {
-    pub(crate) static PROGRESS: Cell<Progress> = const { Cell::new(Progress { copied: 0, kept: 0, has_named: false }) };
-}
 
 pub(crate) struct Vault<L> {
     pub(crate) lent: L,
@@ -201,34 +185,27 @@ impl<L: Lent> Media for Vault<L> {
 }
 
 impl<L: Lent> CallLog for Vault<L> {
+    #[inline(always)]
     fn put(&self, at: usize, bytes: &[u8]) {
-        const INODE: usize = size_of::<InodeNote>();
-        const RECORD: usize = size_of::<RecordNote>();
-        let ring = &self.lent.shared()[(abi::LOG_AT + at) / 8..];
-        // With a known length the copy is unrolled.
-        match bytes.len() {
-            INODE => put_words(&ring[..INODE / 8], bytes),
-            RECORD => put_words(&ring[..RECORD / 8], bytes),
-            len => put_words(&ring[..len / 8], bytes),
-        }
+        let ring = &self.lent.shared()[abi::LOG_AT / 8..];
+        put_words(&ring[at / 8..][..bytes.len() / 8], bytes);
     }
 
-    #[inline]
-    fn publish(&self, end: u64, inodes: usize) {
+    #[inline(always)]
+    fn publish(&self, end: u64, inodes: usize, frees: bool) {
+        if frees {
+            self.word(abi::HAS_FREED).store(1, Relaxed);
+        }
         self.word(abi::LOG_END).store(end, Release);
         // A recall unmaps these words, so it comes wholly before this load or after that store.
         if self.word(abi::STATE).load(SeqCst) != abi::TAKEN_BACK
             || end <= self.word(abi::TAKEN_END).load(SeqCst)
         {
-            PROGRESS.with(|progress| {
-                let Progress {
-                    copied, has_named, ..
-                } = progress.get();
-                progress.set(Progress {
-                    copied,
-                    kept: copied,
-                    has_named: has_named || inodes > 1,
-                });
+            L::with_progress(|progress| {
+                progress.kept.set(progress.copied.get());
+                progress
+                    .has_named
+                    .set(progress.has_named.get() || inodes > 1);
             });
         }
     }

@@ -56,7 +56,7 @@ pub use base::platform::{self, Platform};
 pub use base::quota::*;
 pub use base::types::*;
 pub use calls::{AtomicWrite, ATOMIC_LENGTHS};
-pub use calls::{Calls, Mapping, Peek, Rename, RenameMode, Shift, XattrMode};
+pub use calls::{Calls, Mapping, Opening, Peek, Rename, RenameMode, Shift, XattrMode};
 pub use calls::{CloneRange, Cloning, SNAPSHOT, SNAPSHOT_NAME};
 pub use commit::recovery;
 pub use latest::{sentinels_for, Condition, Handle, Number};

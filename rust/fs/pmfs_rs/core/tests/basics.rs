@@ -449,3 +449,29 @@ fn a_whole_chunk_can_be_gained_and_freed_in_one_batch() {
     fs.sync().unwrap();
     assert_eq!(fs.usage(), empty);
 }
+
+#[test]
+fn an_opening_is_searched_for_again_once_its_directory_has_changed() {
+    let (fs, root) = mount(&device(16 << 20), false);
+    let dir = create(&fs, &root, "dir", Kind::Directory);
+    let fill = |opening| fs.create_in(fs.number()?, &opening, &NewInode::default());
+    let names = Vec::from_iter((0..100).map(|number| number.to_string()));
+    let opening = |name: &'static str| fs.opening(&dir, name.as_bytes()).unwrap();
+    let [twice, late] = ["7", "late"].map(opening);
+
+    // In an empty directory all have the same gap.
+    let openings = Vec::from_iter(names.iter().map(|name| fs.opening(&dir, name.as_bytes())));
+    for opening in openings {
+        fs.release(&fill(opening.unwrap()).unwrap());
+    }
+    assert_eq!(count(&fs, &dir), names.len());
+    assert!(fs.opening(&dir, b"7").is_none());
+    assert_eq!(fill(twice).err(), Some(Error::Exists));
+
+    names.iter().for_each(|name| remove(&fs, &dir, name));
+    let fresh = opening("fresh");
+    remove(&fs, &root, "dir");
+    for opening in [late, fresh] {
+        assert_eq!(fill(opening).err(), Some(Error::NotFound));
+    }
+}

@@ -146,7 +146,7 @@ impl CallLog for Stage {
         ON_LOGGING.take().inspect(|others| others());
     }
 
-    fn publish(&self, end: u64, _inodes: usize) {
+    fn publish(&self, end: u64, _inodes: usize, _frees: bool) {
         assert!(HELD.with_borrow(|held| held.contains(&Some(LockClass::CallLog))));
         let store = |it: &&std::sync::atomic::AtomicU64| {
             it.store(end, std::sync::atomic::Ordering::Relaxed)

@@ -40,6 +40,11 @@ pub(crate) fn lines(at: u64, len: u64) -> u64 {
 }
 
 impl Device {
+    /// What it is a view of, if it is a coffer's.
+    pub(crate) fn vault(&self) -> Option<&Vault> {
+        self.vault.as_deref()
+    }
+
     pub(crate) fn new(dax: Arc<Dax>, counters: Counters, vault: Option<Arc<Vault>>) -> Self {
         Self {
             dax,

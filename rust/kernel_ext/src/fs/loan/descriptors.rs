@@ -39,7 +39,27 @@ const OPEN_FLAGS: u32 = bindings::O_ACCMODE
 /// Each pointer is null, or to a regular file of `T` that has this slot and has not passed its `release`.
 struct Slots {
     files: KVec<*mut bindings::file>,
+    /// By a hash of its address, the slot that a file was given last.
+    hints: KVVec<u16>,
     has_ended: bool,
+}
+
+impl Slots {
+    const HINTS: usize = 4096;
+
+    #[inline]
+    fn hint(&mut self, file: *mut bindings::file) -> Option<&mut u16> {
+        self.hints.get_mut(file.addr() / 64 % Self::HINTS)
+    }
+
+    #[inline]
+    fn find(&mut self, file: *mut bindings::file) -> Option<usize> {
+        let likely = usize::from(*self.hint(file)?);
+        match self.files.get(likely) == Some(&file) {
+            true => Some(likely),
+            false => self.files.iter().position(|&other| other == file),
+        }
+    }
 }
 
 // SAFETY: A file belongs to no task.
@@ -104,6 +124,7 @@ impl<T: FileSystem> Descriptors<T> {
         let on_close: KBox<dyn Fn(usize, bool) + Send + Sync> = KBox::new(on_close, GFP_KERNEL)?;
         let slots = Slots {
             files: KVec::new(),
+            hints: KVVec::from_elem(0, Slots::HINTS, GFP_KERNEL_ACCOUNT)?,
             has_ended: false,
         };
         Arc::pin_init(
@@ -151,13 +172,12 @@ impl<T: FileSystem> Descriptors<T> {
             })
         };
         let (Some(offset), Some(place)) = (offset, slots.files.get_mut(slot)) else {
-            return slots
-                .files
-                .iter()
-                .position(|&other| other == file)
-                .ok_or(EBUSY);
+            return slots.find(file).ok_or(EBUSY);
         };
         *place = file;
+        if let Some(hint) = slots.hint(file) {
+            *hint = slot as u16;
+        }
         inode.set_size(u64::MAX);
         begin(offset);
         Ok(slot)
@@ -278,9 +298,8 @@ impl<T: FileSystem> Descriptors<T> {
             return;
         };
         let mut slots = descriptors.slots.lock();
-        let mut files = slots.files.iter_mut().enumerate();
-        if let Some((slot, place)) = files.find(|(_, other)| **other == file) {
-            if is_last {
+        if let Some(slot) = slots.find(file) {
+            if let Some(place) = slots.files.get_mut(slot).filter(|_| is_last) {
                 *place = ptr::null_mut();
                 // SAFETY: The file still had its slot, so its state is a count, which nothing else can reach now.
                 drop(unsafe { Arc::<Self>::from_raw((*file).private_data.cast()) });

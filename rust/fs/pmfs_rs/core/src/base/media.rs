@@ -117,8 +117,9 @@ pub trait CallLog {
     /// Stores whole words from the byte `at` of the ring, which they do not pass the end of.
     fn put(&self, at: usize, bytes: &[u8]);
 
-    /// Stores the ring's end, after the notes of a transaction that has changed so many `inodes`.
-    fn publish(&self, end: u64, inodes: usize);
+    /// Stores the ring's end, after the notes of a transaction that has changed so many `inodes`, and that
+    /// `frees` space or not.
+    fn publish(&self, end: u64, inodes: usize, frees: bool);
 
     /// Stores the commit mark of a batch that has run to its end, and after that the ring's `start`.
     fn retire(&self, mark: u64, start: u64);

@@ -7,9 +7,18 @@ use super::link::vacancy;
 use super::ration::allocating;
 use super::xattr;
 use crate::base::{Error, Kind, Media, NewInode, Platform, Result, MAX_TARGET};
-use crate::latest::{table, Draft, Handle, Locked, Number, PlannedSplice};
+use crate::latest::{table, Draft, Handle, InodeRef, Locked, Number, PlannedSplice};
 use crate::space::Need;
+use crate::structures::directory::Search;
 use crate::structures::name::Name;
+
+/// Where a name would go in a directory, at one version of that.
+pub struct Opening<'a, P: Platform> {
+    dir: &'a InodeRef<P>,
+    name: Name<'a>,
+    place: Search,
+    version: u64,
+}
 
 fn check(new: &NewInode<'_>) -> Result {
     match new.kind {
@@ -41,14 +50,55 @@ impl<M: Media, P: Platform> Calls<M, P> {
         name: &[u8],
         new: &NewInode<'_>,
     ) -> Result<Handle<P>> {
-        let (latest, parent, now) = (&self.latest, dir.directory()?, new.attrs.ctime);
-        let name = Name::new::<P>(latest.reader().superblock(), name)?;
+        let parent = dir.directory()?;
+        let name = Name::new::<P>(self.latest.reader().superblock(), name)?;
+        self.create_named(number, (parent, name), None, new)
+    }
+
+    /// Where `name` would go in `dir`, if a look that does not wait shows that it is absent.
+    #[inline]
+    pub fn opening<'a>(&self, dir: &'a Handle<P>, name: &'a [u8]) -> Option<Opening<'a, P>> {
+        let (dir, device) = (dir.directory().ok()?, self.latest.reader());
+        let name = Name::new::<P>(device.superblock(), name).ok()?;
+        let version = dir.version();
+        let place = dir.unlocked_list(device).search_to_insert(name).ok()?;
+        (matches!(place, Search::Absent { .. }) && dir.unchanged(version)).then_some(Opening {
+            dir,
+            name,
+            place,
+            version,
+        })
+    }
+
+    /// Like [`create_as`](Self::create_as). It searches again only if the directory has changed.
+    pub fn create_in(
+        &self,
+        number: Number<'_, M, P>,
+        opening: &Opening<'_, P>,
+        new: &NewInode<'_>,
+    ) -> Result<Handle<P>> {
+        self.create_named(number, (opening.dir, opening.name), Some(opening), new)
+    }
+
+    #[inline(always)]
+    fn create_named(
+        &self,
+        number: Number<'_, M, P>,
+        (parent, name): (&InodeRef<P>, Name<'_>),
+        opening: Option<&Opening<'_, P>>,
+        new: &NewInode<'_>,
+    ) -> Result<Handle<P>> {
+        let (latest, now) = (&self.latest, new.attrs.ctime);
         check(new)?;
         let made = allocating(self, || {
             let mut dir = Locked::new(parent);
             table::keep_up(latest, &mut dir)?;
             let list = dir.list(latest.reader());
-            let place = vacancy(&dir, &list, name, new.kind)?;
+            let place = match opening.filter(|it| it.version == parent.version() && dir.links != 0)
+            {
+                Some(opening) => dir.check_room(new.kind).map(|()| (name, opening.place))?,
+                None => vacancy(&dir, &list, name, new.kind)?,
+            };
             let mut draft = Draft::new(latest);
             let inode = draft.prepare(&number, new)?;
             let splice =

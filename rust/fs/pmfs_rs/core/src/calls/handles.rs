@@ -104,6 +104,12 @@ impl<M: Media, P: Platform> Calls<M, P> {
         handle.inode.stat(&handle.inode.read())
     }
 
+    /// What `pick` takes from that. The rest is not copied.
+    #[inline(always)]
+    pub fn with_stat<T>(&self, handle: &Handle<P>, pick: impl FnOnce(&Stat) -> T) -> T {
+        pick(&handle.inode.stat(&handle.inode.read()))
+    }
+
     /// Changes an inode's attributes.
     pub fn set_attrs(&self, handle: &Handle<P>, change: impl Fn(&mut Attrs)) -> Result {
         self.begin_change()?;

@@ -16,11 +16,11 @@ use crate::structures::xattrs;
 
 /// What a look that may not wait found.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Peek {
+pub enum Peek<T = Stat> {
     /// The name exists, and nobody has a handle to its inode.
-    Found(Stat),
+    Found(T),
     /// The name exists, and whoever has a handle to its inode may know better.
-    InUse(Stat),
+    InUse(T),
     /// It does not.
     Absent,
     /// Only a lookup can tell.
@@ -153,6 +153,22 @@ impl<M: Media, P: Platform> Calls<M, P> {
     /// What `name` in `dir` is. It never sleeps or allocates, and `dir` may have been released.
     #[inline(always)]
     pub fn peek(&self, dir: &Handle<P>, name: &[u8]) -> Peek {
+        self.peek_as(
+            dir,
+            name,
+            #[inline(always)]
+            |stat| *stat,
+        )
+    }
+
+    /// The same, with what `take` makes of the inode. That may be shown one which then proves out of date.
+    #[inline(always)]
+    pub fn peek_as<T>(
+        &self,
+        dir: &Handle<P>,
+        name: &[u8],
+        take: impl FnOnce(&Stat) -> T,
+    ) -> Peek<T> {
         let device = self.latest.reader();
         let answer = glance(
             &self.latest,
@@ -163,34 +179,38 @@ impl<M: Media, P: Platform> Calls<M, P> {
                 let Some(found) = found else {
                     return Some(Peek::Absent);
                 };
-                let mut in_use = false;
-                let stat = self.latest.inodes.try_look(
+                self.latest.inodes.try_look(
                     found.ino,
                     #[inline(always)]
-                    |cached| match cached {
-                        Some(cached) => {
-                            let state = cached.try_read()?;
-                            in_use = cached.users() != 0;
-                            Some(cached.stat(&state))
-                        }
-                        None => {
-                            let Stored {
-                                identity,
-                                links,
-                                inode,
-                            } = named_inode(device, dir.ino(), &found).ok()?;
-                            let xattr_bytes = xattrs::len(device, inode.xattrs);
-                            Some(stat(found.ino, &identity, links, &inode, xattr_bytes))
-                        }
+                    |cached| {
+                        let (stat, in_use) = match cached {
+                            Some(cached) => {
+                                let state = cached.try_read()?;
+                                (cached.stat(&state), cached.users() != 0)
+                            }
+                            None => {
+                                let Stored {
+                                    identity,
+                                    links,
+                                    inode,
+                                } = named_inode(device, dir.ino(), &found).ok()?;
+                                let xattr_bytes = xattrs::len(device, inode.xattrs);
+                                (
+                                    stat(found.ino, &identity, links, &inode, xattr_bytes),
+                                    false,
+                                )
+                            }
+                        };
+                        let sound = stat.kind == found.kind
+                            && stat.nlink > 0
+                            && !is_ancestor(device, dir.ino(), found.ino);
+                        let taken = take(sound.then_some(&stat)?);
+                        Some(match in_use {
+                            true => Peek::InUse(taken),
+                            false => Peek::Found(taken),
+                        })
                     },
-                )?;
-                let sound = stat.kind == found.kind
-                    && stat.nlink > 0
-                    && !is_ancestor(device, dir.ino(), found.ino);
-                sound.then_some(match in_use {
-                    true => Peek::InUse(stat),
-                    false => Peek::Found(stat),
-                })
+                )
             },
         );
         answer.unwrap_or(Peek::Unknown)

@@ -33,6 +33,7 @@ mod xattr;
 pub use atomic::{AtomicWrite, ATOMIC_LENGTHS};
 pub use clone::{CloneRange, Cloning};
 pub use context::Calls;
+pub use create::Opening;
 pub use extents::Mapping;
 pub(crate) use handles::pin;
 pub use lookup::Peek;

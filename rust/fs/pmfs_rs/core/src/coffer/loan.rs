@@ -22,6 +22,8 @@ pub const DISCARD: u32 = command(false, 0xb2, 0);
 pub const BORROW: u32 = command(true, 0xb3, size_of::<Terms>());
 /// On a loan: see [`Walk`].
 pub const WALK: u32 = command(true, 0xb4, size_of::<Walk>());
+/// On a loan: see [`Entrance`].
+pub const ENTER: u32 = command(true, 0xb8, size_of::<Entrance>());
 /// On a loan: see [`Adoption`].
 pub const ADOPT: u32 = command(true, 0xb5, size_of::<Adoption>());
 /// On a loan, backs the chunk at the offset that is its argument.
@@ -41,8 +43,8 @@ pub const TAKEN_BACK: u64 = 2;
 pub const TAKEN_END: usize = 8;
 /// Not 0 if the kernel will recall unless the borrower commits soon.
 pub const COMMIT_WANTED: usize = 16;
-/// Rises with each close of a descriptor that has a slot.
-pub const CLOSES: usize = 24;
+/// How many files with a slot have been [released](RELEASED).
+pub const RELEASES: usize = 24;
 
 /// How many calls are under way. The borrower stores this word and those that follow.
 pub const BUSY: usize = 64;
@@ -52,6 +54,10 @@ pub const SPOILT: usize = 72;
 pub const SERVED: usize = 80;
 /// The [`Reason`] for which it last left a call to the kernel.
 pub const REASON: usize = 88;
+/// Not 0 if the vault may have chunks to spare. Otherwise a sync leaves a loan with an empty log alone.
+pub const HAS_FREED: usize = 96;
+/// The last time that it has given out, in nanoseconds. The kernel hands that on to the next loan.
+pub const FLOOR: usize = 104;
 /// The start of the call log.
 pub const LOG_START: usize = 128;
 /// Its end.
@@ -146,66 +152,94 @@ pub struct Terms {
 }
 
 /// What the kernel says of the caller and of the mount, with each path and each descriptor.
-#[derive(Clone, Copy, Debug, Default, FromBytes, IntoBytes, Immutable)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, FromBytes, IntoBytes, Immutable)]
 #[repr(C)]
 pub struct Context {
-    /// The time that a change would get now, as seconds and nanoseconds.
-    pub now: [i64; 2],
-
     /// The caller's umask.
-    pub umask: u32,
+    pub umask: u16,
     /// Any of [`READ_ONLY`](Self::READ_ONLY) and those that follow.
-    pub flags: u32,
+    pub flags: u16,
 }
 
 impl Context {
     /// Nothing may change through the mount.
-    pub const READ_ONLY: u32 = 1;
+    pub const READ_ONLY: u16 = 1;
     /// It leaves access times alone.
-    pub const NO_ATIME: u32 = 2;
+    pub const NO_ATIME: u16 = 2;
     /// It leaves those of directories alone.
-    pub const NO_DIR_ATIME: u32 = 4;
+    pub const NO_DIR_ATIME: u16 = 4;
     /// It moves them only after a change, and once a day.
-    pub const RELATIME: u32 = 8;
+    pub const RELATIME: u16 = 8;
     /// Nothing on it can be executed.
-    pub const NO_EXEC: u32 = 16;
+    pub const NO_EXEC: u16 = 16;
 }
 
-/// Finds where a path enters the coffer, and perhaps opens a file from there without reading the coffer.
-/// It returns the descriptor, or 0 if it was not asked for one. If the path starts elsewhere than at
-/// `start`, that is corrected and it gives `EAGAIN`.
+/// What a call rests on. The borrower passes what it expects, and the kernel writes only to correct that.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+pub struct Bearings {
+    /// The nested number of what the call starts from; 0 for the root.
+    pub ino: u64,
+    /// Its generation; 0 for the root.
+    pub generation: u32,
+    /// See [`Context`].
+    pub context: Context,
+    /// No change elsewhere has a later time than this, in nanoseconds. Or [`NO_TIME`](Self::NO_TIME).
+    pub floor: i64,
+}
+
+impl Bearings {
+    /// The floor of a call that sets no time.
+    pub const NO_TIME: i64 = i64::MAX;
+
+    /// The number and the generation.
+    #[inline(always)]
+    pub const fn start(&self) -> (u64, u32) {
+        (self.ino, self.generation)
+    }
+}
+
+/// Finds where a path enters the coffer. It gives `EXDEV` if that does not, or leads nowhere.
+#[derive(Clone, Copy, Debug, Default, FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+pub struct Entrance {
+    /// Those of the directory that `prefix` leads to.
+    pub bearings: Bearings,
+    /// The address of the part of the path that leads into the coffer, with a NUL; or 0 if it starts there.
+    pub prefix: u64,
+    /// The directory that `prefix` starts from, as for `openat`.
+    pub from: i32,
+    /// Not 0 if `prefix` is the whole path, so that a symlink at its end is not followed.
+    pub is_whole: u32,
+}
+
+/// Goes on from an entrance and opens a file, without reading the coffer. It returns the descriptor, or gives
+/// `EAGAIN` if the path has entered elsewhere than was expected.
 #[derive(Clone, Copy, Debug, Default, FromBytes, IntoBytes, Immutable)]
 #[repr(C)]
 pub struct Walk {
-    /// The answer.
-    pub context: Context,
-    /// The nested number and the generation of the directory that `prefix` leads to; zeros for the root.
-    pub start: [u64; 2],
-    /// The address of the part of the path that leads into the coffer, with a NUL; or 0 if it starts there.
-    pub prefix: u64,
-    /// The address of the [`Step`]s to the file, each with its name.
+    /// See [`Entrance`].
+    pub entrance: Entrance,
+    /// The address of the [`Step`]s to the file's directory, each with its name.
     pub steps: u64,
-    /// Their bytes, at most [`MOST_STEP_BYTES`].
-    pub step_bytes: u16,
-    /// Not 0 if `prefix` is the whole path, so that a symlink at its end is not followed.
-    pub is_whole: u16,
-    /// The directory that `prefix` starts from, as for `openat`.
-    pub from: i32,
+    /// The step from there, unless its name is empty.
+    pub last: Step,
+    /// The address of that name.
+    pub name: u64,
     /// The flags of `open`.
     pub flags: u32,
-    /// The slot for the file, or [`NO_SLOT`] if none is to be opened, or [`REMOVAL`].
-    pub slot: u32,
+    /// The bytes of `steps`, at most [`MOST_STEP_BYTES`].
+    pub step_bytes: u16,
+    /// The slot for the file, or [`REMOVAL`].
+    pub slot: u16,
 }
 
-/// See [`Walk::slot`].
-pub const NO_SLOT: u32 = u32::MAX;
-/// Asks instead whether the steps lead to a directory that nothing holds, and gives `EBUSY` if not. A step with
-/// no name comes first, for that directory itself.
-pub const REMOVAL: u32 = NO_SLOT - 1;
+/// Asks instead whether the steps lead to a directory that nothing holds, and gives `EBUSY` if not.
+pub const REMOVAL: u16 = u16::MAX;
 /// See [`Walk::step_bytes`].
 pub const MOST_STEP_BYTES: usize = 8192;
 
-/// One name of a path, as the borrower has found it. The name follows.
+/// One name of a path, as the borrower has found it.
 #[derive(Clone, Copy, Debug, Default, FromBytes, IntoBytes, Immutable)]
 #[repr(C)]
 pub struct Step {
@@ -223,10 +257,8 @@ pub struct Step {
 #[derive(Clone, Copy, Debug, Default, FromBytes, IntoBytes, Immutable)]
 #[repr(C)]
 pub struct Adoption {
-    /// The answer.
-    pub context: Context,
-    /// The answer: its nested number and its generation.
-    pub inode: [u64; 2],
+    /// The answer: those of the file.
+    pub bearings: Bearings,
     /// The descriptor.
     pub descriptor: u32,
     /// A free slot. The answer is another if the file has one.

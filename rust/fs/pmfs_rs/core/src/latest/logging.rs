@@ -16,7 +16,7 @@ use super::record::Owned;
 use crate::base::platform::BriefGuard;
 use crate::base::{BriefLock, CallLog, Error, LockClass, Media, Mutex, Offset, Platform, Result};
 use crate::device::Reader;
-use crate::format::call_log::{pieces, FULL, MOST_BATCHES, ROOM};
+use crate::format::call_log::{FULL, MOST_BATCHES, ROOM};
 use crate::format::intent::{COMMIT, STRIDE};
 use crate::format::note::kind;
 
@@ -37,32 +37,41 @@ pub(super) struct Logger<P: Platform> {
     first_mark: u64,
 }
 
-/// Adds notes past the end.
-struct Adding<'a> {
-    log: &'a dyn CallLog,
+/// Adds notes past the end. It asks `media` for the log each time, so that the calls are direct.
+struct Adding<'a, M> {
+    media: &'a M,
     end: u64,
     limit: u64,
 }
 
-impl Adding<'_> {
+impl<M: Media> Adding<'_, M> {
     #[inline(always)]
     fn put(&mut self, bytes: &[u8]) -> Result {
-        let end = self.end.saturating_add(bytes.len() as u64);
-        let [first, _] = pieces(self.end, end)
-            .filter(|_| end <= self.limit)
-            .ok_or(Error::Overrun)?;
-        let (head, tail) = bytes.split_at_checked(first.len()).ok_or(Error::Overrun)?;
-        self.log.put(first.start, head);
-        if !tail.is_empty() {
-            self.log.put(0, tail);
+        let (at, end) = (
+            self.end as usize % ROOM,
+            self.end.wrapping_add(bytes.len() as u64),
+        );
+        let log = self.media.call_log().filter(|_| end <= self.limit);
+        let log = log.ok_or(Error::Overrun)?;
+        match at.wrapping_add(bytes.len()) <= ROOM {
+            true => log.put(at, bytes),
+            false => put_around(log, at, bytes),
         }
         self.end = end;
         Ok(())
     }
 }
 
-impl NoteTaker for Adding<'_> {
-    #[inline]
+/// Stores `bytes` from `at` to the ring's end, and the rest from its start.
+#[cold]
+fn put_around(log: &dyn CallLog, at: usize, bytes: &[u8]) {
+    let (head, tail) = bytes.split_at(ROOM.wrapping_sub(at).min(bytes.len()));
+    log.put(at, head);
+    log.put(0, tail);
+}
+
+impl<M: Media> NoteTaker for Adding<'_, M> {
+    #[inline(always)]
     fn put_record(&mut self, about: (u16, u16), body: Body) -> Result {
         self.put(of_record(about, body).as_bytes())
     }
@@ -114,13 +123,13 @@ impl<P: Platform> Logger<P> {
     #[inline]
     pub(super) fn add<'a, M: Media>(
         &self,
-        (log, cursor): (&dyn CallLog, &mut Cursor),
+        (media, cursor): (&M, &mut Cursor),
         (device, queue): (&Reader<M, P>, &Queue<P>),
         edits: &mut impl Edits<'a, P>,
-        records: &[Owned],
+        (records, frees): (&[Owned], bool),
     ) -> Result {
         let (end, limit) = (cursor.end, cursor.start.saturating_add(ROOM as u64));
-        let (mut adding, mut inodes) = (Adding { log, end, limit }, 0usize);
+        let (mut adding, mut inodes) = (Adding { media, end, limit }, 0usize);
         for edit in edits.each() {
             let (place, batch) = (&edit.state.place, edit.state.place.stamp.batch());
             if batch != cursor.newest.0 {
@@ -132,8 +141,12 @@ impl<P: Platform> Logger<P> {
                 let mark = self.mark_after(batch.wrapping_sub(1));
                 adding.put_record((0, 0), (kind::BATCH, 0, [mark, 0, 0, 0]))?;
             }
-            let note = queue.with_copy(place, of_inode).ok_or(Error::Overrun)?;
-            adding.put(note.as_bytes())?;
+            let added = queue.with_copy(
+                place,
+                #[inline(always)]
+                |copy| adding.put(of_inode(copy).as_bytes()),
+            );
+            added.ok_or(Error::Overrun)??;
             inodes = inodes.wrapping_add(1);
         }
         for &(mut owned) in records {
@@ -146,7 +159,8 @@ impl<P: Platform> Logger<P> {
             describe(device, &owned, &mut adding)?;
         }
         cursor.end = adding.end;
-        log.publish(cursor.end, inodes);
+        let log = media.call_log().ok_or(Error::Overrun)?;
+        log.publish(cursor.end, inodes, frees);
         self.note_length(cursor);
         Ok(())
     }

@@ -284,12 +284,8 @@ impl<P: Platform> Queue<P> {
         place: &Place,
         look: impl FnOnce(&Queued<P>) -> T,
     ) -> Option<T> {
-        self.lane(place.lane)
-            .ok()?
-            .rings
-            .lock()
-            .copy_at(place.position)
-            .map(look)
+        let mut rings = self.lane(place.lane).ok()?.rings.lock();
+        Some(look(rings.copy_at(place.position)?))
     }
 
     /// Gives each of `edits` a lane, and sets room aside for them and for so many `records`.

@@ -194,19 +194,19 @@ impl<M: Media, P: Platform> Latest<M, P> {
                 self.expect_back(edit, records);
             }
         }
-        let mut log = self
-            .device
-            .media()
-            .call_log()
-            .map(|log| (log, self.logger.lock()));
+        let media = self.device.media();
+        let mut log = media.call_log().map(|_| self.logger.lock());
         let joined = self.queue.publish(ticket, edits, records, &done.load);
-        if let Some((log, cursor)) = log
+        if let Some(cursor) = log
             .as_mut()
             .filter(|_| joined.is_ok() && !self.state.has_ended())
         {
-            let logged =
-                self.logger
-                    .add((*log, cursor), (self.reader(), &self.queue), edits, records);
+            let logged = self.logger.add(
+                (media, cursor),
+                (self.reader(), &self.queue),
+                edits,
+                (records, done.load.frees),
+            );
             logged.unwrap_or_else(|error| _ = self.state.fail(error));
         }
         drop(log);

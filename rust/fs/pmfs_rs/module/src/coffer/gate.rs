@@ -2,7 +2,7 @@
 
 //! A coffer that the VFS has an inode of, and who is let in.
 
-use core::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize, Ordering};
+use core::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, AtomicUsize, Ordering};
 
 use kernel::rbtree::RBTree;
 use kernel::sync::{new_mutex, new_spinlock, Arc, Mutex, SpinLock};
@@ -46,6 +46,8 @@ pub(crate) struct Coffer {
     owner: [AtomicU32; 3],
     /// Rises at the start and at the end of each loan.
     pub(super) term: AtomicUsize,
+    /// The [last time](pmfs_core::coffer::loan::FLOOR) of the last loan.
+    pub(super) floor: AtomicU64,
     pub(super) members: AtomicUsize,
     /// The passes that are out.
     passes: AtomicUsize,
@@ -98,6 +100,7 @@ impl Coffer {
             lending: mount.lending.clone(),
             owner: [uid, gid, project].map(AtomicU32::new),
             term: AtomicUsize::new(1),
+            floor: AtomicU64::new(0),
             members: AtomicUsize::new(0),
             passes: AtomicUsize::new(0),
             is_damaged: AtomicBool::new(false),

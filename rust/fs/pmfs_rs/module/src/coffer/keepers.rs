@@ -132,10 +132,18 @@ impl Coffers {
         }
     }
 
-    /// Recalls each coffer, makes all of it durable, and gives back the space that it has freed.
+    /// Makes all of each coffer durable, and gives back the space that it has freed. That ends any loan which
+    /// is not settled.
     pub(crate) fn sync(&self) -> Result {
         let mount = &self.mount;
-        let each = self.each().map(|coffer| {
+        let is_settled = |coffer: &Coffer| {
+            let custody = coffer.custody.lock();
+            custody
+                .loan
+                .as_ref()
+                .is_some_and(|(loan, _)| loan.is_settled())
+        };
+        let each = self.each().filter(|it| !is_settled(it)).map(|coffer| {
             let note = |error| _ = coffer.fail(mount, error);
             coffer.when_here(mount, |_, volume| volume.sync_and_reap(note))?;
             let _upkeep = self.upkeep.lock();

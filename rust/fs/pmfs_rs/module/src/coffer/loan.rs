@@ -133,20 +133,13 @@ pub(super) fn store(window: &Window, at: usize, value: u64) {
 
 fn note_close(window: &Window, slot: usize, is_last: bool) {
     let [_, closes] = abi::slot_words(slot);
-    store(
-        window,
-        closes,
-        if is_last {
-            abi::RELEASED
-        } else {
-            load(window, closes).wrapping_add(1)
-        },
-    );
-    store(
-        window,
-        abi::CLOSES,
-        load(window, abi::CLOSES).wrapping_add(1),
-    );
+    let count = |at| store(window, at, load(window, at).wrapping_add(1));
+    if is_last {
+        store(window, closes, abi::RELEASED);
+        count(abi::RELEASES);
+    } else {
+        count(closes);
+    }
 }
 
 /// Makes sure that a loan would hide nothing, and returns how many visits the coffer has had by then.
@@ -190,7 +183,13 @@ impl Loan {
         coffer.custody.lock().check_free()?;
         vet()?;
         let visit = Visit::begin(inode, own)?;
-        let view = visit.parts()?.0.media().dax.clone();
+        let volume = visit.parts()?.0;
+        let view = volume.media().dax.clone();
+        let has_freed = coffer.has_changed.load(Relaxed)
+            && volume
+                .media()
+                .vault()
+                .is_some_and(|it| it.has_room_to_spare(volume));
         drop(visit);
         let is_unsound =
             coffer.is_damaged.load(Relaxed) || view.first_bad_page(0, view.size()).is_some();
@@ -199,6 +198,7 @@ impl Loan {
         }
         let visits = quiesce(root, coffer)?;
         let window = Window::new(abi::SHARED_BYTES, &view, abi::VAULT_AT)?;
+        store(&window, abi::HAS_FREED, has_freed.into());
         let shared = window.clone();
         let loan = Self {
             coffer: coffer.clone(),
@@ -252,6 +252,7 @@ impl Loan {
             })
         })?;
         counted.dismiss();
+        store(&loan.window, abi::FLOOR, coffer.floor.load(Relaxed));
         custody.loan = Some((loan.clone(), remains));
         let (dir, owner) = (fs.volume.stat(&coffer.dir), coffer.boundary().owner);
         *terms = Terms {
@@ -298,6 +299,16 @@ impl Loan {
         );
     }
 
+    /// Whether a sync would find nothing to do: each call that has returned is durable, and none has freed
+    /// anything. A borrower that lies about it loses only its own calls.
+    pub(super) fn is_settled(&self) -> bool {
+        let [end, start, spoilt, has_freed] =
+            [abi::LOG_END, abi::LOG_START, abi::SPOILT, abi::HAS_FREED]
+                .map(|at| load(&self.window, at));
+        self.count_served();
+        start == end && spoilt | has_freed == 0 && !self.is_closed.load(SeqCst)
+    }
+
     /// Comes three times in each persist interval, and tells why it must end now, if it must.
     pub(super) fn look(&self, is_due: bool) -> Option<Reason> {
         if self.is_closed.load(SeqCst) {
@@ -341,6 +352,7 @@ impl Loan {
             lending.add(Count::Forced, (!is_idle).into());
             remains.is_level = is_idle && load(window, abi::SPOILT) == 0;
             self.count_served();
+            self.coffer.floor.store(load(window, abi::FLOOR), Relaxed);
             self.copy_log(remains);
 
             let slots = if remains.is_level { 0 } else { abi::SLOTS };

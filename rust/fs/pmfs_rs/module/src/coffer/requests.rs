@@ -2,13 +2,14 @@
 
 //! What a borrower asks of the kernel during its loan.
 
-use core::mem::offset_of;
 use core::sync::atomic::Ordering;
 
 use kernel::uaccess::{UserSlice, UserSliceReader};
 use kernel_ext::fs::{self, mount_flags, Place};
 use kernel_ext::prelude::*;
-use pmfs_core::coffer::loan::{self as abi, Adoption, Context, Reason, Step, Walk};
+use pmfs_core::coffer::loan::{
+    self as abi, Adoption, Bearings, Context, Entrance, Reason, Step, Walk,
+};
 use pmfs_core::coffer::{with_header, Boundary, CHUNK};
 use pmfs_core::{Ino, Kind, Offset};
 use zerocopy::{FromBytes, IntoBytes};
@@ -19,6 +20,8 @@ use super::member::Identity;
 use crate::health::errno;
 use crate::mount::Pmfs;
 use crate::node::member;
+
+const NANOS: i64 = 1_000_000_000;
 
 #[inline(always)]
 fn read<T: FromBytes + IntoBytes>(from: &mut UserSliceReader) -> Result<T> {
@@ -31,10 +34,10 @@ fn user(address: usize, len: usize) -> UserSlice {
 }
 
 impl Loan {
-    /// What the borrower is told of `place`, and the number and the generation of what lies there. Fails with
-    /// `EXDEV` unless that is in the coffer.
-    #[inline]
-    fn describe(&self, place: &Place<Pmfs>) -> Result<(Context, [u64; 2])> {
+    /// What the borrower is told of `place`, if it has the `floor`. Fails with `EXDEV` unless that is in the
+    /// coffer.
+    #[inline(always)]
+    fn describe(&self, place: &Place<Pmfs>, mut floor: i64) -> Result<Bearings> {
         let (inode, flags) = (place.inode(), place.mount_flags());
         let member = member(inode)
             .filter(|it| kernel::sync::Arc::ptr_eq(&it.coffer, &self.coffer))
@@ -53,18 +56,21 @@ impl Loan {
         if inode.fs().volume.check_changeable().is_err() {
             flags |= Context::READ_ONLY;
         }
-        let now = inode.now();
-        let context = Context {
-            now: [now.secs, now.nanos.into()],
-            umask: self.borrower.umask(),
-            flags,
-        };
-        Ok((
-            context,
-            member
-                .identity
-                .map_or([0; 2], |it| [it.ino.0, it.generation.into()]),
-        ))
+        if floor != Bearings::NO_TIME {
+            let now = inode.now();
+            let nanos = now.secs.saturating_mul(NANOS);
+            floor = floor.max(nanos.saturating_add(now.nanos.into()));
+        }
+        let (ino, generation) = member
+            .identity
+            .map_or((0, 0), |it| (it.ino.0, it.generation));
+        let umask = self.borrower.umask() as u16;
+        Ok(Bearings {
+            ino,
+            generation,
+            context: Context { umask, flags },
+            floor,
+        })
     }
 
     fn begin_slot(&self, slot: usize, offset: u64) {
@@ -74,8 +80,7 @@ impl Loan {
     }
 
     #[inline]
-    fn step(&self, place: &mut Place<Pmfs>, from: &mut UserSliceReader) -> Result {
-        let step: Step = read(from)?;
+    fn step(&self, place: &mut Place<Pmfs>, step: &Step, from: &mut UserSliceReader) -> Result {
         let kind = u8::try_from(step.kind)
             .ok()
             .and_then(Kind::from_code)
@@ -92,62 +97,74 @@ impl Loan {
         )
     }
 
+    /// Follows the `entrance` that lies at `argument`, and corrects it. Tells whether it starts as expected.
+    #[inline(always)]
+    fn enter(&self, entrance: &Entrance, argument: usize) -> Result<(Place<Pmfs>, bool)> {
+        let prefix = (entrance.prefix != 0).then(|| UserPtr::from_addr(entrance.prefix as usize));
+        let place = self
+            .borrower
+            .find(entrance.from, prefix, entrance.is_whole == 0);
+        let place = place.map_err(|_| EXDEV)?;
+        self.check_live().map_err(|_| EXDEV)?;
+        let expected = &entrance.bearings;
+        let found = self.describe(&place, expected.floor)?;
+        if found != *expected {
+            let mut to = user(argument, size_of::<Bearings>()).writer();
+            to.write_slice(found.as_bytes())?;
+        }
+        Ok((place, found.start() == expected.start()))
+    }
+
+    fn confirm(&self, argument: usize) -> Result<usize> {
+        let entrance = read(&mut user(argument, size_of::<Entrance>()).reader())?;
+        self.enter(&entrance, argument).map(|_| 0)
+    }
+
+    #[inline(never)]
     fn walk(&self, argument: usize) -> Result<usize> {
-        let mut walk: Walk = read(&mut user(argument, size_of::<Walk>()).reader())?;
-        let prefix = (walk.prefix != 0).then(|| UserPtr::from_addr(walk.prefix as usize));
-        let mut place = self.borrower.find(walk.from, prefix, walk.is_whole == 0)?;
-        self.check_live()?;
-        let expected = walk.start;
-        (walk.context, walk.start) = self.describe(&place)?;
-        let answer = walk
-            .as_bytes()
-            .get(..offset_of!(Walk, prefix))
-            .ok_or(EINVAL)?;
-        user(argument, answer.len()).writer().write_slice(answer)?;
-        if walk.start != expected {
+        let walk: Walk = read(&mut user(argument, size_of::<Walk>()).reader())?;
+        let (mut place, true) = self.enter(&walk.entrance, argument)? else {
             return Err(EAGAIN);
-        }
-        if walk.slot == abi::NO_SLOT {
-            return Ok(0);
-        }
-        let mut steps = user(
-            walk.steps as usize,
-            abi::MOST_STEP_BYTES.min(walk.step_bytes.into()),
-        )
-        .reader();
+        };
         if walk.slot == abi::REMOVAL {
-            let ino = Boundary::shown_ino(self.coffer.number, Ino(read::<Step>(&mut steps)?.ino));
+            let ino = Boundary::shown_ino(self.coffer.number, Ino(walk.last.ino));
             if place.inode().sb().cached_inode(ino.0).is_none() {
                 return Ok(0);
             }
         }
+        let step_bytes = abi::MOST_STEP_BYTES.min(walk.step_bytes.into());
+        let mut steps = user(walk.steps as usize, step_bytes).reader();
         while !steps.is_empty() {
-            self.step(&mut place, &mut steps)?;
+            self.step(&mut place, &read(&mut steps)?, &mut steps)?;
+        }
+        if walk.last.name_len != 0 {
+            let mut name = user(walk.name as usize, walk.last.name_len.into()).reader();
+            self.step(&mut place, &walk.last, &mut name)?;
         }
         if walk.slot == abi::REMOVAL {
             return place.check_unused().map(|()| 0);
         }
-        let slot = walk.slot as usize;
+        let slot = usize::from(walk.slot);
         let descriptor = self.descriptors.open(&place, walk.flags, slot, |offset| {
             self.begin_slot(slot, offset)
         })?;
         Ok(descriptor as usize)
     }
 
+    #[inline(never)]
     fn adopt(&self, argument: usize) -> Result<usize> {
         let (mut from, mut to) = user(argument, size_of::<Adoption>()).reader_writer();
         let Adoption {
             descriptor, slot, ..
         } = read(&mut from)?;
-        let (slot, flags, (context, inode)) = self.descriptors.adopt(
+        let (slot, flags, bearings) = self.descriptors.adopt(
             &self.borrower,
             (descriptor, slot as usize),
-            |place| self.describe(place),
+            |place| self.describe(place, 0),
             |offset| self.begin_slot(slot as usize, offset),
         )?;
         let answer = Adoption {
-            context,
-            inode,
+            bearings,
             descriptor,
             slot: slot as u32,
             flags: flags.into(),
@@ -156,6 +173,7 @@ impl Loan {
     }
 
     /// A freeze or a remount recalls the loan first, and so waits for this.
+    #[inline(never)]
     fn back(&self, at: Offset) -> Result<usize> {
         let custody = self.coffer.custody.lock();
         self.check_live()?;
@@ -175,18 +193,18 @@ impl Loan {
 
 impl fs::Loan for Loan {
     fn ioctl(&self, command: u32, argument: usize) -> Result<usize> {
-        if !matches!(command, abi::WALK | abi::ADOPT | abi::BACK | abi::RETURN) {
-            return Err(ENOTTY);
-        }
-        if command == abi::RETURN && self.borrower.is_current() {
-            self.give_back(Reason::of_borrower(argument as u64));
-            return Ok(0);
-        }
-        self.borrower.check_unchanged()?;
+        let is_itself = || self.borrower.check_unchanged();
         match command {
-            abi::WALK => self.walk(argument),
-            abi::ADOPT => self.adopt(argument),
-            _ => self.back(Offset(argument as u64)),
+            abi::ENTER => is_itself().and_then(|()| self.confirm(argument)),
+            abi::WALK => is_itself().and_then(|()| self.walk(argument)),
+            abi::ADOPT => is_itself().and_then(|()| self.adopt(argument)),
+            abi::BACK => is_itself().and_then(|()| self.back(Offset(argument as u64))),
+            abi::RETURN if self.borrower.is_current() => {
+                self.give_back(Reason::of_borrower(argument as u64));
+                Ok(0)
+            }
+            abi::RETURN => is_itself().and(Err(EPERM)),
+            _ => Err(ENOTTY),
         }
     }
 

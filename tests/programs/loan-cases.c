@@ -1,0 +1,107 @@
+// SPDX-License-Identifier: GPL-2.0
+/* What ends a loan under `pmfs run --eager`, and what does not. The current directory is an empty coffer. */
+#include <pthread.h>
+
+#include "borrower.h"
+
+#define THREADS 8
+#define ROUNDS 1500
+
+static void stop(void)
+{
+	puts("ready");
+	raise(SIGSTOP);
+}
+
+CASE(stop_after_its_own_syncs)
+{
+	int fd = begin_file("first", "kept");
+
+	sync();
+	check(is_served(fd));
+	begin_file("second", "kept");
+	ok(syncfs(fd));
+	check(is_served(fd));
+	stop();
+}
+
+CASE(stop_with_calls_in_the_log)
+{
+	begin_file("first", "kept");
+	sync();
+	begin_file("second", "kept");
+	stop();
+}
+
+CASE(a_sync_gives_back_what_was_freed)
+{
+	int fd = begin_file("small", "");
+	long before = free_pages();
+
+	ok(close(create_filled("large", 'x', 20 * MIB)));
+	check(free_pages() < before - 16 * MIB / PAGE);
+	check(is_served(fd));
+	ok(unlink("large"));
+	check(free_pages() > before - 4 * MIB / PAGE);
+}
+
+static void *append_through_copies(void *)
+{
+	int fd = ok(open("log", O_WRONLY | O_APPEND));
+
+	for (int round = 0; round < ROUNDS; round++) {
+		int copy = ok(dup(fd));
+
+		check_eq(write(copy, "a", 1), 1);
+		ok(close(copy));
+		check_eq(write(fd, "b", 1), 1);
+		ok(close(reopen("log")));
+	}
+	return NULL;
+}
+
+CASE(threads_copy_and_close_descriptors)
+{
+	int fd = begin_file("log", "");
+	pthread_t threads[THREADS];
+
+	for (int number = 0; number < THREADS; number++)
+		check_eq(pthread_create(&threads[number], NULL, append_through_copies, NULL), 0);
+	for (int number = 0; number < THREADS; number++)
+		pthread_join(threads[number], NULL);
+	check_eq(status(fd).st_size, 2 * THREADS * ROUNDS);
+}
+
+/* There are more of them than slots. */
+CASE(files_that_are_closed_unseen_give_their_slots_back)
+{
+	int fd = begin_file("file", "");
+
+	for (int round = 0; round < 3000; round++) {
+		int other = reopen("file");
+
+		ok(round % 3 ? syscall(SYS_close, other) : close(other));
+	}
+	check(is_served(fd));
+}
+
+CASE(each_change_shows_through_recalls)
+{
+	int fd = begin_file("file", "a");
+	long long last = 0;
+
+	for (int round = 0; round < 300; round++) {
+		for (int change = 0; change <= round % 3; change++) {
+			long long time;
+
+			if (round % 5 == change)
+				check_eq(syscall(SYS_pwrite64, fd, "b", 1, 0), 1);
+			else
+				check_eq(pwrite(fd, "b", 1, 0), 1);
+			time = nanoseconds(status(fd).st_mtim);
+			check(time > last);
+			last = time;
+		}
+		recall();
+	}
+}
