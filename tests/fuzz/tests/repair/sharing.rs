@@ -2,8 +2,9 @@
 
 //! What two files both claim goes to neither, and both are listed.
 
+use pmfs_check::{Mode, Problem};
 use pmfs_core::format::inode::{header, twin_offset, Inode, Twin};
-use pmfs_core::format::layout::{mark_offset, sum_offset, PAGE};
+use pmfs_core::format::layout::{mark_offset, sum_offset, PAGE, SUPERBLOCK};
 use pmfs_core::format::marks::Mark;
 use pmfs_core::format::slot::{Form, Pointer};
 use pmfs_core::format::sums::MarkSum;
@@ -15,7 +16,7 @@ use pmfs_fuzz::sample::{self, Sample};
 use pmfs_fuzz::session::Session;
 use zerocopy::IntoBytes as _;
 
-use crate::{at_every_cut, ino_of, judged, listed, live_inode};
+use crate::{at_every_cut, ino_of, judged, listed, live_inode, problems};
 
 /// `/a` and `/b`, each with two pages of its own letter and an attribute.
 fn two_files() -> Sample {
@@ -231,4 +232,34 @@ fn a_page_with_more_owners_than_its_mark_counts_goes_to_none() {
         ["/part", "/source", "/twin"]
     );
     assert_eq!(initials(&image, "/source")[1], 0);
+}
+
+#[test]
+fn a_folded_node_that_is_refused_still_takes_its_pages_from_others() {
+    let image = sample::unmounted(sample::LARGE_POOL_PAGES, |fs| {
+        let [taker, owner] = ["/taker", "/owner"].map(|path| sample::make(fs, path, Kind::File));
+        for pos in [4 << 20, 0] {
+            fs.write(taker, pos, &[7; PAGE as usize]).unwrap();
+        }
+        fs.write(owner, 0, &[8; PAGE as usize]).unwrap();
+    });
+    let sample = Sample::new("", &image);
+    let (image, root) = (sample.image.clone(), live_inode(&sample, "/taker").root);
+    // The root stands for the pages from its first child on.
+    let (slot, salt) = (root.page.start() + 8, sample.parts.superblock.salt());
+    let forged = Pointer::Final(root.page, Form::FOLDED).encode(salt, slot);
+    image.store(slot, forged).unwrap();
+    assert_eq!(listed(&judged(&sample, &image).0), ["/owner", "/taker"]);
+}
+
+#[test]
+fn no_page_is_shared_under_the_superblock_of_a_vault() {
+    let image = sample::unmounted(sample::LARGE_POOL_PAGES, sample::common_node);
+    let mut superblock = Sample::new("", &image).parts.superblock;
+    let shares_pages = || problems(&image.check(Mode::Recovered)).contains(&Problem::SharedPage);
+    assert!(!shares_pages());
+    superblock.coffer = superblock.root().0.into();
+    superblock.checksum = superblock.sum::<Host>().into();
+    image.write(SUPERBLOCK, superblock.as_bytes()).unwrap();
+    assert!(shares_pages());
 }

@@ -71,6 +71,8 @@ pub(super) struct Holders {
     older_twins: FxHashSet<Page>,
     /// The folded nodes of files that share, and whether each has kept all its pages.
     pub(super) folded: FxHashMap<Page, bool>,
+    /// Those of any file.
+    pub(super) all_folded: FxHashSet<Page>,
 }
 
 impl<M: Media> Survey<'_, M> {

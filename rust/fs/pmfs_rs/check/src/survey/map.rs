@@ -190,7 +190,16 @@ impl<M: Media> Survey<'_, M> {
         if is_whole == Some(false) {
             return Err(Problem::FileMap);
         }
-        self.descend(id, top, PageIndex(0), map)?;
+        let form = top.form.without(Form::FOLDED);
+        if let Err(problem) = self.descend(id, top, PageIndex(0), map) {
+            // A mount has shown the file those pages, so it may have written to them. These claims only raise
+            // disputes, since the walk will start again.
+            if self.disputes.grown && !self.holders.all_folded.contains(&top.page) {
+                self.claim_run(id, (run, form), index, at, map);
+            }
+            return Err(problem);
+        }
+        self.holders.all_folded.insert(top.page);
         if map.pages == before {
             return Ok(());
         } else if is_whole.is_some() {
@@ -200,7 +209,6 @@ impl<M: Media> Survey<'_, M> {
             self.holders.folded.insert(top.page, true);
         }
         self.check_pending(id, start, first);
-        let form = top.form.without(Form::FOLDED);
         if let Some(kept) = self.claim_run(id, (run, form), index, at, map) {
             for (slot, page) in start.words(FANOUT).zip(kept) {
                 let pointer = if page.is_none() {
