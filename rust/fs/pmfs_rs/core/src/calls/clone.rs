@@ -4,7 +4,6 @@
 
 use core::ops::Range;
 
-use super::clone_nodes::Offer;
 use super::context::Calls;
 use super::ration::allocating;
 use super::retry::retry;
@@ -65,7 +64,7 @@ pub(super) struct Transfer<'a, P: Platform> {
 }
 
 impl<P: Platform> Transfer<'_, P> {
-    fn left(&self) -> u64 {
+    pub(super) fn left(&self) -> u64 {
         self.pages.end.since(self.pages.start)
     }
 
@@ -79,7 +78,7 @@ impl<P: Platform> Transfer<'_, P> {
     }
 
     /// Gives the file the size and the times that go with so many more pages.
-    fn arrive(&self, edit: &mut Edit<'_, P>, count: u64) {
+    pub(super) fn arrive(&self, edit: &mut Edit<'_, P>, count: u64) {
         edit.set_size(
             edit.inode
                 .size
@@ -299,20 +298,14 @@ impl<M: Media, P: Platform> Calls<M, P> {
         keeps_space: bool,
         gave_nodes: &mut bool,
     ) -> Result {
-        let offer = Offer {
-            file: transfer.from,
-            index: transfer.pages.start,
-            count: transfer.left(),
-            was_alone: transfer.was_alone,
-        };
-        let arrive = |edit: &mut Edit<'_, P>, count| transfer.arrive(edit, count);
-        let mut count = self.give_nodes(&offer, (transfer.to, transfer.index), arrive)?;
+        let (from, start) = (transfer.from, transfer.pages.start);
+        let mut count = self.give_nodes(transfer)?;
         *gave_nodes |= count != 0;
         if count == 0 {
-            let source = self.extent(offer.file, offer.index, transfer.step())?;
+            let source = self.extent(from, start, transfer.step())?;
             count = match source.kind {
                 ExtentKind::Zeros if source.at.is_none() || !keeps_space => {
-                    let whole = self.longest_extent(offer.file, offer.index, offer.count)?;
+                    let whole = self.longest_extent(from, start, transfer.left())?;
                     self.give_hole(transfer, whole.pages)?
                 }
                 _ => self.give_pages(transfer, source, Crowded::Copy)?,
@@ -375,12 +368,8 @@ impl<M: Media, P: Platform> Calls<M, P> {
         };
         let run = Run::new(at.page(), source.pages.min(left_in_node(index, 1)));
         let mut uncounted = self.sharing.lock();
-        let (mut owners, mut count) = self.crowd_of(run)?;
-        if *uncounted != 0 && owners.saturating_add(*uncounted) >= Mark::CROWD {
-            self.count_owners(true)?;
-            *uncounted = 0;
-            (owners, count) = self.crowd_of(run)?;
-        }
+        let (owners, count) =
+            self.owners_for(&mut uncounted, Mark::CROWD, || self.crowd_of(run))?;
         if owners >= Mark::CROWD || crowded == Crowded::GiveNone && count < run.count {
             drop(uncounted);
             return if form == Form::PLAIN {
@@ -402,6 +391,24 @@ impl<M: Media, P: Platform> Calls<M, P> {
         })?;
         *uncounted = uncounted.saturating_add(1);
         Ok(count)
+    }
+
+    /// The owners that `read` finds in the marks, and for how many pages. Any `uncounted` ones that could take
+    /// them to `limit` are counted first.
+    #[inline(always)]
+    pub(super) fn owners_for(
+        &self,
+        uncounted: &mut u8,
+        limit: u8,
+        read: impl Fn() -> Result<(u8, u64)>,
+    ) -> Result<(u8, u64)> {
+        let found = read()?;
+        if *uncounted == 0 || found.0.saturating_add(*uncounted) < limit {
+            return Ok(found);
+        }
+        self.count_owners(true)?;
+        *uncounted = 0;
+        read()
     }
 
     /// Shares the pages that are written on both sides.

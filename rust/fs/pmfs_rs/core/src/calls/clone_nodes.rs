@@ -7,6 +7,7 @@
 
 use core::sync::atomic::{fence, Ordering};
 
+use super::clone::Transfer;
 use super::context::Calls;
 use super::ration::allocating;
 use super::trim::pause;
@@ -15,56 +16,43 @@ use crate::format::layout::{mark_offset, sum_offset};
 use crate::format::marks::Mark;
 use crate::format::slot::{Form, FANOUT};
 use crate::format::sums::MarkSum;
-use crate::latest::{own_node, share_nodes, Edit, Handle, InodeRef, Locked};
+use crate::latest::{own_node, share_nodes, Edit, InodeRef, Locked};
 use crate::structures::file_map::{find, folded_run, run_after, starts_at, Holds, SlotRun, END};
 
-/// Pages of a file that another is to gain.
-pub(super) struct Offer<'a, P: Platform> {
-    pub(super) file: &'a Handle<P>,
-    pub(super) index: PageIndex,
-    pub(super) count: u64,
-    /// The file shared nothing when the clone began.
-    pub(super) was_alone: bool,
-}
-
 impl<M: Media, P: Platform> Calls<M, P> {
-    /// Gives `to` the nodes at the start of `offer` as its pages from `index`, and counts those pages. That is 0 if
+    /// Makes the start of `transfer` by sharing nodes, and counts their pages. That is 0 if
     /// they must be shared one by one. The caller must [count the owners](Self::count_owners) before it ends.
     #[inline(never)]
-    pub(super) fn give_nodes(
-        &self,
-        offer: &Offer<'_, P>,
-        (to, index): (&Handle<P>, PageIndex),
-        finish: impl Fn(&mut Edit<'_, P>, u64),
-    ) -> Result<u64> {
-        if (offer.index.0 | index.0) % FANOUT != 0 || offer.count < FANOUT {
+    pub(super) fn give_nodes(&self, transfer: &Transfer<'_, P>) -> Result<u64> {
+        if (transfer.pages.start.0 | transfer.index.0) % FANOUT != 0 || transfer.left() < FANOUT {
             return Ok(0);
         }
-        let Some(mut nodes) = self.folded_nodes(offer)? else {
+        let Some(mut nodes) = self.folded_nodes(transfer)? else {
             return Ok(0);
         };
         let mut uncounted = self.sharing.lock();
-        let (mut owners, mut count) = self.latest.owners(nodes.run)?;
-        if *uncounted != 0 && owners.saturating_add(*uncounted) >= Mark::MOST_NODE_OWNERS {
-            self.count_owners(true)?;
-            *uncounted = 0;
-            (owners, count) = self.latest.owners(nodes.run)?;
-        }
+        let (owners, count) = self.owners_for(&mut uncounted, Mark::MOST_NODE_OWNERS, || {
+            self.latest.owners(nodes.run)
+        })?;
         if owners == 0 {
             return Err(Damage::Allocation.at(mark_offset(nodes.run.page)));
         }
+        if owners >= Mark::MOST_NODE_OWNERS {
+            return Ok(0);
+        }
         nodes.run = nodes.run.split_at(count).0;
-        if !offer.was_alone {
+        if !transfer.was_alone {
             // An owner that takes a copy is added to the pages before it is taken from the node.
             fence(Ordering::Acquire);
             nodes.run = self.sole_owners(nodes.run)?;
         }
-        if owners >= Mark::MOST_NODE_OWNERS || nodes.run.count == 0 {
+        if nodes.run.count == 0 {
             return Ok(0);
         }
         let count = allocating(self, || {
-            let mut locked = Locked::new(&to.inode);
-            let count = share_nodes(&self.latest, &mut locked, (index, nodes), &finish)?;
+            let mut locked = Locked::new(&transfer.to.inode);
+            let arrive = |edit: &mut Edit<'_, P>, count| transfer.arrive(edit, count);
+            let count = share_nodes(&self.latest, &mut locked, (transfer.index, nodes), arrive)?;
             self.note_sharing();
             Ok(count)
         })?;
@@ -72,15 +60,15 @@ impl<M: Media, P: Platform> Calls<M, P> {
         Ok(count)
     }
 
-    /// The written, folded nodes at the start of `offer` that lie in a row, and their settled slots.
-    fn folded_nodes(&self, offer: &Offer<'_, P>) -> Result<Option<SlotRun>> {
-        let (device, state) = (self.latest.reader(), offer.file.inode.read());
-        let spot = find(device, state.inode.root, offer.index, 1)?;
+    /// The written, folded nodes at the start of `transfer` that lie in a row, and their settled slots.
+    fn folded_nodes(&self, transfer: &Transfer<'_, P>) -> Result<Option<SlotRun>> {
+        let (device, state) = (self.latest.reader(), transfer.from.inode.read());
+        let spot = find(device, state.inode.root, transfer.pages.start, 1)?;
         if spot.holds.form != Form::FOLDED || !spot.holds.is_settled {
             return Ok(None);
         }
         let (holds, mut nodes) = (Holds::settled(spot.node, Form::FOLDED), spot.slots());
-        let more = (offer.count / FANOUT).saturating_sub(1);
+        let more = (transfer.left() / FANOUT).saturating_sub(1);
         nodes.run.extend(run_after(device, spot.slot, holds, more)?);
         Ok(Some(nodes))
     }
