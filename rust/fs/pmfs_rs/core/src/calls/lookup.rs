@@ -10,7 +10,7 @@ use crate::base::{Damage, DirEntry, Error, Ino, Kind, Media, Platform, Result, S
 use crate::device::{Reader, Stored};
 use crate::format::entry::Entry;
 use crate::latest::{stat, Handle, InodeRef, InodeState, Latest};
-use crate::structures::directory::{Found, List, Search};
+use crate::structures::directory::{Found, Gap, List, Search};
 use crate::structures::name::Name;
 use crate::structures::xattrs;
 
@@ -91,6 +91,16 @@ fn pin_named<M: Media, P: Platform>(
         return Err(Damage::Entry.at(found.gap.next));
     }
     Ok((inode, found))
+}
+
+/// [`List::step`], kept out of a listing's loop.
+#[inline(never)]
+fn first_step<M: Media, P: Platform>(
+    list: List<'_, M, P>,
+    gap: Gap,
+    entry: &mut Entry,
+) -> Result<(Option<(Ino, Kind)>, Gap)> {
+    list.step(&gap, entry)
 }
 
 /// Where a name lay, at one version of its directory.
@@ -231,17 +241,13 @@ impl<M: Media, P: Platform> Calls<M, P> {
             let state = dir.read();
             let (list, version) = (state.list(self.latest.reader(), dir.ino), dir.version());
             let mut gap = list.resume(from)?;
+            if gap.is_end() {
+                return Ok(());
+            }
             // The first step keeps the lock, so that changes cannot hold a listing still.
-            let mut locked = Some(state);
+            let (mut target, mut next) = first_step(List { ..list }, gap, &mut entry)?;
+            drop(state);
             loop {
-                if gap.is_end() {
-                    return Ok(());
-                }
-                let step = list.step(&gap, &mut entry);
-                if locked.take().is_none() && !dir.unchanged(version) {
-                    break;
-                }
-                let (target, next) = step?;
                 if let Some((ino, kind)) = target {
                     if !emit(DirEntry {
                         name: entry.name(),
@@ -253,6 +259,14 @@ impl<M: Media, P: Platform> Calls<M, P> {
                     }
                 }
                 (from, gap) = (gap.next_key.wrapping_add(1), next);
+                if gap.is_end() {
+                    return Ok(());
+                }
+                // If an error is real, the first step of the next round meets it again.
+                match list.step(&gap, &mut entry) {
+                    Ok(step) if dir.unchanged(version) => (target, next) = step,
+                    _ => break,
+                }
             }
         }
         Ok(())
