@@ -252,6 +252,7 @@ void kext_super_set_ids(struct super_block *sb, const u8 *uuid);
 void kext_super_set_quota_ops(struct super_block *sb, const struct quotactl_ops *operations);
 struct dentry *kext_dget(struct dentry *dentry);
 void kext_file_accessed(struct file *file);
+bool kext_fiemap_wants_xattrs(const struct fiemap_extent_info *request);
 ssize_t kext_generic_write_sync(struct kiocb *iocb, ssize_t count);
 bool kext_dir_emit_dots(struct file *file, struct dir_context *ctx);
 /* Whether this reader of a directory can hold only 31 bits of a position. */

@@ -54,6 +54,7 @@ mod callbacks {
     pub(super) mod dentries;
     pub(super) mod dir;
     pub(super) mod export;
+    pub(super) mod extents;
     pub(super) mod fault;
     pub(super) mod file;
     pub(super) mod ioctl;

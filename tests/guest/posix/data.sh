@@ -14,6 +14,20 @@ test_seek_and_fiemap_find_the_holes() {
 	run_cases data holes preallocated_extents
 }
 
+test_fiemap_shows_where_the_attributes_start() {
+	local name sector
+	enter_new_fs
+	mkdir dir
+	echo text >file
+	for name in dir file; do
+		assert_eq "$(xfs_io -r -c 'fiemap -a' "$name")" "$name:"
+		setfattr -n user.a -v "value of $name" "$name"
+		sync -f .
+		sector=$(xfs_io -r -c 'fiemap -a' "$name" | awk -F '[][ .:]+' 'NR == 2 { print $4 }')
+		dd if="$DEV" iflag=direct skip="$sector" count=1 status=none | grep -qa "value of $name"
+	done
+}
+
 test_direct_and_synchronous_writes() {
 	stop_the_timer
 	run_cases data direct synchronous

@@ -94,6 +94,11 @@ struct dentry *kext_dget(struct dentry *dentry)
 	return dget(dentry);
 }
 
+bool kext_fiemap_wants_xattrs(const struct fiemap_extent_info *request)
+{
+	return request->fi_flags & FIEMAP_FLAG_XATTR;
+}
+
 void kext_file_accessed(struct file *file)
 {
 	file_accessed(file);

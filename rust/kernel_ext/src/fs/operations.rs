@@ -456,6 +456,9 @@ pub trait XattrOps: FileSystem {
     /// Passes each attribute's name to `take`.
     fn list_xattrs(inode: &Inode<Self>, take: impl FnMut(&[u8]) -> Result) -> Result;
 
+    /// Where on the device they start, and how many bytes they take.
+    fn xattr_extent(inode: &Inode<Self>) -> Result<(u64, u64)>;
+
     /// Makes a change.
     fn set_xattr(inode: &Inode<Self>, change: &XattrChange<'_>) -> Result;
 }

@@ -2,7 +2,7 @@
 
 //! Extended attributes, ACLs among them.
 
-use kernel_ext::fs::{XattrChange, XattrOps, XattrRule};
+use kernel_ext::fs::{DirOps as _, XattrChange, XattrOps, XattrRule};
 use kernel_ext::prelude::*;
 use pmfs_core::coffer::{is_kept_xattr, is_label};
 use pmfs_core::{Attrs, XattrMode};
@@ -79,6 +79,15 @@ impl XattrOps for Pmfs {
                     .try_for_each(|(name, _)| take(name))
             })
         })?
+    }
+
+    fn xattr_extent(inode: &Inode) -> Result<(u64, u64)> {
+        let (at, len) = with_holder(inode, Access::Read, |volume, handle| {
+            Ok(volume.xattr_extent(handle))
+        })?;
+        // An offset in a coffer means nothing outside.
+        let at = outer(inode).map_or_else(|| Self::place(inode), |_| at.0);
+        Ok((at, len.into()))
     }
 
     fn set_xattr(inode: &Inode, change: &XattrChange<'_>) -> Result {

@@ -4,15 +4,14 @@
 //!
 //! After each change this module brings the VFS's link counts and times up to date.
 
-use super::attr;
 use super::creation::{self, Blank};
+use super::{attr, extents};
 use crate::fs::objects::file_system::{Inode, InodeRef};
 use crate::fs::operations::{DirOps, Operations, Rename, RenameKind};
 use crate::fs::values::abi::{name_bytes, pointer, status};
 
 use crate::{bindings, prelude::*};
 use core::ptr;
-use kernel::error::to_result;
 
 impl<T: Operations> Inode<T> {
     /// Notes that this inode has lost a name in `dir` for good.
@@ -49,7 +48,7 @@ pub(crate) const fn operations<T: Operations>() -> &'static bindings::inode_oper
             unlink: Some(unlink::<T>),
             rmdir: Some(unlink::<T>),
             rename: Some(rename::<T>),
-            fiemap: Some(fiemap::<T>),
+            fiemap: Some(extents::fiemap::<T>),
             ..attr::with_flags::<T>()
         }
     }
@@ -97,32 +96,6 @@ pub(super) unsafe extern "C" fn lookup<T: DirOps>(
         let inode = T::lookup(dir, name_of(dentry))?;
         let inode = inode.map_or(ptr::null_mut(), InodeRef::into_raw);
         Ok(bindings::d_splice_alias(inode, dentry))
-    })
-}
-
-/// Reports one inline extent.
-///
-/// # Safety
-///
-/// Called as `fiemap`.
-pub(super) unsafe extern "C" fn fiemap<T: Operations>(
-    raw: *mut bindings::inode,
-    answer: *mut bindings::fiemap_extent_info,
-    start: u64,
-    mut len: u64,
-) -> c_int {
-    const FLAGS: u32 = bindings::FIEMAP_EXTENT_DATA_INLINE | bindings::FIEMAP_EXTENT_LAST;
-    // SAFETY: By the contract.
-    status(|| unsafe {
-        to_result(bindings::fiemap_prep(raw, answer, start, &mut len, 0))?;
-        let dir = Inode::<T>::from_raw(raw);
-        let (at, size) = (T::place(dir), T::status(dir).size);
-        match start < size {
-            true => to_result(bindings::fiemap_fill_next_extent(
-                answer, 0, at, size, FLAGS,
-            )),
-            false => Ok(()),
-        }
     })
 }
 

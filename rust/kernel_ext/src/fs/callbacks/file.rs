@@ -2,7 +2,7 @@
 
 //! Regular files: reading, writing, syncing and allocating.
 
-use super::{attr, fault, ioctl, mapping, sharing};
+use super::{attr, extents, fault, ioctl, mapping, sharing};
 use crate::dax::{Destination, Source};
 use crate::fs::objects::file_system::Inode;
 use crate::fs::operations::{Allocation, FileOps, Operations, Write};
@@ -15,7 +15,7 @@ use kernel::iov::{IovIterDest, IovIterSource};
 pub(crate) const fn inode_operations<T: Operations>() -> &'static bindings::inode_operations {
     &const {
         bindings::inode_operations {
-            fiemap: Some(mapping::fiemap::<T>),
+            fiemap: Some(extents::fiemap::<T>),
             ..attr::with_flags::<T>()
         }
     }

@@ -6,7 +6,7 @@
 //! its own visit. The usual ones are never inlined here, so that their parts keep a single caller.
 
 use super::dentries::{mark, term_of};
-use super::{attr, creation, dir, fault, file, mapping};
+use super::{attr, creation, dir, extents, fault, file, mapping};
 use crate::bindings::{
     dentry, file_operations, inode, inode_operations, mnt_idmap, vm_fault, vm_fault_t,
 };
@@ -107,11 +107,9 @@ visiting! {
         dir, [name] => after_removal::<T>(dir::unlink::<T>(dir, name), name);
     rename(map: *mut mnt_idmap, dir: *mut inode, from: *mut dentry, to_dir: *mut inode, to: *mut dentry, flags: c_uint) -> c_int,
         dir, [from] => after_removal::<T>(dir::rename::<T>(map, dir, from, to_dir, to, flags), to);
-    directory_fiemap(dir: *mut inode, to: *mut bindings::fiemap_extent_info, start: u64, len: u64) -> c_int,
-        dir, [] => dir::fiemap::<T>(dir, to, start, len);
 
     fiemap(raw: *mut inode, to: *mut bindings::fiemap_extent_info, start: u64, len: u64) -> c_int,
-        raw, [] => mapping::fiemap::<T>(raw, to, start, len);
+        raw, [] => extents::fiemap::<T>(raw, to, start, len);
     read_iter(call: *mut bindings::kiocb, to: *mut bindings::iov_iter) -> isize,
         (*(*call).ki_filp).f_inode, [] => file::read::<T>(unparked(call), to);
     write_iter(call: *mut bindings::kiocb, from: *mut bindings::iov_iter) -> isize,
@@ -344,7 +342,7 @@ pub(crate) unsafe fn install_tables<T: Operations>(inode: &Inode<T>) {
                     unlink: Some(unlink::<T>),
                     rmdir: Some(unlink::<T>),
                     rename: Some(rename::<T>),
-                    fiemap: Some(directory_fiemap::<T>),
+                    fiemap: Some(fiemap::<T>),
                     ..wrap::<T>(*dir::operations::<T>())
                 }
             }

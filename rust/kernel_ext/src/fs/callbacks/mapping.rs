@@ -305,19 +305,6 @@ pub(crate) fn address_space_operations<T: FileSystem>(
 
 /// # Safety
 ///
-/// Called as `fiemap`.
-pub(crate) unsafe extern "C" fn fiemap<T: MappingOps>(
-    inode: *mut bindings::inode,
-    answer: *mut bindings::fiemap_extent_info,
-    start: u64,
-    len: u64,
-) -> c_int {
-    // SAFETY: By the contract.
-    unsafe { bindings::iomap_fiemap(inode, answer, start, len, iomap_operations::<T, false>()) }
-}
-
-/// # Safety
-///
 /// Called as `llseek`.
 pub(crate) unsafe extern "C" fn seek<T: MappingOps>(
     file: *mut bindings::file,

@@ -4,7 +4,7 @@
 
 use super::context::Calls;
 use super::ration::allocating;
-use crate::base::{Attrs, Error, Media, Platform, Result};
+use crate::base::{Attrs, Error, Media, Offset, Platform, Result};
 use crate::base::{MAX_NAME, MAX_XATTR_LIST, MAX_XATTR_TOTAL, MAX_XATTR_VALUE};
 use crate::format::xattrs::Xattrs;
 use crate::latest::{replace_xattrs, Edit, Handle, Locked, Totals};
@@ -59,6 +59,12 @@ impl<M: Media, P: Platform> Calls<M, P> {
         let bytes = xattrs::all(self.latest.reader(), state.inode.xattrs)?;
         drop(state);
         Ok(look(Xattrs(&bytes)))
+    }
+
+    /// Where the inode's attributes start, and how many bytes they take.
+    pub fn xattr_extent(&self, handle: &Handle<P>) -> (Offset, u32) {
+        let state = handle.inode.read();
+        (state.inode.xattrs, handle.inode.stat(&state).xattr_bytes)
     }
 
     /// Shows `look` a copy of the value of the attribute `name`, if there is one, with no lock held.
