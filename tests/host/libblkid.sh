@@ -13,10 +13,10 @@ readonly NOT_FOUND=2
 # There is one test, so that there is one build.
 test_the_patched_blkid_and_wipefs_know_the_format() {
 	local out
-	"$CHECKOUT/vm/build" packages util-linux
+	"$CHECKOUT/vm/build" packages patched
 	out=$("$CHECKOUT/vm/build" products)
 	enter env "PATH=/out${STAGE#"$out"}/bin:/usr/sbin:/usr/bin" bash -O inherit_errexit -euo pipefail -c \
-		'. /src/tests/lib/assert.sh; . /src/tests/lib/blkid.sh; . /src/tests/host/libblkid.sh; build_and_check'
+		'. /src/tests/lib/assert.sh; . /src/tests/lib/patched.sh; . /src/tests/host/libblkid.sh; build_and_check'
 }
 
 # All that follows runs in the build root.
@@ -24,8 +24,7 @@ build_and_check() {
 	work=$(mktemp -d)
 	trap 'rm -rf "$work"' EXIT
 	cd "$work" || exit
-	fetch_source
-	build_programs
+	build_util-linux
 	check_debians_blkid
 	check_tags
 	check_other_signatures
