@@ -7,6 +7,9 @@ use crate::base::{Error, Media, NewLimits, Platform, Quota, QuotaKind, Result};
 use crate::format::quota::{Key, MAX_VALUE};
 use crate::latest::FileData;
 
+/// So many ids are tried one by one in the search for the next.
+const NEAR_IDS: u32 = 64;
+
 impl<M: Media, P: Platform> Calls<M, P> {
     /// Whether it counts the use of each user, group and project.
     #[inline]
@@ -47,6 +50,14 @@ impl<M: Media, P: Platform> Calls<M, P> {
             self.accounts()?.book(),
             Key::new(kind, from).0..=Key::new(kind, u32::MAX).0,
         );
+        // Ids mostly come in rows, so a listing seldom needs to look at every record for each.
+        let near = (from..=from.saturating_add(NEAR_IDS)).find_map(|id| {
+            let account = book.get(Key::new(kind, id)).filter(|it| !it.is_idle())?;
+            Some((id, account.quota))
+        });
+        if near.is_some() {
+            return Ok(near);
+        }
         let later = book
             .0
             .entries()
