@@ -105,3 +105,36 @@ CASE(each_change_shows_through_recalls)
 		recall();
 	}
 }
+
+CASE(a_sync_gives_back_an_orphan_from_before_the_loan)
+{
+	long before = free_pages();
+	int fd = create_filled("large", 'x', 20 * MIB);
+
+	ok(unlink("large"));
+	check(free_pages() < before - 16 * MIB / PAGE);
+	ok(close(served(fd)));
+	check(free_pages() > before - 4 * MIB / PAGE);
+}
+
+CASE(append_after_a_stop)
+{
+	int fd = begin_file("file", "a");
+
+	sync();
+	stop();
+	check_eq(write(fd, "b", 1), 1);
+	raise(SIGSTOP);
+}
+
+/* The tracer looks at what follows getppid. */
+CASE(files_that_had_copies_take_turns)
+{
+	int fds[] = { begin_file("one", ""), begin_file("other", "") };
+
+	for (size_t at = 0; at < COUNT(fds); at++)
+		ok(close(ok(dup(fds[at]))));
+	getppid();
+	for (int round = 0; round < 1000; round++)
+		check_eq(lseek(fds[round % 2], 0, SEEK_CUR), 0);
+}

@@ -118,9 +118,33 @@ test_a_sync_keeps_every_call_and_ends_only_a_loan_that_has_some_in_its_log() {
 }
 
 test_a_sync_gives_back_what_a_borrower_has_freed() {
+	local name
+	for name in what_was_freed an_orphan_from_before_the_loan; do
+		FS_OPTIONS=coffers,$NO_TIMER enter_new_coffer
+		served loan-cases "a_sync_gives_back_$name"
+		leave_sound_fs
+	done
+}
+
+test_a_remount_with_sync_holds_for_a_borrower() {
 	FS_OPTIONS=coffers,$NO_TIMER enter_new_coffer
-	served loan-cases a_sync_gives_back_what_was_freed
+	start_until_ready pmfs run --eager loan-cases append_after_a_stop
+	wait_until_stopped "$borrower"
+	mount -o remount,sync "$MNT"
+	kill -CONT "$borrower"
+	wait_until_stopped "$borrower"
+	xfs_io -x -c shutdown "$MNT"
+	kill -KILL "$borrower"
+	wait "$borrower" || true
+	reenter_fs
+	assert_eq "$(<coffer/file)" ab
 	leave_sound_fs
+}
+
+test_a_descriptor_is_asked_about_once_after_a_close_of_its_copy() {
+	FS_OPTIONS=coffers,$NO_TIMER enter_new_coffer
+	env -C coffer strace -o "$TMP/trace" pmfs run --eager loan-cases files_that_had_copies_take_turns
+	assert_that "$(sed '1,/^getppid/d' "$TMP/trace" | wc -l) < 10" "the system calls of 1,000 calls"
 }
 
 test_one_loan_lasts_through_many_descriptors() {

@@ -191,7 +191,18 @@ impl<S: System> Loan<S> {
     /// What `descriptor` stands for just now, and for a file the closes that it had before, if those are known.
     fn adopt(self: &Arc<Self>, descriptor: i32) -> Served<(Target<S>, Option<u64>)> {
         let mut last = lock(&self.slots.1);
-        // A descriptor that is asked about is often another for the same file.
+        match self.ask_about(descriptor, &mut last)? {
+            (Target::File(_), None) => self.ask_about(descriptor, &mut last),
+            answer => Ok(answer),
+        }
+    }
+
+    /// The same. The closes are known if there were none, or if the file is the `last` that was asked about.
+    fn ask_about(
+        self: &Arc<Self>,
+        descriptor: i32,
+        last: &mut Weak<File<S>>,
+    ) -> Served<(Target<S>, Option<u64>)> {
         let before = last.upgrade().map(|file| (file.closes(), file));
         let vacancy = self.vacancy()?;
         let mut adoption = Adoption {

@@ -676,3 +676,48 @@ fn syncs_share_the_flushes_of_a_batch_that_began_after_them() {
     };
     assert_eq!(barriers_of(true), barriers_of(false));
 }
+
+#[test]
+fn an_unlink_by_name_does_not_miss_a_name_that_is_given_to_another_file() {
+    let mut refusals = 0;
+    for points in 0.. {
+        let fs = Fs::mount_alone(furnished(), true, false);
+        let file = fs.find("one");
+        fs.link(&fs.root, b"second name", &file, NOW).unwrap();
+        fs.release(&file);
+        let same = fs.clone();
+        let replace = move || {
+            // Once the unlink has begun to change things, it is too late.
+            let Ok(old) = same.lookup(&same.root, b"one") else {
+                return;
+            };
+            let new = same.find("small");
+            let args = Rename {
+                from_dir: &same.root,
+                from_name: b"small",
+                inode: &new,
+                to_dir: &same.root,
+                to_name: b"one",
+                replaced: Some(&old),
+                mode: RenameMode::Plain,
+                now: NOW,
+            };
+            same.rename(&args).unwrap();
+            [old, new].iter().for_each(|file| same.release(file));
+        };
+        let other = move || {
+            if HELD.with_borrow(Vec::is_empty) {
+                as_thread(Duty::All, 1, &replace);
+            }
+        };
+        STOP.set(Some((points, Rc::new(other))));
+        let outcome = fs.unlink_unused(&fs.root, b"one", NOW, |_| true);
+        if STOP.take().is_some() {
+            break;
+        } else if outcome.is_err() {
+            assert_eq!(outcome, Err(pmfs_core::Error::WouldBlock));
+            refusals += 1;
+        }
+    }
+    assert!(refusals > 0);
+}

@@ -274,6 +274,8 @@ impl FileSystem for Pmfs {
         }
         check_options(options, read_only, log)?;
         self.check_quota_options(options, log)?;
+        // A borrower would not learn of the new flags.
+        self.coffers.recall();
         match read_only {
             true => self.coffers.stop_writing(|| self.stop_writing()),
             false => self.start_writing(log)?,

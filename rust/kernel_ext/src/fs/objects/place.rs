@@ -163,6 +163,19 @@ impl<T: FileSystem> Place<T> {
         }
     }
 
+    /// Runs `work` while no remount is under way, or fails with `EAGAIN`.
+    pub fn between_remounts<R>(&self, work: impl FnOnce() -> Result<R>) -> Result<R> {
+        // SAFETY: By the invariants the superblock outlives `self`, and the two calls match.
+        let _held = unsafe {
+            let lock = &raw mut (*self.inode().sb().raw()).s_umount;
+            if bindings::down_read_trylock(lock) == 0 {
+                return Err(EAGAIN);
+            }
+            ScopeGuard::new(move || bindings::up_read(lock))
+        };
+        work()
+    }
+
     /// What the current task's `descriptor` is open on, if that lies on the same mount.
     pub fn beside(&self, descriptor: u32) -> Result<Self> {
         let file = LocalFile::fget(descriptor)?;

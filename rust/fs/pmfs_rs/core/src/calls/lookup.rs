@@ -132,7 +132,11 @@ impl Sighting {
             // One that has gone meanwhile may have left its number to another.
             _ if inode.users() != 0 || inode.is_going() => Err(Error::WouldBlock),
             true => Ok(self.0),
-            false => list.expect(name, inode.ino),
+            // The name may have gone to another inode, and so is no sign that it is missing.
+            false => list.expect(name, inode.ino).map_err(|error| match error {
+                Error::NotFound => Error::WouldBlock,
+                error => error,
+            }),
         }
     }
 }

@@ -608,7 +608,7 @@ pub(crate) fn each_run<M: Media, P: Platform>(
         if !holds.page.is_none() {
             // A glance at the next slot spares scattered pages the search for a run.
             let may_go_on = |word| Pointer::fields(word).0 == holds.page + 1;
-            if height == 0 && device.load(slot + 8).is_ok_and(may_go_on) {
+            if height == 0 && index < FANOUT - 1 && device.load(slot + 8).is_ok_and(may_go_on) {
                 below.more = run_after(device, slot, holds, left.wrapping_sub(1))? as u16;
             }
             each_run(device, below, with_data, left, visit)?;

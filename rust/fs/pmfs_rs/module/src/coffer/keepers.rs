@@ -154,6 +154,13 @@ impl Coffers {
         each.fold(Ok(()), Result::and)
     }
 
+    /// Ends each loan. Whoever uses a coffer next meets any failure again.
+    pub(crate) fn recall(&self) {
+        for coffer in self.each() {
+            let _ = coffer.recall(&mut coffer.custody.lock(), Reason::Sync);
+        }
+    }
+
     /// Recalls each coffer and stops all stores to it, until a [`thaw`](Self::thaw). Then it runs `freeze`.
     pub(crate) fn freeze(&self, freeze: impl FnOnce() -> Result) -> Result {
         let (mount, upkeep) = (&self.mount, self.upkeep.lock());

@@ -142,10 +142,11 @@ fn note_close(window: &Window, slot: usize, is_last: bool) {
     }
 }
 
-/// Makes sure that a loan would hide nothing, and returns how many visits the coffer has had by then.
-fn quiesce(root: &Place<Pmfs>, coffer: &Coffer) -> Result<u64> {
+/// Makes sure that a loan would hide nothing, and returns how many visits the coffer has had by then, and
+/// whether a file with no name is open.
+fn quiesce(root: &Place<Pmfs>, coffer: &Coffer) -> Result<(u64, bool)> {
     root.forget_below();
-    let visits = coffer.gate.lock().visits;
+    let (visits, mut has_orphan) = (coffer.gate.lock().visits, false);
     for listed in core::iter::successors(coffer.member_after(None), |last| {
         coffer.member_after(Some(last))
     })
@@ -158,19 +159,24 @@ fn quiesce(root: &Place<Pmfs>, coffer: &Coffer) -> Result<u64> {
             .cached_inode(listed.shown_ino())
             .filter(|inode| is_its(inode))
         {
-            Some(inode) => inode.quiesce()?,
+            Some(inode) => has_orphan |= inode.quiesce().map(|()| inode.links() == 0)?,
             None if listed.is_bound() => return Err(EAGAIN),
             None => {}
         }
     }
     (coffer.gate.lock().listed <= abi::MOST_HELD)
-        .then_some(visits)
+        .then_some((visits, has_orphan))
         .ok_or(EBUSY)
 }
 
 impl Loan {
     /// Lends the coffer whose directory lies at `root` to the current task, and returns the descriptor.
     pub(super) fn begin(root: &Place<Pmfs>, terms: &mut Terms) -> Result<u32> {
+        // A remount ends the loans before the VFS sets the flags that would rule them out.
+        root.between_remounts(|| Self::begin_now(root, terms))
+    }
+
+    fn begin_now(root: &Place<Pmfs>, terms: &mut Terms) -> Result<u32> {
         let (inode, fs) = (root.inode(), root.inode().fs());
         let own = member(inode).ok_or(EINVAL)?;
         let (coffer, vet) = (&own.coffer, || {
@@ -196,9 +202,9 @@ impl Loan {
         if is_unsound || coffer.is_removed.load(Relaxed) {
             return Err(EUCLEAN);
         }
-        let visits = quiesce(root, coffer)?;
+        let (visits, has_orphan) = quiesce(root, coffer)?;
         let window = Window::new(abi::SHARED_BYTES, &view, abi::VAULT_AT)?;
-        store(&window, abi::HAS_FREED, has_freed.into());
+        store(&window, abi::HAS_FREED, (has_freed || has_orphan).into());
         let shared = window.clone();
         let loan = Self {
             coffer: coffer.clone(),
