@@ -17,7 +17,6 @@ const BLOCK: u32 = 4096;
 const SECTOR: u32 = 512;
 /// The flags of `statx` that mean nothing here.
 const HARMLESS: c_int = libc::AT_NO_AUTOMOUNT | libc::AT_STATX_DONT_SYNC;
-const MOUNT_ID_UNIQUE: c_uint = 0x4000;
 /// `STATX__RESERVED` and `STATX_WRITE_ATOMIC`.
 const FOR_THE_KERNEL: c_uint = 0x8001_0000;
 
@@ -105,6 +104,10 @@ fn summarise(
 ///
 /// `to` has room for the answer.
 #[inline(never)]
+#[expect(
+    clippy::redundant_closure,
+    reason = "a function would be called through a shim"
+)]
 unsafe fn serve_stat(subject: Subject<'_>, to: *mut libc::stat) -> Option<c_int> {
     // SAFETY: By the contract. Zeros are a valid answer.
     unsafe {
@@ -135,7 +138,7 @@ fn describe(
     let (attrs, is_file, is_unique) = (
         &stat.attrs,
         stat.kind == Kind::File,
-        mask & MOUNT_ID_UNIQUE != 0,
+        mask & libc::STATX_MNT_ID_UNIQUE != 0,
     );
     let when = |is_set: bool, bits: c_uint| if is_set { bits } else { 0 };
     let aligned = when(is_file, mask & libc::STATX_DIOALIGN);
@@ -143,7 +146,7 @@ fn describe(
         & !when(mask & CHANGE_TIMES == 0, CHANGE_TIMES)
         | aligned;
     to.stx_mask |= if is_unique {
-        MOUNT_ID_UNIQUE
+        libc::STATX_MNT_ID_UNIQUE
     } else {
         libc::STATX_MNT_ID
     };

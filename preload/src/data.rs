@@ -67,9 +67,9 @@ unsafe fn serve_read(
         offset,
         #[inline(always)]
         |library, from, position| {
+            is_outside(to.addr(), len).then_some(())?;
             // SAFETY: By the contract.
-            let to = is_outside(to.addr(), len)
-                .then(|| unsafe { from_raw_parts_mut(to.cast(), len) })?;
+            let to = unsafe { from_raw_parts_mut(to.cast(), len) };
             library.read(from, &mut [IoSliceMut::new(to)], position)
         },
     )
@@ -79,9 +79,10 @@ unsafe fn serve_read(
 ///
 /// That of `preadv`.
 unsafe fn serve_readv(from: c_int, vectors: &[iovec], offset: Option<off_t>) -> Option<ssize_t> {
-    // SAFETY: By the contract.
-    let buffer =
-        |it: &iovec| IoSliceMut::new(unsafe { from_raw_parts_mut(it.iov_base.cast(), it.iov_len) });
+    let buffer = |it: &iovec| {
+        // SAFETY: By the contract.
+        IoSliceMut::new(unsafe { from_raw_parts_mut(it.iov_base.cast(), it.iov_len) })
+    };
     transfer(from, offset, |library, from, position| {
         let mut buffers: Vec<_> =
             are_outside(vectors).then(|| vectors.iter().map(buffer).collect())?;
@@ -104,9 +105,9 @@ unsafe fn serve_write(
         offset,
         #[inline(always)]
         |library, to, position| {
+            is_outside(from.addr(), len).then_some(())?;
             // SAFETY: By the contract.
-            let from = is_outside(from.addr(), len)
-                .then(|| unsafe { from_raw_parts(from.cast(), len) })?;
+            let from = unsafe { from_raw_parts(from.cast(), len) };
             library.write(to, &[IoSlice::new(from)], position)
         },
     )
@@ -116,9 +117,10 @@ unsafe fn serve_write(
 ///
 /// That of `pwritev`.
 unsafe fn serve_writev(to: c_int, vectors: &[iovec], offset: Option<off_t>) -> Option<ssize_t> {
-    // SAFETY: By the contract. The two types have one layout.
-    let buffers =
-        || unsafe { from_raw_parts(vectors.as_ptr().cast::<IoSlice<'_>>(), vectors.len()) };
+    let buffers = || {
+        // SAFETY: By the contract. The two types have one layout.
+        unsafe { from_raw_parts(vectors.as_ptr().cast::<IoSlice<'_>>(), vectors.len()) }
+    };
     transfer(to, offset, |library, to, position| {
         library.write(to, are_outside(vectors).then(buffers)?, position)
     })

@@ -12,9 +12,10 @@ use rustix::fs::OFlags;
 use rustix::io::Errno;
 
 use crate::descriptors::Target;
+use crate::entrance::Aim;
 use crate::library::Library;
 use crate::loan::Loan;
-use crate::paths::{Aim, Path, SEARCH, WRITE};
+use crate::paths::{Path, SEARCH, WRITE};
 use crate::system::{require, Answer, Served, Stop, System};
 use crate::vault::Caller;
 

@@ -14,9 +14,10 @@ use rustix::fs::{seek, OFlags, SeekFrom};
 use rustix::io::Errno;
 
 use crate::descriptors::{File, Target};
+use crate::entrance::Aim;
 use crate::library::Library;
 use crate::loan::{held, lock, Loan};
-use crate::paths::{Aim, Path};
+use crate::paths::Path;
 use crate::system::{require, Answer, Lent, Served, Stop, System};
 use crate::vault::{Caller, Vault};
 

@@ -13,6 +13,8 @@
 mod attributes;
 mod data;
 mod descriptors;
+mod directories;
+mod entrance;
 mod library;
 mod listing;
 mod loan;

@@ -17,8 +17,9 @@ use rustix::process::getpid;
 use rustix::thread::{nanosleep, Timespec};
 
 use crate::descriptors::Table;
+use crate::entrance::ROOT;
 use crate::loan::{held, lock, Ending, Loan};
-use crate::paths::{Path, ROOT};
+use crate::paths::Path;
 use crate::system::{Lent as _, Own, System};
 
 /// The calls that are left to the kernel before a loan, at least and at most.

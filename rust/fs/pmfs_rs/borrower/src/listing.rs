@@ -8,8 +8,9 @@ use pmfs_core::coffer::Boundary;
 use pmfs_core::{Ino, Kind};
 
 use crate::descriptors::Target;
+use crate::entrance::Aim;
 use crate::library::Library;
-use crate::paths::{Aim, Path};
+use crate::paths::Path;
 use crate::system::{Answer, System};
 
 /// The bytes of a record that come before its name.

@@ -17,7 +17,8 @@ use rustix::process::{getpid, getuid, Pid};
 use rustix::rand::{getrandom, GetRandomFlags};
 
 use crate::descriptors::Slots;
-use crate::paths::Directories;
+use crate::directories::Directories;
+use crate::entrance::Guesses;
 use crate::system::{Lent, Progress, Served, Stop, System};
 use crate::vault::{Caller, Vault};
 
@@ -26,7 +27,8 @@ pub(crate) type Volume<S> = pmfs_core::Volume<Vault<<S as System>::Lent>, Caller
 const NANOS: i64 = 1_000_000_000;
 /// Files share so many locks for what `i_rwsem` does in the kernel.
 const STRIPES: usize = abi::MOST_APPENDS;
-pub(crate) const MOUNT_ID_UNIQUE: StatxFlags = StatxFlags::from_bits_retain(0x4000);
+/// `STATX_MNT_ID_UNIQUE`, which rustix lacks.
+const MOUNT_ID_UNIQUE: StatxFlags = StatxFlags::from_bits_retain(0x4000);
 
 /// A panic ends the process, so no lock is ever seen poisoned.
 #[inline(always)]
@@ -52,6 +54,7 @@ pub(crate) struct Loan<S: System> {
     pub(crate) is_really_owner: bool,
     pub(crate) slots: Slots<S>,
     pub(crate) directories: Directories<S>,
+    pub(crate) guesses: Guesses,
     stripes: [RwLock<()>; STRIPES],
     /// Whether a `stat` may have shown the [last time](abi::FLOOR).
     pub(crate) was_queried: AtomicBool,
@@ -142,6 +145,7 @@ impl<S: System> Loan<S> {
             is_really_owner: getuid().as_raw() == uid,
             slots: Slots::default(),
             directories: Directories::default(),
+            guesses: Guesses::default(),
             stripes: [const { RwLock::new(()) }; STRIPES],
             was_queried: AtomicBool::new(true),
         })

@@ -6,9 +6,10 @@ use pmfs_core::coffer::loan::{self as abi, Reason};
 use pmfs_core::{Error, Kind, Rename, RenameMode, Stat, MAX_TARGET};
 use rustix::io::Errno;
 
+use crate::entrance::{step_to, Aim};
 use crate::library::Library;
 use crate::loan::Loan;
-use crate::paths::{step_to, Aim, Path, Route, Spot};
+use crate::paths::{Path, Route, Spot};
 use crate::system::{require, Answer, Served, Stop, System};
 
 /// Serves `expected` as `errno`, and leaves any other error to the kernel.

@@ -11,9 +11,11 @@ use rustix::fs::OFlags;
 use rustix::io::Errno;
 
 use crate::descriptors::Entry;
+use crate::directories::Directory;
+use crate::entrance::{step_to, Aim, Start};
 use crate::library::Library;
 use crate::loan::{held, Loan, Stripe};
-use crate::paths::{step_to, Aim, Directory, Path, Route, Start, READ, WRITE};
+use crate::paths::{Path, Route, READ, WRITE};
 use crate::system::{require, Answer, Served, Stop, System, OTHER_CALL};
 
 /// The flags that only say how to open, and those that the file keeps.

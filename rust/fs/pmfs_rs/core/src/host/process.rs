@@ -153,6 +153,7 @@ impl<G, W: Watch> Guard<G, W> {
         Self { guard, _held }
     }
 
+    #[inline(always)]
     fn attempt(watch: &W, attempt: impl FnOnce() -> Option<G>) -> Option<Self> {
         watch.before_attempt();
         attempt().map(|guard| Self {
@@ -189,6 +190,7 @@ impl<T: Send, W: Watch> Mutex<T> for WatchedMutex<T, W> {
         Guard::take(&self.1, || self.0.try_lock().ok(), || self.0.lock())
     }
 
+    #[inline]
     fn try_lock(&self) -> Option<Self::Guard<'_>> {
         Guard::attempt(&self.1, || self.0.try_lock().ok())
     }
