@@ -26,7 +26,7 @@ pub struct Backoff {
 
 impl Backoff {
     /// Returns whether to take the shortcut for this call.
-    #[inline]
+    #[inline(always)]
     pub fn worth_trying(&self) -> bool {
         if let Some(left) = self.resting.load(Relaxed).checked_sub(1) {
             self.resting.store(left, Relaxed);

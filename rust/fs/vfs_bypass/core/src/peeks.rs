@@ -85,15 +85,18 @@ impl<S: Deref<Target = [AtomicU32]>> Peeks<S> {
             .is_some()
     }
 
+    /// Counts a question about the name with `hash`, and returns whether that is to get a dentry.
+    #[inline(always)]
+    fn is_due(&self, hash: u32) -> bool {
+        self.cache_after.is_some_and(
+            #[inline(always)]
+            |answers| self.rescans.is_due(hash, answers) || self.repeats.is_due(hash, answers),
+        )
+    }
+
     /// Returns whether to try `shortcut` for the name with `hash`.
     #[inline(always)]
     pub fn wants(&self, hash: u32, shortcut: Shortcut) -> bool {
-        let worth = || self.backoff(shortcut).worth_trying();
-        let is_due = || {
-            self.cache_after.is_some_and(|answers| {
-                self.rescans.is_due(hash, answers) || self.repeats.is_due(hash, answers)
-            })
-        };
         let spare = |kind| {
             if self.cache_after.is_some() {
                 self.spared.add(hash, kind);
@@ -101,10 +104,14 @@ impl<S: Deref<Target = [AtomicU32]>> Peeks<S> {
             true
         };
         match shortcut {
-            Shortcut::Absence => !self.regret(hash) && worth() && !is_due(),
-            Shortcut::Attributes => worth() && !is_due() && spare(false),
-            Shortcut::Mkdir => worth() && spare(true),
-            Shortcut::Removal if worth() => true,
+            Shortcut::Absence => {
+                !self.regret(hash) && self.backoff(shortcut).worth_trying() && !self.is_due(hash)
+            }
+            Shortcut::Attributes => {
+                self.backoff(shortcut).worth_trying() && !self.is_due(hash) && spare(false)
+            }
+            Shortcut::Mkdir => self.backoff(shortcut).worth_trying() && spare(true),
+            Shortcut::Removal if self.backoff(shortcut).worth_trying() => true,
             Shortcut::Removal => {
                 self.regret(hash);
                 false

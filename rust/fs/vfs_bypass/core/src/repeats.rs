@@ -33,7 +33,7 @@ impl<S: core::ops::Deref<Target = [AtomicU32]>> Repeats<S> {
 
     /// Counts a question about the name with `hash`, and returns whether `answers` have gone before
     /// it. The count then starts again, for a name that loses its dentry.
-    #[inline]
+    #[inline(always)]
     pub fn is_due(&self, hash: u32, answers: NonZeroU8) -> bool {
         let Some(slot) = self.0.get(hash as usize % SLOTS) else {
             return false;
@@ -72,7 +72,7 @@ impl<S: core::ops::Deref<Target = [AtomicU32]>> Rescans<S> {
     }
 
     /// As [`Repeats::is_due`], for a witness and for the names that come after it.
-    #[inline]
+    #[inline(always)]
     pub fn is_due(&self, hash: u32, answers: NonZeroU8) -> bool {
         let credit = self.credit.load(Relaxed);
         if hash <= const { u32::MAX / NAMES_PER_WITNESS as u32 }

@@ -180,6 +180,7 @@ impl Policy {
     }
 
     /// The thread may move to another CPU at any time, which costs only locality.
+    #[inline(always)]
     fn this_cpu(&self) -> Option<&PerCpu> {
         let cpu = self.cpus.get(CpuId::current().as_u32() as usize)?;
         Some(cpu)
@@ -239,7 +240,7 @@ impl Hook for Policy {
         None
     }
 
-    #[inline]
+    #[inline(always)]
     fn want_peek(&self, hash: u32, question: Question) -> bool {
         self.bypass.is_on()
             && shortcut_for(question).is_none_or(|shortcut| {
