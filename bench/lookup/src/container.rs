@@ -45,7 +45,9 @@ impl Bench {
 
         let start = || {
             let mut perl = std::process::Command::new("/usr/bin/perl");
+            // A random seed would move the count by more than all its lookups save.
             perl.env_clear()
+                .env("PERL_HASH_SEED", "0")
                 .args((0..PACKAGES).map(|number| format!("-I{}", package(number))));
             let status = perl
                 .args(MODULES.map(|name| format!("-M{name}")))
