@@ -7,7 +7,7 @@
 
 use std::collections::BTreeSet;
 
-use pmfs_core::device::Device;
+use pmfs_core::device::{Decode as _, Device};
 use pmfs_core::format::{
     entry::Entry,
     layout::{PAGE, SUPERBLOCK},

@@ -30,6 +30,7 @@ mod open;
 mod recording;
 mod upkeep;
 mod view;
+mod window;
 
 pub(crate) use self::character::name_of_character;
 pub use self::character::Character;
@@ -37,3 +38,4 @@ pub use self::device::{Dax, Fault};
 pub use self::iter::{Destination, Source};
 pub use self::layout::HUGE_PAGE;
 pub(crate) use self::layout::{Notify, Pins, PAGE};
+pub use self::window::Window;

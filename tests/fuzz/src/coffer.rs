@@ -9,7 +9,7 @@ use std::sync::OnceLock;
 use fastrand::Rng;
 use pmfs_check::Mode;
 use pmfs_core::coffer::{self, Boundary, NewCoffer, Owner, Vault, CHUNK};
-use pmfs_core::device::{read, Device};
+use pmfs_core::device::{read, Decode as _, Device};
 use pmfs_core::format::call_log::Left;
 use pmfs_core::format::intent::COMMIT;
 use pmfs_core::format::layout::{mark_offset, sum_offset, CHUNK_PAGES, PAGE, SUPERBLOCK};

@@ -2,7 +2,7 @@
 
 //! Notes that pass every checksum, and that no mount would have written.
 
-use pmfs_core::device::Device;
+use pmfs_core::device::{Decode as _, Device};
 use pmfs_core::format::intent;
 use pmfs_core::format::layout::{state, LINE};
 use pmfs_core::format::note::{self, kind, Excerpt, Head, InodeNote, Receipt, RecordNote};

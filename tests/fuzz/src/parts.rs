@@ -4,7 +4,7 @@
 
 use std::ops::Range;
 
-use pmfs_core::device::{self, Device};
+use pmfs_core::device::{self, Decode as _, Device};
 use pmfs_core::format::entry::{Entry, BODY};
 use pmfs_core::format::inode::header;
 use pmfs_core::format::intent;

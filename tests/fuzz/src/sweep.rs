@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Debug;
 
 use pmfs_check::{Mode, SECTOR};
-use pmfs_core::device::Device;
+use pmfs_core::device::{Decode as _, Device};
 use pmfs_core::format::layout::{self, FIRST_POOL_PAGE, LOG, PAGE, REPLICA, SUPERBLOCK};
 use pmfs_core::format::marks::Mark;
 use pmfs_core::host::Host;

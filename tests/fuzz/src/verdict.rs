@@ -5,7 +5,7 @@
 use std::collections::BTreeMap;
 
 use pmfs_check::Report;
-use pmfs_core::device::read;
+use pmfs_core::device::{read, Decode as _};
 use pmfs_core::format::layout::PAGE;
 use pmfs_core::host::Host;
 use pmfs_core::{recovery, Ino, Offset};

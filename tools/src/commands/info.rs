@@ -7,7 +7,7 @@ use std::io::{self, Write as _};
 use std::path::PathBuf;
 
 use anyhow::{Context as _, Result};
-use pmfs_core::device::{self, Age, Device};
+use pmfs_core::device::{self, Age, Decode as _, Device};
 use pmfs_core::format::layout::{self, state, PAGE, SUPERBLOCK};
 use pmfs_core::format::superblock::{ErrorEvent, ErrorLog, Superblock};
 use pmfs_core::host::Host;

@@ -11,7 +11,7 @@ use std::path::Path;
 use std::process::{Command, Output};
 
 use anyhow::{bail, ensure, Context as _, Result};
-use pmfs_core::device::{self, Device};
+use pmfs_core::device::{self, Decode as _, Device};
 use pmfs_core::format::layout::{PAGE, REPLICA, SIGNATURE, SUPERBLOCK};
 use pmfs_core::format::marks::Mark;
 use pmfs_core::format::superblock::{Superblock, MAGIC};

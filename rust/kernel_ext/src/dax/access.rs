@@ -5,7 +5,7 @@
 //! Whatever changes the memory or writes it back passes through [`Dax::change`], and every fence
 //! through [`Dax::fence`].
 
-use super::arch::{self, WORD};
+use super::arch::{self, PERHAPS_A_TRAP, WORD};
 use super::device::{Dax, Fault, OnPoison, NEVER};
 use crate::{bindings, percpu::briefly};
 use core::sync::atomic::Ordering;
@@ -13,10 +13,6 @@ use kernel::{page::PAGE_SIZE, sync::rcu};
 
 /// The longest access that runs with preemption off. It takes a few microseconds.
 const BRIEF: usize = 4 * PAGE_SIZE;
-
-/// What a quick load gives for a trap. A word that does hold it is only loaded again, slowly. It is
-/// rare on a device, and fits in an instruction.
-const PERHAPS_A_TRAP: u64 = 0x6b5d_3c27;
 
 /// What [`Dax::change`] does to a range.
 #[derive(Clone, Copy, PartialEq, Eq)]

@@ -96,6 +96,12 @@ impl Addresses {
         Some(self.base_of_granule(at)?.wrapping_add(at as usize))
     }
 
+    /// The start of the window, and its length.
+    #[inline(always)]
+    pub(super) fn window(&self) -> (*mut u8, u64) {
+        (self.base, self.window.load(Ordering::Relaxed))
+    }
+
     /// The address of the aligned word at `at`, less `at`.
     #[inline(always)]
     pub(super) fn base_of_word(&self, at: u64) -> Option<*mut u8> {

@@ -9,7 +9,9 @@
 #[cfg_attr(target_arch = "x86_64", path = "arch/x86_64.rs")]
 mod instructions;
 
-pub(super) use instructions::{fence, load, load_or, load_words, store, store_words, stream_zeros};
+pub(super) use instructions::{
+    fence, load, load_block, load_or, load_words, store, store_words, stream_zeros,
+};
 
 #[cfg(not(any(target_arch = "aarch64", target_arch = "x86_64")))]
 compile_error!("pmfs_rs runs on x86-64 and arm64 only");
@@ -19,6 +21,13 @@ compile_error!("pmfs_rs needs a kernel with pages of 4 KiB");
 
 /// The bytes that are loaded and stored as one.
 pub(super) const WORD: usize = size_of::<u64>();
+
+/// The most bytes that [`load_block`] takes.
+pub(super) const LARGEST_BLOCK: usize = 96;
+
+/// What a quick load gives for a trap. A word that does hold it is only loaded again, slowly. It is
+/// rare on a device, and fits in an instruction.
+pub(super) const PERHAPS_A_TRAP: u64 = 0x6b5d_3c27;
 
 #[kernel::macros::kunit_tests(kernel_ext_arch)]
 mod tests {
@@ -77,6 +86,29 @@ mod tests {
         };
         assert_eq!(stored, [4 * WORD, 2 * WORD]);
         assert!(page.starts_with(&[1, 1, 1, 1, 0]) && page.ends_with(&[0, 1, 2]));
+        Ok(())
+    }
+
+    #[test]
+    fn a_block_is_copied_whole_or_fails_at_an_unmapped_page() -> Result {
+        const WORDS: usize = LARGEST_BLOCK / WORD;
+        let mut page = VVec::from_elem(0u64, PAGE_SIZE / WORD, GFP_KERNEL)?;
+        page.iter_mut().zip(1..).for_each(|(word, n)| *word = n);
+        let last = page
+            .as_ptr()
+            .cast::<u8>()
+            .wrapping_add(PAGE_SIZE - LARGEST_BLOCK);
+        let (mut whole, mut short) = ([0u64; WORDS + 1], [0u64; 3]);
+        // SAFETY: Each word is aligned, and is in `page` or is not mapped. The copies have room.
+        let outcomes = unsafe {
+            [
+                load_block::<LARGEST_BLOCK>(last.add(WORD), whole.as_mut_ptr().cast()),
+                load_block::<LARGEST_BLOCK>(last, whole.as_mut_ptr().cast()),
+                load_block::<{ 2 * WORD }>(page.as_ptr().cast(), short.as_mut_ptr().cast()),
+            ]
+        };
+        assert_eq!((outcomes, short), ([false, true, true], [1, 2, 0]));
+        assert!(whole.ends_with(&[0]) && page.ends_with(whole.split_at(WORDS).0));
         Ok(())
     }
 

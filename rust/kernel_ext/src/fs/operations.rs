@@ -87,9 +87,9 @@ pub trait AttrOps: FileSystem {
 }
 
 /// What [`BypassOps::peek`] has found.
-pub enum Peeked {
+pub enum Peeked<R> {
     /// The name exists.
-    Present,
+    Present(R),
     /// It does not.
     Absent,
     /// Only a lookup can tell.
@@ -131,9 +131,12 @@ pub struct Rename<'a, T> {
 /// has changed, and the call is repeated with dentries.
 pub trait BypassOps: FileSystem {
     /// Finds a name from inside an RCU walk, so without sleeping. `dir` may have been released.
-    /// If the name exists and there is a `report`, that must be called. It must not be called for
-    /// an inode that the VFS has in memory, whose size and times the VFS keeps track of.
-    fn peek(&self, dir: &Self::Node, name: &[u8], report: Option<impl FnMut(&Status)>) -> Peeked;
+    fn peek_name(&self, dir: &Self::Node, name: &[u8]) -> Peeked<()>;
+
+    /// The same, with what the last call of `report` made of its inode. That is unknown for one that
+    /// the VFS has in memory, whose size and times the VFS keeps track of.
+    fn peek<R>(&self, dir: &Self::Node, name: &[u8], report: impl FnMut(&Status) -> R)
+        -> Peeked<R>;
 
     /// [`AttrOps::status`] without sleeping, if that can be had. `node` may have been released.
     fn peek_inode(&self, node: &Self::Node) -> Option<Status>;

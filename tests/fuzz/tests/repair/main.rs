@@ -13,7 +13,7 @@ use std::collections::BTreeSet;
 
 use fastrand::Rng;
 use pmfs_check::{Finding, Mode, Problem, Report, SECTOR};
-use pmfs_core::device::{read, Device};
+use pmfs_core::device::{read, Decode as _, Device};
 use pmfs_core::format::entry::{Entry, BODY};
 use pmfs_core::format::inode::{header, twin_offset, Inode};
 use pmfs_core::format::layout::{self, state, FIRST_POOL_PAGE, INODE_SIZE, PAGE, SUPERBLOCK};

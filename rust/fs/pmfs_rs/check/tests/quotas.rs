@@ -11,7 +11,7 @@ use std::thread;
 use common::{device, MIB, NOW};
 use pmfs_check::{check, examine, repair, Mode, Problem};
 use pmfs_core::coffer::NewCoffer;
-use pmfs_core::device::Device;
+use pmfs_core::device::{Decode as _, Device};
 use pmfs_core::format::layout::PAGE;
 use pmfs_core::format::quota::{Place, MAX_VALUE, USED};
 use pmfs_core::format::slot::{Form, Pointer};

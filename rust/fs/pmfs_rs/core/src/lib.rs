@@ -50,7 +50,7 @@ mod volume;
 
 pub use base::barriers::{Drain, Fence, Flush};
 pub use base::error::{Damage, Error, Refusal, Result};
-pub use base::media::{CallLog, Media, Sink, Source};
+pub use base::media::{CallLog, Media, Sink, Source, Window};
 pub use base::numbers::{Features, Ino, Offset, Page, PageIndex, Run};
 pub use base::platform::{self, Platform};
 pub use base::quota::*;

@@ -6,6 +6,7 @@
 mod common;
 
 use common::*;
+use pmfs_core::device::Decode as _;
 use pmfs_core::format::layout::{mark_offset, state, CHUNK_PAGES, FIRST_POOL_PAGE, PAGE};
 use pmfs_core::format::slot::{Form, Pointer, Turn};
 use pmfs_core::format::{entry, intent};

@@ -1,33 +1,59 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! A peek that is overtaken between reading an entry and reading its inode.
+//! Reads that take no lock: one that is overtaken, and those whose window gives up.
 
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::Barrier;
 use std::thread;
 
 use pmfs_core::host::{Host, Memory};
-use pmfs_core::{mkfs, Config, Media, MkfsOptions, NewInode, Peek, Result, Time, Volume};
-use pmfs_core::{Drain, Fence, Flush, Offset};
+use pmfs_core::{mkfs, Config, Kind, Media, MkfsOptions, NewInode, Peek, Result, Time, Volume};
+use pmfs_core::{Drain, Fence, Flush, Offset, Window};
 
 /// One word of the device, and the last that a search reads.
 const NAME: &[u8; 8] = b"the name";
 
-/// Once armed, it holds the next reader of [`NAME`] between two waits at the barrier.
 struct Gated {
     memory: Memory,
+    /// Once armed, it holds the next reader of [`NAME`] between two waits at the barrier.
     armed: AtomicBool,
     gate: Barrier,
+    has_window: AtomicBool,
+    /// The accesses through the window so far, and the number of the one at which it gives up.
+    glimpses: AtomicUsize,
+    failing: AtomicUsize,
+}
+
+impl Gated {
+    fn glimpse(&self) -> Option<()> {
+        let number = self.glimpses.fetch_add(1, Ordering::SeqCst);
+        (number != self.failing.load(Ordering::SeqCst)).then_some(())
+    }
+}
+
+struct Shaky<'a>(&'a Gated);
+
+impl Window for Shaky<'_> {
+    fn word(&self, at: Offset) -> Option<u64> {
+        self.0.glimpse().and(self.0.load(at).ok())
+    }
+
+    fn block<const BYTES: usize>(&self, at: Offset, into: &mut [u8; BYTES]) -> Option<()> {
+        into.fill(0xa5);
+        self.0.glimpse()?;
+        self.0.read(at, into).ok()
+    }
 }
 
 impl Media for Gated {
+    fn window(&self) -> Option<impl Window> {
+        self.has_window
+            .load(Ordering::SeqCst)
+            .then_some(Shaky(self))
+    }
+
     fn load(&self, at: Offset) -> Result<u64> {
-        let word = self.memory.load(at)?;
-        if word.to_le_bytes() == *NAME && self.armed.swap(false, Ordering::SeqCst) {
-            self.gate.wait();
-            self.gate.wait();
-        }
-        Ok(word)
+        self.memory.load(at)
     }
 
     fn size(&self) -> u64 {
@@ -39,7 +65,12 @@ impl Media for Gated {
     }
 
     fn read(&self, at: Offset, into: &mut [u8]) -> Result {
-        self.memory.read(at, into)
+        self.memory.read(at, into)?;
+        if into.chunks(8).any(|word| word == NAME) && self.armed.swap(false, Ordering::SeqCst) {
+            self.gate.wait();
+            self.gate.wait();
+        }
+        Ok(())
     }
 
     fn write(&self, at: Offset, from: &[u8]) -> Result {
@@ -65,19 +96,31 @@ impl Media for Gated {
     }
 }
 
-#[test]
-fn a_peek_never_reports_the_file_that_took_the_number() {
+fn volume(has_window: bool) -> Volume<Gated, Host> {
     let media = Gated {
         memory: Memory::new(4 << 20, 0),
         armed: AtomicBool::new(false),
         gate: Barrier::new(2),
+        has_window: has_window.into(),
+        glimpses: 0.into(),
+        failing: usize::MAX.into(),
     };
     let options = MkfsOptions {
         pages: 1024,
         ..Default::default()
     };
     mkfs::<_, Host>(&media, &options).unwrap();
-    let fs = Volume::mount(media, Host::default(), Config::default()).unwrap();
+    Volume::mount(media, Host::default(), Config::default()).unwrap()
+}
+
+#[test]
+fn a_peek_never_reports_the_file_that_took_the_number() {
+    assert_eq!(overtaken_peek(volume(false)), Peek::Unknown);
+    // What a glimpse cannot trust is looked for again.
+    assert_eq!(overtaken_peek(volume(true)), Peek::Absent);
+}
+
+fn overtaken_peek(fs: Volume<Gated, Host>) -> Peek {
     let (root, new, media) = (fs.root().unwrap(), NewInode::default(), fs.media());
     let file = fs.create(&root, NAME, &new).unwrap();
     fs.sync().unwrap();
@@ -93,6 +136,58 @@ fn a_peek_never_reports_the_file_that_took_the_number() {
         let reused = others.any(|other| other.is_ok_and(|other| other.ino() == file.ino()));
         media.gate.wait();
         assert!(reused);
-        assert_eq!(peek.join().unwrap(), Peek::Unknown);
+        peek.join().unwrap()
+    })
+}
+
+#[test]
+fn a_window_that_gives_up_at_any_access_changes_no_answer() {
+    let fs = volume(false);
+    let (root, media) = (fs.root().unwrap(), fs.media());
+    // Enough for a table, with names on both sides of each length that is compared in its own way.
+    let names = Vec::from_iter((0..200).map(|n| format!("{n:0width$}", width = 1 + n % 40)));
+    for (name, kind) in names.iter().zip([Kind::File, Kind::Directory].repeat(100)) {
+        let new = NewInode {
+            kind,
+            ..Default::default()
+        };
+        fs.release(&fs.create(&root, name.as_bytes(), &new).unwrap());
+    }
+    fs.sync().unwrap();
+
+    let check = |ask: &dyn Fn() -> String| {
+        media.has_window.store(false, Ordering::SeqCst);
+        let right = ask();
+        media.has_window.store(true, Ordering::SeqCst);
+        for failing in 0.. {
+            media.failing.store(failing, Ordering::SeqCst);
+            media.glimpses.store(0, Ordering::SeqCst);
+            assert_eq!(ask(), right, "at access {failing}");
+            if media.glimpses.load(Ordering::SeqCst) <= failing {
+                assert_ne!(failing, 0, "the window was not used");
+                break;
+            }
+        }
+        right
+    };
+    for name in names.iter().map(String::as_bytes).chain([&b"missing"[..]]) {
+        let peeked = check(&|| format!("{:?}", fs.peek(&root, name)));
+        assert_eq!(peeked.starts_with("Found"), name != b"missing");
+        check(&|| format!("{:?}", fs.peek_exists(&root, name)));
+        check(&|| {
+            let handle = fs.lookup(&root, name);
+            let stat = handle.as_ref().map(|handle| fs.stat(handle));
+            handle.iter().for_each(|handle| fs.release(handle));
+            format!("{stat:?}")
+        });
+    }
+    let listing = check(&|| {
+        let mut lines = String::new();
+        let listed = fs.read_dir(&root, 0, |it| {
+            lines += &format!("{:?} {:?} {}\n", it.name, it.ino, it.cookie);
+            true
+        });
+        listed.map(|()| lines).unwrap()
     });
+    assert_eq!(listing.lines().count(), names.len());
 }

@@ -11,6 +11,7 @@ use std::thread;
 
 use common::{create, device, mount, remove, rename, write, Fs, MIB, NOW};
 use pmfs_core::coffer::NewCoffer;
+use pmfs_core::device::Decode as _;
 use pmfs_core::format::inode::{header, twin_offset, Inode, Twin};
 use pmfs_core::format::layout::{state, PAGE};
 use pmfs_core::host::{Host, Memory, Process, Watch};

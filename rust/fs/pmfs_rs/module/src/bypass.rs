@@ -29,29 +29,47 @@ fn decline(error: CoreError) -> Error {
     }
 }
 
-impl BypassOps for Pmfs {
-    #[inline]
-    fn peek(&self, dir: &Node, name: &[u8], report: Option<impl FnMut(&Status)>) -> Peeked {
-        let Node::Outer(dir) = dir else {
-            return Peeked::Unknown;
-        };
-        if !self.dax().is_fresh() {
-            return Peeked::Unknown;
+impl Pmfs {
+    /// The handle to `dir`, if that can be searched without sleeping.
+    #[inline(always)]
+    fn searchable<'a>(&self, dir: &'a Node) -> Option<&'a Handle> {
+        match dir {
+            Node::Outer(dir) if self.dax().is_fresh() => Some(dir),
+            _ => None,
         }
-        let Some(mut report) = report else {
-            return match self.volume.peek_exists(dir, name) {
-                Some(true) => Peeked::Present,
-                Some(false) => Peeked::Absent,
-                None => Peeked::Unknown,
-            };
+    }
+}
+
+impl BypassOps for Pmfs {
+    #[inline(always)]
+    fn peek_name(&self, dir: &Node, name: &[u8]) -> Peeked<()> {
+        match self
+            .searchable(dir)
+            .and_then(|dir| self.volume.peek_exists(dir, name))
+        {
+            Some(true) => Peeked::Present(()),
+            Some(false) => Peeked::Absent,
+            None => Peeked::Unknown,
+        }
+    }
+
+    #[inline(always)]
+    fn peek<R>(&self, dir: &Node, name: &[u8], mut report: impl FnMut(&Status) -> R) -> Peeked<R> {
+        let Some(dir) = self.searchable(dir) else {
+            return Peeked::Unknown;
         };
-        match &self.volume.peek(dir, name) {
-            Peek::Found(stat) if !stat.is_coffer => {
-                report(&attr::status(stat));
-                Peeked::Present
-            }
+        match self.volume.peek_as(
+            dir,
+            name,
+            #[inline(always)]
+            move |stat| match stat.is_coffer {
+                true => None,
+                false => Some(report(&attr::status(stat))),
+            },
+        ) {
+            Peek::Found(Some(reported)) => Peeked::Present(reported),
             Peek::Absent => Peeked::Absent,
-            Peek::Found(_) | Peek::InUse(_) | Peek::Unknown => Peeked::Unknown,
+            Peek::Found(None) | Peek::InUse(_) | Peek::Unknown => Peeked::Unknown,
         }
     }
 

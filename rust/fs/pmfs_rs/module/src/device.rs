@@ -110,7 +110,26 @@ impl Device {
     }
 }
 
+struct Window<'a>(dax::Window<'a>);
+
+impl pmfs_core::Window for Window<'_> {
+    #[inline(always)]
+    fn word(&self, Offset(at): Offset) -> Option<u64> {
+        self.0.load(at)
+    }
+
+    #[inline(always)]
+    fn block<const BYTES: usize>(&self, Offset(at): Offset, into: &mut [u8; BYTES]) -> Option<()> {
+        self.0.read(at, into)
+    }
+}
+
 impl Media for Device {
+    #[inline(always)]
+    fn window(&self) -> Option<impl pmfs_core::Window> {
+        self.dax.window().map(Window)
+    }
+
     #[inline]
     fn size(&self) -> u64 {
         self.dax.size()

@@ -6,7 +6,7 @@ use kernel_ext::fs::{Attributes, SuperBlock, Timestamp};
 use kernel_ext::fs::{Created, DirOps, InodeRef, Listing, NewFile, Rename, RenameKind};
 use kernel_ext::prelude::*;
 use pmfs_core::coffer::Boundary;
-use pmfs_core::{Attrs, Kind, NewInode, RenameMode};
+use pmfs_core::{Attrs, Ino, Kind, NewInode, RenameMode};
 
 use crate::attr::{self, time};
 use crate::coffer::{self, Member, Room, Visit};
@@ -151,14 +151,20 @@ impl DirOps for Pmfs {
     fn list(dir: &Inode, listing: &mut Listing<'_>) -> Result {
         let (number, mut visit) = (member(dir).map_or(0, |member| member.coffer.number), None);
         let (volume, handle) = reach(dir, Access::Read, &mut visit)?;
-        let outcome = volume.read_dir(handle, listing.start(), |entry| {
-            listing.add(
-                entry.name,
-                Boundary::shown_ino(number, entry.ino).0,
-                entry.kind as u8,
-                entry.cookie,
-            )
-        });
+        let prefix = Boundary::shown_ino(number, Ino(0)).0;
+        let outcome = volume.read_dir(
+            handle,
+            listing.start(),
+            #[inline(always)]
+            move |entry| {
+                listing.add(
+                    entry.name,
+                    prefix | Boundary::shown_ino(0, entry.ino).0,
+                    entry.kind as u8,
+                    entry.cookie,
+                )
+            },
+        );
         outcome.checked(dir)
     }
 

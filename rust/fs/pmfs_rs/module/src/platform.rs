@@ -114,7 +114,7 @@ impl<T: Send, B: Backend> platform::Mutex<T> for Exclusive<T, B> {
         Guard(self.inner.lock())
     }
 
-    #[inline]
+    #[inline(always)]
     fn try_lock(&self) -> Option<Guard<'_, T, B>> {
         self.inner.try_lock().map(Guard)
     }

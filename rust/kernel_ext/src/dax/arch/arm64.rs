@@ -92,6 +92,17 @@ pub(in crate::dax) unsafe fn load_words(from: *const u8, to: *mut u8, len: usize
     len.wrapping_sub(left)
 }
 
+/// [`load_words`], which tells whether all came.
+///
+/// # Safety
+///
+/// As for [`load_words`].
+#[inline(always)]
+pub(in crate::dax) unsafe fn load_block<const BYTES: usize>(from: *const u8, to: *mut u8) -> bool {
+    // SAFETY: By the contract.
+    unsafe { load_words(from, to, BYTES) == BYTES }
+}
+
 /// Stores a word through the cache with release ordering, and tells whether that worked.
 ///
 /// # Safety

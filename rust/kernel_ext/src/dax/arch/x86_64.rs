@@ -99,6 +99,38 @@ pub(in crate::dax) unsafe fn load_words(from: *const u8, to: *mut u8, len: usize
     len.wrapping_add(minus_left)
 }
 
+/// [`load_words`] with no loop, for up to [`LARGEST_BLOCK`](super::LARGEST_BLOCK) bytes. Tells whether all came.
+///
+/// # Safety
+///
+/// As for [`load_words`].
+#[inline(always)]
+pub(in crate::dax) unsafe fn load_block<const BYTES: usize>(from: *const u8, to: *mut u8) -> bool {
+    let loaded: u32;
+    // SAFETY: Each offset that is assembled lies within both ranges. A trap skips the store to `loaded`.
+    unsafe {
+        asm!(
+            ".irp offset, 0, 8, 16, 24, 32, 40, 48, 56, 64, 72, 80, 88",
+            r".if \offset < {bytes}",
+            r"2: movq \offset({from}), {word}",
+            recoverable!(),
+            r"movq {word}, \offset({to})",
+            ".endif",
+            ".endr",
+            "movl $1, {loaded:e}",
+            "3:",
+            from = in(reg) from,
+            to = in(reg) to,
+            word = out(reg) _,
+            loaded = inout(reg) 0u32 => loaded,
+            bytes = const BYTES,
+            kind = const KEXT_EX_TYPE_DEFAULT_MCE_SAFE,
+            options(att_syntax, nostack, preserves_flags),
+        );
+    }
+    loaded != 0
+}
+
 /// Stores a word through the cache with release ordering, and tells whether that worked.
 ///
 /// # Safety

@@ -7,10 +7,23 @@ use crate::fs::operations::{BypassOps, Peeked};
 use crate::fs::values::abi::{name_bytes, status};
 use crate::fs::values::attributes::{flags, Attributes, Status, Timestamp, PERMISSIONS};
 use crate::{bindings, prelude::*};
-use core::ptr;
 
 /// The id that no user and no group has.
 const INVALID_ID: u32 = u32::MAX;
+
+#[inline(always)]
+fn errno<R>(peeked: &Peeked<R>) -> c_int {
+    match peeked {
+        Peeked::Present(_) => 0,
+        Peeked::Absent => ENOENT.to_errno(),
+        Peeked::Unknown => ECHILD.to_errno(),
+    }
+}
+
+#[inline(never)]
+fn peek_name<T: BypassOps>(dir: &Inode<T>, name: &[u8]) -> c_int {
+    errno(&dir.fs().peek_name(dir.node(), name))
+}
 
 /// # Safety
 ///
@@ -20,31 +33,32 @@ pub(crate) unsafe extern "C" fn peek<T: BypassOps>(
     name: *const bindings::qstr,
     question: *mut bindings::vfs_peek,
 ) -> c_int {
+    /// Success promises the hook that its `kstat` is initialized, and only `report` makes one of these.
+    struct Reported;
+
     // SAFETY: The inode was ready. It and its node are freed after a grace period, and `kill_sb`
     // waits for one before anything happens to the file system.
     let (dir, name, question) =
         unsafe { (Inode::<T>::from_raw(dir), name_bytes(name), &mut *question) };
-    // SAFETY: The superblock outlives its inodes, and `s_dev` never changes.
-    let device = unsafe { (*dir.sb().raw()).s_dev };
-    let mut unanswered = ptr::NonNull::new(question.stat);
-    let report = unanswered.is_some().then_some(
-        #[inline(always)]
-        |status: &Status| {
-            if let Some(answer) = unanswered.take() {
-                let mut stat = bindings::kstat::default();
-                status.report(device, question.request_mask, &mut stat);
-                // SAFETY: The hook passes null or room for a `kstat` that nothing else uses.
-                unsafe { answer.write(stat) };
-                question.no_xattrs = !status.has_xattrs;
-            }
-        },
-    );
-    match dir.fs().peek(dir.node(), name, report) {
-        // Success promises the hook that its `kstat` is initialized.
-        Peeked::Present if unanswered.is_none() => 0,
-        Peeked::Absent => ENOENT.to_errno(),
-        Peeked::Present | Peeked::Unknown => ECHILD.to_errno(),
+    if question.stat.is_null() {
+        return peek_name(dir, name);
     }
+    errno(&dir.fs().peek(
+        dir.node(),
+        name,
+        #[inline(always)]
+        move |status| {
+            let mut stat = bindings::kstat::default();
+            // SAFETY: The superblock outlives its inodes, and `s_dev` never changes. The hook has
+            // passed room for a `kstat` that nothing else uses.
+            unsafe {
+                status.report((*dir.sb().raw()).s_dev, question.request_mask, &mut stat);
+                question.stat.write(stat);
+            }
+            question.no_xattrs = !status.has_xattrs;
+            Reported
+        },
+    ))
 }
 
 /// # Safety

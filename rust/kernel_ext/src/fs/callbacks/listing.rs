@@ -53,6 +53,7 @@ unsafe extern "C" fn iterate<T: Operations>(
         let mut listing = Listing {
             context,
             dropped,
+            unchanged: dropped.unchanged(),
             start,
             stopped_at: None,
             _call: PhantomData,

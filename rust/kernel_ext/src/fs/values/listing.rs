@@ -24,14 +24,22 @@ impl DroppedBits {
     /// The offset after the last name.
     #[inline]
     pub(crate) fn end(self) -> i64 {
-        i64::MAX >> self.0
+        i64::MAX.wrapping_shr(self.0)
     }
 
     /// The reader's offset for a name's position.
-    #[inline]
+    #[cold]
     pub(crate) fn offset(self, position: u64) -> i64 {
         let last = self.end().wrapping_sub(1);
-        ((position >> self.0) as i64).min(last).max(DOTS)
+        (position.wrapping_shr(self.0) as i64).min(last).max(DOTS)
+    }
+
+    /// How many positions from [`DOTS`] on are their own offsets.
+    pub(crate) fn unchanged(self) -> u64 {
+        match self.0 {
+            0 => (i64::MAX - DOTS) as u64,
+            _ => 0,
+        }
     }
 }
 
@@ -43,6 +51,8 @@ impl DroppedBits {
 pub struct Listing<'a> {
     pub(crate) context: *mut bindings::dir_context,
     pub(crate) dropped: DroppedBits,
+    /// See [`DroppedBits::unchanged`].
+    pub(crate) unchanged: u64,
     pub(crate) start: u64,
     /// The position of the name for which there was no room.
     pub(crate) stopped_at: Option<u64>,
@@ -60,16 +70,19 @@ impl Listing<'_> {
     /// and `kind` is a `d_type`. This touches user memory.
     #[inline]
     pub fn add(&mut self, name: &[u8], ino: u64, kind: u8, position: u64) -> bool {
-        let offset = self.dropped.offset(position);
+        let offset = match position.wrapping_sub(DOTS as u64) < self.unchanged {
+            true => position as i64,
+            false => self.dropped.offset(position),
+        };
         let (len, kind) = (name.len() as c_int, c_uint::from(kind) & 0xf);
         // SAFETY: By the invariant. An actor takes names that a path could hold.
         unsafe {
             let (context, actor) = (self.context, (*self.context).actor);
             let added = name.len() <= bindings::NAME_MAX as usize
                 && actor.is_some_and(|actor| actor(context, name.as_ptr(), len, offset, ino, kind));
-            (*context).pos = offset.wrapping_add(added.into());
-            if !added {
-                self.stopped_at = Some(position);
+            match added {
+                true => (*context).pos = offset.wrapping_add(1),
+                false => ((*context).pos, self.stopped_at) = (offset, Some(position)),
             }
             added
         }

@@ -2,6 +2,8 @@
 
 //! The device as the core sees it: DAX memory, an image file or a simulator.
 
+use core::convert::Infallible;
+
 use super::barriers::{Drain, Fence, Flush};
 use super::error::{Error, Result};
 use super::numbers::Offset;
@@ -104,10 +106,51 @@ pub trait Media: Send + Sync {
         Err(Error::NoSpace)
     }
 
+    /// A cheaper way to read metadata for the length of one call, if there is one.
+    #[inline(always)]
+    fn window(&self) -> Option<impl Window>
+    where
+        Self: Sized,
+    {
+        None::<Infallible>
+    }
+
     /// Where a borrower of a coffer logs its calls.
     #[inline(always)]
     fn call_log(&self) -> Option<&dyn CallLog> {
         None
+    }
+}
+
+/// Reads what [`Media`] would, or gives up, for any reason. The caller then asks that.
+pub trait Window {
+    /// See [`Media::load`].
+    fn word(&self, at: Offset) -> Option<u64>;
+
+    /// See [`Media::read`].
+    fn block<const BYTES: usize>(&self, at: Offset, into: &mut [u8; BYTES]) -> Option<()>;
+}
+
+impl Window for Infallible {
+    fn word(&self, _: Offset) -> Option<u64> {
+        match *self {}
+    }
+
+    fn block<const BYTES: usize>(&self, _: Offset, _: &mut [u8; BYTES]) -> Option<()> {
+        match *self {}
+    }
+}
+
+/// For a device whose own methods are as cheap as any, and have no effect when they fail.
+impl<M: Media> Window for &M {
+    #[inline(always)]
+    fn word(&self, at: Offset) -> Option<u64> {
+        M::load(self, at).ok()
+    }
+
+    #[inline(always)]
+    fn block<const BYTES: usize>(&self, at: Offset, into: &mut [u8; BYTES]) -> Option<()> {
+        M::read(self, at, into).ok()
     }
 }
 

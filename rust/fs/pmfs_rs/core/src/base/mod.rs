@@ -14,7 +14,7 @@ pub(crate) mod types;
 
 pub(crate) use barriers::{Drain, Fence, Flush};
 pub(crate) use error::{Damage, Error, Refusal, Result};
-pub(crate) use media::{CallLog, Media, Sink, Source};
+pub(crate) use media::{CallLog, Media, Sink, Source, Window};
 pub(crate) use numbers::{bytes_in, Features, Ino, Offset, Page, PageIndex, Run};
 pub(crate) use numbers::{CHUNK_PAGES, LINE, PAGE};
 pub(crate) use platform::{BriefLock, Duty, Lock, LockClass, Locks, Mutex, Platform, RwLock};

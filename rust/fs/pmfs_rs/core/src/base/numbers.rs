@@ -118,6 +118,12 @@ impl Offset {
         self.0 / LINE
     }
 
+    /// The byte that lies `skip` into its cache line.
+    #[inline(always)]
+    pub const fn within_line(self, skip: u64) -> Self {
+        Self(self.0 & !(LINE - 1) | skip)
+    }
+
     /// The page that it lies in.
     #[inline(always)]
     pub const fn page(self) -> Page {

@@ -106,3 +106,9 @@ impl<M: Media, P: Platform> Calls<M, P> {
         }
     }
 }
+
+/// Keeps the way that is seldom taken out of the caller's code.
+#[inline(never)]
+pub(super) fn apart<T>(work: impl FnOnce() -> T) -> T {
+    work()
+}

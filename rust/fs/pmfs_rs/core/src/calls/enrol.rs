@@ -13,6 +13,7 @@ use super::context::Calls;
 use crate::base::{
     Damage, Error, Media, Offset, PageIndex, Platform, Quota, QuotaKind, Result, PAGE,
 };
+use crate::device::Decode as _;
 use crate::format::quota::{self, Key, Place, WORDS};
 use crate::latest::{Account, Accounts, FileData, InodeRef};
 use crate::structures::quota::QuotaTable;

@@ -5,6 +5,7 @@
 use super::context::Calls;
 use super::retry::retry;
 use crate::base::{Attrs, Damage, Error, Ino, Kind, Media, Platform, Result, Stat};
+use crate::device::Decode as _;
 use crate::latest::{delete, Handle, InodeRef, Latest, Locked};
 use crate::structures::blob;
 

@@ -7,6 +7,7 @@ use super::lookup::sight;
 use super::ration::allocating;
 use super::retry::retry;
 use crate::base::{Error, Kind, Media, Platform, Result, Stat, Time, MAX_LINKS};
+use crate::device::Reader;
 use crate::latest::{
     abandon, table, Handle, InodeState, Locked, PlannedDeath, PlannedSplice, DEATH_RECORDS,
 };
@@ -18,7 +19,7 @@ use crate::structures::name::Name;
 #[inline]
 pub(super) fn vacancy<'n, M: Media, P: Platform>(
     dir: &InodeState,
-    list: &List<'_, M, P>,
+    list: &List<'_, Reader<M, P>>,
     name: Name<'n>,
     kind: Kind,
 ) -> Result<(Name<'n>, Search)> {

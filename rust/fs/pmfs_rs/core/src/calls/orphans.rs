@@ -8,7 +8,7 @@ use core::sync::atomic::{AtomicBool, AtomicU64};
 
 use crate::base::collections::Padded;
 use crate::base::{Damage, Ino, Lock, LockClass, Media, Platform, Result};
-use crate::device::Reader;
+use crate::device::{Decode as _, Reader};
 use crate::format::inode::header::{FIRST_ORPHAN, ORPHAN_NEXT, ORPHAN_PREV};
 use crate::format::layout::state;
 use crate::latest::InodeRef;

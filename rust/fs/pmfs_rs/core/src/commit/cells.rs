@@ -8,7 +8,7 @@ use core::mem::take;
 use super::intents::Intents;
 use crate::base::collections::Map;
 use crate::base::{Damage, Error, Flush, Media, Page, Platform, Result, Run};
-use crate::device::Device;
+use crate::device::{Decode as _, Device};
 use crate::format::intent::{Change, Step};
 use crate::format::layout::mark_offset;
 use crate::format::marks::{cells_word, Cell, Class, Mark};

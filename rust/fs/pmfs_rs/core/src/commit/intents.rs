@@ -4,7 +4,7 @@
 
 use crate::base::collections::{Map, Stack};
 use crate::base::{Damage, Media, Offset, Platform, Result, Run, CHUNK_PAGES};
-use crate::device::Reader;
+use crate::device::{Decode as _, Reader};
 use crate::format::intent::{Change, RawIntent, Step};
 use crate::format::layout::{mark_offset, sum_offset};
 use crate::format::marks::Mark;

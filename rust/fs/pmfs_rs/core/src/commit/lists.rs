@@ -9,7 +9,7 @@
 use super::intents::Intents;
 use crate::base::collections::Map;
 use crate::base::{Damage, Flush, Media, Offset, Platform, Result, LINE};
-use crate::device::Device;
+use crate::device::{Decode as _, Device};
 use crate::format::entry::CONSISTENT;
 use crate::format::intent::Step;
 use crate::format::marks::Class;

@@ -6,7 +6,7 @@
 use super::intents::Intents;
 use crate::base::collections::Map;
 use crate::base::{Damage, Ino, Media, Offset, Platform, Result};
-use crate::device::Reader;
+use crate::device::{Decode as _, Reader};
 use crate::format::inode::header::{FIRST_ORPHAN, ORPHAN_NEXT, ORPHAN_PREV};
 use crate::format::intent::Step;
 use crate::format::layout::state;

@@ -10,7 +10,7 @@ use super::maps::{forget_replacements, MapChanges};
 use super::orphans::is_listed;
 use crate::base::collections::Stack;
 use crate::base::{Damage, Error, Flush, Ino, Media, Platform, Result, Run};
-use crate::device::Device;
+use crate::device::{Decode as _, Device};
 use crate::format::inode::{header, twin_offset, Twin};
 use crate::format::intent::Step;
 use crate::format::marks::{Cell, Class};

@@ -8,7 +8,7 @@
 use super::intents::Intents;
 use crate::base::collections::Map;
 use crate::base::{Damage, Media, Platform, Result};
-use crate::device::Reader;
+use crate::device::{Decode as _, Reader};
 use crate::format::inode::Inode;
 use crate::format::intent::{Change, Step};
 use crate::format::quota::{Charge, Key, MAX_VALUE, USED};

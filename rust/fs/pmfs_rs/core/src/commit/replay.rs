@@ -11,7 +11,7 @@ use super::steps::carry_out;
 use super::workspace::Workspace;
 use crate::base::collections::lanes::{bit, members};
 use crate::base::{Damage, Error, Flush, Media, Offset, Platform, Result, Run, CHUNK_PAGES};
-use crate::device::{read, Device};
+use crate::device::{read, Decode as _, Device};
 use crate::format::intent;
 use crate::format::layout::{state, NOTES};
 use crate::format::note::{self, kind, Excerpt, InodeNote, Receipt, RecordNote};

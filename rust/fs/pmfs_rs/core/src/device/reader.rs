@@ -4,20 +4,15 @@
 
 use core::sync::atomic::{AtomicBool, AtomicU64, AtomicU8, Ordering};
 
-use zerocopy::{FromBytes, FromZeros as _, IntoBytes};
+use zerocopy::{FromBytes, IntoBytes};
 
 use crate::base::collections::Map;
-use crate::base::{
-    BriefLock, Damage, Error, Ino, Kind, Media, Offset, Page, Platform, Result, Run, Sink,
-    CHUNK_PAGES, LINE, MAX_LINKS,
-};
-use crate::format::entry::{self, Entry, EntryHeader};
-use crate::format::inode::{header, twin_offset, Identity, Inode, Twin};
+use crate::base::{BriefLock, Damage, Media, Offset, Page, Platform, Result, Sink, CHUNK_PAGES};
 use crate::format::layout;
-use crate::format::marks::{cells_check, Class, Mark};
+use crate::format::marks::{cells_check, Class};
 use crate::format::slot::Pointer;
 use crate::format::superblock::Superblock;
-use crate::format::word::{self, Salt};
+use crate::format::word::Salt;
 
 /// Reads a structure from `at`.
 #[inline(always)]
@@ -39,17 +34,6 @@ pub(super) fn in_words(bytes: &[u8]) -> (&[u8], Option<u64>) {
             .fold(0, |word, &byte| (word << 8) | u64::from(byte)),
     };
     (words, (!tail.is_empty()).then(padded))
-}
-
-/// An inode in the consistent view.
-#[derive(Clone, Copy, Debug)]
-pub struct Stored {
-    /// What never changes.
-    pub identity: Identity,
-    /// Its names.
-    pub links: u32,
-    /// Its live twin.
-    pub inode: Inode,
 }
 
 /// How much of version 1 a device has left.
@@ -190,7 +174,7 @@ impl<M: Media, P: Platform> Reader<M, P> {
 
     /// Copies whole words, as they are after recovery.
     #[inline(always)]
-    fn read_recovered(&self, at: Offset, into: &mut [u8]) -> Result {
+    pub(super) fn read_recovered(&self, at: Offset, into: &mut [u8]) -> Result {
         match self.overlaid.load(Ordering::Acquire) {
             true => self.load_each(at, into),
             false => self.media.read(at, into),
@@ -230,12 +214,6 @@ impl<M: Media, P: Platform> Reader<M, P> {
         count
     }
 
-    /// The value of the sealed word at `at`, which is part of `what`.
-    #[inline(always)]
-    pub fn sealed(&self, at: Offset, what: Damage) -> Result<u64> {
-        self.salt().unseal(at, self.load(at)?).ok_or(what.at(at))
-    }
-
     /// The sum of the marks of `chunk`. In a vault, that of a chunk that was never used lies in a hole.
     #[inline(always)]
     pub fn sum(&self, chunk: u64) -> Result<u64> {
@@ -246,38 +224,6 @@ impl<M: Media, P: Platform> Reader<M, P> {
             .unseal(at, word)
             .or_else(unsealed)
             .ok_or(Damage::Allocation.at(at))
-    }
-
-    /// The mark of `page`, which lies in the pool.
-    #[inline(always)]
-    pub fn mark(&self, page: Page) -> Result<Mark> {
-        let at = layout::mark_offset(page);
-        let byte = self.load(at.word())? >> (at.in_word() << 3);
-        Mark::decode(byte as u8).ok_or(Damage::Allocation.at(at))
-    }
-
-    /// How many places name the first page of `run`, by its mark, and how many pages of the run follow alike.
-    pub(crate) fn owners(&self, run: Run) -> Result<(u8, u64)> {
-        let (at, mark) = (layout::mark_offset(run.page), self.mark(run.page)?);
-        let alike = u64::from_le_bytes([mark.encode(); 8]);
-        let most = run.count.min(CHUNK_PAGES.wrapping_sub(run.page.in_chunk()));
-        let mut count = match at.in_word() {
-            0 => (self.count_words(at, most / 8, |_, _| alike) << 3).max(1),
-            _ => 1,
-        };
-        while count < most {
-            let next = at + count;
-            let differences = (self.load(next.word())? ^ alike) >> (next.in_word() << 3);
-            if differences != 0 {
-                count = count.wrapping_add(u64::from(differences.trailing_zeros() / 8));
-                break;
-            }
-            count = (next.word() + 8).since(at);
-        }
-        Ok((
-            mark.owners().ok_or(Damage::Allocation.at(at))?,
-            count.min(most),
-        ))
     }
 
     /// Whether the marks of `chunk` can be read, and are all those of free pages.
@@ -310,56 +256,6 @@ impl<M: Media, P: Platform> Reader<M, P> {
             .ok_or(Damage::Allocation.at(at))
     }
 
-    /// Whether a cell of `class` at `at` is used in the consistent view.
-    #[inline(always)]
-    pub fn holds(&self, class: Class, at: Offset) -> Result<bool> {
-        let Some(bit) = class.bit(at).filter(|_| self.in_pool(at)) else {
-            return Ok(false);
-        };
-        match self.mark(at.page())? {
-            Mark::Cells { class: marked, .. } if marked == class => {
-                Ok(self.load(at.page().start())? & bit != 0)
-            }
-            _ => Ok(false),
-        }
-    }
-
-    /// Reads inode `ino`, or nothing if there is no such inode.
-    #[inline(always)]
-    pub fn inode(&self, ino: Ino) -> Result<Option<Stored>> {
-        if !self.holds(Class::INODE, ino.offset())? {
-            return Ok(None);
-        }
-        match self.marked_inode(ino) {
-            // The number came from outside, and its page was freed and reused meanwhile.
-            Err(Error::Corrupt { .. }) if !self.holds(Class::INODE, ino.offset())? => Ok(None),
-            read => read.map(Some),
-        }
-    }
-
-    #[inline(always)]
-    fn marked_inode(&self, ino: Ino) -> Result<Stored> {
-        let at = ino.offset();
-        let live = self.sealed(at + header::LIVE, Damage::Inode)?;
-        let links = self.sealed(at + header::LINKS, Damage::LinkCount)?;
-        // In place: `read` would copy each out of its `Result`.
-        let (mut identity, mut twin) = (Identity::new_zeroed(), Twin::new_zeroed());
-        self.read_recovered(at + header::IDENTITY, identity.as_mut_bytes())?;
-        self.read_recovered(twin_offset(ino, live), twin.as_mut_bytes())?;
-        match twin.decode::<P>(self.salt(), self.pages(), ino, &identity) {
-            Some(inode)
-                if live <= 1 && links <= MAX_LINKS.into() && !(inode.borrows && links != 0) =>
-            {
-                Ok(Stored {
-                    identity,
-                    links: links as u32,
-                    inode,
-                })
-            }
-            _ => Err(Damage::Inode.at(at)),
-        }
-    }
-
     /// The pointer in the slot at `at`.
     #[inline(always)]
     pub fn pointer(&self, at: Offset) -> Result<Pointer> {
@@ -387,118 +283,6 @@ impl<M: Media, P: Platform> Reader<M, P> {
             true => Ok(Pointer::Hole),
             false => Err(Damage::FileMap.at(at)),
         }
-    }
-
-    #[inline(always)]
-    fn member(&self, from: Offset, line: u64) -> Result<Offset> {
-        let at = Offset::of_line(line);
-        if at.is_none() || self.in_pool(at) {
-            Ok(at)
-        } else {
-            Err(Damage::Entry.at(from))
-        }
-    }
-
-    /// What follows the list member at `at` in the consistent view, if anything.
-    #[inline(always)]
-    pub fn consistent_next(&self, at: Offset) -> Result<Offset> {
-        self.member(at, self.sealed(at + entry::CONSISTENT, Damage::Entry)?)
-    }
-
-    /// What follows the list member at `at` in the latest view, if anything.
-    #[inline(always)]
-    pub fn latest_next(&self, at: Offset) -> Result<Offset> {
-        match word::of_epoch(self.epoch, self.media.load(at + entry::LATEST)?) {
-            Some(line) => self.member(at, line),
-            None => self.consistent_next(at),
-        }
-    }
-
-    /// Checks the entry at `at`, which should belong to `dir`. One of a single line needs little room.
-    #[inline]
-    pub(crate) fn check_entry(&self, at: Offset, dir: Ino) -> Result {
-        let mut line = [0; Entry::FIRST_LINE];
-        self.media.read(at + entry::BODY, &mut line)?;
-        let is_sound = EntryHeader::read_from_prefix(&line).is_ok_and(|(header, _)| {
-            let sum = header.sum_in::<P>(self.salt(), at, &line);
-            header.dir.get() == dir.0 && sum == Some(header.checksum.get())
-        });
-        match is_sound {
-            true => Ok(()),
-            false => self.check_long_entry(at, dir),
-        }
-    }
-
-    #[inline(never)]
-    fn check_long_entry(&self, at: Offset, dir: Ino) -> Result {
-        self.entry(at, dir, &mut Entry::blank())
-    }
-
-    /// The key of the entry at `at`. Only [`entry`](Self::entry) checks it.
-    #[inline(always)]
-    pub fn key(&self, at: Offset) -> Result<u64> {
-        self.media.load(at + entry::BODY)
-    }
-
-    /// What the entry at `at` in `dir` names, if its name is `name`. It compares in place.
-    #[inline(always)]
-    pub(crate) fn entry_named(
-        &self,
-        at: Offset,
-        dir: Ino,
-        name: &[u8],
-    ) -> Result<Option<(Ino, Kind)>> {
-        let mut header = EntryHeader::new_zeroed();
-        self.media.read(at + entry::BODY, header.as_mut_bytes())?;
-        let mut same = usize::from(header.name_len) == name.len()
-            && header.dir.get() == dir.0
-            && entry::NAME.saturating_add(name.len() as u64) <= at.left_in_page();
-        let (mut word_at, (mut words, tail)) = (at + entry::NAME, in_words(name));
-        while let Some((&word, rest)) = words.split_first_chunk() {
-            same = same && self.media.load(word_at)? == u64::from_le_bytes(word);
-            (word_at, words) = (word_at + 8, rest);
-        }
-        if let Some(tail) = tail {
-            same = same && self.media.load(word_at)? == tail;
-        }
-        if same && header.checksum.get() == header.sum::<P>(self.salt(), at, name) {
-            return header.target().map(Some).ok_or(Damage::Entry.at(at));
-        }
-        self.other_entry(at, dir, name)
-    }
-
-    /// An entry with the hash of `name` that does not match it is far more often damaged than not.
-    #[cold]
-    fn other_entry(&self, at: Offset, dir: Ino, name: &[u8]) -> Result<Option<(Ino, Kind)>> {
-        let mut entry = Entry::blank();
-        self.entry(at, dir, &mut entry)?;
-        let target = entry.target().ok_or(Damage::Entry.at(at))?;
-        Ok((entry.name() == name).then_some(target))
-    }
-
-    /// Reads the entry at `at`, which should belong to `dir`.
-    #[inline(always)]
-    pub fn entry(&self, at: Offset, dir: Ino, into: &mut Entry) -> Result {
-        let damaged = Damage::Entry.at(at);
-        let body = at + entry::BODY;
-        self.media.read(
-            body,
-            into.as_mut_bytes()
-                .get_mut(..Entry::FIRST_LINE)
-                .ok_or(damaged)?,
-        )?;
-        let len = into.stored_len();
-        if len > Entry::FIRST_LINE {
-            let rest = into.as_mut_bytes().get_mut(Entry::FIRST_LINE..len);
-            let fits = len as u64 <= body.left_in_page();
-            self.media
-                .read(at + LINE, rest.filter(|_| fits).ok_or(damaged)?)?;
-        }
-        let header = &into.header;
-        if header.dir.get() != dir.0 || header.checksum.get() != into.sum::<P>(self.salt(), at) {
-            return Err(damaged);
-        }
-        Ok(())
     }
 }
 

@@ -7,6 +7,7 @@ use core::sync::atomic::{AtomicBool, AtomicU64, AtomicU8, Ordering};
 
 use zerocopy::IntoBytes as _;
 
+use super::decode::Decode as _;
 use super::reader::{in_words, Age, Overlay, Reader};
 use crate::base::{Damage, Flush, Ino, Kind, Media, Offset, Page, Platform, Result, LINE, PAGE};
 use crate::format::entry::{self, EntryHeader};

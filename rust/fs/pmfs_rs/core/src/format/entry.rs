@@ -37,6 +37,15 @@ pub fn hash<P: Platform>(hash_key: [u64; 2], name: &[u8]) -> u64 {
     (P::siphash(hash_key, name) >> 1).clamp(KEYS_PER_HASH, HIGHEST) & !(KEYS_PER_HASH - 1)
 }
 
+/// The eight bytes from `at` in `name`, or zero if it ends before them.
+#[inline(always)]
+pub(crate) fn word_in(name: &[u8], at: usize) -> u64 {
+    match name.get(at..) {
+        Some(&[a, b, c, d, e, f, g, h, ..]) => u64::from_le_bytes([a, b, c, d, e, f, g, h]),
+        _ => 0,
+    }
+}
+
 /// The key of sentinel `number`: its bits in reverse, so that each halves an earlier one's share.
 #[inline]
 pub const fn sentinel_key(number: u32) -> u64 {
@@ -131,7 +140,29 @@ impl EntryHeader {
     /// The inode that it names, with its type. A sentinel has none.
     #[inline]
     pub fn target(&self) -> Option<(Ino, Kind)> {
-        Some((Ino(self.ino.get()), Kind::from_code(self.kind)?))
+        Some((
+            self.number(offset_of!(Self, ino)),
+            Kind::from_code(self.kind)?,
+        ))
+    }
+
+    /// Its directory.
+    #[inline(always)]
+    pub fn dir(&self) -> Ino {
+        self.number(offset_of!(Self, dir))
+    }
+
+    /// The [`U40`] at `at`, as the top of one word.
+    #[inline(always)]
+    fn number(&self, at: usize) -> Ino {
+        let from = self
+            .as_bytes()
+            .get(at.wrapping_sub(3)..)
+            .unwrap_or_default();
+        Ino(from
+            .first_chunk()
+            .map_or(0, |&word| u64::from_le_bytes(word))
+            >> 24)
     }
 }
 

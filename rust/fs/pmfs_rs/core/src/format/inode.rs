@@ -136,12 +136,11 @@ impl Root {
         }
     }
 
-    /// Whether an inode of `kind` can have it, in a file system of `pages` pages.
+    /// Whether an inode of `kind` can have it, in a file system of `pages` pages. It is not empty.
     #[inline(always)]
     fn is_possible(self, kind: Kind, pages: u64) -> bool {
         if self.more == 0 && self.form == Form::PLAIN {
-            return self == Self::default()
-                || self.height <= MAX_HEIGHT && in_pool(self.page, pages);
+            return self.height <= MAX_HEIGHT && in_pool(self.page, pages);
         }
         let is_a_run = match self.form {
             Form::PLAIN => u64::from(self.more) < CHUNK_PAGES,
@@ -335,15 +334,70 @@ impl Twin {
         ino: Ino,
         identity: &Identity,
     ) -> Option<Inode> {
+        Some(self.unpack(self.check::<P>(salt, pages, ino, identity)?))
+    }
+
+    /// The first half of [`decode`](Self::decode), which finds its kind.
+    #[inline(always)]
+    pub(crate) fn check<P: Platform>(
+        &self,
+        salt: Salt,
+        pages: u64,
+        ino: Ino,
+        identity: &Identity,
+    ) -> Option<Kind> {
         if self.checksum.get() != self.sum::<P>(salt, ino, identity) {
             return None;
         }
-        let kind = Kind::from_mode(self.mode.get())?;
-        let time = |secs: I64, nanos: U32| {
-            (nanos.get() < NANOS).then_some(Time {
-                secs: secs.get(),
-                nanos: nanos.get(),
-            })
+        match self.mode.get() & !PERMISSIONS == Kind::File.mode_bits() {
+            true => self.is_possible_file(pages).then_some(Kind::File),
+            false => self.possible_kind(pages),
+        }
+    }
+
+    /// The checks are out of line, or each field that they look at would stay in a register or be spilled.
+    #[inline(never)]
+    fn is_possible_file(&self, pages: u64) -> bool {
+        self.is_possible(Kind::File, pages)
+    }
+
+    #[inline(never)]
+    fn possible_kind(&self, pages: u64) -> Option<Kind> {
+        Kind::from_mode(self.mode.get()).filter(|&kind| self.is_possible(kind, pages))
+    }
+
+    /// Whether every field is within its limits for `kind`, in a file system of `pages` pages.
+    #[inline(always)]
+    fn is_possible(&self, kind: Kind, pages: u64) -> bool {
+        let (size, body) = (self.size.get(), self.body.get());
+        let is_placed = |Cell { class, at }| in_pool(at.page(), pages) && class.bit(at).is_some();
+        let is_mapped = || body == 0 || Root::decode(body).is_possible(kind, pages);
+        let is_shaped = match (kind, body) {
+            (Kind::File, _) if size > MAX_FILE_SIZE => false,
+            (Kind::File, IN_A_CELL..) => {
+                body == IN_A_CELL || self.unpack(kind).cell().is_some_and(is_placed)
+            }
+            (Kind::File, _) => is_mapped(),
+            (Kind::Directory, _) => {
+                size <= MAX_ENTRIES && self.subdirs.get() <= MAX_SUBDIRS && is_mapped()
+            }
+            (Kind::Symlink, _) => (1..=MAX_TARGET as u64).contains(&size),
+            _ => size == 0 && body <= u32::MAX.into(),
+        };
+        is_shaped
+            && self.nanos.iter().all(|nanos| nanos.get() < NANOS)
+            && (kind == Kind::File || self.state & (TRIMMING | BORROWS) == 0)
+            && (self.pages.get() <= pages
+                || self.pages.get() <= self.unpack(kind).most_pages(pages))
+            && (self.xattrs.get() == 0 || in_pool(Offset::of_line(self.xattrs.get()).page(), pages))
+    }
+
+    /// The second half.
+    #[inline(always)]
+    pub(crate) fn unpack(&self, kind: Kind) -> Inode {
+        let time = |secs: I64, nanos: U32| Time {
+            secs: secs.get(),
+            nanos: nanos.get(),
         };
         let ([atime, mtime, ctime], [a_nanos, m_nanos, c_nanos]) = (self.secs, self.nanos);
         let (root, special) = match (kind, self.body.get()) {
@@ -351,7 +405,7 @@ impl Twin {
             (Kind::File | Kind::Directory, body) => (Root::decode(body), 0),
             (_, body) => (Root::default(), body),
         };
-        let inode = Inode {
+        Inode {
             kind,
             attrs: Attrs {
                 permissions: self.mode.get() & PERMISSIONS,
@@ -359,9 +413,9 @@ impl Twin {
                 uid: self.uid.get(),
                 gid: self.gid.get(),
                 project: self.project.get(),
-                atime: time(atime, a_nanos)?,
-                mtime: time(mtime, m_nanos)?,
-                ctime: time(ctime, c_nanos)?,
+                atime: time(atime, a_nanos),
+                mtime: time(mtime, m_nanos),
+                ctime: time(ctime, c_nanos),
             },
             trimming: self.state & TRIMMING != 0,
             borrows: self.state & BORROWS != 0,
@@ -374,8 +428,7 @@ impl Twin {
             subdirs: self.subdirs.get(),
             sentinels: self.sentinels.get(),
             features: InodeFeatures(self.state & FEATURES),
-        };
-        inode.is_possible(pages).then_some(inode)
+        }
     }
 }
 
@@ -428,27 +481,6 @@ impl Inode {
             true => pages.saturating_mul(Mark::MOST_OWNERS.into()),
             false => pages,
         }
-    }
-
-    /// Whether every field is within its limits, in a file system of `pages` pages.
-    #[inline(always)]
-    fn is_possible(&self, pages: u64) -> bool {
-        let sized = match self.kind {
-            Kind::File => {
-                let is_placed =
-                    |Cell { class, at }| in_pool(at.page(), pages) && class.bit(at).is_some();
-                self.size <= MAX_FILE_SIZE
-                    && (self.special == 0 || self.cell().is_some_and(is_placed))
-            }
-            Kind::Directory => self.size <= MAX_ENTRIES && self.subdirs <= MAX_SUBDIRS,
-            Kind::Symlink => (1..=MAX_TARGET as u64).contains(&self.size),
-            _ => self.size == 0 && self.special <= u32::MAX.into(),
-        };
-        sized
-            && (self.kind == Kind::File || !(self.trimming || self.borrows))
-            && self.pages <= self.most_pages(pages)
-            && self.root.is_possible(self.kind, pages)
-            && (self.xattrs.is_none() || in_pool(self.xattrs.page(), pages))
     }
 }
 

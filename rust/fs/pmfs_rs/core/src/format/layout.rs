@@ -64,7 +64,7 @@ pub mod state {
 #[inline]
 pub const fn mark_offset(page: Page) -> Offset {
     let within = page.0 % GROUP_PAGES;
-    page.minus(within).plus(1).start().plus(within)
+    Offset(Page(page.0 ^ within | 1).start().0.saturating_add(within))
 }
 
 /// The offset of the sealed word that holds the [sum](super::sums) of `chunk`.
@@ -122,7 +122,18 @@ pub fn group_pool(group: u64, pages: u64) -> Range<Page> {
 /// Whether `page` belongs to the pool of a file system of `pages` pages.
 #[inline]
 pub const fn in_pool(Page(page): Page, pages: u64) -> bool {
-    page >= FIRST_POOL_PAGE.0 && page < pages && page % GROUP_PAGES >= GROUP_HEADER_PAGES
+    // One comparison does for both ends, as no file system is too small to have a pool.
+    page.wrapping_sub(FIRST_POOL_PAGE.0) < pages.wrapping_sub(FIRST_POOL_PAGE.0)
+        && page % GROUP_PAGES >= GROUP_HEADER_PAGES
+}
+
+/// [`in_pool`] for the page that holds the cache line with this number.
+#[inline(always)]
+pub const fn line_in_pool(line: u64, pages: u64) -> bool {
+    const LINES: u64 = PAGE / LINE;
+    let pooled = pages.wrapping_sub(FIRST_POOL_PAGE.0).wrapping_mul(LINES);
+    line.wrapping_sub(FIRST_POOL_PAGE.0 * LINES) < pooled
+        && line % (GROUP_PAGES * LINES) >= GROUP_HEADER_PAGES * LINES
 }
 
 /// How many of a file system's `pages` belong to the pool.
@@ -138,6 +149,29 @@ pub fn pool_pages(pages: u64) -> u64 {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_line_is_in_the_pool_just_if_its_page_is() {
+        for pages in [MIN_PAGES, GROUP_PAGES + 100, MAX_PAGES] {
+            for edge in [
+                0,
+                FIRST_POOL_PAGE.0,
+                GROUP_PAGES + GROUP_HEADER_PAGES,
+                pages,
+                1 << 57,
+            ] {
+                for line in (edge * 64).saturating_sub(65)..edge * 64 + 65 {
+                    let page = line / 64;
+                    let is_in = (FIRST_POOL_PAGE.0..pages).contains(&page)
+                        && page % GROUP_PAGES >= GROUP_HEADER_PAGES;
+                    assert_eq!(
+                        [line_in_pool(line, pages), in_pool(Page(page), pages)],
+                        [is_in; 2]
+                    );
+                }
+            }
+        }
+    }
 
     #[test]
     fn the_pool_is_counted_as_it_is_laid_out() {

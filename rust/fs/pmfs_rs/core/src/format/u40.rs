@@ -19,8 +19,8 @@ impl U40 {
 
     /// The number.
     #[inline]
-    pub const fn get(self) -> u64 {
-        let [a, b, c, d, e] = self.0;
-        u64::from_le_bytes([a, b, c, d, e, 0, 0, 0])
+    pub const fn get(&self) -> u64 {
+        let [a, b, c, d, e] = &self.0;
+        u32::from_le_bytes([*a, *b, *c, *d]) as u64 | (*e as u64) << 32
     }
 }

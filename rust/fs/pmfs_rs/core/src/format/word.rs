@@ -44,8 +44,9 @@ impl Salt {
     /// The value of the sealed `word` from the offset `at`, unless it is damaged.
     #[inline]
     pub const fn unseal(self, at: Offset, word: u64) -> Option<u64> {
-        if self.seal(at, word) == word {
-            Some(word & VALUE_MASK)
+        let value = word & VALUE_MASK;
+        if (self.mix(at, value) ^ word) >> VALUE_BITS == 0 {
+            Some(value)
         } else {
             None
         }

@@ -87,6 +87,10 @@ impl Media for Memory {
         Ok(self.word(at)?.load(Ordering::Acquire))
     }
 
+    fn window(&self) -> Option<impl crate::base::Window> {
+        Some(self)
+    }
+
     fn store(&self, at: Offset, value: u64) -> Result {
         self.word(at)?.store(value, Ordering::Release);
         Ok(())

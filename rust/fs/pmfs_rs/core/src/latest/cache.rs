@@ -41,7 +41,7 @@ impl<P: Platform> InodeCache<P> {
         })
     }
 
-    #[inline]
+    #[inline(always)]
     fn shard(&self, ino: Ino) -> Result<&P::Mutex<Shard<P>>> {
         // By page, so that a row of new inodes keeps to one shard. Not by the hash that the map
         // uses, or a shard's keys would crowd together in it.

@@ -12,10 +12,10 @@ use loom::sync::atomic;
 
 use super::stamp::Stamp;
 use crate::base::{
-    Attrs, Damage, Error, Ino, Kind, Media, Offset, PageIndex, Platform, Result, RwLock, Stat,
+    Attrs, Damage, Error, Ino, Kind, Offset, PageIndex, Platform, Result, RwLock, Stat,
 };
 use crate::base::{MAX_ENTRIES, MAX_SUBDIRS};
-use crate::device::{Reader, Stored};
+use crate::device::{Decode, Stored};
 use crate::format::inode::{Identity, Inode, Root};
 use crate::space::{Placement, PreallocationId};
 use crate::structures::directory::List;
@@ -139,11 +139,7 @@ impl InodeState {
 
     /// The list of this directory, whose number is `dir`.
     #[inline]
-    pub(crate) fn list<'a, M: Media, P: Platform>(
-        &self,
-        device: &'a Reader<M, P>,
-        dir: Ino,
-    ) -> List<'a, M, P> {
+    pub(crate) fn list<'a, D: Decode>(&self, device: &'a D, dir: Ino) -> List<'a, D> {
         List {
             device,
             dir,
@@ -387,10 +383,7 @@ impl CachedInode {
 
     /// A directory's list, which can be trusted once the version proves [`unchanged`](Self::unchanged).
     #[inline]
-    pub(crate) fn unlocked_list<'a, M: Media, P: Platform>(
-        &self,
-        device: &'a Reader<M, P>,
-    ) -> List<'a, M, P> {
+    pub(crate) fn unlocked_list<'a, D: Decode>(&self, device: &'a D) -> List<'a, D> {
         List {
             device,
             dir: self.ino,
@@ -417,7 +410,8 @@ impl CachedInode {
     #[inline]
     pub(crate) fn unchanged(&self, version: u64) -> bool {
         fence(Ordering::Acquire);
-        version % 2 == 0 && self.version.load(Ordering::Relaxed) == version
+        // It never falls, so an odd one fails.
+        self.version.load(Ordering::Relaxed) == version & !1
     }
 
     #[inline(always)]

@@ -59,7 +59,7 @@ impl<'a, P: Platform> Locked<'a, P> {
 
     /// This directory's list, as it is until the next change.
     #[inline]
-    pub(crate) fn list<'d, M: Media>(&self, device: &'d Reader<M, P>) -> List<'d, M, P> {
+    pub(crate) fn list<'d, M: Media>(&self, device: &'d Reader<M, P>) -> List<'d, Reader<M, P>> {
         self.state.list(device, self.cached.ino)
     }
 

@@ -9,6 +9,7 @@ use super::record::Record;
 use super::transaction::Transaction;
 use super::view::Latest;
 use crate::base::{Error, Ino, Kind, Media, Offset, Platform, Result};
+use crate::device::Reader;
 use crate::format::marks::Cell;
 use crate::format::{entry, word};
 use crate::space::Need;
@@ -36,7 +37,11 @@ impl<'a, M: Media, P: Platform> PlannedSplice<'a, M, P> {
 
     /// Removes the entry for `name`.
     #[inline(always)]
-    pub(crate) fn removal(list: &List<'_, M, P>, name: Name<'_>, found: Found) -> Result<Self> {
+    pub(crate) fn removal(
+        list: &List<'_, Reader<M, P>>,
+        name: Name<'_>,
+        found: Found,
+    ) -> Result<Self> {
         list.removal(found.gap, Some(name.class())).map(Self::plain)
     }
 
@@ -45,7 +50,7 @@ impl<'a, M: Media, P: Platform> PlannedSplice<'a, M, P> {
     #[inline]
     pub(crate) fn entry(
         latest: &'a Latest<M, P>,
-        list: &List<'_, M, P>,
+        list: &List<'_, Reader<M, P>>,
         (name, search): (Name<'_>, Search),
         target: (Ino, Kind),
         need: Need,

@@ -15,7 +15,7 @@ use super::queue::Queue;
 use super::record::{weight, Owned};
 use crate::base::collections::Stack;
 use crate::base::{Damage, Media, Offset, Platform, Result, CHUNK_PAGES};
-use crate::device::{Device, Reader};
+use crate::device::{Decode as _, Device, Reader};
 use crate::format::layout::state;
 use crate::space::{Allocator, FreeSpace, Need, Regions};
 

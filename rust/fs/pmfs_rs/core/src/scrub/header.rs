@@ -7,7 +7,7 @@ use zerocopy::IntoBytes as _;
 use super::abi::{stage, Balance};
 use super::step::{require, Step};
 use crate::base::{Damage, Ino, Media, Offset, Page, PageIndex, Platform, Result};
-use crate::device::Age;
+use crate::device::{Age, Decode as _};
 use crate::format::inode::header::{FIRST_ORPHAN, ORPHAN_PREV};
 use crate::format::layout::{self, state, LOG, REPLICA, SUPERBLOCK};
 use crate::format::superblock::{Superblock, SIGNATURE, VERSION};

@@ -8,7 +8,7 @@ use super::abi::{stage, Cursor, Walk};
 use super::step::{count, require, Halt, Outcome, Step};
 use crate::base::{Damage, Ino, Kind, Media, Offset, Page, Platform, Result};
 use crate::coffer::Boundary;
-use crate::device::Stored;
+use crate::device::{Decode as _, Stored};
 use crate::format::inode::header::{FIRST_ORPHAN, ORPHAN_NEXT, ORPHAN_PREV};
 use crate::format::inode::Inode;
 use crate::format::layout::state;

@@ -7,7 +7,7 @@ use super::map::table_page;
 use super::step::{count, has_begun, require, Halt, Outcome, Step, LOOK};
 use crate::base::{Damage, Ino, Kind, Media, Offset, Platform, Result};
 use crate::calls::VAULT_NAME;
-use crate::device::{Reader, Stored};
+use crate::device::{Decode as _, Reader, Stored};
 use crate::format::entry::{self, Entry, KEYS_PER_HASH};
 use crate::format::inode::Inode;
 use crate::format::marks::Cell;

@@ -7,7 +7,7 @@ use super::step::{count, has_begun, require, Halt, Outcome, Step, LOOK};
 use crate::base::{
     Damage, Error, Ino, Kind, Media, Offset, Page, PageIndex, Platform, Result, Run,
 };
-use crate::device::Reader;
+use crate::device::{Decode as _, Reader};
 use crate::format::inode::{Inode, Root};
 use crate::format::layout;
 use crate::format::marks::Mark;

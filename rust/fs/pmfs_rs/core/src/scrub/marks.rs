@@ -5,7 +5,7 @@
 use super::abi::stage;
 use super::step::{count, require, Step};
 use crate::base::{Damage, Media, Page, Platform, Result, Run, CHUNK_PAGES};
-use crate::device::Age;
+use crate::device::{Age, Decode as _};
 use crate::format::layout;
 use crate::format::marks::{Class, Mark};
 use crate::format::sums::{alike, marks_of, MarkSum};

@@ -8,6 +8,7 @@ use super::abi::{stage, Cursor, Request, Sighting, Walk};
 use super::step::{count, Halt, Outcome, Step, LOOK};
 use crate::base::{Damage, Error, Media, Platform, Result, MAX_XATTR_TOTAL};
 use crate::calls::pin;
+use crate::device::Decode as _;
 use crate::volume::Volume;
 
 /// How often a step is tried beside batches before it holds them off. So many fail only if it is damage.

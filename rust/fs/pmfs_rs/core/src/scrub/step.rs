@@ -4,7 +4,7 @@
 
 use super::abi::{Cursor, Sighting};
 use crate::base::{Damage, Error, Ino, Media, Page, Platform, Result, Run, PAGE};
-use crate::device::{Age, Reader};
+use crate::device::{Age, Decode as _, Reader};
 use crate::format::layout::{self, state};
 use crate::format::marks::{Cell, Mark};
 use crate::format::sums::MarkSum;

@@ -15,7 +15,7 @@ use crate::base::collections::Padded;
 use crate::base::{
     Damage, LockClass, Locks, Media, Mutex, Offset, Platform, Result, Run, CHUNK_PAGES,
 };
-use crate::device::Reader;
+use crate::device::{Decode as _, Reader};
 use crate::format::layout;
 use crate::format::marks::Class;
 

@@ -4,8 +4,8 @@
 
 use super::file_map;
 use super::name::{is_name, Name};
-use crate::base::{Damage, Error, Ino, Kind, Media, Offset, Platform, Result};
-use crate::device::Reader;
+use crate::base::{Damage, Error, Ino, Kind, Offset, Result};
+use crate::device::Decode;
 use crate::format::entry::{self, sentinel_key, Entry, KEYS_PER_HASH};
 use crate::format::inode::Root;
 use crate::format::marks::Class;
@@ -102,14 +102,25 @@ impl Splice {
 }
 
 /// One directory's list.
-pub(crate) struct List<'a, M: Media, P: Platform> {
-    pub(crate) device: &'a Reader<M, P>,
+pub(crate) struct List<'a, D: Decode> {
+    pub(crate) device: &'a D,
     pub(crate) dir: Ino,
     pub(crate) table: Root,
     pub(crate) sentinels: u32,
 }
 
-impl<M: Media, P: Platform> List<'_, M, P> {
+impl<D: Decode> List<'_, D> {
+    /// The same list, read in another way.
+    #[inline(always)]
+    pub(crate) fn through<'a, E: Decode>(&self, device: &'a E) -> List<'a, E> {
+        List {
+            device,
+            dir: self.dir,
+            table: self.table,
+            sentinels: self.sentinels,
+        }
+    }
+
     /// Where sentinel `number` lies. The head counts as number 0.
     #[inline(always)]
     pub(crate) fn sentinel(&self, number: u32) -> Result<Offset> {
@@ -157,14 +168,20 @@ impl<M: Media, P: Platform> List<'_, M, P> {
         if passed.wrapping_add(1) != key {
             self.check_member(gap.prev)?;
         }
-        Ok(gap)
+        // No member has so low a key, and those that follow have higher ones.
+        match gap.next_key > KEYS_PER_HASH {
+            true => Ok(gap),
+            false => Err(Damage::Entry.at(gap.next)),
+        }
     }
 
-    #[inline(never)]
+    #[inline(always)]
     fn check_member(&self, at: Offset) -> Result {
         match at == self.dir.offset() {
             true => Ok(()),
-            false => self.device.check_entry(at, self.dir),
+            false => self
+                .device
+                .rarely(|reader| reader.check_entry(at, self.dir)),
         }
     }
 
@@ -267,7 +284,10 @@ impl<M: Media, P: Platform> List<'_, M, P> {
         match self.device.entry_named(gap.next, self.dir, name.text)? {
             Some((ino, kind)) => Ok((passed, Search::Found(Found { gap, ino, kind }))),
             // Taken apart, or the call's result would keep the others in memory too.
-            None => match self.search_collisions(name, passed, gap)? {
+            None => match self
+                .device
+                .rarely(|reader| self.through(reader).search_collisions(name, passed, gap))?
+            {
                 (passed, Search::Found(found)) => Ok((passed, Search::Found(found))),
                 (passed, Search::Absent { gap, key }) => Ok((passed, Search::Absent { gap, key })),
             },
@@ -331,13 +351,10 @@ impl<M: Media, P: Platform> List<'_, M, P> {
         let mut target = None;
         if gap.next_key % 2 == 1 {
             self.device.entry(gap.next, self.dir, entry)?;
-            let listable = gap.next_key > KEYS_PER_HASH && is_name(entry.name());
-            target = Some(
-                entry
-                    .target()
-                    .filter(|_| listable)
-                    .ok_or(Damage::Entry.at(gap.next))?,
-            );
+            if !is_name(entry.name()) {
+                return Err(Damage::Entry.at(gap.next));
+            }
+            target = Some(entry.target().ok_or(Damage::Entry.at(gap.next))?);
         } else if gap.next_key % LEAST_SENTINEL_KEY != 0 {
             return Err(Damage::Entry.at(gap.next));
         }
@@ -351,7 +368,7 @@ mod tests {
 
     use super::*;
     use crate::base::{LINE, PAGE};
-    use crate::device::Device;
+    use crate::device::{Device, Reader};
     use crate::format::layout::{FIRST_POOL_PAGE, MIN_PAGES};
     use crate::format::superblock::Superblock;
     use crate::host::{Host, Memory};
@@ -365,7 +382,7 @@ mod tests {
     }
 
     /// A list with a name for each of `keys`, which is that key in decimal.
-    fn with_list(keys: &[u64], look: impl FnOnce(List<'_, Memory, Host>)) {
+    fn with_list(keys: &[u64], look: impl FnOnce(List<'_, Reader<Memory, Host>>)) {
         let mut superblock = Superblock::new_zeroed();
         superblock.pages = MIN_PAGES.into();
         // No latest link belongs to the epoch 0.
@@ -380,7 +397,7 @@ mod tests {
         }
         device.store_sealed(place(keys.len()), 0).unwrap();
         look(List {
-            device: &device,
+            device: &*device,
             dir: DIR,
             table: Root::default(),
             sentinels: 0,

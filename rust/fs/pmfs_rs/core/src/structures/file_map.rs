@@ -10,7 +10,7 @@ use super::recent::Recent;
 use crate::base::{
     Damage, Extent, ExtentKind, Media, Offset, Page, PageIndex, Platform, Result, Run,
 };
-use crate::device::Reader;
+use crate::device::{Decode, Reader};
 use crate::format::inode::{Root, MAX_HEIGHT};
 use crate::format::layout;
 use crate::format::slot::{Form, Pointer, Turn, FANOUT, FANOUT_BITS};
@@ -76,12 +76,13 @@ impl Holds {
     }
 
     #[inline(always)]
-    pub(crate) fn read<M: Media, P: Platform>(device: &Reader<M, P>, slot: Offset) -> Result<Self> {
+    pub(crate) fn read(device: &impl Decode, slot: Offset) -> Result<Self> {
         // Nearly every word is one of three kinds, which are cheaper to foresee than to decode.
-        let (salt, word) = (device.salt(), device.load(slot)?);
+        let reader = device.reader();
+        let (salt, word) = (reader.salt(), device.recovered_word(slot)?);
         let (page, form) = Pointer::fields(word);
-        if layout::in_pool(page, device.pages()) {
-            let (turn, epoch) = (Turn::Tentative, device.epoch());
+        if layout::in_pool(page, device.known_pages()) {
+            let (turn, epoch) = (Turn::Tentative, reader.epoch());
             let is_settled = word == Pointer::Final(page, form).encode(salt, slot);
             if is_settled
                 || word
@@ -102,7 +103,7 @@ impl Holds {
         } else if word == Pointer::Hole.encode(salt, slot) {
             return Ok(Self::NOTHING);
         }
-        Self::decode(device, slot)
+        device.rarely(|reader| Self::decode(reader, slot))
     }
 
     #[inline(never)]
@@ -305,11 +306,7 @@ pub(crate) fn descend<M: Media, P: Platform>(
 
 /// Page `index` of a directory's table, unless it is a hole.
 #[inline(always)]
-pub(crate) fn page<M: Media, P: Platform>(
-    device: &Reader<M, P>,
-    root: Root,
-    index: PageIndex,
-) -> Result<Option<Page>> {
+pub(crate) fn page(device: &impl Decode, root: Root, index: PageIndex) -> Result<Option<Page>> {
     if index.0 >= Root::span(root.height) {
         return Ok(None);
     }

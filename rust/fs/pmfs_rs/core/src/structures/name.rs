@@ -40,26 +40,24 @@ impl<'a> Name<'a> {
 }
 
 /// Whether `text` can be shown as a name.
-#[inline]
+#[inline(always)]
 pub(super) fn is_name(text: &[u8]) -> bool {
     const ONES: u64 = u64::MAX / 0xff;
-    let has_zero = |word: u64| word.wrapping_sub(ONES) & !word & (ONES << 7) != 0;
-    let is_plain = |bytes: &[u8; 8]| {
-        let word = u64::from_le_bytes(*bytes);
-        !has_zero(word) && !has_zero(word ^ u64::from_le_bytes([b'/'; 8]))
+    // Only a byte of zero gains its top bit by losing one, and a slash has no top bit to change.
+    let faults = |at: usize| {
+        let word = entry::word_in(text, at);
+        let unslashed = word ^ u64::from_le_bytes([b'/'; 8]);
+        (word.wrapping_sub(ONES) | unslashed.wrapping_sub(ONES)) & !word
     };
-    let Some(last) = text.last_chunk() else {
+    let Some(last) = text.len().checked_sub(8) else {
         return !matches!(text, b"" | b"." | b"..")
             && !text.iter().any(|&byte| byte == b'/' || byte == 0);
     };
-    let mut rest = text;
-    while let Some((word, later @ [_, ..])) = rest.split_first_chunk() {
-        if !is_plain(word) {
-            return false;
-        }
-        rest = later;
+    let (mut all, mut at) = (faults(0) | faults(last), 8);
+    while at < last {
+        (all, at) = (all | faults(at), at.wrapping_add(8));
     }
-    is_plain(last)
+    all & (ONES << 7) == 0
 }
 
 #[cfg(test)]

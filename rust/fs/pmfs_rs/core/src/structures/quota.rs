@@ -4,7 +4,7 @@
 
 use super::file_map::{self, END};
 use crate::base::{Damage, Error, Ino, Media, Offset, PageIndex, Platform, Quota, Result};
-use crate::device::Reader;
+use crate::device::{Decode as _, Reader};
 use crate::format::inode::{Inode, Root};
 use crate::format::quota::{self, Key, Place, WORDS};
 

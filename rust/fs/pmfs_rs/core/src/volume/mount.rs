@@ -13,7 +13,7 @@ use crate::base::{
 };
 use crate::calls::Calls;
 use crate::commit::{carry_out_listed, recovery, Committer};
-use crate::device::{Age, Device};
+use crate::device::{Age, Decode as _, Device};
 use crate::format::layout;
 use crate::format::superblock::{ErrorLog, Superblock};
 use crate::latest::{limits, Condition, Flag, Key, Latest};

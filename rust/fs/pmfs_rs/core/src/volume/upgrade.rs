@@ -13,7 +13,7 @@ use crate::base::{
 use crate::base::{CHUNK_PAGES, PAGE};
 use crate::calls::{pin, Calls};
 use crate::commit::recovery;
-use crate::device::{Age, Device};
+use crate::device::{Age, Decode as _, Device};
 use crate::format::layout::{self, state, FIRST_POOL_PAGE, REPLICA, SUPERBLOCK};
 use crate::format::marks::{cells_word, Class, Mark};
 use crate::format::sums::{alike, marks_of, MarkSum};

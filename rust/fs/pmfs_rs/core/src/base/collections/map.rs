@@ -107,7 +107,7 @@ impl<P: Platform, K: Key, V: Item> Map<P, K, V> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn get(&self, key: K) -> Option<&V> {
         self.entries
             .place(self.probe(key).1)
