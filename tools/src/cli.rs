@@ -10,7 +10,7 @@ use anyhow::Result;
 use clap::{CommandFactory as _, FromArgMatches as _, Parser};
 
 use crate::commands::{
-    cat, check, coffer, doctor, extract, generate, grow, info, ls, mkfs, mount, run, scrub,
+    cat, check, coffer, defrag, doctor, extract, generate, grow, info, ls, mkfs, mount, run, scrub,
     snapshot, stats, tune, undo,
 };
 
@@ -43,6 +43,7 @@ pub enum Command {
     Tune(tune::Tune),
     Grow(grow::Grow),
     Snapshot(snapshot::Snapshot),
+    Defrag(defrag::Defrag),
     Ls(ls::Ls),
     Cat(cat::Cat),
     Extract(extract::Extract),
@@ -60,6 +61,7 @@ impl Command {
             Self::Check(command) => return command.run().map(Into::into),
             Self::Scrub(command) => return command.run().map(Into::into),
             Self::Doctor(command) => return command.run(),
+            Self::Defrag(command) => return command.run(),
             Self::Run(command) => return command.run(),
             Self::Coffer(command) => return command.run(),
             Self::Mkfs(command) => command.run(),

@@ -7,6 +7,7 @@
 use std::ffi::CStr;
 use std::fs::File;
 use std::io;
+use std::ops::Range;
 use std::os::fd::{AsRawFd as _, OwnedFd};
 use std::time::Duration;
 
@@ -24,12 +25,57 @@ struct FsXattr {
     after: [u32; 3],
 }
 
+/// `struct fiemap_extent`.
+#[derive(Clone, Copy, Default)]
+#[repr(C)]
+pub struct Extent {
+    pub position: u64,
+    pub place: u64,
+    pub len: u64,
+    spare: [u64; 2],
+    pub flags: u32,
+    more_spare: [u32; 3],
+}
+
+/// `struct fiemap`, which its extents follow.
+#[repr(C)]
+struct ExtentQuery {
+    start: u64,
+    len: u64,
+    flags: u32,
+    found: u32,
+    room: u32,
+    spare: u32,
+}
+
+#[repr(C)]
+struct Extents(ExtentQuery, [Extent; EXTENTS_AT_ONCE]);
+
+const EXTENTS_AT_ONCE: usize = 256;
+
+/// `struct file_dedupe_range`, with one target.
+#[derive(Default)]
+#[repr(C)]
+struct Dedupe {
+    position: u64,
+    len: u64,
+    targets: u16,
+    spare: [u16; 3],
+    target: i64,
+    target_position: u64,
+    done: u64,
+    status: i32,
+    more_spare: u32,
+}
+
 /// `FSLABEL_MAX` bytes, of which the last is a NUL.
 type LabelBuffer = [u8; 256];
 
 const FS_IOC_FSGETXATTR: Opcode = opcode::read::<FsXattr>(b'X', 31);
 const FS_IOC_FSSETXATTR: Opcode = opcode::write::<FsXattr>(b'X', 32);
 const FS_IOC_SETFSLABEL: Opcode = opcode::write::<LabelBuffer>(0x94, 50);
+const FS_IOC_FIEMAP: Opcode = opcode::read_write::<ExtentQuery>(b'f', 11);
+const FIDEDUPERANGE: Opcode = opcode::read_write::<[u64; 3]>(0x94, 54);
 const BLKROSET: Opcode = opcode::none(0x12, 93);
 /// The module's `control.rs` describes these.
 const ATTACH: Opcode = opcode::read_write::<u64>(b'p', 0xa0);
@@ -60,6 +106,46 @@ pub fn set_label(file: &File, label: &[u8]) -> io::Result<()> {
     buffer[..label.len()].copy_from_slice(label);
     // SAFETY: The kernel only reads, and at most `FSLABEL_MAX` bytes.
     Ok(unsafe { ioctl(file, Setter::<FS_IOC_SETFSLABEL, _>::new(buffer)) }?)
+}
+
+/// The extents of `file` that overlap `range`, in order.
+pub fn extents(file: &File, mut range: Range<u64>) -> io::Result<Vec<Extent>> {
+    let mut all = Vec::new();
+    while !range.is_empty() {
+        let query = ExtentQuery {
+            start: range.start,
+            len: range.end - range.start,
+            flags: 0,
+            found: 0,
+            room: EXTENTS_AT_ONCE as u32,
+            spare: 0,
+        };
+        let mut answer = Extents(query, [Extent::default(); EXTENTS_AT_ONCE]);
+        // SAFETY: The kernel writes the query and as many extents as that has room for. Any bytes are valid.
+        unsafe { ioctl(file, Updater::<FS_IOC_FIEMAP, _>::new(&mut answer)) }?;
+        let found = &answer.1[..answer.0.found as usize];
+        all.extend(found);
+        range.start = found.last().map_or(range.end, |it| it.position + it.len);
+    }
+    Ok(all)
+}
+
+/// Makes `target` share the pages of `source` in `range`, unless their bytes differ.
+pub fn deduplicate(source: &File, target: &File, range: Range<u64>) -> io::Result<()> {
+    let mut request = Dedupe {
+        position: range.start,
+        len: range.end - range.start,
+        targets: 1,
+        target: target.as_raw_fd().into(),
+        target_position: range.start,
+        ..Dedupe::default()
+    };
+    // SAFETY: The kernel reads and writes the request and its one target. Any bytes are valid.
+    unsafe { ioctl(source, Updater::<FIDEDUPERANGE, _>::new(&mut request)) }?;
+    match request.status {
+        0.. => Ok(()),
+        errno => Err(io::Error::from_raw_os_error(-errno)),
+    }
 }
 
 /// Grows the mounted file system that holds `file` to `size` bytes, and returns how many it had.

@@ -5,6 +5,7 @@
 pub mod cat;
 pub mod check;
 pub mod coffer;
+pub mod defrag;
 pub mod doctor;
 pub mod extract;
 pub mod generate;
