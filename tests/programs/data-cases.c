@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 /* The calls that move, place and describe a file's data. */
+#include <limits.h>
 #include <linux/fiemap.h>
 #include <linux/fs.h>
 #include <linux/io_uring.h>
@@ -118,6 +119,29 @@ CASE(holes)
 	check_eq(extent[1].fe_logical, far);
 	check(extent[1].fe_flags & FIEMAP_EXTENT_LAST);
 	check_file(ok(open(getenv("DEV"), O_RDONLY)), 'b', extent[1].fe_physical, PAGE);
+}
+
+static int block_of(int fd, int page)
+{
+	ok(ioctl(fd, FIBMAP, &page));
+	return page;
+}
+
+/* Whoever asks may write there, so only a page of the file's own data has an answer. */
+CASE(block_numbers)
+{
+	int fd = create_sparse("file", 5 * PAGE), clone = create_sparse("clone", 0);
+	int small = create_sparse("small", 0);
+
+	fill(fd, 'a', PAGE, 2 * PAGE);
+	fill(small, 'b', 0, 100);
+	ok(fallocate(fd, FALLOC_FL_KEEP_SIZE, 4 * PAGE, 2 * PAGE));
+	ok(syncfs(fd));
+	check_file(ok(open(getenv("DEV"), O_RDONLY)), 'a', (off_t)block_of(fd, 2) * PAGE, PAGE);
+	check_eq(block_of(fd, 0) | block_of(fd, 4) | block_of(fd, 5) | block_of(fd, INT_MAX), 0);
+	check_eq(block_of(small, 0), 0);
+	ok(ioctl(clone, FICLONE, fd));
+	check_eq(block_of(fd, 2) | block_of(clone, 2), 0);
 }
 
 CASE(preallocated_extents)

@@ -14,6 +14,10 @@ test_seek_and_fiemap_find_the_holes() {
 	run_cases data holes preallocated_extents
 }
 
+test_fibmap_gives_only_a_files_own_pages() {
+	run_cases data block_numbers
+}
+
 test_fiemap_shows_where_the_attributes_start() {
 	local name sector
 	enter_new_fs

@@ -1,9 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Where a file's pages are: for mappings straight onto the device, `FIEMAP` and `SEEK_HOLE`.
+//! Where a file's pages are: for mappings straight onto the device, `FIEMAP`, `FIBMAP` and `SEEK_HOLE`.
 
 use crate::fs::objects::file_system::{FileSystem, Inode};
-use crate::fs::operations::{Contents, Extent, MappingOps, Purpose};
+use crate::fs::operations::{Contents, Extent, MappingOps, Operations, Purpose};
 use crate::fs::values::abi::status;
 use crate::fs::values::claims::{is_unmapped_huge_page, Claim, Claims, PAGES};
 use crate::{bindings, dax::PAGE, prelude::*};
@@ -267,7 +267,7 @@ pub(crate) fn iomap_operations<T: MappingOps, const FAULT: bool>() -> &'static b
     }
 }
 
-pub(crate) fn address_space_operations<T: FileSystem>(
+pub(crate) fn address_space_operations<T: Operations>(
 ) -> &'static bindings::address_space_operations {
     /// # Safety
     ///
@@ -294,8 +294,31 @@ pub(crate) fn address_space_operations<T: FileSystem>(
             result
         }
     }
+    /// Its callers may write to the block device at the answer, so that is 0 unless the page is the file's own data.
+    ///
+    /// # Safety
+    ///
+    /// Called as `bmap`.
+    unsafe extern "C" fn block_of<T: Operations>(
+        mapping: *mut bindings::address_space,
+        page: bindings::sector_t,
+    ) -> bindings::sector_t {
+        // SAFETY: By the contract. The superblock's device never changes.
+        let (inode, has_blocks) = unsafe {
+            let inode = Inode::<T>::from_raw((*mapping).host);
+            (inode, !(*inode.sb().raw()).s_bdev.is_null())
+        };
+        if !has_blocks || T::is_lendable(inode.node()) || page >= inode.size().div_ceil(PAGE) {
+            return 0;
+        }
+        match T::extent(inode, page, 1, Purpose::Report) {
+            Ok(Some(extent)) if extent.contents == Contents::Data => extent.at.unwrap_or(0) / PAGE,
+            _ => 0,
+        }
+    }
     &const {
         bindings::address_space_operations {
+            bmap: Some(block_of::<T>),
             writepages: Some(write_pages::<T>),
             dirty_folio: Some(bindings::noop_dirty_folio),
             ..pin_init::zeroed()
