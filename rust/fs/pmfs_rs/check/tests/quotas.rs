@@ -187,6 +187,33 @@ fn the_use_is_what_stat_shows_less_some_nodes_after_every_kind_of_call() {
 }
 
 #[test]
+fn a_listing_has_scattered_ids_in_order_while_others_come_and_go() {
+    let fs = Fs::new(16 * MIB);
+    let users = || {
+        Vec::from_iter(
+            fs.listing()
+                .chunk_by(|a, b| a.0 < b.0)
+                .next()
+                .unwrap()
+                .iter()
+                .map(|it| it.0),
+        )
+    };
+    let mut wanted = std::collections::BTreeSet::from([0]);
+    for id in (1..200u32).map(|n| n.wrapping_mul(0x9e37_79b9)) {
+        fs.limit(User, id, [1, 1]);
+        wanted.insert(id);
+        if id % 3 == 0 {
+            assert!(users().iter().eq(&wanted));
+            fs.limit(User, id, [0, 0]);
+            wanted.remove(&id);
+        }
+        assert!(users().iter().eq(&wanted));
+    }
+    fs.finish();
+}
+
+#[test]
 fn a_call_past_a_limit_changes_nothing() {
     for kind in QuotaKind::ALL {
         let fs = Fs::new(16 * MIB);

@@ -88,7 +88,7 @@ impl<M: Media, P: Platform> Calls<M, P> {
                 let mut book = accounts.book();
                 let is_idle =
                     !keep.contains(&found) && book.get(found).is_none_or(Account::is_idle);
-                is_idle.then(|| book.0.remove(found.0)).is_some()
+                is_idle.then(|| book.remove(found)).is_some()
             };
             if let Ok(place) = table.search(key, evicts)? {
                 // A batch that waits may still charge the other id, and a later one take that back.
@@ -115,13 +115,13 @@ impl<M: Media, P: Platform> Calls<M, P> {
         }
         // With the memory in hand, nothing can fail once the device has the key.
         let (account, mut book) = (Account::new(Quota::default(), place), accounts.book());
-        book.0.reserve()?;
+        book.reserve()?;
         account.store(
             key,
             &FileData::of(&self.latest),
             self.latest.reader().salt(),
         )?;
-        book.0.entry(key.0).map(|room| *room = account)
+        book.insert(key, account)
     }
 
     /// Adds a page of free records, durably.

@@ -7,9 +7,6 @@ use crate::base::{Error, Media, NewLimits, Platform, Quota, QuotaKind, Result};
 use crate::format::quota::{Key, MAX_VALUE};
 use crate::latest::FileData;
 
-/// So many ids are tried one by one in the search for the next.
-const NEAR_IDS: u32 = 64;
-
 impl<M: Media, P: Platform> Calls<M, P> {
     /// Whether it counts the use of each user, group and project.
     #[inline]
@@ -46,26 +43,9 @@ impl<M: Media, P: Platform> Calls<M, P> {
     /// The lowest id, `from` this one on, that has any use or limit.
     pub fn next_quota(&self, kind: QuotaKind, from: u32) -> Result<Option<(u32, Quota)>> {
         self.begin_read()?;
-        let (book, keys) = (
-            self.accounts()?.book(),
-            Key::new(kind, from).0..=Key::new(kind, u32::MAX).0,
-        );
-        // Ids mostly come in rows, so a listing seldom needs to look at every record for each.
-        let near = (from..=from.saturating_add(NEAR_IDS)).find_map(|id| {
-            let account = book.get(Key::new(kind, id)).filter(|it| !it.is_idle())?;
-            Some((id, account.quota))
-        });
-        if near.is_some() {
-            return Ok(near);
-        }
-        let later = book
-            .0
-            .entries()
-            .iter()
-            .filter(|(key, it)| keys.contains(key) && !it.is_idle());
-        Ok(later
-            .min_by_key(|(key, _)| key)
-            .map(|(key, it)| (*key as u32, it.quota)))
+        let keys = Key::new(kind, from).0..=Key::new(kind, u32::MAX).0;
+        let first = self.accounts()?.book().first_in(keys)?;
+        Ok(first.map(|(key, account)| (key.0 as u32, account.quota)))
     }
 
     /// The grace times of `kind` in seconds, for space and for inodes.

@@ -2,9 +2,10 @@
 
 //! The use and the limits of each user, group and project, in the latest view.
 
+use core::ops::RangeInclusive;
 use core::sync::atomic::{AtomicBool, AtomicU8, Ordering};
 
-use crate::base::collections::Map;
+use crate::base::collections::{sort, Map};
 use crate::base::platform::Guard;
 use crate::base::{Lock, LockClass, Mutex, Platform, Quota, QuotaKind, Result};
 use crate::format::quota::{Key, Place, DEFAULT_GRACE, MAX_VALUE};
@@ -34,17 +35,56 @@ impl Account {
 }
 
 /// Every record, by its key.
-pub(crate) struct Book<P: Platform>(pub(crate) Map<P, u64, Account>);
+pub(crate) struct Book<P: Platform> {
+    accounts: Map<P, u64, Account>,
+    /// The keys in order, from a listing until one is added. Some may have gone.
+    sorted: Option<P::Slice<u64>>,
+}
 
 impl<P: Platform> Book<P> {
+    /// Makes room, so that one [`insert`](Self::insert) cannot fail.
+    pub(crate) fn reserve(&mut self) -> Result {
+        self.accounts.reserve()
+    }
+
+    /// Adds `account`, or replaces that of `key`.
+    pub(crate) fn insert(&mut self, key: Key, account: Account) -> Result {
+        self.sorted = None;
+        self.accounts.entry(key.0).map(|room| *room = account)
+    }
+
+    pub(crate) fn remove(&mut self, key: Key) {
+        self.accounts.remove(key.0);
+    }
+
+    /// The lowest of `keys` whose account is not idle, with that.
+    pub(crate) fn first_in(&mut self, keys: RangeInclusive<u64>) -> Result<Option<(Key, Account)>> {
+        let sorted = match &mut self.sorted {
+            Some(sorted) => sorted,
+            none => {
+                let mut all = self.accounts.entries().iter().map(|(key, _)| *key);
+                let mut sorted = P::slice(all.len(), || Ok(all.next().unwrap_or_default()))?;
+                sort(&mut sorted);
+                none.insert(sorted)
+            }
+        };
+        let later = sorted
+            .iter()
+            .skip(sorted.partition_point(|key| key < keys.start()));
+        Ok(later.take_while(|key| keys.contains(key)).find_map(|&key| {
+            let account = self.accounts.get(key).filter(|it| !it.is_idle())?;
+            Some((Key(key), *account))
+        }))
+    }
+
     #[inline]
     pub(crate) fn get(&self, key: Key) -> Option<&Account> {
-        self.0.get(key.0)
+        self.accounts.get(key.0)
     }
 
     #[inline]
     pub(crate) fn get_mut(&mut self, key: Key) -> Option<&mut Account> {
-        self.0.get_mut(key.0)
+        self.accounts.get_mut(key.0)
     }
 
     /// The grace times of `kind`, for space and for inodes.
@@ -82,7 +122,13 @@ impl<P: Platform> Accounts<P> {
     #[inline(never)]
     pub(super) fn new() -> Result<P::Pinned<Self>> {
         P::pinned(Self {
-            book: P::mutex(LockClass::Accounts, Book(Map::new(0)?))?,
+            book: P::mutex(
+                LockClass::Accounts,
+                Book {
+                    accounts: Map::new(0)?,
+                    sorted: None,
+                },
+            )?,
             enrolment: P::mutex(LockClass::Enrolment, ())?,
             is_loaded: AtomicBool::new(false),
             enforced: AtomicU8::new(u8::MAX),
@@ -101,8 +147,8 @@ impl<P: Platform> Accounts<P> {
     /// Adds `account`, or replaces that of `key`.
     pub(crate) fn insert(&self, key: Key, account: Account) -> Result {
         let mut book = self.book();
-        book.0.reserve()?;
-        book.0.entry(key.0).map(|room| *room = account)
+        book.reserve()?;
+        book.insert(key, account)
     }
 
     #[inline]

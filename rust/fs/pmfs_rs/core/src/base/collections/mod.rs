@@ -6,10 +6,12 @@
 pub(crate) mod lanes;
 mod map;
 mod ring;
+mod sort;
 mod stack;
 
 pub(crate) use map::{Key, Map};
 pub(crate) use ring::Ring;
+pub(crate) use sort::sort;
 pub(crate) use stack::{Item, Stack};
 
 /// Keeps `T` off its neighbours' cache lines.
