@@ -74,7 +74,8 @@ impl<M: Media, P: Platform> Calls<M, P> {
             target: P::slice(MAX_TARGET, || Ok(0))?,
             names: 0,
         };
-        walk.copy(dir, home, SNAPSHOT_NAME.as_bytes())?;
+        // A peek takes no lock, and leaves alone only what has a handle.
+        let _top = walk.copy(dir, home, SNAPSHOT_NAME.as_bytes())?;
         while let Some((from, to)) = walk.unread.pop() {
             walk.fill(&walk.open(from)?.1, &walk.open(to)?.1)?;
         }
@@ -134,13 +135,14 @@ impl<'a, M: Media, P: Platform> Walk<'a, M, P> {
     }
 
     #[inline(never)]
-    fn copy(&mut self, inode: &Handle<P>, dir: &Handle<P>, name: &[u8]) -> Result {
+    fn copy(&mut self, inode: &Handle<P>, dir: &Handle<P>, name: &[u8]) -> Result<Held<'a, M, P>> {
         let (calls, stat) = (self.calls, self.calls.stat(inode));
         self.names = self.names.saturating_add(1);
         if stat.is_coffer {
             return Err(Error::CrossesCoffer);
         } else if let Some(&copy) = self.linked.get(stat.ino.0) {
-            return calls.link(dir, name, &self.open(copy)?.1, self.now);
+            let copy = self.open(copy)?;
+            return calls.link(dir, name, &copy.1, self.now).map(|()| copy);
         }
         let len = if stat.kind == Kind::Symlink {
             calls.read_link(inode, &mut self.target)?
@@ -168,11 +170,11 @@ impl<'a, M: Media, P: Platform> Walk<'a, M, P> {
         let kept = match stat.kind {
             Kind::Directory => &mut self.unread,
             _ if stat.nlink > 1 => &mut self.linked,
-            _ => return Ok(()),
+            _ => return Ok(copy),
         };
         kept.reserve()?;
         *kept.entry(stat.ino.0)? = copy.1.ino().0;
-        Ok(())
+        Ok(copy)
     }
 
     #[inline(never)]
