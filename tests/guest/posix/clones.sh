@@ -50,3 +50,19 @@ test_fuse_keeps_the_clones_of_the_kernel_apart() {
 	cmp "$TMP/bytes" "$MNT/file"
 	IMAGE=$DEV end_sound
 }
+
+test_another_file_system_gets_a_copy_and_no_clone() {
+	local part
+	sfdisk -q --wipe always "$DEV" <<<$'start=2MiB, size=16MiB\nsize=16MiB'
+	trap 'umount -q "$TMP"/p[12] || :; sfdisk -q --delete "$DEV"; wipefs -qa "$DEV"' EXIT
+	for part in p1 p2; do
+		mkfs.pmfs_rs -fq "$DEV$part"
+		mount --mkdir -t pmfs_rs "$DEV$part" "$TMP/$part"
+	done
+	head -c 3000000 /dev/urandom >"$TMP/p1/file"
+	assert_fails 'cross-device' cp --reflink=always "$TMP"/p{1,2}/file
+	xfs_io -f -c "copy_range $TMP/p1/file" "$TMP/p2/file"
+	cmp "$TMP"/p{1,2}/file
+	umount "$TMP/p2"
+	fsck.pmfs_rs -nf "${DEV}p2"
+}

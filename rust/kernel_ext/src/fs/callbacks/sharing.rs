@@ -209,18 +209,11 @@ pub(super) unsafe extern "C" fn copy<T: Operations>(
 ) -> isize {
     // SAFETY: By the contract both are files of `T`, and the VFS has checked that the ends of the ranges fit.
     unsafe {
-        if (*(*source).f_inode).i_sb != (*(*target).f_inode).i_sb {
-            return EXDEV.to_errno() as isize;
-        }
-        let shared = remap::<T>(
-            source,
-            start,
-            target,
-            position,
-            len as i64,
-            bindings::KEXT_REMAP_FILE_CAN_SHORTEN,
-        )
-        .max(0);
+        let flags = bindings::KEXT_REMAP_FILE_CAN_SHORTEN;
+        let shared = match (*(*source).f_inode).i_sb == (*(*target).f_inode).i_sb {
+            true => remap::<T>(source, start, target, position, len as i64, flags).max(0),
+            false => 0,
+        };
         if shared != 0 {
             bindings::kext_file_accessed(source);
         }
