@@ -4,19 +4,20 @@
 
 use super::arch::{self, LARGEST_BLOCK, PERHAPS_A_TRAP, WORD};
 use super::device::Dax;
-use core::marker::PhantomData;
 
 const LINE: u64 = 64;
+/// How far a load reaches past the start of its line.
+const MARGIN: u64 = LINE + LARGEST_BLOCK as u64;
 
-/// The memory of a device, as it was known at one time. Keep it for one piece of work.
+/// The memory of a device, as it was known at one time. After any sleep, ask whether it [is current](Self::is_current).
 ///
 /// # Invariants
 ///
-/// The first `limit` bytes from `base`, and [`LINE`] plus [`LARGEST_BLOCK`] more, are or were the device's.
+/// The first `limit` bytes from `base`, and [`MARGIN`] more, are or were the device's.
 pub struct Window<'a> {
     base: *const u8,
     limit: u64,
-    _device: PhantomData<&'a Dax>,
+    device: &'a Dax,
 }
 
 impl Dax {
@@ -24,16 +25,22 @@ impl Dax {
     #[inline(always)]
     pub fn window(&self) -> Option<Window<'_>> {
         let (base, len) = self.addresses.window();
-        let limit = len.checked_sub(LINE + LARGEST_BLOCK as u64)?;
+        let limit = len.checked_sub(MARGIN)?;
         (len == self.size()).then_some(Window {
             base,
             limit,
-            _device: PhantomData,
+            device: self,
         })
     }
 }
 
 impl Window<'_> {
+    /// Whether no bad block, move or removal has since taken any of it away.
+    #[inline(always)]
+    pub fn is_current(&self) -> bool {
+        self.device.addresses.window().1 > self.limit
+    }
+
     #[inline(always)]
     fn admits(&self, at: u64) -> Option<usize> {
         // The compiler then checks once for all that lies in a line.

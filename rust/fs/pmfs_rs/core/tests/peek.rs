@@ -34,6 +34,10 @@ impl Gated {
 struct Shaky<'a>(&'a Gated);
 
 impl Window for Shaky<'_> {
+    fn is_current(&self) -> bool {
+        self.0.has_window.load(Ordering::SeqCst)
+    }
+
     fn word(&self, at: Offset) -> Option<u64> {
         self.0.glimpse().and(self.0.load(at).ok())
     }
@@ -190,4 +194,47 @@ fn a_window_that_gives_up_at_any_access_changes_no_answer() {
         listed.map(|()| lines).unwrap()
     });
     assert_eq!(listing.lines().count(), names.len());
+}
+
+#[test]
+fn a_listing_lets_go_of_a_window_that_is_withdrawn_while_it_waits() {
+    let fs = volume(true);
+    let (root, media) = (fs.root().unwrap(), fs.media());
+    for name in 0..20u8 {
+        fs.release(
+            &fs.create(&root, &[b'a' + name], &NewInode::default())
+                .unwrap(),
+        );
+    }
+    let mut glimpses = Vec::new();
+    let listed = fs.read_dir(&root, 0, |_| {
+        glimpses.push(media.glimpses.load(Ordering::SeqCst));
+        media.has_window.store(glimpses.len() < 5, Ordering::SeqCst);
+        true
+    });
+    assert_eq!((listed, glimpses.len()), (Ok(()), 20));
+    assert!(glimpses[0] < glimpses[4] && glimpses[4] == glimpses[19]);
+}
+
+#[test]
+fn no_peek_describes_a_snapshot_that_is_being_made() {
+    let (fs, now) = (volume(true), Time::default());
+    let make = |dir: &_, name: &[u8], kind| {
+        let new = NewInode {
+            kind,
+            ..Default::default()
+        };
+        fs.create(dir, name, &new).unwrap()
+    };
+    let root = fs.root().unwrap();
+    let [tree, home] = [b"tree", b"home"].map(|name| make(&root, name, Kind::Directory));
+    let file = make(&make(&tree, b"inner", Kind::Directory), b"file", Kind::File);
+    fs.write(&file, 0, 9000, &mut &[1; 9000][..], None).unwrap();
+    let mut peeks = Vec::new();
+    let mut peek = |_: &_| {
+        peeks.push(fs.peek(&home, pmfs_core::SNAPSHOT_NAME.as_bytes()));
+        Ok(())
+    };
+    fs.snapshot(&tree, &home, now, &mut peek).unwrap();
+    assert!(matches!(peeks[..], [Peek::InUse(_)]), "{peeks:?}");
 }

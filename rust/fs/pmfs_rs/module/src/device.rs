@@ -114,6 +114,11 @@ struct Window<'a>(dax::Window<'a>);
 
 impl pmfs_core::Window for Window<'_> {
     #[inline(always)]
+    fn is_current(&self) -> bool {
+        self.0.is_current()
+    }
+
+    #[inline(always)]
     fn word(&self, Offset(at): Offset) -> Option<u64> {
         self.0.load(at)
     }

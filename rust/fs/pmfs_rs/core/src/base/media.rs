@@ -124,6 +124,12 @@ pub trait Media: Send + Sync {
 
 /// Reads what [`Media`] would, or gives up, for any reason. The caller then asks that.
 pub trait Window {
+    /// Whether the device would still give this one. Ask after any wait.
+    #[inline(always)]
+    fn is_current(&self) -> bool {
+        true
+    }
+
     /// See [`Media::load`].
     fn word(&self, at: Offset) -> Option<u64>;
 

@@ -22,18 +22,20 @@ fn list_on(
     emit: &mut impl FnMut(DirEntry<'_>) -> bool,
 ) -> u64 {
     loop {
-        let goes_on = target.is_none_or(
-            #[inline(always)]
-            |(ino, kind)| {
-                emit(DirEntry {
-                    name: entry.name(),
-                    ino,
-                    kind,
-                    cookie: key,
-                })
-            },
-        );
-        if !goes_on || gap.is_end() {
+        if let Some((ino, kind)) = target {
+            let (name, cookie) = (entry.name(), key);
+            if !emit(DirEntry {
+                name,
+                ino,
+                kind,
+                cookie,
+            }) {
+                return NO_MORE;
+            } else if !list.device.is_current() {
+                return key.wrapping_add(1);
+            }
+        }
+        if gap.is_end() {
             return NO_MORE;
         }
         // If an error is real, the first step of the next round meets it again.

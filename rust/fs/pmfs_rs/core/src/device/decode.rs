@@ -68,10 +68,10 @@ pub trait Decode {
     /// [`Reader::pages`], or what that was a while ago.
     fn known_pages(&self) -> u64;
 
-    /// The latest link that holds zero.
+    /// Whether it may still be used, after a wait of any length.
     #[inline(always)]
-    fn tag(&self) -> u64 {
-        word::in_epoch(self.reader().epoch(), 0)
+    fn is_current(&self) -> bool {
+        true
     }
 
     /// Has the reader deal with a rare case.
@@ -167,7 +167,7 @@ pub trait Decode {
     fn latest_next(&self, at: Offset) -> Result<Offset> {
         let link = self.word(at.within_line(entry::LATEST))?;
         // In any other epoch this lies past the end of every device.
-        let line = link ^ self.tag();
+        let line = link ^ self.reader().tag;
         if layout::line_in_pool(line, self.known_pages()) {
             return Ok(Offset(line.wrapping_mul(LINE)));
         }

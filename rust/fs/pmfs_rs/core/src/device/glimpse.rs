@@ -16,7 +16,6 @@ impl<M: Media, P: Platform> Reader<M, P> {
         (!self.overlaid.load(Ordering::Acquire)).then_some(Glimpse {
             reader: self,
             pages: self.pages(),
-            tag: self.tag(),
             window,
         })
     }
@@ -26,7 +25,6 @@ impl<M: Media, P: Platform> Reader<M, P> {
 pub(crate) struct Glimpse<'a, M: Media, P: Platform, W: Window> {
     reader: &'a Reader<M, P>,
     pages: u64,
-    tag: u64,
     /// No recovery is pending.
     window: W,
 }
@@ -46,8 +44,8 @@ impl<M: Media, P: Platform, W: Window> Decode for Glimpse<'_, M, P, W> {
     }
 
     #[inline(always)]
-    fn tag(&self) -> u64 {
-        self.tag
+    fn is_current(&self) -> bool {
+        self.window.is_current()
     }
 
     #[inline(always)]

@@ -69,6 +69,8 @@ pub struct Reader<M: Media, P: Platform> {
     pub(super) pages: AtomicU64,
     pub(super) mount: u64,
     pub(super) epoch: u64,
+    /// The latest link that holds zero.
+    pub(super) tag: u64,
     pub(super) age: AtomicU8,
     pub(super) overlay: Option<Overlay<P>>,
     pub(super) overlaid: AtomicBool,

@@ -16,7 +16,7 @@ use crate::format::layout::{state, SUPERBLOCK};
 use crate::format::marks::checked_cells_word;
 use crate::format::slot::{Pointer, HOLE_SPAN};
 use crate::format::superblock::Superblock;
-use crate::format::word::epoch_of;
+use crate::format::word::{epoch_of, tag_of};
 
 /// A [`Reader`] that can also write. [`recovery::open`](crate::recovery::open) makes one.
 pub struct Device<M: Media, P: Platform>(Reader<M, P>);
@@ -44,6 +44,7 @@ impl<M: Media, P: Platform> Device<M, P> {
             pages: AtomicU64::new(superblock.pages.get()),
             mount: 0,
             epoch: 0,
+            tag: 0,
             age: AtomicU8::new(age as u8),
             overlay: None,
             overlaid: AtomicBool::new(false),
@@ -69,6 +70,7 @@ impl<M: Media, P: Platform> Device<M, P> {
         let last = self.sealed(state::MOUNTS, Damage::State)?;
         self.0.mount = last.saturating_add((!continues).into()).max(1);
         self.0.epoch = epoch_of(self.mount);
+        self.0.tag = tag_of(self.epoch);
         if !superblock.is_version_1() && self.sealed(state::UPGRADE, Damage::State)? != 0 {
             self.set_age(Age::Upgrading);
         }

@@ -65,6 +65,18 @@ pub const fn in_epoch(epoch: u64, value: u64) -> u64 {
     (epoch << VALUE_BITS) | value & VALUE_MASK
 }
 
+/// The word that holds zero during `epoch`. A mount past the last one can only read, and gets that of no mount.
+pub const fn tag_of(epoch: u64) -> u64 {
+    in_epoch(
+        if epoch > MAX_EPOCH {
+            MAX_EPOCH - 1
+        } else {
+            epoch
+        },
+        0,
+    )
+}
+
 /// The value of `word`, if it belongs to `epoch`.
 #[inline]
 pub const fn of_epoch(epoch: u64, word: u64) -> Option<u64> {
@@ -72,5 +84,23 @@ pub const fn of_epoch(epoch: u64, word: u64) -> Option<u64> {
         Some(word & VALUE_MASK)
     } else {
         None
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_mount_past_the_last_has_a_tag_that_no_mount_has_written() {
+        assert_eq!(
+            tag_of(epoch_of(MAX_MOUNTS)),
+            in_epoch(epoch_of(MAX_MOUNTS), 0)
+        );
+        for mount in [MAX_MOUNTS + 1, MAX_MOUNTS + 2, 3 << 23, VALUE_MASK] {
+            let epoch = tag_of(epoch_of(mount)) >> VALUE_BITS;
+            // Version 1 counted its epochs one by one, but never that far.
+            assert!(epoch != epoch_of(epoch >> 1) && epoch > MAX_MOUNTS);
+        }
     }
 }
