@@ -68,6 +68,12 @@ pub trait Decode {
     /// [`Reader::pages`], or what that was a while ago.
     fn known_pages(&self) -> u64;
 
+    /// The latest link that holds zero.
+    #[inline(always)]
+    fn tag(&self) -> u64 {
+        self.reader().tag
+    }
+
     /// Whether it may still be used, after a wait of any length.
     #[inline(always)]
     fn is_current(&self) -> bool {
@@ -167,7 +173,7 @@ pub trait Decode {
     fn latest_next(&self, at: Offset) -> Result<Offset> {
         let link = self.word(at.within_line(entry::LATEST))?;
         // In any other epoch this lies past the end of every device.
-        let line = link ^ self.reader().tag;
+        let line = link ^ self.tag();
         if layout::line_in_pool(line, self.known_pages()) {
             return Ok(Offset(line.wrapping_mul(LINE)));
         }

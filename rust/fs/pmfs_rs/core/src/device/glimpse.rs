@@ -16,6 +16,7 @@ impl<M: Media, P: Platform> Reader<M, P> {
         (!self.overlaid.load(Ordering::Acquire)).then_some(Glimpse {
             reader: self,
             pages: self.pages(),
+            tag: self.tag,
             window,
         })
     }
@@ -25,6 +26,7 @@ impl<M: Media, P: Platform> Reader<M, P> {
 pub(crate) struct Glimpse<'a, M: Media, P: Platform, W: Window> {
     reader: &'a Reader<M, P>,
     pages: u64,
+    tag: u64,
     /// No recovery is pending.
     window: W,
 }
@@ -41,6 +43,11 @@ impl<M: Media, P: Platform, W: Window> Decode for Glimpse<'_, M, P, W> {
     #[inline(always)]
     fn known_pages(&self) -> u64 {
         self.pages
+    }
+
+    #[inline(always)]
+    fn tag(&self) -> u64 {
+        self.tag
     }
 
     #[inline(always)]

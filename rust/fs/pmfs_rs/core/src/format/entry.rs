@@ -140,10 +140,8 @@ impl EntryHeader {
     /// The inode that it names, with its type. A sentinel has none.
     #[inline]
     pub fn target(&self) -> Option<(Ino, Kind)> {
-        Some((
-            self.number(offset_of!(Self, ino)),
-            Kind::from_code(self.kind)?,
-        ))
+        let kind = Kind::from_code(self.kind)?;
+        Some((self.number(offset_of!(Self, ino)), kind))
     }
 
     /// Its directory.

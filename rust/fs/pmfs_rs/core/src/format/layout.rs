@@ -132,8 +132,8 @@ pub const fn in_pool(Page(page): Page, pages: u64) -> bool {
 pub const fn line_in_pool(line: u64, pages: u64) -> bool {
     const LINES: u64 = PAGE / LINE;
     let pooled = pages.wrapping_sub(FIRST_POOL_PAGE.0).wrapping_mul(LINES);
-    line.wrapping_sub(FIRST_POOL_PAGE.0 * LINES) < pooled
-        && line % (GROUP_PAGES * LINES) >= GROUP_HEADER_PAGES * LINES
+    line % (GROUP_PAGES * LINES) >= GROUP_HEADER_PAGES * LINES
+        && line.wrapping_sub(FIRST_POOL_PAGE.0 * LINES) < pooled
 }
 
 /// How many of a file system's `pages` belong to the pool.
