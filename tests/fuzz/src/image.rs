@@ -200,6 +200,10 @@ impl Image {
 }
 
 impl Media for Image {
+    fn window(&self) -> Option<impl pmfs_core::Window> {
+        Some(self)
+    }
+
     fn size(&self) -> u64 {
         self.state().size()
     }

@@ -231,8 +231,12 @@ impl<'a, M: Media> Session<'a, M> {
                 true
             }));
             for name in names {
-                _ = self.fs.peek(&self.handles[dir], &name);
+                let peeked = self.fs.peek(&self.handles[dir], &name);
                 let looked_up = self.fs.lookup(&self.handles[dir], &name);
+                if let pmfs_core::Peek::Found(stat) = peeked {
+                    let right = looked_up.as_ref().map(|handle| self.fs.stat(handle));
+                    assert_eq!(Ok(stat), right, "a peek and a lookup differ");
+                }
                 // A name that is listed must open.
                 self.damage = self.damage.or(looked_up.as_ref().err().copied());
                 let Some(inode) = self.keep(looked_up) else {

@@ -186,6 +186,10 @@ macro_rules! by_vault {
 }
 
 impl Media for Device {
+    fn window(&self) -> Option<impl pmfs_core::Window> {
+        Some(self)
+    }
+
     fn size(&self) -> u64 {
         by_vault!(self.size());
         self.state().image.size()

@@ -62,17 +62,18 @@ fn stored_stat(ino: Ino, stored: &Stored, xattr_bytes: u32) -> Stat {
     )
 }
 
-/// The end of a peek at an inode that is in memory, and that its entry says has `kind`.
+/// The end of a peek at an inode that is in memory, and that an entry in `dir` says has `kind`.
 #[inline(always)]
 fn show_cached<P: Platform, T>(
     cached: &InodeRef<P>,
-    kind: Kind,
+    (dir, kind): (Ino, Kind),
     take: impl FnOnce(&Stat) -> T,
 ) -> Option<Peek<T>> {
     let state = cached.try_read()?;
     let (stat, is_in_use) = (cached.stat(&state), cached.users() != 0);
     drop(state);
-    let taken = take((stat.kind == kind && stat.nlink > 0).then_some(&stat)?);
+    let is_placed = kind != Kind::Directory || stat.parent == dir;
+    let taken = take((stat.kind == kind && stat.nlink > 0 && is_placed).then_some(&stat)?);
     Some(match is_in_use {
         true => Peek::InUse(taken),
         false => Peek::Found(taken),
@@ -106,7 +107,7 @@ fn peek<M: Media, P: Platform, T>(
                 |cached| {
                     if let Some(cached) = cached {
                         let kind = found.kind;
-                        return apart(move || show_cached(cached, kind, take));
+                        return apart(move || show_cached(cached, (dir, kind), take));
                     }
                     let mut packed = Packed::blank();
                     read_named(device, dir, &found, &mut packed).ok()?;

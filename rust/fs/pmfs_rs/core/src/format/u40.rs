@@ -21,6 +21,6 @@ impl U40 {
     #[inline]
     pub const fn get(&self) -> u64 {
         let [a, b, c, d, e] = &self.0;
-        u32::from_le_bytes([*a, *b, *c, *d]) as u64 | (*e as u64) << 32
+        u32::from_le_bytes([*a, *b, *c, *d]) as u64 | ((*e as u64) << 32)
     }
 }
