@@ -174,6 +174,11 @@ bool kext_iter_is_ubuf(const struct iov_iter *iter);
 void kext_iov_iter_truncate(struct iov_iter *iter, u64 len);
 size_t kext_iov_iter_zero(size_t len, struct iov_iter *to);
 void kext_memcpy_flushcache(void *to, const void *from, size_t len);
+#ifdef CONFIG_X86_64
+/* Whether the caller may use AVX until kext_end_vectors. It must not sleep meanwhile. */
+bool kext_begin_vectors(void);
+void kext_end_vectors(void);
+#endif
 void kext_put_dev_pagemap(struct dev_pagemap *pgmap);
 /* Linux 7.2 lacks this, which is only ever looked up by name. */
 struct dax_device *fsdev_dax_from_file(struct file *file);

@@ -31,6 +31,12 @@ pub fn decode(bytes: &[u8]) -> Option<Instruction> {
             _ => None,
         },
         [0x0f, 0xe7, ..] if prefixes.contains(&OPERAND_SIZE) => Some(Instruction::Stream(16)),
+        // The prefix of AVX has two bytes or three. Its last says that the store has 32 bytes.
+        [0xc5, last, 0xe7, ..] | [0xc4, 0x41 | 0x61 | 0xc1 | 0xe1, last, 0xe7, ..]
+            if last & 7 == 5 =>
+        {
+            Some(Instruction::Stream(32))
+        }
         [0x0f, 0x05] => Some(Instruction::SystemCall),
         [0x0f, 0xc3, ..] => Some(Instruction::Stream(if is_wide { 8 } else { 4 })),
         [0x0f, 0x1f, 0x80, ref operand @ ..] if operand == MARK.to_le_bytes() => {
@@ -43,7 +49,7 @@ pub fn decode(bytes: &[u8]) -> Option<Instruction> {
 #[test]
 fn instructions_are_told_from_others_of_the_same_opcode() {
     use Instruction::*;
-    let cases: [(&str, &[u8], _); 15] = [
+    let cases: [(&str, &[u8], _); 17] = [
         ("clwb (%rax)", b"\x66\x0f\xae\x30", Some(Flush)),
         ("clwb 8(%r8)", b"\x66\x41\x0f\xae\x70\x08", Some(Flush)),
         ("clflushopt (%rax)", b"\x66\x0f\xae\x38", Some(Flush)),
@@ -61,6 +67,16 @@ fn instructions_are_told_from_others_of_the_same_opcode() {
             "movntdq %xmm0, (%rdi)",
             b"\x66\x0f\xe7\x07",
             Some(Stream(16)),
+        ),
+        (
+            "vmovntdq %ymm0, (%rdi)",
+            b"\xc5\xfd\xe7\x07",
+            Some(Stream(32)),
+        ),
+        (
+            "vmovntdq %ymm0, (%r14)",
+            b"\xc4\xc1\x7d\xe7\x06",
+            Some(Stream(32)),
         ),
         ("ret", b"\xc3", None),
     ];

@@ -7,6 +7,10 @@
 #include <linux/pagemap.h>
 #include <linux/string.h>
 #include <linux/uaccess.h>
+#ifdef CONFIG_X86_64
+#include <asm/cpufeature.h>
+#include <asm/fpu/api.h>
+#endif
 
 #include "bindings/fs.h"
 
@@ -48,6 +52,21 @@ void kext_memcpy_flushcache(void *to, const void *from, size_t len)
 {
 	memcpy_flushcache(to, from, len);
 }
+
+#ifdef CONFIG_X86_64
+bool kext_begin_vectors(void)
+{
+	if (!boot_cpu_has(X86_FEATURE_AVX) || !irq_fpu_usable())
+		return false;
+	kernel_fpu_begin();
+	return true;
+}
+
+void kext_end_vectors(void)
+{
+	kernel_fpu_end();
+}
+#endif
 
 void kext_put_dev_pagemap(struct dev_pagemap *pgmap)
 {

@@ -64,6 +64,28 @@ mod tests {
     }
 
     #[test]
+    fn long_runs_of_zeros_keep_their_bounds_and_stop_at_an_unmapped_page() -> Result {
+        const LEN: usize = 64 * PAGE_SIZE;
+        let cases = [
+            (0, LEN),
+            (PAGE_SIZE, LEN / 2 + 3 * WORD),
+            (WORD, LEN / 2),
+            (LEN / 2 + PAGE_SIZE, LEN / 2),
+        ];
+        for (skip, len) in cases {
+            let mut pages = VVec::from_elem(u64::MAX, LEN / WORD, GFP_KERNEL)?;
+            let wanted = skip..skip.saturating_add(len).min(LEN);
+            // SAFETY: Each word is aligned, and is in `pages` or in the page after, which is not mapped.
+            let zeroed = unsafe { stream_zeros(pages.as_mut_ptr().cast::<u8>().add(skip), len) };
+            fence();
+            assert_eq!(zeroed, wanted.len());
+            let mut words = pages.iter().zip((0..LEN).step_by(WORD));
+            assert!(words.all(|(&word, at)| (word == 0) == wanted.contains(&at)));
+        }
+        Ok(())
+    }
+
+    #[test]
     fn a_quick_load_from_an_unmapped_page_gives_its_fallback() -> Result {
         let page = VVec::from_elem(7u64, PAGE_SIZE / WORD, GFP_KERNEL)?;
         // SAFETY: Each word is aligned, and is in `page` or is not mapped.

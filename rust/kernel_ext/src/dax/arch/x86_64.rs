@@ -7,7 +7,12 @@
 
 use core::arch::asm;
 
-use crate::bindings::KEXT_EX_TYPE_DEFAULT_MCE_SAFE;
+use crate::bindings::{self, KEXT_EX_TYPE_DEFAULT_MCE_SAFE};
+
+/// The bytes that are zeroed with vectors at a time. Fewer would not pay for saving the task's registers, and
+/// more would keep preemption off for too long.
+const STRETCH: usize = 64 << 10;
+const VECTOR: usize = 32;
 
 /// Resumes at the next label 3 if the instruction at the last label 2 traps.
 macro_rules! recoverable {
@@ -200,6 +205,59 @@ pub(in crate::dax) unsafe fn store_words(
 /// As for [`store`], for the whole range. `len` is a multiple of [`WORD`](super::WORD).
 #[inline]
 pub(in crate::dax) unsafe fn stream_zeros(to: *mut u8, len: usize) -> usize {
+    let mut done = 0;
+    // SAFETY: By the contract, since each part lies within the range.
+    unsafe {
+        while len.wrapping_sub(done) >= STRETCH && zero_stretch(to.wrapping_add(done)) {
+            done = done.wrapping_add(STRETCH);
+        }
+        done.wrapping_add(zero_words(to.wrapping_add(done), len.wrapping_sub(done)))
+    }
+}
+
+/// Streams a [`STRETCH`] of zeros with AVX, and tells whether that was possible and met no trap.
+///
+/// # Safety
+///
+/// As for [`store`], for the whole range.
+#[inline(never)]
+unsafe fn zero_stretch(to: *mut u8) -> bool {
+    // SAFETY: The helper has no preconditions.
+    if to.addr() % VECTOR != 0 || !unsafe { bindings::kext_begin_vectors() } {
+        return false;
+    }
+    let left: usize;
+    // SAFETY: The stores are aligned and within the range. The task's vector registers have been saved, and the
+    // compiler uses none in the kernel.
+    unsafe {
+        asm!(
+            "vpxor %xmm0, %xmm0, %xmm0",
+            "4:",
+            ".irp vector, 0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15",
+            r"2: vmovntdq %ymm0, 32 * \vector({to})",
+            recoverable!(),
+            ".endr",
+            "addq $512, {to}",
+            "subq $512, {left}",
+            "jnz 4b",
+            "3:",
+            to = inout(reg) to => _,
+            left = inout(reg) STRETCH => left,
+            kind = const KEXT_EX_TYPE_DEFAULT_MCE_SAFE,
+            options(att_syntax, nostack),
+        );
+        bindings::kext_end_vectors();
+    }
+    left == 0
+}
+
+/// [`stream_zeros`], by words.
+///
+/// # Safety
+///
+/// The same.
+#[inline(always)]
+unsafe fn zero_words(to: *mut u8, len: usize) -> usize {
     let minus_left: usize;
     // SAFETY: The index runs from `-len` up to zero, from the end of the range: by words until
     // what is left is a multiple of 64 bytes, and then by 64 bytes.
