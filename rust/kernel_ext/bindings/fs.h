@@ -223,9 +223,14 @@ bool kext_current_is_vforked(void);
 /* Whether it has no_new_privs, a limit on the size of files, or ids that are not the system's. */
 bool kext_current_is_restricted(void);
 void kext_get_fs_pwd(struct path *into);
+/* The working directory stays as it is between these two, and the caller must not sleep. */
+const struct path *kext_lock_fs_pwd(void);
+void kext_unlock_fs_pwd(void);
 void kext_get_fs_root(struct path *into);
 /* Takes a count on the path of a descriptor, which may be one of O_PATH. */
 bool kext_get_fd_path(int descriptor, struct path *into);
+/* Copies so many words, at least one, and tells whether it could. */
+bool kext_get_user_words(u64 *to, const u64 __user *from, size_t count);
 /* Gives a dentry operations of its own. Others may be using it. */
 void kext_set_d_op(struct dentry *dentry, const struct dentry_operations *operations);
 /* Whether any descriptor, directory or walk but the caller's holds it. */

@@ -77,7 +77,7 @@ mod mount {
     pub(super) mod watcher;
 }
 
-pub use self::loan::borrower::Borrower;
+pub use self::loan::borrower::{read_request, Borrower};
 pub use self::loan::descriptors::Descriptors;
 pub use self::loan::window::{Loan, Window};
 pub use self::mount::registration::Registration;

@@ -9,6 +9,7 @@
 #include <linux/ptrace.h>
 #include <linux/sched/signal.h>
 #include <linux/sched/task_stack.h>
+#include <linux/uaccess.h>
 #include <asm/syscall.h>
 
 #include "bindings/fs.h"
@@ -47,6 +48,17 @@ void kext_get_fs_pwd(struct path *into)
 	get_fs_pwd(current->fs, into);
 }
 
+const struct path *kext_lock_fs_pwd(void)
+{
+	read_seqlock_excl(&current->fs->seq);
+	return &current->fs->pwd;
+}
+
+void kext_unlock_fs_pwd(void)
+{
+	read_sequnlock_excl(&current->fs->seq);
+}
+
 void kext_get_fs_root(struct path *into)
 {
 	get_fs_root(current->fs, into);
@@ -62,6 +74,21 @@ bool kext_get_fd_path(int descriptor, struct path *into)
 	path_get(into);
 	fput(file);
 	return true;
+}
+
+bool kext_get_user_words(u64 *to, const u64 __user *from, size_t count)
+{
+	if (!user_read_access_begin(from, count * sizeof(*from)))
+		return false;
+	do {
+		count--;
+		unsafe_get_user(to[count], from + count, failed);
+	} while (count);
+	user_read_access_end();
+	return true;
+failed:
+	user_read_access_end();
+	return false;
 }
 
 void kext_set_d_op(struct dentry *dentry, const struct dentry_operations *operations)

@@ -24,7 +24,6 @@ use crate::vault::{Caller, Vault};
 
 pub(crate) type Volume<S> = pmfs_core::Volume<Vault<<S as System>::Lent>, Caller<S>>;
 
-const NANOS: i64 = 1_000_000_000;
 /// Files share so many locks for what `i_rwsem` does in the kernel.
 const STRIPES: usize = abi::MOST_APPENDS;
 /// `STATX_MNT_ID_UNIQUE`, which rustix lacks.
@@ -255,12 +254,9 @@ impl<S: System> Loan<S> {
     #[inline]
     pub(crate) fn stamp(&self) -> Time {
         let (coarse, floor) = (S::coarse_time(), self.floor());
-        let now = coarse
-            .secs
-            .saturating_mul(NANOS)
-            .saturating_add(coarse.nanos.into());
+        let now = coarse.as_nanos();
         // The clock has moved on, or has been set back.
-        if !(0..NANOS).contains(&floor.saturating_sub(now)) {
+        if !(0..Time::SECOND).contains(&floor.saturating_sub(now)) {
             self.word(abi::FLOOR).store(now as u64, Relaxed);
             return coarse;
         }
@@ -270,9 +266,6 @@ impl<S: System> Loan<S> {
             false if floor == now => return coarse,
             false => floor,
         };
-        Time {
-            secs: now.div_euclid(NANOS),
-            nanos: now.rem_euclid(NANOS) as u32,
-        }
+        Time::from_nanos(now)
     }
 }

@@ -5,7 +5,7 @@
 use crate::fs::objects::file_system::FileSystem;
 use crate::fs::objects::place::Place;
 use crate::{bindings, percpu::current_task, prelude::*};
-use core::marker::PhantomData;
+use core::{marker::PhantomData, mem::ManuallyDrop, mem::MaybeUninit};
 use kernel::{cred::Credential, error::to_result, sync::aref::ARef};
 
 /// The addresses are only ever compared.
@@ -26,7 +26,23 @@ fn own_addresses() -> [usize; 2] {
     unsafe { [(*current_task()).mm.addr(), (*current_task()).files.addr()] }
 }
 
+/// Copies a borrower's request from `address`. For so few words this beats `rep movsb`, which is slow to start.
+#[inline(always)]
+pub fn read_request<const WORDS: usize>(address: usize) -> Result<[u64; WORDS]> {
+    const { assert!(WORDS != 0) };
+    let mut words = MaybeUninit::<[u64; WORDS]>::uninit();
+    // SAFETY: There is room for the words, and the helper checks the address. If it succeeds it has filled all.
+    unsafe {
+        bindings::kext_get_user_words(words.as_mut_ptr().cast(), address as *const u64, WORDS)
+            .then(|| words.assume_init())
+            .ok_or(EFAULT)
+    }
+}
+
 impl<T: FileSystem> Borrower<T> {
+    /// What stands for the working directory among descriptors.
+    pub const WORKING_DIRECTORY: i32 = bindings::AT_FDCWD;
+
     /// The current task, if it owns what lies at `place`, and nothing is meant to see or to limit its calls there.
     pub fn new(place: &Place<T>) -> Result<Self> {
         let ([memory, descriptors], [owner, _]) = (own_addresses(), place.inode().owner());
@@ -93,6 +109,23 @@ impl<T: FileSystem> Borrower<T> {
         path.mnt.addr() == self.mount && kind == self.kind
     }
 
+    /// Shows `look` the working directory, with no count on it. `look` must not sleep. Fails with `EXDEV` unless
+    /// that is on the mount of the loan.
+    #[inline(always)]
+    pub fn with_working_directory<R>(&self, look: impl FnOnce(&Place<T>) -> Result<R>) -> Result<R> {
+        // SAFETY: The task has counts on the path, which is positive, and keeps them until the lock is released.
+        // The place is only borrowed, and is not dropped.
+        unsafe {
+            let path = *bindings::kext_lock_fs_pwd();
+            let outcome = match self.is_at_home(&path) {
+                true => look(&ManuallyDrop::new(Place::from_raw(path))),
+                false => Err(EXDEV),
+            };
+            bindings::kext_unlock_fs_pwd();
+            outcome
+        }
+    }
+
     /// The directory that `prefix` leads to from the descriptor `from`, as for `openat`, or with no prefix
     /// what that descriptor stands for. Fails with `EXDEV` unless that is on the mount of the loan.
     #[inline]
@@ -113,7 +146,7 @@ impl<T: FileSystem> Borrower<T> {
                     flags,
                     &mut path,
                 ))?,
-                None if from == bindings::AT_FDCWD => bindings::kext_get_fs_pwd(&mut path),
+                None if from == Self::WORKING_DIRECTORY => bindings::kext_get_fs_pwd(&mut path),
                 None => bindings::kext_get_fd_path(from, &mut path)
                     .then_some(())
                     .ok_or(EBADF)?,

@@ -39,6 +39,28 @@ pub struct Time {
     pub nanos: u32,
 }
 
+impl Time {
+    /// The nanoseconds of a second.
+    pub const SECOND: i64 = 1_000_000_000;
+
+    /// The nanoseconds since 1970, or the nearest number that fits.
+    #[inline(always)]
+    pub const fn as_nanos(self) -> i64 {
+        self.secs
+            .saturating_mul(Self::SECOND)
+            .saturating_add(self.nanos as i64)
+    }
+
+    /// The time so many nanoseconds after 1970.
+    #[inline(always)]
+    pub const fn from_nanos(nanos: i64) -> Self {
+        Self {
+            secs: nanos.div_euclid(Self::SECOND),
+            nanos: nanos.rem_euclid(Self::SECOND) as u32,
+        }
+    }
+}
+
 /// A file's type. The numbers are those of `d_type`, and of the top four bits of a mode.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 #[repr(u8)]

@@ -5,23 +5,22 @@
 use core::sync::atomic::Ordering;
 
 use kernel::uaccess::{UserSlice, UserSliceReader};
-use kernel_ext::fs::{self, mount_flags, Place};
+use kernel_ext::fs::{self, mount_flags, read_request, Borrower, Place};
 use kernel_ext::prelude::*;
 use pmfs_core::coffer::loan::{
     self as abi, Adoption, Bearings, Context, Entrance, Reason, Step, Walk,
 };
 use pmfs_core::coffer::{with_header, Boundary, CHUNK};
 use pmfs_core::{Ino, Kind, Offset};
-use zerocopy::{FromBytes, IntoBytes};
+use zerocopy::{transmute, FromBytes, IntoBytes};
 
 use super::inodes::vouched_inode;
 use super::loan::{store, Loan};
 use super::member::Identity;
+use crate::attr;
 use crate::health::errno;
 use crate::mount::Pmfs;
 use crate::node::member;
-
-const NANOS: i64 = 1_000_000_000;
 
 #[inline(always)]
 fn read<T: FromBytes + IntoBytes>(from: &mut UserSliceReader) -> Result<T> {
@@ -57,9 +56,7 @@ impl Loan {
             flags |= Context::READ_ONLY;
         }
         if floor != Bearings::NO_TIME {
-            let now = inode.now();
-            let nanos = now.secs.saturating_mul(NANOS);
-            floor = floor.max(nanos.saturating_add(now.nanos.into()));
+            floor = floor.max(attr::time(inode.now()).as_nanos());
         }
         let (ino, generation) = member
             .identity
@@ -105,24 +102,46 @@ impl Loan {
             .borrower
             .find(entrance.from, prefix, entrance.is_whole == 0);
         let place = place.map_err(|_| EXDEV)?;
+        let found = self.describe(&place, entrance.bearings.floor)?;
+        self.correct(&entrance.bearings, &found, argument)?;
+        Ok((place, found.start() == entrance.bearings.start()))
+    }
+
+    /// Tells the borrower at `argument` what has been `found`, unless it has `expected` that.
+    #[inline(always)]
+    fn correct(&self, expected: &Bearings, found: &Bearings, argument: usize) -> Result {
         self.check_live().map_err(|_| EXDEV)?;
-        let expected = &entrance.bearings;
-        let found = self.describe(&place, expected.floor)?;
-        if found != *expected {
+        if found != expected {
             let mut to = user(argument, size_of::<Bearings>()).writer();
             to.write_slice(found.as_bytes())?;
         }
-        Ok((place, found.start() == expected.start()))
+        Ok(())
     }
 
+    #[inline(always)]
     fn confirm(&self, argument: usize) -> Result<usize> {
-        let entrance = read(&mut user(argument, size_of::<Entrance>()).reader())?;
-        self.enter(&entrance, argument).map(|_| 0)
+        let words = read_request::<{ size_of::<Entrance>() / 8 }>(argument)?;
+        let entrance: Entrance = transmute!(words);
+        if (entrance.prefix, entrance.from) != (0, Borrower::<Pmfs>::WORKING_DIRECTORY) {
+            return self.confirm_by_walking(&entrance, argument);
+        }
+        let expected = &entrance.bearings;
+        let found = self.borrower.with_working_directory(
+            #[inline(always)]
+            |place| self.describe(place, expected.floor),
+        )?;
+        self.correct(expected, &found, argument).map(|()| 0)
+    }
+
+    #[inline(never)]
+    fn confirm_by_walking(&self, entrance: &Entrance, argument: usize) -> Result<usize> {
+        self.enter(entrance, argument).map(|_| 0)
     }
 
     #[inline(never)]
     fn walk(&self, argument: usize) -> Result<usize> {
-        let walk: Walk = read(&mut user(argument, size_of::<Walk>()).reader())?;
+        let words = read_request::<{ size_of::<Walk>() / 8 }>(argument)?;
+        let walk: Walk = transmute!(words);
         let (mut place, true) = self.enter(&walk.entrance, argument)? else {
             return Err(EAGAIN);
         };
