@@ -118,6 +118,24 @@ CASE(lie)
 	}
 }
 
+/* Each request is cut off by a page that cannot be read, or lies among the kernel's addresses. */
+CASE(ask_from_bad_addresses)
+{
+	char *pages = map(-1, 2 * PAGE, MAP_PRIVATE | MAP_ANONYMOUS), *end = pages + PAGE;
+	struct loan_entrance entrance = { .from = AT_FDCWD };
+
+	borrow();
+	ok(mprotect(end, PAGE, PROT_NONE));
+	ok(ioctl(loan, LOAN_ENTER, memcpy(end - sizeof(entrance), &entrance, sizeof(entrance))));
+	for (size_t len = 0; len < sizeof(struct loan_walk); len++) {
+		check_errno(ioctl(loan, LOAN_WALK, end - len), EFAULT);
+		if (len < sizeof(entrance))
+			check_errno(ioctl(loan, LOAN_ENTER, end - len), EFAULT);
+	}
+	for (int bits = 3; bits < 64; bits++)
+		check_errno(ioctl(loan, LOAN_ENTER, -1UL << bits), EFAULT);
+}
+
 /* Prints the mebibytes that it has got. The device is stained with 0xee, and files outside say "secret". */
 CASE(take_and_read_all)
 {

@@ -66,6 +66,12 @@ test_one_that_lies() {
 	survive lie
 }
 
+test_one_that_asks_from_bad_addresses() {
+	enter_shared_fs
+	rogue ask_from_bad_addresses
+	leave_sound_fs
+}
+
 test_one_that_takes_and_reads_all_that_it_can() {
 	enter_shared_fs
 	yes secret | head -c 100M >gone || true

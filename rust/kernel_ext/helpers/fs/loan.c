@@ -78,16 +78,15 @@ bool kext_get_fd_path(int descriptor, struct path *into)
 
 bool kext_get_user_words(u64 *to, const u64 __user *from, size_t count)
 {
-	if (!user_read_access_begin(from, count * sizeof(*from)))
-		return false;
-	do {
-		count--;
-		unsafe_get_user(to[count], from + count, failed);
-	} while (count);
-	user_read_access_end();
+	scoped_user_read_access_size(from, count * sizeof(*from), failed) {
+		size_t index = 0;
+
+		do {
+			unsafe_get_user(to[index], from + index, failed);
+		} while (++index != count);
+	}
 	return true;
 failed:
-	user_read_access_end();
 	return false;
 }
 

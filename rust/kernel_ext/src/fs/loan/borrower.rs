@@ -112,7 +112,10 @@ impl<T: FileSystem> Borrower<T> {
     /// Shows `look` the working directory, with no count on it. `look` must not sleep. Fails with `EXDEV` unless
     /// that is on the mount of the loan.
     #[inline(always)]
-    pub fn with_working_directory<R>(&self, look: impl FnOnce(&Place<T>) -> Result<R>) -> Result<R> {
+    pub fn with_working_directory<R>(
+        &self,
+        look: impl FnOnce(&Place<T>) -> Result<R>,
+    ) -> Result<R> {
         // SAFETY: The task has counts on the path, which is positive, and keeps them until the lock is released.
         // The place is only borrowed, and is not dropped.
         unsafe {
