@@ -274,11 +274,12 @@ impl FileSystem for Pmfs {
         }
         check_options(options, read_only, log)?;
         self.check_quota_options(options, log)?;
-        // A borrower would not learn of the new flags.
-        self.coffers.recall();
-        match read_only {
-            true => self.coffers.stop_writing(|| self.stop_writing()),
-            false => self.start_writing(log)?,
+        // Either way ends each loan, since a borrower would not learn of the new flags.
+        if read_only {
+            self.coffers.stop_writing(|| self.stop_writing());
+        } else {
+            self.coffers.recall();
+            self.start_writing(log)?;
         }
         if let Some(on_error) = options.errors {
             self.volume.set_on_error(on_error);
