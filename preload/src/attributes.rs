@@ -60,16 +60,12 @@ unsafe fn look<T>(
     let mut answer = unsafe { std::mem::zeroed() };
     let outcome = enter(
         #[inline(always)]
-        |library| match subject {
-            Subject::Descriptor(descriptor) => {
-                library.status_of(descriptor, |status| fill(status, &mut answer))
-            }
-            Subject::Followed(path) | Subject::Unfollowed(path) => library.status_at(
-                path,
-                matches!(subject, Subject::Followed(_)),
+        |library| {
+            library.status(
+                subject,
                 #[inline(always)]
                 |status| fill(status, &mut answer),
-            ),
+            )
         },
     );
     reply(outcome, |()| {

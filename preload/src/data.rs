@@ -79,6 +79,10 @@ unsafe fn serve_read(
 ///
 /// That of `preadv`.
 unsafe fn serve_readv(from: c_int, vectors: &[iovec], offset: Option<off_t>) -> Option<ssize_t> {
+    if let [only] = vectors {
+        // SAFETY: By the contract.
+        return unsafe { serve_read(from, only.iov_base, only.iov_len, offset) };
+    }
     let buffer = |it: &iovec| {
         // SAFETY: By the contract.
         IoSliceMut::new(unsafe { from_raw_parts_mut(it.iov_base.cast(), it.iov_len) })

@@ -681,9 +681,9 @@ CASE(a_stopped_borrower_goes_on)
 	atomic_long *calls = shared_memory();
 	long long longest = 0, start;
 
-	for (int stop = 0; stop < 12; stop++) {
-		const char *dir = strdup(numbered("stop", stop));
-		pid_t child = start_rounds(dir, calls, 1 + 20 * stop);
+	for (int round = 0; round < 12; round++) {
+		const char *dir = strdup(numbered("stop", round));
+		pid_t child = start_rounds(dir, calls, 1 + 20 * round);
 		long before;
 
 		/* The coffer does not rest for longer each time if its loans last. */
@@ -746,16 +746,14 @@ CASE(stop_after_an_fsync)
 {
 	ok(fsync(begin_file("synced", "kept")));
 	begin_file("unsynced", "perhaps");
-	puts("ready");
-	raise(SIGSTOP);
+	stop();
 }
 
 CASE(stop_and_go_on)
 {
 	int fd = begin_file("file", "a");
 
-	puts("ready");
-	raise(SIGSTOP);
+	stop();
 	check_eq(write(fd, "b", 1), 1);
 	check_text(fd, "ab");
 }

@@ -50,4 +50,11 @@ static inline void recall(void)
 	ok(syscall(SYS_faccessat, AT_FDCWD, ".", F_OK));
 }
 
+/* Tells the script, which waits for a line. */
+static inline void stop(void)
+{
+	puts("ready");
+	raise(SIGSTOP);
+}
+
 #endif

@@ -1,17 +1,12 @@
 // SPDX-License-Identifier: GPL-2.0
 /* What ends a loan under `pmfs run --eager`, and what does not. The current directory is an empty coffer. */
 #include <pthread.h>
+#include <sys/uio.h>
 
 #include "borrower.h"
 
 #define THREADS 8
 #define ROUNDS 1500
-
-static void stop(void)
-{
-	puts("ready");
-	raise(SIGSTOP);
-}
 
 CASE(stop_after_its_own_syncs)
 {
@@ -137,4 +132,26 @@ CASE(files_that_had_copies_take_turns)
 	getppid();
 	for (int round = 0; round < 1000; round++)
 		check_eq(lseek(fds[round % 2], 0, SEEK_CUR), 0);
+}
+
+/* The lengths lie around those at which the library changes its way of copying. */
+CASE(reads_fill_their_buffers_and_no_more)
+{
+	static char wanted[3 * PAGE], found[3 * PAGE];
+	const size_t lengths[] = { 0, 2 * KIB - 9, 2 * PAGE - 9 };
+	int fd = begin_file("file", "");
+
+	for (size_t at = 0; at < sizeof(wanted); at++)
+		wanted[at] = 1 + at % 251;
+	check_eq(write(fd, wanted, sizeof(wanted)), sizeof(wanted));
+	for (size_t round = 0; round < COUNT(lengths) * 18 * 9; round++) {
+		size_t len = lengths[round / 9 / 18] + round / 9 % 18, from = round % 9, to = round % 5;
+		struct iovec only = { (char *)memset(found, 0, sizeof(found)) + to, len };
+
+		check_eq(round % 2 ? preadv(fd, &only, 1, from) : pread(fd, only.iov_base, len, from), len);
+		check_memory(found, 0, to);
+		check(!memcmp(found + to, wanted + from, len));
+		check_memory(found + to + len, 0, 16);
+	}
+	check(is_served(fd));
 }

@@ -34,6 +34,12 @@ test_reads_and_writes_make_no_system_call() {
 	assert_that "$(wc -l <"$TMP/trace") < 30" "the system calls of 10,000 calls"
 }
 
+test_reads_fill_their_buffers_and_no_more() {
+	FS_OPTIONS=coffers,$NO_TIMER enter_new_coffer
+	served loan-cases reads_fill_their_buffers_and_no_more
+	leave_sound_fs
+}
+
 test_an_offset_goes_through_dup_fork_and_exec() {
 	enter_new_coffer
 	assert_eq "$(served borrower-cases offsets_are_shared)" abcdefghi

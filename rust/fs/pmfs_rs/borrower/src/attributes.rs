@@ -221,27 +221,16 @@ impl<S: System> Library<S> {
         })
     }
 
-    /// `fstat`. It tells `take`, perhaps several times, and the last counts if it succeeds.
+    /// `statx`. It tells `take`, perhaps several times, and the last counts if it succeeds.
     #[inline(always)]
-    pub fn status_of(
-        &self,
-        descriptor: BorrowedFd<'_>,
-        mut take: impl FnMut(&Status),
-    ) -> Answer<()> {
-        self.with_subject(Subject::Descriptor(descriptor), |loan, inode, _| {
-            take(&loan.status(inode));
-            Ok(())
-        })
-    }
-
-    /// The same for a path.
-    #[inline(always)]
-    pub fn status_at(
-        &self,
-        path: Path<'_>,
-        follows: bool,
-        mut take: impl FnMut(&Status),
-    ) -> Answer<()> {
+    pub fn status(&self, subject: Subject<'_>, mut take: impl FnMut(&Status)) -> Answer<()> {
+        let (Subject::Followed(path) | Subject::Unfollowed(path)) = subject else {
+            return self.with_subject(subject, |loan, inode, _| {
+                take(&loan.status(inode));
+                Ok(())
+            });
+        };
+        let follows = matches!(subject, Subject::Followed(_));
         self.with_spot(
             (path, Aim::Look),
             #[inline(always)]
