@@ -13,11 +13,11 @@ use std::mem::MaybeUninit;
 use std::ops::Range;
 use std::ptr::null_mut;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicBool, AtomicI32, AtomicPtr, AtomicUsize};
-use std::sync::{Mutex, PoisonError};
+use std::sync::atomic::{AtomicBool, AtomicI32, AtomicPtr, AtomicU32, AtomicUsize};
 
 use dlmalloc::Dlmalloc;
 use pmfs_borrower::Pace;
+use rustix_futex_sync::Mutex;
 
 use crate::mapping::Linux;
 use crate::thread::{self, Thread};
@@ -50,6 +50,8 @@ struct Arena {
 
 static ARENA: AtomicPtr<Arena> = AtomicPtr::new(null_mut());
 static KEY: AtomicI32 = AtomicI32::new(0);
+/// The bits of a thread's rights that belong to other keys.
+static OTHER_RIGHTS: AtomicU32 = AtomicU32::new(0);
 static IS_EAGER: AtomicBool = AtomicBool::new(false);
 
 /// Makes a range readable and writable for whoever has opened the key.
@@ -81,6 +83,7 @@ extern "C" fn start() {
             Relaxed,
         );
         if KEY.load(Relaxed) > 0 {
+            OTHER_RIGHTS.store(!(3 << (2 * KEY.load(Relaxed))), Relaxed);
             let arena = libc::mmap(
                 null_mut(),
                 SIZE,
@@ -171,6 +174,26 @@ impl Blocks {
             false => (SMALL_SIZES, layout.size()),
         }
     }
+
+    /// A block that no list has.
+    ///
+    /// # Safety
+    ///
+    /// The arguments are those of a layout that is not empty.
+    #[inline(never)]
+    unsafe fn take_other(&mut self, size: usize, align: usize) -> *mut u8 {
+        // SAFETY: By the contract.
+        unsafe { self.rest.malloc(size, align.max(ALIGN)) }
+    }
+
+    /// # Safety
+    ///
+    /// `block` has come from [`take_other`](Self::take_other), with the same arguments.
+    #[inline(never)]
+    unsafe fn give_other(&mut self, block: *mut u8, size: usize, align: usize) {
+        // SAFETY: By the contract.
+        unsafe { self.rest.free(block, size, align.max(ALIGN)) }
+    }
 }
 
 struct Heap;
@@ -181,15 +204,14 @@ impl Heap {
         let arena = arena().filter(|arena| arena.has_heap.load(Relaxed))?;
         // SAFETY: The flag says that it has been made.
         let heap = unsafe { (*arena.heap.get()).assume_init_ref() };
-        Some(work(
-            &mut heap.lock().unwrap_or_else(PoisonError::into_inner),
-        ))
+        Some(work(&mut heap.lock()))
     }
 }
 
 // SAFETY: A block has the size of its class, and is in one list only while it is free. Nothing here allocates
 // outside `enter`.
 unsafe impl GlobalAlloc for Heap {
+    #[inline(always)]
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
         let (list, size) = Blocks::class(layout);
         // SAFETY: By the contract and the invariants.
@@ -199,12 +221,13 @@ unsafe impl GlobalAlloc for Heap {
                     let rest = first.cast::<*mut u8>().read();
                     std::mem::replace(first, rest)
                 }
-                None => heap.rest.malloc(size, layout.align().max(ALIGN)),
+                None => heap.take_other(size, layout.align()),
             }
         });
         block.unwrap_or(null_mut())
     }
 
+    #[inline(always)]
     unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
         let (list, size) = Blocks::class(layout);
         // SAFETY: By the contract it has come from there, so it has room for an aligned word.
@@ -213,7 +236,7 @@ unsafe impl GlobalAlloc for Heap {
                 Some(first) => block
                     .cast::<*mut u8>()
                     .write(std::mem::replace(first, block)),
-                None => heap.rest.free(block, size, layout.align().max(ALIGN)),
+                None => heap.give_other(block, size, layout.align()),
             }
         });
     }
@@ -282,7 +305,7 @@ pub(crate) fn enter<T>(serve: impl FnOnce(&Library) -> Option<T>) -> Option<T> {
             // library once that is ready. `errno` is this thread's.
             unsafe {
                 asm!("rdpkru", out("eax") rights, in("ecx") 0, out("edx") _, options(nomem, nostack, preserves_flags));
-                set_rights(rights & !(3 << (2 * KEY.load(Relaxed))));
+                set_rights(rights & OTHER_RIGHTS.load(Relaxed));
                 let (arena, errno) = (&*arena, libc::__errno_location());
                 let before = *errno;
                 let unwinding = Unwinding;

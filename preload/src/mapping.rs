@@ -377,7 +377,7 @@ impl System for Linux {
         slash.addr().checked_sub(path.as_ptr().addr())
     }
 
-    #[inline]
+    #[inline(always)]
     fn crc32c(seed: u32, mut bytes: &[u8]) -> u32 {
         // The crate that the core has is made for long inputs, and these are under 100 bytes.
         let mut sum = u64::from(seed);
@@ -385,6 +385,10 @@ impl System for Linux {
         unsafe {
             while let Some((word, rest)) = bytes.split_first_chunk() {
                 asm!("crc32 {}, {}", inout(reg) sum, in(reg) u64::from_le_bytes(*word), options(pure, nomem, nostack));
+                bytes = rest;
+            }
+            if let Some((half, rest)) = bytes.split_first_chunk() {
+                asm!("crc32 {:e}, {:e}", inout(reg) sum, in(reg) u32::from_le_bytes(*half), options(pure, nomem, nostack));
                 bytes = rest;
             }
             for &byte in bytes {

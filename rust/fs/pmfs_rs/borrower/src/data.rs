@@ -16,7 +16,7 @@ use rustix::io::Errno;
 use crate::descriptors::{File, Target};
 use crate::entrance::Aim;
 use crate::library::Library;
-use crate::loan::{held, lock, Loan};
+use crate::loan::Loan;
 use crate::paths::Path;
 use crate::system::{require, Answer, Lent, Served, Stop, System};
 use crate::vault::{Caller, Vault};
@@ -133,7 +133,7 @@ impl<S: System> File<S> {
             Reason::Error,
         )?;
         check_range(start, len as u64)?;
-        let (between_writes, mut done) = (held(loan.stripe(self.stripe).read()), 0);
+        let (between_writes, mut done) = (loan.stripe(self.stripe).read(), 0);
         for buffer in buffers {
             let (at, wanted) = (start + done as u64, buffer.len());
             let count = loan
@@ -175,7 +175,7 @@ impl<S: System> File<S> {
                 self.offset().store(offset, Relaxed)
             }
         };
-        let (alone, now) = (held(loan.stripe(self.stripe).write()), loan.stamp());
+        let (alone, now) = (loan.stripe(self.stripe).write(), loan.stamp());
         let (size, own_flags, is_stamped) = loan.volume.with_stat(&self.handle, |stat| {
             let attrs = &stat.attrs;
             (
@@ -246,7 +246,7 @@ impl<S: System> Library<S> {
         position: Option<u64>,
     ) -> Answer<usize> {
         let file = self.file(from)?;
-        let _turn = position.is_none().then(|| lock(&file.turn));
+        let _turn = position.is_none().then(|| file.turn.lock());
         let (start, moved) = (
             position.unwrap_or_else(|| file.offset().load(Relaxed)),
             Cell::new(0),
@@ -279,7 +279,7 @@ impl<S: System> Library<S> {
         position: Option<u64>,
     ) -> Answer<usize> {
         let file = self.file(to)?;
-        let _turn = position.is_none().then(|| lock(&file.turn));
+        let _turn = position.is_none().then(|| file.turn.lock());
         let old = position.unwrap_or_else(|| file.offset().load(Relaxed));
         let flags = file.flags();
         let appends = flags.contains(OFlags::APPEND);
@@ -307,7 +307,7 @@ impl<S: System> Library<S> {
     /// `lseek`.
     pub fn seek(&self, descriptor: BorrowedFd<'_>, offset: i64, whence: Whence) -> Answer<u64> {
         let file = self.file(descriptor)?;
-        let _turn = lock(&file.turn);
+        let _turn = file.turn.lock();
         let here = file.offset().load(Relaxed);
         let serve = || {
             let base = match whence {
@@ -364,7 +364,7 @@ impl<S: System> Library<S> {
             let (loan, flags) = (&*file.loan, file.flags());
             check_writable(flags)?;
             let heeded = {
-                let _alone = held(loan.stripe(file.stripe).write());
+                let _alone = loan.stripe(file.stripe).write();
                 change(loan, &file.handle)?
             };
             loan.after_change(&file.handle, flags & heeded)

@@ -8,15 +8,16 @@
 use std::os::fd::{AsRawFd as _, BorrowedFd};
 use std::sync::atomic::Ordering::{Relaxed, Release, SeqCst};
 use std::sync::atomic::{AtomicU32, AtomicU64};
-use std::sync::{Arc, Mutex, RwLock, Weak};
+use std::sync::{Arc, Weak};
 
 use pmfs_core::coffer::loan::{self as abi, Adoption, Reason};
 use pmfs_core::{Handle, Ino};
 use rustix::fs::OFlags;
 use rustix::io::Errno;
+use rustix_futex_sync::{Mutex, RwLock};
 
 use crate::library::Library;
-use crate::loan::{held, lock, Ending, Loan, Stripe};
+use crate::loan::{Ending, Loan, Stripe};
 use crate::system::{Answer, Lent as _, Served, Stop, System};
 use crate::vault::Caller;
 
@@ -80,7 +81,7 @@ impl<S: System> Drop for File<S> {
             self.loan.volume.release(&self.handle);
             Ok(())
         });
-        lock(&self.loan.slots.0).free.push(self.slot);
+        self.loan.slots.0.lock().free.push(self.slot);
     }
 }
 
@@ -111,7 +112,7 @@ impl<S: System> Default for Slots<S> {
 
 impl<S: System> Slots<S> {
     pub(crate) fn clear(&self) {
-        let mut list = lock(&self.0);
+        let mut list = self.0.lock();
         list.has_ended = true;
         let files = std::mem::take(&mut list.files);
         drop(list);
@@ -124,7 +125,7 @@ pub(crate) struct Vacancy<'a, S: System>(&'a Arc<Loan<S>>, pub(crate) usize);
 
 impl<S: System> Drop for Vacancy<'_, S> {
     fn drop(&mut self) {
-        lock(&self.0.slots.0).free.push(self.1);
+        self.0.slots.0.lock().free.push(self.1);
     }
 }
 
@@ -149,7 +150,7 @@ impl<S: System> Vacancy<'_, S> {
             last_access: AtomicU64::new(0),
             turn: Mutex::new(()),
         });
-        let mut list = lock(&loan.slots.0);
+        let mut list = loan.slots.0.lock();
         if !list.has_ended {
             list.files[slot] = Some(file.clone());
         }
@@ -160,7 +161,7 @@ impl<S: System> Vacancy<'_, S> {
 impl<S: System> Loan<S> {
     #[inline]
     pub(crate) fn vacancy(self: &Arc<Self>) -> Served<Vacancy<'_, S>> {
-        let mut list = lock(&self.slots.0);
+        let mut list = self.slots.0.lock();
         let slot = list.free.pop().unwrap_or(list.files.len());
         if slot >= abi::SLOTS || list.has_ended {
             return Err(Stop::Left(Reason::Error));
@@ -175,7 +176,7 @@ impl<S: System> Loan<S> {
     /// one. This comes between calls.
     #[inline]
     pub(crate) fn sweep(&self, likely: Option<usize>) {
-        let (mut list, releases) = (lock(&self.slots.0), self.word(abi::RELEASES).load(SeqCst));
+        let (mut list, releases) = (self.slots.0.lock(), self.word(abi::RELEASES).load(SeqCst));
         let take_gone =
             |file: &mut Option<Arc<File<S>>>| file.take_if(|file| file.closes() == abi::RELEASED);
         let one = likely.and_then(|slot| take_gone(list.files.get_mut(slot)?));
@@ -190,7 +191,7 @@ impl<S: System> Loan<S> {
 
     /// What `descriptor` stands for just now, and for a file the closes that it had before, if those are known.
     fn adopt(self: &Arc<Self>, descriptor: i32) -> Served<(Target<S>, Option<u64>)> {
-        let mut last = lock(&self.slots.1);
+        let mut last = self.slots.1.lock();
         match self.ask_about(descriptor, &mut last)? {
             (Target::File(_), None) => self.ask_about(descriptor, &mut last),
             answer => Ok(answer),
@@ -228,7 +229,7 @@ impl<S: System> Loan<S> {
                 .map_err(|_| Stop::Damage)?;
             vacancy.fill(handle, flags, bearings.context.flags)
         } else {
-            let file = lock(&self.slots.0).files.get(slot).cloned().flatten();
+            let file = self.slots.0.lock().files.get(slot).cloned().flatten();
             file.ok_or(Stop::Left(Reason::Error))?
         };
         file.flags.store(flags, Relaxed);
@@ -268,7 +269,7 @@ impl<S: System> Table<S> {
     /// Returns the entry that it had.
     #[inline]
     pub(crate) fn set(&self, descriptor: i32, entry: Entry<S>) -> Entry<S> {
-        let (mut entries, index) = (held(self.0.write()), descriptor as usize);
+        let (mut entries, index) = (self.0.write(), descriptor as usize);
         if (entries.len()..MOST_DESCRIPTORS).contains(&index) && !matches!(entry, Entry::Unknown) {
             entries.resize_with(index + 1, || Entry::Unknown);
         }
@@ -288,7 +289,7 @@ impl<S: System> Library<S> {
     /// What the table has for `descriptor`, or else whether a loan may know more.
     #[inline(always)]
     fn recall(&self, descriptor: i32) -> Result<Option<Target<S>>, bool> {
-        let file = match held(self.table.0.read()).get(descriptor as usize) {
+        let file = match self.table.0.read().get(descriptor as usize) {
             Some(Entry::File(file, closes)) => file.upgrade().map(|file| (file, *closes)),
             Some(Entry::Directory) => return Ok(Some(Target::Directory)),
             Some(Entry::Foreign) => return Ok(None),

@@ -2,16 +2,17 @@
 
 //! The directories that paths have led to. They are found here, but for `..` and symlinks, and kept open.
 
-use std::sync::{Arc, Mutex, MutexGuard};
+use std::sync::Arc;
 
 use pmfs_core::coffer::loan::{Reason, Step};
 use pmfs_core::{Attrs, Handle, Ino, Kind, MAX_NAME};
 use rustc_hash::{FxHashMap, FxHashSet};
 use rustix::io::Errno;
+use rustix_futex_sync::{Mutex, MutexGuard};
 use zerocopy::IntoBytes as _;
 
 use crate::entrance::{step_to, Start, ROOT};
-use crate::loan::{lock, Loan};
+use crate::loan::Loan;
 use crate::paths::{Route, SEARCH, WRITE};
 use crate::system::{require, Served, Stop, System};
 use crate::vault::Caller;
@@ -78,7 +79,7 @@ impl<S: System> Loan<S> {
             route.name.is_none_or(|name| name.len() <= MAX_NAME),
             Reason::Error,
         )?;
-        let mut cache = lock(&self.directories.0);
+        let mut cache = self.directories.0.lock();
         let is_it = |dir: &&Arc<Directory<S>>| {
             dir.start == start
                 && dir.dirs.len() == route.dirs.len()
@@ -187,7 +188,7 @@ impl<S: System> Loan<S> {
 
     /// Comes before a directory is removed or has its mode changed. No path is walked until the result is dropped.
     pub(crate) fn forget_directory(&self, ino: Ino) -> MutexGuard<'_, Cache<S>> {
-        let mut cache = lock(&self.directories.0);
+        let mut cache = self.directories.0.lock();
         if cache.passed.contains(&ino) {
             self.forget_all(&mut cache);
         }

@@ -8,17 +8,18 @@
 use std::ffi::CString;
 use std::os::fd::BorrowedFd;
 use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU64, AtomicUsize, Ordering::Relaxed};
-use std::sync::{Arc, Mutex, RwLock};
+use std::sync::Arc;
 
 use pmfs_core::coffer::loan::{self as abi, Reason};
 use rustix::fs::{fstatfs, OFlags};
 use rustix::io::Errno;
 use rustix::process::getpid;
 use rustix::thread::{nanosleep, Timespec};
+use rustix_futex_sync::{Mutex, RwLock};
 
 use crate::descriptors::Table;
 use crate::entrance::ROOT;
-use crate::loan::{held, lock, Ending, Loan};
+use crate::loan::{Ending, Loan};
 use crate::paths::Path;
 use crate::system::{Lent as _, Own, System};
 
@@ -105,11 +106,11 @@ impl<S: System> Library<S> {
 
     #[inline]
     pub(crate) fn known(&self) -> Arc<Known<S>> {
-        held(self.known.read()).clone()
+        self.known.read().clone()
     }
 
     fn revise(&self, change: impl FnOnce(&mut Known<S>)) {
-        let mut known = held(self.known.write());
+        let mut known = self.known.write();
         let mut next = Known {
             loans: known.loans.clone(),
             anchors: known.anchors.clone(),
@@ -177,7 +178,7 @@ impl<S: System> Library<S> {
     #[cold]
     fn try_now(&self, attempt: impl FnOnce(&[u8]) -> bool) -> bool {
         let is_first = self.trying.fetch_add(1, Relaxed) == 0;
-        let stray = lock(&self.stray);
+        let stray = self.stray.lock();
         if is_first && self.needs_calm.swap(false, Relaxed) && S::has_threads() {
             // Those that are in the kernel come here next.
             let (mut seen, mut naps) = (0, 0..MOST_NAPS);
@@ -193,7 +194,7 @@ impl<S: System> Library<S> {
     }
 
     pub(crate) fn note_stray(&self, path: &[u8]) {
-        if let Ok(mut stray) = self.stray.try_lock() {
+        if let Some(mut stray) = self.stray.try_lock() {
             stray.clear();
             stray.extend(path);
         }

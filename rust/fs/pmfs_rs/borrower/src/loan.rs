@@ -6,7 +6,6 @@ use std::ops::Deref;
 use std::os::fd::BorrowedFd;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU64};
-use std::sync::{Mutex, MutexGuard, PoisonError, RwLock};
 
 use pmfs_core::coffer::loan::{self as abi, Reason, Terms};
 use pmfs_core::coffer::{self, Boundary, Owner};
@@ -15,6 +14,7 @@ use rustix::fs::{statx, AtFlags, StatxFlags};
 use rustix::io::Errno;
 use rustix::process::{getpid, getuid, Pid};
 use rustix::rand::{getrandom, GetRandomFlags};
+use rustix_futex_sync::RwLock;
 
 use crate::descriptors::Slots;
 use crate::directories::Directories;
@@ -28,17 +28,6 @@ pub(crate) type Volume<S> = pmfs_core::Volume<Vault<<S as System>::Lent>, Caller
 const STRIPES: usize = abi::MOST_APPENDS;
 /// `STATX_MNT_ID_UNIQUE`, which rustix lacks.
 const MOUNT_ID_UNIQUE: StatxFlags = StatxFlags::from_bits_retain(0x4000);
-
-/// A panic ends the process, so no lock is ever seen poisoned.
-#[inline(always)]
-pub(crate) fn held<G>(result: Result<G, PoisonError<G>>) -> G {
-    result.unwrap_or_else(PoisonError::into_inner)
-}
-
-#[inline(always)]
-pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    held(mutex.lock())
-}
 
 pub(crate) struct Loan<S: System> {
     pub(crate) volume: Volume<S>,

@@ -14,7 +14,7 @@ use crate::descriptors::Entry;
 use crate::directories::Directory;
 use crate::entrance::{step_to, Aim, Start};
 use crate::library::Library;
-use crate::loan::{held, Loan, Stripe};
+use crate::loan::{Loan, Stripe};
 use crate::paths::{Path, Route, READ, WRITE};
 use crate::system::{require, Answer, Served, Stop, System, OTHER_CALL};
 
@@ -154,10 +154,7 @@ impl<S: System> Loan<S> {
             }
             (Some(found), _) if flags.contains(OFlags::TRUNC) => {
                 may_change?;
-                let (_alone, now) = (
-                    held(self.stripe(Stripe::of(found.ino())).write()),
-                    self.stamp(),
-                );
+                let (_alone, now) = (self.stripe(Stripe::of(found.ino())).write(), self.stamp());
                 self.volume
                     .set_size(&found, 0, |attrs| attrs.modified(now))?;
                 self.after_change(&found, OFlags::empty())?;

@@ -203,14 +203,14 @@ impl InodeNote {
     /// The note of an `inode` that has so many `links`.
     #[inline(always)]
     pub fn new(head: Head, ino: Ino, identity: Identity, inode: &Inode, links: u32) -> Self {
-        let mut twin = Twin::unsigned(inode);
-        twin.last_field().set(links);
-        Self {
+        let mut note = Self {
             head,
             ino: ino.0.into(),
             identity,
-            twin,
-        }
+            twin: Twin::unsigned(inode),
+        };
+        note.twin.last_field().set(links);
+        note
     }
 
     /// Those two, unless no inode in a file system of `pages` pages can be so.

@@ -6,6 +6,8 @@
 #![allow(clippy::arithmetic_side_effects)]
 
 mod memory;
+#[cfg(feature = "loom")]
+mod model;
 mod process;
 
 pub use memory::Memory;

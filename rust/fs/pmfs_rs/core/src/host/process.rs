@@ -5,14 +5,14 @@
 use core::ops::{Deref, DerefMut};
 use core::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::boxed::Box;
-#[cfg(not(feature = "loom"))]
-use std::sync;
-use std::sync::{Arc, PoisonError};
+use std::sync::Arc;
 use std::vec::Vec;
 
-#[cfg(feature = "loom")]
-use loom::sync;
+#[cfg(not(feature = "loom"))]
+use rustix_futex_sync as sync;
 
+#[cfg(feature = "loom")]
+use super::model as sync;
 use crate::base::{
     BriefLock, Duty, Error, Lock, LockClass, Locks, Mutex, Platform, Result, RwLock,
 };
@@ -26,6 +26,7 @@ pub trait Watch: Send + Sync + 'static {
     fn new(class: Option<LockClass>) -> Self;
 
     /// Takes the lock, by `wait` or by repeating `attempt`.
+    #[inline(always)]
     fn take<G>(
         &self,
         _attempt: impl Fn() -> Option<G>,
@@ -144,12 +145,9 @@ pub struct Guard<G, W: Watch> {
 }
 
 impl<G, W: Watch> Guard<G, W> {
-    fn take(
-        watch: &W,
-        attempt: impl Fn() -> Option<G>,
-        wait: impl FnOnce() -> std::sync::LockResult<G>,
-    ) -> Self {
-        let (guard, _held) = watch.take(attempt, || wait().unwrap_or_else(PoisonError::into_inner));
+    #[inline(always)]
+    fn take(watch: &W, attempt: impl Fn() -> Option<G>, wait: impl FnOnce() -> G) -> Self {
+        let (guard, _held) = watch.take(attempt, wait);
         Self { guard, _held }
     }
 
@@ -186,13 +184,14 @@ impl<T: Send, W: Watch> Mutex<T> for WatchedMutex<T, W> {
     where
         T: 'a;
 
+    #[inline(always)]
     fn lock(&self) -> Self::Guard<'_> {
-        Guard::take(&self.1, || self.0.try_lock().ok(), || self.0.lock())
+        Guard::take(&self.1, || self.0.try_lock(), || self.0.lock())
     }
 
-    #[inline]
+    #[inline(always)]
     fn try_lock(&self) -> Option<Self::Guard<'_>> {
-        Guard::attempt(&self.1, || self.0.try_lock().ok())
+        Guard::attempt(&self.1, || self.0.try_lock())
     }
 }
 
@@ -222,19 +221,22 @@ impl<H: Send + Sync, T: Send + Sync, W: Watch> RwLock<T> for Shared<H, T, W> {
     where
         Self: 'a;
 
+    #[inline(always)]
     fn read(&self) -> Self::Read<'_> {
         let (_, lock, watch) = &*self.0;
-        Guard::take(watch, || lock.try_read().ok(), || lock.read())
+        Guard::take(watch, || lock.try_read(), || lock.read())
     }
 
+    #[inline(always)]
     fn try_read(&self) -> Option<Self::Read<'_>> {
         let (_, lock, watch) = &*self.0;
-        Guard::attempt(watch, || lock.try_read().ok())
+        Guard::attempt(watch, || lock.try_read())
     }
 
+    #[inline(always)]
     fn write(&self, _depth: usize) -> Self::Write<'_> {
         let (_, lock, watch) = &*self.0;
-        Guard::take(watch, || lock.try_write().ok(), || lock.write())
+        Guard::take(watch, || lock.try_write(), || lock.write())
     }
 }
 
@@ -288,6 +290,7 @@ impl<P: Process> Platform for P {
         array::<P, _>(len, || Ok(watched(class, make()?))).map(Vec::into_boxed_slice)
     }
 
+    #[inline(always)]
     fn shared<H: Send + Sync + 'static, T: Send + Sync + 'static>(
         header: impl FnOnce() -> H,
         value: impl FnOnce() -> T,
@@ -310,7 +313,7 @@ impl<P: Process> Platform for P {
         true
     }
 
-    #[inline]
+    #[inline(always)]
     fn crc32c(seed: u32, bytes: &[u8]) -> u32 {
         P::checksum(seed, bytes)
     }
