@@ -134,7 +134,6 @@ CASE(files_that_had_copies_take_turns)
 		check_eq(lseek(fds[round % 2], 0, SEEK_CUR), 0);
 }
 
-/* The lengths lie around those at which the library changes its way of copying. */
 CASE(reads_fill_their_buffers_and_no_more)
 {
 	static char wanted[3 * PAGE], found[3 * PAGE];
@@ -152,6 +151,22 @@ CASE(reads_fill_their_buffers_and_no_more)
 		check_memory(found, 0, to);
 		check(!memcmp(found + to, wanted + from, len));
 		check_memory(found + to + len, 0, 16);
+	}
+	check(is_served(fd));
+}
+
+/* A stat is not told of the umask, and must not keep the next call from learning of it. */
+CASE(a_umask_from_before_a_stat_holds)
+{
+	int fd = begin_file("file", "");
+
+	for (int mask = 0; mask <= 077; mask += 7) {
+		const char *name = strdup(numbered("", mask));
+
+		umask(mask);
+		status_of("file");
+		ok(mask % 2 ? mkdir(name, 0777) : close(ok(open(name, O_CREAT | O_WRONLY, 0777))));
+		check_eq(status_of(name).st_mode & 0777, 0777 & ~mask);
 	}
 	check(is_served(fd));
 }

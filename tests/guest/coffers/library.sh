@@ -40,6 +40,12 @@ test_reads_fill_their_buffers_and_no_more() {
 	leave_sound_fs
 }
 
+test_a_umask_from_before_a_stat_holds() {
+	FS_OPTIONS=coffers,$NO_TIMER enter_new_coffer
+	served loan-cases a_umask_from_before_a_stat_holds
+	leave_sound_fs
+}
+
 test_an_offset_goes_through_dup_fork_and_exec() {
 	enter_new_coffer
 	assert_eq "$(served borrower-cases offsets_are_shared)" abcdefghi

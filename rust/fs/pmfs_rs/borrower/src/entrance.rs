@@ -19,7 +19,7 @@ use crate::system::{require, Lent as _, Served, Stop, System};
 pub(crate) type Start = (u64, u32);
 pub(crate) const ROOT: Start = (0, 0);
 
-/// Whether a call may set a time.
+/// Whether a call may set a time or heed its context. One that only looks learns neither.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Aim {
     Look,

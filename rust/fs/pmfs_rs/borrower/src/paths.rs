@@ -115,6 +115,7 @@ impl<'a> Route<'a> {
 pub(crate) struct Spot<'a, S: System> {
     pub(crate) dir: Arc<Directory<S>>,
     pub(crate) route: Route<'a>,
+    /// For [`Aim::Look`] it is only a guess.
     pub(crate) context: Context,
 }
 

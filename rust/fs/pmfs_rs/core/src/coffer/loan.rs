@@ -189,7 +189,7 @@ pub struct Bearings {
 }
 
 impl Bearings {
-    /// The floor of a call that sets no time.
+    /// The floor of a call that only looks. It sets no time, and its context is not corrected.
     pub const NO_TIME: i64 = i64::MAX;
 
     /// The number and the generation.

@@ -33,14 +33,28 @@ fn user(address: usize, len: usize) -> UserSlice {
 }
 
 impl Loan {
-    /// What the borrower is told of `place`, if it has the `floor`. Fails with `EXDEV` unless that is in the
+    /// What the borrower is told of `place`, if it has `expected` this. Fails with `EXDEV` unless that is in the
     /// coffer.
     #[inline(always)]
-    fn describe(&self, place: &Place<Pmfs>, mut floor: i64) -> Result<Bearings> {
-        let (inode, flags) = (place.inode(), place.mount_flags());
-        let member = member(inode)
+    fn describe(&self, place: &Place<Pmfs>, expected: &Bearings) -> Result<Bearings> {
+        let member = member(place.inode())
             .filter(|it| kernel::sync::Arc::ptr_eq(&it.coffer, &self.coffer))
             .ok_or(EXDEV)?;
+        let mut found = *expected;
+        (found.ino, found.generation) = member
+            .identity
+            .map_or((0, 0), |it| (it.ino.0, it.generation));
+        if expected.floor != Bearings::NO_TIME {
+            found.context = self.context(place);
+            found.floor = expected
+                .floor
+                .max(attr::time(place.inode().now()).as_nanos());
+        }
+        Ok(found)
+    }
+
+    #[inline(always)]
+    fn context(&self, place: &Place<Pmfs>) -> Context {
         let pairs = [
             (mount_flags::READ_ONLY, Context::READ_ONLY),
             (mount_flags::NO_ATIME, Context::NO_ATIME),
@@ -48,26 +62,16 @@ impl Loan {
             (mount_flags::RELATIME, Context::RELATIME),
             (mount_flags::NO_EXEC, Context::NO_EXEC),
         ];
+        let set = place.mount_flags();
         let mut flags = pairs.iter().fold(
             0,
-            |all, &(theirs, ours)| if flags & theirs != 0 { all | ours } else { all },
+            |all, &(theirs, ours)| if set & theirs != 0 { all | ours } else { all },
         );
-        if inode.fs().volume.check_changeable().is_err() {
+        if place.inode().fs().volume.check_changeable().is_err() {
             flags |= Context::READ_ONLY;
         }
-        if floor != Bearings::NO_TIME {
-            floor = floor.max(attr::time(inode.now()).as_nanos());
-        }
-        let (ino, generation) = member
-            .identity
-            .map_or((0, 0), |it| (it.ino.0, it.generation));
         let umask = self.borrower.umask() as u16;
-        Ok(Bearings {
-            ino,
-            generation,
-            context: Context { umask, flags },
-            floor,
-        })
+        Context { umask, flags }
     }
 
     fn begin_slot(&self, slot: usize, offset: u64) {
@@ -102,7 +106,7 @@ impl Loan {
             .borrower
             .find(entrance.from, prefix, entrance.is_whole == 0);
         let place = place.map_err(|_| EXDEV)?;
-        let found = self.describe(&place, entrance.bearings.floor)?;
+        let found = self.describe(&place, &entrance.bearings)?;
         self.correct(&entrance.bearings, &found, argument)?;
         Ok((place, found.start() == entrance.bearings.start()))
     }
@@ -128,7 +132,7 @@ impl Loan {
         let expected = &entrance.bearings;
         let found = self.borrower.with_working_directory(
             #[inline(always)]
-            |place| self.describe(place, expected.floor),
+            |place| self.describe(place, expected),
         )?;
         self.correct(expected, &found, argument).map(|()| 0)
     }
@@ -179,7 +183,7 @@ impl Loan {
         let (slot, flags, bearings) = self.descriptors.adopt(
             &self.borrower,
             (descriptor, slot as usize),
-            |place| self.describe(place, 0),
+            |place| self.describe(place, &Bearings::default()),
             |offset| self.begin_slot(slot as usize, offset),
         )?;
         let answer = Adoption {
