@@ -78,8 +78,8 @@ test_a_jump_that_ignores_the_security_module_is_caught() {
 }
 
 test_a_peek_that_ignores_inodes_in_memory_is_caught() {
-	build_module pmfs_rs.ko rust/fs/pmfs_rs/core/src/calls/lookup.rs '|cached| match cached {' \
-		'|cached| match cached.filter(|_| named_inode(device, dir.ino(), &found).is_err()) {'
+	build_module pmfs_rs.ko rust/fs/pmfs_rs/core/src/calls/peek.rs 'Some(cached) = cached {' \
+		'Some(cached) = cached.filter(|_| read_named(device, dir, &found, &mut Packed::blank()).is_err()) {'
 	mutant_guest 'use pmfs_rs; caught none check attributes'
 }
 

@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64};
 
 use pmfs_core::coffer::loan as abi;
 use pmfs_core::host::Process;
-use pmfs_core::{CallLog, Damage, Drain, Error, Fence, Flush, Media, Offset, Result};
+use pmfs_core::{CallLog, Damage, Drain, Error, Fence, Flush, Media, Offset, Result, Window};
 use rustix::io::Errno;
 
 use crate::system::{Lent, System};
@@ -38,8 +38,7 @@ impl<L: Lent> Vault<L> {
 
     #[inline(always)]
     fn words(&self, at: Offset, len: usize) -> Result<&[AtomicU64]> {
-        // An offset that is not aligned comes out too high.
-        let first = at.0.rotate_right(3) as usize;
+        let first = index_of(at);
         match self.lent.vault().get(first..first.wrapping_add(len / 8)) {
             Some(words) if len % 8 == 0 => Ok(words),
             _ => Err(Damage::Address.at(at)),
@@ -50,7 +49,7 @@ impl<L: Lent> Vault<L> {
     fn word_at(&self, at: Offset) -> Result<&AtomicU64> {
         self.lent
             .vault()
-            .get(at.0.rotate_right(3) as usize)
+            .get(index_of(at))
             .ok_or(Damage::Address.at(at))
     }
 
@@ -73,6 +72,19 @@ impl<L: Lent> Vault<L> {
     }
 }
 
+/// The number of the word at `at`. For an offset that is not aligned it comes out too high.
+#[inline(always)]
+fn index_of(at: Offset) -> usize {
+    at.0.rotate_right(3) as usize
+}
+
+#[inline(always)]
+fn get_words(words: &[AtomicU64], into: &mut [u8]) {
+    for (word, bytes) in words.iter().zip(into.chunks_exact_mut(8)) {
+        bytes.copy_from_slice(&word.load(Acquire).to_le_bytes());
+    }
+}
+
 #[inline(always)]
 fn put_words(words: &[AtomicU64], mut bytes: &[u8]) {
     for word in words {
@@ -84,7 +96,27 @@ fn put_words(words: &[AtomicU64], mut bytes: &[u8]) {
     }
 }
 
+struct Words<'a>(&'a [AtomicU64]);
+
+impl Window for Words<'_> {
+    #[inline(always)]
+    fn word(&self, at: Offset) -> Option<u64> {
+        Some(self.0.get(index_of(at))?.load(Acquire))
+    }
+
+    #[inline(always)]
+    fn block<const BYTES: usize>(&self, at: Offset, into: &mut [u8; BYTES]) -> Option<()> {
+        get_words(self.0.get(index_of(at)..)?.get(..BYTES / 8)?, into);
+        Some(())
+    }
+}
+
 impl<L: Lent> Media for Vault<L> {
+    #[inline(always)]
+    fn window(&self) -> Option<impl Window> {
+        Some(Words(self.lent.vault()))
+    }
+
     fn size(&self) -> u64 {
         size_of_val(self.lent.vault()) as u64
     }
@@ -104,9 +136,7 @@ impl<L: Lent> Media for Vault<L> {
         let Ok(words) = self.words(at, into.len()) else {
             return self.copy_out(at, into);
         };
-        for (word, bytes) in words.iter().zip(into.chunks_exact_mut(8)) {
-            bytes.copy_from_slice(&word.load(Acquire).to_le_bytes());
-        }
+        get_words(words, into);
         Ok(())
     }
 
