@@ -125,6 +125,28 @@ fn move_name(
     outcome.checked(dir)
 }
 
+/// Adds the names of `dir`, each with the number that is `shown` for its inode.
+#[inline(never)]
+fn list(
+    (volume, dir): (&Volume, &Handle),
+    listing: &mut Listing<'_>,
+    shown: impl Fn(Ino) -> Ino,
+) -> pmfs_core::Result {
+    volume.read_dir(
+        dir,
+        listing.start(),
+        #[inline(always)]
+        move |entry| {
+            listing.add(
+                entry.name,
+                shown(entry.ino).0,
+                entry.kind as u8,
+                entry.cookie,
+            )
+        },
+    )
+}
+
 impl DirOps for Pmfs {
     #[inline]
     fn lookup<'a>(dir: &'a Inode, name: &[u8]) -> Result<Option<InodeRef<'a, Self>>> {
@@ -149,23 +171,15 @@ impl DirOps for Pmfs {
     }
 
     fn list(dir: &Inode, listing: &mut Listing<'_>) -> Result {
-        let (number, mut visit) = (member(dir).map_or(0, |member| member.coffer.number), None);
-        let (volume, handle) = reach(dir, Access::Read, &mut visit)?;
-        let prefix = Boundary::shown_ino(number, Ino(0)).0;
-        let outcome = volume.read_dir(
-            handle,
-            listing.start(),
-            #[inline(always)]
-            move |entry| {
-                listing.add(
-                    entry.name,
-                    prefix | Boundary::shown_ino(0, entry.ino).0,
-                    entry.kind as u8,
-                    entry.cookie,
-                )
-            },
-        );
-        outcome.checked(dir)
+        let mut visit = None;
+        let open = reach(dir, Access::Read, &mut visit)?;
+        match member(dir) {
+            None => list(open, listing, |ino| ino),
+            Some(member) => list(open, listing, |ino| {
+                Boundary::shown_ino(member.coffer.number, ino)
+            }),
+        }
+        .checked(dir)
     }
 
     fn place(dir: &Inode) -> u64 {

@@ -52,6 +52,7 @@ unsafe extern "C" fn iterate<T: Operations>(
         };
         let mut listing = Listing {
             context,
+            actor: (*context).actor.ok_or(EINVAL)?,
             dropped,
             unchanged: dropped.unchanged(),
             start,

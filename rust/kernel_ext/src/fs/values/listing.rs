@@ -43,13 +43,24 @@ impl DroppedBits {
     }
 }
 
+/// `filldir_t`, when it is not null.
+type Actor = unsafe extern "C" fn(
+    *mut bindings::dir_context,
+    *const c_char,
+    c_int,
+    i64,
+    u64,
+    c_uint,
+) -> bool;
+
 /// One call's worth of a directory's names.
 ///
 /// # Invariants
 ///
-/// `context` is that of the `iterate_shared` in progress.
+/// `context` is that of the `iterate_shared` in progress, and `actor` is its own.
 pub struct Listing<'a> {
     pub(crate) context: *mut bindings::dir_context,
+    pub(crate) actor: Actor,
     pub(crate) dropped: DroppedBits,
     /// See [`DroppedBits::unchanged`].
     pub(crate) unchanged: u64,
@@ -77,9 +88,9 @@ impl Listing<'_> {
         let (len, kind) = (name.len() as c_int, c_uint::from(kind) & 0xf);
         // SAFETY: By the invariant. An actor takes names that a path could hold.
         unsafe {
-            let (context, actor) = (self.context, (*self.context).actor);
+            let context = self.context;
             let added = name.len() <= bindings::NAME_MAX as usize
-                && actor.is_some_and(|actor| actor(context, name.as_ptr(), len, offset, ino, kind));
+                && (self.actor)(context, name.as_ptr(), len, offset, ino, kind);
             match added {
                 true => (*context).pos = offset.wrapping_add(1),
                 false => ((*context).pos, self.stopped_at) = (offset, Some(position)),
