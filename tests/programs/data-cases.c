@@ -127,7 +127,7 @@ static int block_of(int fd, int page)
 	return page;
 }
 
-/* Whoever asks may write there, so only a page of the file's own data has an answer. */
+/* Whoever asks may write there, so only a page of the file's own data has an answer, and no writer gets one. */
 CASE(block_numbers)
 {
 	int fd = create_sparse("file", 5 * PAGE), clone = create_sparse("clone", 0);
@@ -137,11 +137,16 @@ CASE(block_numbers)
 	fill(small, 'b', 0, 100);
 	ok(fallocate(fd, FALLOC_FL_KEEP_SIZE, 4 * PAGE, 2 * PAGE));
 	ok(syncfs(fd));
+	check_eq(block_of(fd, 2), 0);
+	ok(close(fd) | close(small));
+	fd = ok(open("file", O_RDONLY));
+	small = ok(open("small", O_RDONLY));
 	check_file(ok(open(getenv("DEV"), O_RDONLY)), 'a', (off_t)block_of(fd, 2) * PAGE, PAGE);
 	check_eq(block_of(fd, 0) | block_of(fd, 4) | block_of(fd, 5) | block_of(fd, INT_MAX), 0);
 	check_eq(block_of(small, 0), 0);
 	ok(ioctl(clone, FICLONE, fd));
-	check_eq(block_of(fd, 2) | block_of(clone, 2), 0);
+	ok(close(clone));
+	check_eq(block_of(fd, 2) | block_of(ok(open("clone", O_RDONLY)), 2), 0);
 }
 
 CASE(preallocated_extents)

@@ -130,8 +130,8 @@ pub fn extents(file: &File, mut range: Range<u64>) -> io::Result<Vec<Extent>> {
     Ok(all)
 }
 
-/// Makes `target` share the pages of `source` in `range`, unless their bytes differ.
-pub fn deduplicate(source: &File, target: &File, range: Range<u64>) -> io::Result<()> {
+/// Makes `target` share the pages of `source` in `range`, unless their bytes differ. Tells whether they were alike.
+pub fn deduplicate(source: &File, target: &File, range: Range<u64>) -> io::Result<bool> {
     let mut request = Dedupe {
         position: range.start,
         len: range.end - range.start,
@@ -143,7 +143,7 @@ pub fn deduplicate(source: &File, target: &File, range: Range<u64>) -> io::Resul
     // SAFETY: The kernel reads and writes the request and its one target. Any bytes are valid.
     unsafe { ioctl(source, Updater::<FIDEDUPERANGE, _>::new(&mut request)) }?;
     match request.status {
-        0.. => Ok(()),
+        status @ 0.. => Ok(status == 0),
         errno => Err(io::Error::from_raw_os_error(-errno)),
     }
 }

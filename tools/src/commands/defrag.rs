@@ -10,6 +10,7 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::{anyhow, ensure, Context as _, Result};
+use pmfs_core::format::layout::{CHUNK_PAGES, PAGE};
 use rustix::fs::{self, FallocateFlags, Mode, OFlags};
 use rustix::io::Errno;
 
@@ -35,9 +36,12 @@ pub struct Defrag {
     verbose: bool,
 }
 
-/// The most that is moved at once. It is a whole number of large pages.
-const STEP: u64 = 64 << 20;
-const BUFFER: u64 = 1 << 20;
+/// The most room that is taken at once.
+const STEP: u64 = 32 * PART;
+/// What is moved at once: a large page. Writers wait for no more, and spoil no more.
+const PART: u64 = CHUNK_PAGES * PAGE;
+/// How often a part is copied before it counts as busy.
+const TRIES: usize = 3;
 /// `FIEMAP_EXTENT_LAST`. Any other flag marks what must not or cannot move.
 const LAST: u32 = 1;
 
@@ -60,9 +64,26 @@ fn stretches(extents: &[Extent], step: &Range<u64>) -> Vec<(Range<u64>, usize)> 
     extents.chunk_by(joins).filter_map(stretch).collect()
 }
 
-/// Moves `range` of `file` if there is room for it in fewer than `before` runs. The kernel compares the
-/// copy with the file as it swaps the pages, so a write that comes between is never lost.
-fn gather(file: &File, directory: &Path, range: Range<u64>, before: usize) -> io::Result<()> {
+/// Gives `file` the pages of `copy` in `part`, unless it keeps changing there. The kernel compares the two
+/// as it swaps the pages, so a write that comes between is never lost.
+fn move_part(file: &File, copy: &File, part: Range<u64>) -> io::Result<bool> {
+    let len = part.end - part.start;
+    let mut buffer = vec![0; len as usize];
+    for _ in 0..TRIES {
+        file.read_exact_at(&mut buffer, part.start)?;
+        copy.write_all_at(&buffer, part.start)?;
+        if sys::deduplicate(copy, file, part.clone())? {
+            // While the copy shares them, a write to the file needs a new page.
+            let punch = FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE;
+            fs::fallocate(copy, punch, part.start, len.next_multiple_of(PAGE))?;
+            return Ok(true);
+        }
+    }
+    Ok(false)
+}
+
+/// Moves `range` of `file` if there is room for it in fewer than `before` runs. Returns the bytes that were busy.
+fn gather(file: &File, directory: &Path, range: Range<u64>, before: usize) -> io::Result<u64> {
     let flags = OFlags::TMPFILE | OFlags::RDWR | OFlags::CLOEXEC;
     let copy = File::from(fs::open(directory, flags, Mode::RUSR | Mode::WUSR)?);
     fs::fallocate(
@@ -72,15 +93,19 @@ fn gather(file: &File, directory: &Path, range: Range<u64>, before: usize) -> io
         range.end - range.start,
     )?;
     if runs(&sys::extents(&copy, range.clone())?) >= before {
-        return Ok(());
+        return Ok(0);
     }
-    let mut buffer = vec![0; BUFFER as usize];
-    for position in range.clone().step_by(buffer.len()) {
-        let part = &mut buffer[..(range.end - position).min(BUFFER) as usize];
-        file.read_exact_at(part, position)?;
-        copy.write_all_at(part, position)?;
+    let mut busy = 0;
+    for number in range.start / PART..range.end.div_ceil(PART) {
+        let part = (number * PART).max(range.start)..((number + 1) * PART).min(range.end);
+        match move_part(file, &copy, part.clone()) {
+            Ok(true) => {}
+            Ok(false) => busy += part.end - part.start,
+            Err(_) if file.metadata()?.len() < part.end => break,
+            Err(error) => return Err(error),
+        }
     }
-    sys::deduplicate(&copy, file, range)
+    Ok(busy)
 }
 
 fn explain(error: io::Error) -> anyhow::Error {
@@ -88,7 +113,6 @@ fn explain(error: io::Error) -> anyhow::Error {
         Some(Errno::PERM) => "only its owner and root can move it, and not while it is immutable",
         Some(Errno::OPNOTSUPP) =>
             "pages cannot be moved in a coffer, through FUSE or during an upgrade",
-        None if error.kind() == io::ErrorKind::UnexpectedEof => "it has shrunk meanwhile",
         _ => return error.into(),
     })
 }
@@ -110,12 +134,19 @@ fn defragment(path: &Path) -> Result<[usize; 2]> {
                 .flat_map(|it| it.position / STEP..(it.position + it.len).div_ceil(STEP)),
         );
         steps.dedup();
+        let mut busy = 0;
         for start in steps.into_iter().map(|number| number * STEP) {
             let step = start..start.saturating_add(STEP).min(size);
             let scattered = stretches(&sys::extents(&file, step.clone())?, &step);
             for (range, runs) in scattered.into_iter().filter(|&(_, runs)| runs > 1) {
-                gather(&file, directory, range, runs)?;
+                busy += gather(&file, directory, range, runs)?;
             }
+        }
+        if busy != 0 {
+            output::warn(format_args!(
+                "{}: {busy} bytes kept changing, and stay where they are",
+                shown(&path)
+            ));
         }
         Ok([before.len(), sys::extents(&file, 0..size)?.len()])
     };

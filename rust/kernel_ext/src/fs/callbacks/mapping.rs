@@ -294,7 +294,8 @@ pub(crate) fn address_space_operations<T: Operations>(
             result
         }
     }
-    /// Its callers may write to the block device at the answer, so that is 0 unless the page is the file's own data.
+    /// Its callers may write to the block device at the answer, so that is 0 unless the page is the file's own data. It is
+    /// 0 too while the file is open for writing: md then asks, and would go on writing there after a clone or a move.
     ///
     /// # Safety
     ///
@@ -308,7 +309,11 @@ pub(crate) fn address_space_operations<T: Operations>(
             let inode = Inode::<T>::from_raw((*mapping).host);
             (inode, !(*inode.sb().raw()).s_bdev.is_null())
         };
-        if !has_blocks || T::is_lendable(inode.node()) || page >= inode.size().div_ceil(PAGE) {
+        if !has_blocks
+            || inode.has_writers()
+            || T::is_lendable(inode.node())
+            || page >= inode.size().div_ceil(PAGE)
+        {
             return 0;
         }
         match T::extent(inode, page, 1, Purpose::Report) {

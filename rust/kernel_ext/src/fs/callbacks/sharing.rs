@@ -180,10 +180,14 @@ pub(super) unsafe extern "C" fn remap<T: Operations>(
                 .then(|| T::clone_range((from, start), (to, position), len, how, now))
                 .transpose()
         });
-        // Even a failure may have changed something.
-        let status = T::status(to);
-        to.set_attributes(&status.attributes);
-        to.grow_to(status.size);
+        // Even a failure may have changed something. A deduplication has moved no time, though a fault may be doing so.
+        if how == Cloning::Equal {
+            to.count_blocks();
+        } else {
+            let status = T::status(to);
+            to.set_attributes(&status.attributes);
+            to.grow_to(status.size);
+        }
         drop(locked);
         outcome?;
         // SAFETY: By the contract.

@@ -132,6 +132,11 @@ impl<T: FileSystem> Inode<T> {
         }
     }
 
+    /// Whether anybody has it open for writing.
+    pub(crate) fn has_writers(&self) -> bool {
+        get!(self, i_writecount.counter) > 0
+    }
+
     /// Its link count.
     #[inline]
     pub fn links(&self) -> u32 {
