@@ -77,16 +77,9 @@ unsafe fn look<T>(
 
 /// Fills in `to`, which holds zeros or an earlier answer, as the module and the VFS would.
 #[inline(always)]
-fn summarise(
-    Status {
-        stat,
-        device: [major, minor],
-        ..
-    }: &Status,
-    to: &mut libc::stat,
-) {
+fn summarise(Status { stat, device, .. }: &Status, to: &mut libc::stat) {
     let attrs = &stat.attrs;
-    (to.st_dev, to.st_ino) = (libc::makedev(*major, *minor), stat.ino.0);
+    (to.st_dev, to.st_ino) = (*device, stat.ino.0);
     to.st_mode = (stat.kind.mode_bits() | attrs.permissions).into();
     (to.st_nlink, to.st_uid, to.st_gid) = (stat.nlink.into(), attrs.uid, attrs.gid);
     (to.st_size, to.st_blocks) = (stat.shown_size() as i64, stat.sectors() as i64);
@@ -163,7 +156,7 @@ fn describe(
     ] {
         (to.tv_sec, to.tv_nsec) = (time.secs, time.nanos);
     }
-    [to.stx_dev_major, to.stx_dev_minor] = *device;
+    (to.stx_dev_major, to.stx_dev_minor) = (libc::major(*device), libc::minor(*device));
     to.stx_mnt_id = mount_ids[usize::from(is_unique)];
     [to.stx_dio_mem_align, to.stx_dio_offset_align] = [when(aligned != 0, SECTOR); 2];
 }

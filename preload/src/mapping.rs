@@ -391,7 +391,11 @@ impl System for Linux {
                 asm!("crc32 {:e}, {:e}", inout(reg) sum, in(reg) u32::from_le_bytes(*half), options(pure, nomem, nostack));
                 bytes = rest;
             }
-            for &byte in bytes {
+            if let Some((pair, rest)) = bytes.split_first_chunk() {
+                asm!("crc32 {:e}, {:x}", inout(reg) sum, in(reg) u16::from_le_bytes(*pair), options(pure, nomem, nostack));
+                bytes = rest;
+            }
+            if let Some(&byte) = bytes.first() {
                 asm!("crc32 {:e}, {}", inout(reg) sum, in(reg_byte) byte, options(pure, nomem, nostack));
             }
         }

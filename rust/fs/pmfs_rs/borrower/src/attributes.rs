@@ -37,8 +37,8 @@ pub enum Subject<'a> {
 pub struct Status {
     /// The inode.
     pub stat: Stat,
-    /// The major and minor numbers of its device.
-    pub device: [u32; 2],
+    /// Its device, as `st_dev` has that.
+    pub device: u64,
     /// The id of its mount, and the unique one.
     pub mount_ids: [u64; 2],
     /// Whether it is the root of that.
@@ -123,7 +123,7 @@ impl<S: System> Loan<S> {
         self.was_queried.store(true, Relaxed);
         Status {
             stat: shown,
-            device: self.terms.device,
+            device: self.device,
             mount_ids: self.mount_ids,
             known_attributes: self.known_attributes,
             is_mount_root: false,

@@ -34,6 +34,8 @@ pub(crate) struct Loan<S: System> {
     pub(crate) terms: Terms,
     pub(crate) boundary: Boundary,
     pub(crate) root: Handle<Caller<S>>,
+    /// That of the terms, as `st_dev` has it.
+    pub(crate) device: u64,
     /// The mount's id, and its unique one.
     pub(crate) mount_ids: [u64; 2],
     pub(crate) known_attributes: u64,
@@ -127,6 +129,7 @@ impl<S: System> Loan<S> {
                 owner: Owner { uid, gid, project },
             },
             root,
+            device: rustix::fs::makedev(terms.device[0], terms.device[1]),
             mount_ids: found.map(|it| it.stx_mnt_id),
             known_attributes: found[0].stx_attributes_mask.bits(),
             process: getpid(),

@@ -98,15 +98,24 @@ fn put_words(words: &[AtomicU64], mut bytes: &[u8]) {
 
 struct Words<'a>(&'a [AtomicU64]);
 
+impl Words<'_> {
+    /// The compiler knows that the offsets of a lookup are aligned, and drops that check.
+    #[inline(always)]
+    fn at(&self, at: Offset, count: usize) -> Option<&[AtomicU64]> {
+        let first = (at.in_word() == 0).then_some((at.0 / 8) as usize)?;
+        self.0.get(first..first.wrapping_add(count))
+    }
+}
+
 impl Window for Words<'_> {
     #[inline(always)]
     fn word(&self, at: Offset) -> Option<u64> {
-        Some(self.0.get(index_of(at))?.load(Acquire))
+        Some(self.at(at, 1)?.first()?.load(Acquire))
     }
 
     #[inline(always)]
     fn block<const BYTES: usize>(&self, at: Offset, into: &mut [u8; BYTES]) -> Option<()> {
-        get_words(self.0.get(index_of(at)..)?.get(..BYTES / 8)?, into);
+        get_words(self.at(at, BYTES / 8)?, into);
         Some(())
     }
 }
