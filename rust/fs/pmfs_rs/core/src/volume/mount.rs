@@ -118,13 +118,8 @@ impl<M: Media, P: Platform> Volume<M, P> {
         config: Config,
         heeds_quotas: bool,
     ) -> Result<Self> {
-        let len = config
-            .queue_len
-            .clamp(Config::MIN_QUEUE_LEN, Config::MAX_QUEUE_LEN);
-        let device = recovery::open_in_memory(media, config.read_only, config.continues)?;
-        let header = P::mutex(LockClass::Superblock, Header::new(*device.superblock()))?;
-        let has_quotas = heeds_quotas && device.superblock().quota_table().is_some();
-        let (latest, key) = Latest::new(device, platform, len, config.secret, has_quotas)?;
+        let (latest, key, header) = Self::latest_of(media, platform, config, heeds_quotas)?;
+        let has_quotas = latest.accounts.is_some();
         let committer = Committer::<P>::new(key, &latest.queue.limits, has_quotas)?;
         let volume = Self {
             calls: Calls::new(latest, committer)?,
@@ -144,6 +139,25 @@ impl<M: Media, P: Platform> Volume<M, P> {
         volume.release(&volume.root()?);
         volume.set_read_only(config.read_only)?;
         Ok(volume)
+    }
+
+    /// Recovers the device and builds its latest view. The copies of the device that this takes leave the stack before
+    /// the mount goes on.
+    #[inline(never)]
+    fn latest_of(
+        media: M,
+        platform: P,
+        config: Config,
+        heeds_quotas: bool,
+    ) -> Result<(Latest<M, P>, Key, Lock<P, Header>)> {
+        let len = config
+            .queue_len
+            .clamp(Config::MIN_QUEUE_LEN, Config::MAX_QUEUE_LEN);
+        let device = recovery::open_in_memory(media, config.read_only, config.continues)?;
+        let header = P::mutex(LockClass::Superblock, Header::new(*device.superblock()))?;
+        let has_quotas = heeds_quotas && device.superblock().quota_table().is_some();
+        let (latest, key) = Latest::new(device, platform, len, config.secret, has_quotas)?;
+        Ok((latest, key, header))
     }
 
     pub(super) fn device(&self) -> &Device<M, P> {
