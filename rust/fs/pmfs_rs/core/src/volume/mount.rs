@@ -68,6 +68,9 @@ pub struct Counters {
     pub errors: u64,
 }
 
+/// What a mount has once it has read the device.
+type Opened<M, P> = (Latest<M, P>, Key, Lock<P, Header>);
+
 /// What is left for later.
 pub(super) struct Background {
     /// Whether the queue and the memory for a batch are allocated. A mount that stays read-only needs
@@ -149,7 +152,7 @@ impl<M: Media, P: Platform> Volume<M, P> {
         platform: P,
         config: Config,
         heeds_quotas: bool,
-    ) -> Result<(Latest<M, P>, Key, Lock<P, Header>)> {
+    ) -> Result<Opened<M, P>> {
         let len = config
             .queue_len
             .clamp(Config::MIN_QUEUE_LEN, Config::MAX_QUEUE_LEN);
