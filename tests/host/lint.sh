@@ -53,6 +53,24 @@ test_checkpatch_on_the_patch() {
 	checkpatch --strict --ignore FILE_PATH_CHANGES "${files[@]}"
 }
 
+# Even a stable release can add flags.
+test_linux_has_not_taken_the_bits_of_the_hook() {
+	local headers=/cache/linux/src/include/linux name value theirs ours=0
+	[[ $KERNEL != stock ]] || skip "Debian's kernel needs neither the patch nor a source tree"
+	while read -r name value; do
+		grep -q "KEXT_$name = $value;" "$CHECKOUT/rust/kernel_ext/bindings/fs.h" || fail "the module has another $name"
+		ours=$((ours | value))
+	done < <(sed -En 's/^\+#define (SB_I_\w+)\s+(0x\w+).*/\1 \2/p' "$CHECKOUT"/patches/*.patch)
+	((ours)) || fail "the patch defines no flag"
+	theirs=$(enter grep -E '^#define SB_I_\w+\s+0x' "$headers/fs/super_types.h")
+	while read -r _ name value _; do
+		((!(value & ours))) || fail "Linux has taken $value for $name"
+	done <<<"$theirs"
+	value=$(sed -En 's/^\+#define DCACHE_PIVOT\s+//p' "$CHECKOUT"/patches/*.patch)
+	theirs=$(enter grep -E 'DCACHE_\w+\s+= BIT' "$headers/dcache.h")
+	[[ $theirs != *"${value:?}"* ]] || fail "Linux has taken the $value of DCACHE_PIVOT"
+}
+
 test_every_source_file_names_its_licence() {
 	local unmarked
 	unmarked=$({

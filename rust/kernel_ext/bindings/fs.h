@@ -109,8 +109,8 @@ static const int KEXT_PREEMPT_COUNT_IS_WIDE = PREEMPT_NEED_RESCHED > U32_MAX;
  * kernels with and without the hook: the latter ignore the flags. kCFI compares
  * the names of the types that a method takes, so the structures have the hook's.
  */
-static const unsigned long KEXT_SB_I_STABLE_MODES = 0x00010000;
-static const unsigned long KEXT_SB_I_PEEK = 0x00020000;
+static const unsigned long KEXT_SB_I_STABLE_MODES = 0x40000000;
+static const unsigned long KEXT_SB_I_PEEK = 0x80000000;
 
 struct vfs_peek {
 	unsigned int kind;
