@@ -52,7 +52,8 @@ test_the_module_is_built_when_its_source_arrives_and_again_after_an_upgrade() {
 	in_clean_root "$advice"
 	boot_debians_kernel "$old"
 
-	in_clean_root "apt-get install -q -t trixie-backports linux-{image,headers}-$new linux-source-$(cut -d . -f 1-2 <<<"$new")"
+	# The newest source may be that of a kernel which Debian has yet to build.
+	in_clean_root "apt-get install -q -t trixie-backports linux-{image,headers}-$new 'linux-source-${new%.*}=${new%%+*}-*'"
 	boot_debians_kernel "$new"
 	boot_from_pmfs_rs "$new"
 
