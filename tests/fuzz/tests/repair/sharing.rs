@@ -263,3 +263,38 @@ fn no_page_is_shared_under_the_superblock_of_a_vault() {
     image.write(SUPERBLOCK, superblock.as_bytes()).unwrap();
     assert!(shares_pages());
 }
+
+#[test]
+fn a_page_must_have_room_for_a_copy_of_the_node_that_two_files_share() {
+    let image = sample::unmounted(sample::LARGE_POOL_PAGES, |fs| {
+        sample::common_node(fs);
+        let taker = sample::make(fs, "/taker", Kind::File);
+        fs.write(taker, 200 * PAGE, b"its node").unwrap();
+    });
+    let sample = Sample::new("", &image);
+    let page = sample.census.files[&ino_of(&sample.image, "/source")].pages[&512].page();
+    let (node, salt) = (
+        live_inode(&sample, "/taker").root.page,
+        sample.parts.superblock.salt(),
+    );
+    for (owners, is_crowded) in [(Mark::MOST_OWNERS - 1, false), (Mark::MOST_OWNERS, true)] {
+        let image = sample.image.clone();
+        // The common node and its copy are the other two.
+        for slot in node.start().words(u64::from(owners) - 2) {
+            image
+                .store(slot, Pointer::Final(page, Form::PLAIN).encode(salt, slot))
+                .unwrap();
+        }
+        image
+            .write(mark_offset(page), &[Mark::Shared(owners).encode()])
+            .unwrap();
+        let found = problems(&image.check(Mode::Recovered));
+        assert_eq!(
+            found.contains(&Problem::SharedPage),
+            is_crowded,
+            "{found:?}"
+        );
+        image.repair().unwrap();
+        assert_eq!(problems(&image.check(Mode::Recovered)), [].into());
+    }
+}

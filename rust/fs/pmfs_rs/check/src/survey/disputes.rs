@@ -11,7 +11,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use pmfs_core::format::inode::Root;
 use pmfs_core::format::marks::{Cell, Class, Mark};
 use pmfs_core::format::slot::Form;
-use pmfs_core::{Media, Offset, Page};
+use pmfs_core::{Media, Offset, Page, Run};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{Health, NodeId, Subject, Survey, Trust};
@@ -71,7 +71,9 @@ pub(super) struct Holders {
     older_twins: FxHashSet<Page>,
     /// The folded nodes of files that share, and whether each has kept all its pages.
     pub(super) folded: FxHashMap<Page, bool>,
-    /// Those of any file.
+    /// The pages of such a node, once for each of its owners but the first.
+    pub(super) further_owners: Vec<Run>,
+    /// The folded nodes of any file.
     pub(super) all_folded: FxHashSet<Page>,
 }
 
@@ -128,6 +130,24 @@ impl<M: Media> Survey<'_, M> {
         };
         self.disputes.ban(page, ban);
         Err(Problem::SharedPage)
+    }
+
+    /// Disputes each page whose mark could not count its owners once all who share a node above it have copied that.
+    pub(super) fn dispute_crowded_pages(&mut self) {
+        let mut crowds = FxHashMap::<Page, u64>::default();
+        let runs = std::mem::take(&mut self.holders.further_owners);
+        for page in runs
+            .iter()
+            .flat_map(|run| run.page.up_to(run.page + run.count))
+        {
+            if let (Mark::Shared(owners), _) = self.space.mark(page) {
+                let crowd = crowds.entry(page).or_insert(owners.into());
+                *crowd += 1;
+                if *crowd > Mark::MOST_OWNERS.into() && self.is_recovered() {
+                    self.disputes.ban(page, Ban::Data);
+                }
+            }
+        }
     }
 
     /// Claims a cell. It has a checksum, so a map that has taken its page must give that up.

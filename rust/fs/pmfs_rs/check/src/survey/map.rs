@@ -204,6 +204,7 @@ impl<M: Media> Survey<'_, M> {
             return Ok(());
         } else if is_whole.is_some() {
             map.pages += FANOUT;
+            self.holders.further_owners.push(run);
             return Ok(());
         } else if map.shares {
             self.holders.folded.insert(top.page, true);

@@ -183,6 +183,7 @@ impl<'a, M: Media> Survey<'a, M> {
         let mut disputes = Disputes::default();
         loop {
             let mut survey = Self::walk(media, mode, nest.clone(), disputes, progress)?;
+            survey.dispute_crowded_pages();
             if !std::mem::take(&mut survey.disputes.grown) {
                 return Ok(survey);
             }

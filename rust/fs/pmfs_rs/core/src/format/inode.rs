@@ -374,9 +374,7 @@ impl Twin {
         let is_mapped = || body == 0 || Root::decode(body).is_possible(kind, pages);
         let is_shaped = match (kind, body) {
             (Kind::File, _) if size > MAX_FILE_SIZE => false,
-            (Kind::File, IN_A_CELL..) => {
-                body == IN_A_CELL || self.unpack(kind).cell().is_some_and(is_placed)
-            }
+            (Kind::File, IN_A_CELL..) => self.unpack(kind).cell().is_some_and(is_placed),
             (Kind::File, _) => is_mapped(),
             (Kind::Directory, _) => {
                 size <= MAX_ENTRIES && self.subdirs.get() <= MAX_SUBDIRS && is_mapped()
@@ -488,6 +486,18 @@ impl Inode {
 mod tests {
     use super::*;
     use crate::host::Host;
+
+    #[test]
+    fn a_file_that_is_marked_as_small_must_name_a_cell() {
+        let inode = Inode {
+            kind: Kind::File,
+            ..Inode::default()
+        };
+        let mut twin = Twin::new::<Host>(Salt::default(), Ino(9000), &Identity::default(), &inode);
+        assert_eq!(twin.possible_kind(1 << 20), Some(Kind::File));
+        twin.body = IN_A_CELL.into();
+        assert_eq!(twin.possible_kind(1 << 20), None);
+    }
 
     #[test]
     fn unknown_features_survive_a_rewrite() {
