@@ -21,8 +21,8 @@ use crate::sys::{self, Extent};
 #[derive(clap::Args)]
 #[command(after_help = "\
 A file that lies in long runs can be mapped 2 MiB at a time. Its contents and times stay as they
-are. Holes, unwritten space and pages that a clone shares are left alone. It needs 64 MiB of free
-space, and the right to make a file in the same directory.
+are. Holes, unwritten space and pages that a clone shares are left alone. It needs up to 64 MiB of
+free space, and the right to make a file in the same directory.
 
 Examples:
   pmfs defrag -v /mnt/db/table                            One file, with its extents before and after

@@ -23,7 +23,7 @@ pub struct Mount {
     device: PathBuf,
     /// Where to mount it
     directory: PathBuf,
-    /// ro, noatime, sync, dirsync, persist_ms=, errors=, allow_other, dev, suid, noexec
+    /// ro, norecovery, noatime, sync, dirsync, persist_ms=, errors=, allow_other, dev, suid, noexec
     #[arg(short, long, value_delimiter = ',', action = clap::ArgAction::Append)]
     options: Vec<String>,
     /// The same as -o ro

@@ -2,7 +2,7 @@
 
 //! Where things are.
 //!
-//! The first 2 MiB hold the superblock, the first page map with its sums, the intents and the
+//! The first 2 MiB hold the superblock, the first page map with its sums, the intents, the notes and the
 //! superblock's replica. The rest is the pool, but for the sums and the page map at the start of each
 //! further GiB. No position depends on the size of the device, so a file system can grow.
 

@@ -100,7 +100,7 @@ impl Options {
             _ => {
                 return Err(
                     "unknown option; the options are dax, persist_ms=, errors=, \
-                    noquota, coffers and transient_dentries",
+                    norecovery, quota, usrquota, grpquota, prjquota, noquota, coffers and transient_dentries",
                 )
             }
         }

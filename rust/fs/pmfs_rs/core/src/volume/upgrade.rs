@@ -2,7 +2,7 @@
 
 //! Upgrades version 1 in place. It needs no space, and no store of it changes what a file holds.
 //!
-//! The first writable mount adds what lies outside the pool, and changes the version. The persister
+//! The first writable mount adds what lies outside the pool, and changes the version. The reaper
 //! then goes through the pool a chunk at a time, over as many mounts as that takes.
 
 use zerocopy::IntoBytes as _;
