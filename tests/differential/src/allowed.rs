@@ -3,7 +3,7 @@
 //! Every way in which pmfs_rs may differ from ext4 on DAX. A wrong answer does not belong here.
 
 use rustix::fs::{FallocateFlags, FileType, RenameFlags, StatxAttributes, StatxFlags};
-use rustix::io::Errno;
+use rustix::io::{Errno, ReadWriteFlags};
 
 use crate::call::{Buffer, Call, Query, Shape, Target, Transfer, Whence, Xattr, PAGE};
 use crate::compare::Difference;
@@ -12,6 +12,9 @@ use crate::report::{Ranges, Report, Value, View};
 /// The nodes of a radix tree that has data around every offset that scripts choose: the root, 3 and
 /// 6 on the levels below it, and 15 leaves. ext4 has a page of extents at most.
 const LARGEST_MAP: u64 = 25;
+
+const ATOMIC: ReadWriteFlags = ReadWriteFlags::from_bits_retain(libc::RWF_ATOMIC as u32);
+const LARGEST_ATOMIC_WRITE: u64 = 2 << 20;
 
 pub struct Allowance {
     pub name: &'static str,
@@ -76,10 +79,34 @@ pub const ALLOWED: &[Allowance] = &[
         name: "atomic writes",
         reason: "ext4 has none on DAX. pmfs_rs has them for a regular file, and else says nothing.",
         covers: |d| match (d.fact, d.ours, d.theirs) {
-            ("atomic writes", Value::Missing, _) => true,
-            ("atomic writes", Value::Number(0x20_0000), Value::Number(0)) => true,
+            ("atomic writes", Value::Missing, _) | ("was atomic", ..) => true,
+            ("atomic writes", &Value::Number(most), Value::Number(0)) => {
+                most as u64 == LARGEST_ATOMIC_WRITE
+            }
             ("attributes", &Value::Bits(ours), &Value::Bits(theirs)) => ours == theirs | 0x40_0000,
             _ => false,
+        },
+    },
+    Allowance {
+        name: "an atomic write that is malformed",
+        reason: "pmfs_rs says EINVAL for its length or its place. ext4 refuses the flag first.",
+        covers: |d| {
+            matches!(d.fact, "result" | "without waiting")
+                && d.ours.is(Errno::INVAL)
+                && d.theirs.is(Errno::OPNOTSUPP)
+                && is_malformed_atomic_write(d.call, d.outcome)
+        },
+    },
+    Allowance {
+        name: "stores past the end",
+        reason: "pmfs_rs zeroes the rest of the last page for each new mapping of it, as POSIX \
+                 says. ext4 on DAX shows what another mapping has stored there.",
+        covers: |d| {
+            let theirs = d.their_view.ranges(d.fact).iter();
+            let only_ours =
+                |ours: &Ranges| theirs.fold(ours.clone(), |rest, &it| outside(&rest, it));
+            d.fact == "not zero past the end"
+                && matches!(d.ours, Value::Ranges(ours) if only_ours(ours).is_empty())
         },
     },
     Allowance {
@@ -289,14 +316,10 @@ pub fn is_unsupported(call: &Call, result: &Value) -> bool {
 
 /// Takes out of the reference's call what ext4 would get wrong, and gives the fact to note.
 pub fn disarm(call: &mut Call, ours: &Report) -> Option<&'static str> {
-    let immutable = |view: &View| {
-        let flag = StatxAttributes::IMMUTABLE.bits();
-        matches!(*view.get("attributes"), Value::Bits(bits) if bits & flag != 0)
-    };
+    let met_immutable =
+        ours.result().number() == Some(0) && *ours.call().get("immutable") == true.into();
     match call {
-        Call::Store { len, .. }
-            if ours.result().number() == Some(0) && ours.0.iter().any(immutable) =>
-        {
+        Call::Store { len, .. } if met_immutable => {
             *len = 0;
             Some("met an immutable file")
         }
@@ -306,12 +329,34 @@ pub fn disarm(call: &mut Call, ours: &Report) -> Option<&'static str> {
             flags.remove(RenameFlags::WHITEOUT);
             Some("left no whiteout")
         }
-        Call::Fallocate { mode, .. } if mode.contains(FallocateFlags::UNSHARE_RANGE) => {
+        Call::Fallocate { mode, .. }
+            // The VFS refuses the flag for a file that is append-only.
+            if mode.contains(FallocateFlags::UNSHARE_RANGE) && !ours.result().is(Errno::PERM) => {
             mode.remove(FallocateFlags::UNSHARE_RANGE);
             Some("only allocated")
         }
+        Call::Write(Transfer { flags, .. })
+            if flags.contains(ATOMIC) && ![Errno::INVAL, Errno::OPNOTSUPP].iter().any(|&it| ours.result().is(it)) =>
+        {
+            flags.remove(ATOMIC);
+            Some("was atomic")
+        }
         _ => None,
     }
+}
+
+fn is_malformed_atomic_write(call: &Call, outcome: &View) -> bool {
+    let Call::Write(Transfer {
+        len, buffer, flags, ..
+    }) = *call
+    else {
+        return false;
+    };
+    let (len, start) = (len as u64, outcome.get("start").number());
+    let is_shaped = len.is_power_of_two()
+        && (PAGE..=LARGEST_ATOMIC_WRITE).contains(&len)
+        && start.is_some_and(|start| start as u64 % len == 0);
+    flags.contains(ATOMIC) && (!is_shaped || matches!(buffer, Buffer::Scattered))
 }
 
 fn asks_for_real_time(call: &Call) -> bool {

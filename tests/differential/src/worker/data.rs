@@ -33,6 +33,12 @@ pub fn size(fd: BorrowedFd<'_>) -> Result<i64> {
     }
 }
 
+/// It does not ask for the times either.
+pub fn is_immutable(fd: BorrowedFd<'_>) -> Result<bool> {
+    let stat = fs::statx(fd, "", AtFlags::EMPTY_PATH, StatxFlags::TYPE)?;
+    Ok(stat.stx_attributes.contains(fs::StatxAttributes::IMMUTABLE))
+}
+
 /// Where in a regular file a transfer will begin.
 fn position(fd: BorrowedFd<'_>, call: &Transfer, write: bool) -> Result<i64> {
     let appends = call.flags.contains(ReadWriteFlags::APPEND)
@@ -113,12 +119,47 @@ impl Worker {
             view.add("without waiting", refusal.map_or(Ok(()), Err));
             if refusal.is_some() {
                 result = attempt(call.flags - ReadWriteFlags::NOWAIT);
+            } else if let (Ok(done @ 1..), Buffer::Whole | Buffer::Scattered) =
+                (result, call.buffer)
+            {
+                // A write stops short at a page that it would have to unshare.
+                let at = call
+                    .at
+                    .filter(|&at| at >= 0)
+                    .map_or(-1, |at| at + done as i64);
+                let (rest, flags) = (
+                    memory.vector(start + done, len - done),
+                    call.flags - ReadWriteFlags::NOWAIT,
+                );
+                if write && done < len {
+                    // SAFETY: The vector lies in a `Mapping`.
+                    result =
+                        Ok(done
+                            + unsafe { sys::transfer(fd, write, &[rest], at, flags) }.unwrap_or(0));
+                }
             }
         }
         if !write {
             view.add("bytes", Value::digest(&memory.load(start, result?)));
         }
         result
+    }
+
+    /// Loads from a mapping. Of what lies past the end of the file, it reports where that is not zero.
+    pub(super) fn load(&self, slot: Slot, at: usize, len: usize, view: &mut View) -> Result<usize> {
+        let mapping = self.mapping(slot)?;
+        let (bytes, start) = (mapping.load(at, len), mapping.at + at as u64);
+        let size = size(self.fd(slot)?).map_or(u64::MAX, |size| size as u64);
+        let within = size.saturating_sub(start).min(bytes.len() as u64);
+        let (contents, tail) = bytes.split_at(within as usize);
+        let (mut stored, mut place) = (Vec::new(), start + within);
+        for run in tail.chunk_by(|&a, &b| (a == 0) == (b == 0)) {
+            stored.extend((run[0] != 0).then_some((place, place + run.len() as u64)));
+            place += run.len() as u64;
+        }
+        view.add("bytes", Value::digest(contents));
+        view.add("not zero past the end", Value::Ranges(stored));
+        Ok(bytes.len())
     }
 
     pub(super) fn overwrite(&self, slot: Slot, mapped: bool) -> Result<usize> {
@@ -135,6 +176,10 @@ impl Worker {
         let len = old[start..].iter().take_while(|&&byte| byte != 0).count();
         let new = pattern(self.salt, len);
         if mapped {
+            // `Call::Store` covers that, where ext4 has to be spared it.
+            if is_immutable(fd)? {
+                return Err(Errno::PERM);
+            }
             let mapping = Mapping::of_file(fd, (0, old.len()), true, MapFlags::SHARED)?;
             return Ok(mapping.store(start, &new));
         }

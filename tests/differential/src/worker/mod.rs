@@ -210,11 +210,7 @@ impl Worker {
                 descriptor.mapping = Some(mapping);
                 Ok(().into())
             }
-            Load { fd, at, len } => {
-                let bytes = self.mapping(fd)?.load(at, len);
-                view.add("bytes", Value::digest(&bytes));
-                Ok(bytes.len().into())
-            }
+            Load { fd, at, len } => self.load(fd, at, len, view).map(Value::from),
             Store {
                 fd,
                 at,
@@ -222,6 +218,7 @@ impl Worker {
                 synced,
             } => {
                 let mapping = self.mapping(fd)?;
+                view.add("immutable", data::is_immutable(self.fd(fd)?));
                 if synced {
                     mapping.sync()
                 } else {
