@@ -46,6 +46,30 @@ CASE(xattrs)
 	check_eq(listxattr("file", NULL, 0), sizeof(names) - sizeof("trusted.b"));
 }
 
+static long long change_time(void)
+{
+	struct stat status;
+
+	ok(stat("file", &status));
+	return status.st_ctim.tv_sec * 1000000000LL + status.st_ctim.tv_nsec;
+}
+
+CASE(same_xattr)
+{
+	long long before;
+
+	close(create("file"));
+	ok(set_filled("user.a", 'x', 7, 0));
+	before = change_time();
+	ok(set_filled("user.a", 'x', 7, 0));
+	check_errno(set_filled("user.a", 'x', 7, XATTR_CREATE), EEXIST);
+	check_eq(change_time(), before);
+	cycle_mount();
+	check_eq(change_time(), before);
+	ok(set_filled("user.a", 'y', 7, 0));
+	check(change_time() > before);
+}
+
 CASE(xattr_limits)
 {
 	char name[XATTR_NAME_MAX + 2] = "user.";

@@ -8,6 +8,10 @@ test_extended_attributes_and_their_limits() {
 	run_cases attribute xattrs xattr_limits
 }
 
+test_an_attribute_that_is_set_to_its_own_value_changes_nothing() {
+	run_cases attribute same_xattr
+}
+
 test_birth_time_dax_and_distant_times() {
 	run_cases attribute times
 }

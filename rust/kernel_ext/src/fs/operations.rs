@@ -462,6 +462,6 @@ pub trait XattrOps: FileSystem {
     /// Where on the device they start, and how many bytes they take.
     fn xattr_extent(inode: &Inode<Self>) -> Result<(u64, u64)>;
 
-    /// Makes a change.
-    fn set_xattr(inode: &Inode<Self>, change: &XattrChange<'_>) -> Result;
+    /// Makes a change, and tells whether that has made any difference.
+    fn set_xattr(inode: &Inode<Self>, change: &XattrChange<'_>) -> Result<bool>;
 }

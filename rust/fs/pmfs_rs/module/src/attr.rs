@@ -89,12 +89,12 @@ fn apply(change: &Change, attrs: &mut Attrs) {
 
 /// Makes a change to an inode, durably if its flags or the mount's ask for that.
 #[inline]
-pub(crate) fn changing(inode: &Inode, change: impl FnOnce() -> Result) -> Result {
-    change()?;
-    match inode.is_sync() {
-        true => Pmfs::commit(inode, false),
-        false => Ok(()),
+pub(crate) fn changing<T>(inode: &Inode, change: impl FnOnce() -> Result<T>) -> Result<T> {
+    let outcome = change()?;
+    if inode.is_sync() {
+        Pmfs::commit(inode, false)?;
     }
+    Ok(outcome)
 }
 
 fn resize(inode: &Inode, (volume, node): (&Volume, &Handle), size: u64, change: &Change) -> Result {

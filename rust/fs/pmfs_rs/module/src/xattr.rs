@@ -90,7 +90,7 @@ impl XattrOps for Pmfs {
         Ok((at, len.into()))
     }
 
-    fn set_xattr(inode: &Inode, change: &XattrChange<'_>) -> Result {
+    fn set_xattr(inode: &Inode, change: &XattrChange<'_>) -> Result<bool> {
         if !can_have(inode, change.name) {
             return Err(EOPNOTSUPP);
         }
@@ -105,7 +105,7 @@ impl XattrOps for Pmfs {
         };
         changing(inode, || {
             with_holder(inode, Access::Change, |volume, handle| {
-                volume.set_xattr(handle, change.name, change.value, mode, update)
+                volume.update_xattr(handle, change.name, change.value, mode, update)
             })
         })
     }

@@ -151,7 +151,7 @@ impl<M: Media, P: Platform> Open<'_, M, P> {
         };
         let mode = if is_acl { XattrMode::Any } else { mode };
         self.volume()
-            .set_xattr(self, name, value, mode, |attrs| change.apply(attrs, now))?;
+            .update_xattr(self, name, value, mode, |attrs| change.apply(attrs, now))?;
         self.changed(stat.attrs.flags)
     }
 }

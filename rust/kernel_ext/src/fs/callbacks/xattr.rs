@@ -12,7 +12,9 @@ const TRUSTED: &CStr = c"trusted.";
 
 impl<T: XattrOps> Inode<T> {
     pub(crate) fn change_xattr(&self, change: &XattrChange<'_>) -> Result {
-        T::set_xattr(self, change)?;
+        if !T::set_xattr(self, change)? {
+            return Ok(());
+        }
         self.set_ctime(change.now);
         self.count_blocks();
         if let Some(permissions) = change.permissions {

@@ -39,6 +39,14 @@ fn check_limits(totals: Totals, has_new_name: bool) -> Result {
     fits.then_some(()).ok_or(Error::NoSpace)
 }
 
+/// Whether `change` leaves all of `attrs` but the ctime as it is.
+fn only_stamps(change: &dyn Fn(&mut Attrs), attrs: Attrs) -> bool {
+    let mut changed = attrs;
+    change(&mut changed);
+    changed.ctime = attrs.ctime;
+    changed == attrs
+}
+
 #[inline]
 pub(super) fn check_all(xattrs: &[(&[u8], &[u8])]) -> Result {
     for (name, value) in xattrs {
@@ -91,6 +99,31 @@ impl<M: Media, P: Platform> Calls<M, P> {
         mode: XattrMode,
         change: impl Fn(&mut Attrs),
     ) -> Result {
+        self.put_xattr(handle, (name, value), mode, &change, false)
+            .map(drop)
+    }
+
+    /// The same, but as on ext4 it does nothing if the attribute has that value and `change` moves only the
+    /// ctime. Tells whether it has done anything.
+    pub fn update_xattr(
+        &self,
+        handle: &Handle<P>,
+        name: &[u8],
+        value: Option<&[u8]>,
+        mode: XattrMode,
+        change: impl Fn(&mut Attrs),
+    ) -> Result<bool> {
+        self.put_xattr(handle, (name, value), mode, &change, true)
+    }
+
+    fn put_xattr(
+        &self,
+        handle: &Handle<P>,
+        (name, value): (&[u8], Option<&[u8]>),
+        mode: XattrMode,
+        change: &dyn Fn(&mut Attrs),
+        may_skip: bool,
+    ) -> Result<bool> {
         self.begin_change()?;
         check(name, value.unwrap_or_default())?;
         let latest = &self.latest;
@@ -98,12 +131,20 @@ impl<M: Media, P: Platform> Calls<M, P> {
         allocating(self, || {
             let mut locked = Locked::new(&handle.inode);
             let part = Part::read(latest.reader(), locked.inode.xattrs, name)?;
-            let exists = part.xattrs().value_of(name).is_some();
+            let old = part.xattrs().value_of(name);
+            let exists = old.is_some();
             let _grant = latest.grant_transfer(&locked, None, &change)?;
             let finish = |edit: &mut Edit<'_, P>| change(edit.attrs());
             match mode {
                 XattrMode::Create if exists => return Err(Error::Exists.into()),
                 XattrMode::Replace if !exists => return Err(Error::NoAttribute.into()),
+                _ if may_skip
+                    && exists
+                    && old == value
+                    && only_stamps(change, locked.inode.attrs) =>
+                {
+                    return Ok(Ok(false))
+                }
                 _ if !exists && value.is_none() => latest.edit(&mut locked, finish)?,
                 _ => {
                     let others = part.xattrs().filter(|(other, _)| *other != name);
@@ -116,7 +157,7 @@ impl<M: Media, P: Platform> Calls<M, P> {
                     replace_xattrs(latest, &mut locked, &part, all, totals, finish)?
                 }
             }
-            Ok(Ok(()))
+            Ok(Ok(true))
         })?
     }
 }
