@@ -251,6 +251,13 @@ int kext_inode_generic_drop(struct inode *inode);
 void kext_inode_has_no_xattr(struct inode *inode);
 void kext_sb_start_intwrite(struct super_block *sb);
 void kext_sb_end_intwrite(struct super_block *sb);
+bool kext_sb_start_write_trylock(struct super_block *sb);
+void kext_sb_end_write(struct super_block *sb);
+void kext_file_start_write(struct file *file);
+void kext_file_end_write(struct file *file);
+/* Wait, without its lock, until it has data or no writer, or a signal comes. */
+int kext_pipe_wait_readable(struct pipe_inode_info *pipe);
+static const unsigned int KEXT_SPLICE_F_NONBLOCK = SPLICE_F_NONBLOCK;
 void kext_sb_start_pagefault(struct super_block *sb);
 bool kext_sb_start_pagefault_trylock(struct super_block *sb);
 void kext_sb_end_pagefault(struct super_block *sb);

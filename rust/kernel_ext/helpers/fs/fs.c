@@ -39,6 +39,32 @@ void kext_sb_end_intwrite(struct super_block *sb)
 	sb_end_intwrite(sb);
 }
 
+bool kext_sb_start_write_trylock(struct super_block *sb)
+{
+	return sb_start_write_trylock(sb);
+}
+
+void kext_sb_end_write(struct super_block *sb)
+{
+	sb_end_write(sb);
+}
+
+void kext_file_start_write(struct file *file)
+{
+	file_start_write(file);
+}
+
+void kext_file_end_write(struct file *file)
+{
+	file_end_write(file);
+}
+
+int kext_pipe_wait_readable(struct pipe_inode_info *pipe)
+{
+	return wait_event_interruptible(pipe->rd_wait,
+					!pipe_is_empty(pipe) || !READ_ONCE(pipe->writers));
+}
+
 void kext_sb_start_pagefault(struct super_block *sb)
 {
 	sb_start_pagefault(sb);

@@ -87,7 +87,7 @@ fn record(place: &Place<Pmfs>, request: &Request) -> Result {
         secs: task::wall_clock(),
         nanos: 0,
     };
-    place.writing(|| {
+    place.writing_at_once(|| {
         with_volume(place, (coffer, Access::Change), &mut |volume, _| {
             damage_in(request).try_for_each(|(_, error)| volume.record(error, now))
         })

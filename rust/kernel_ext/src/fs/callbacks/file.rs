@@ -30,7 +30,7 @@ pub(crate) const fn operations<T: Operations>() -> &'static bindings::file_opera
             read_iter: Some(read::<T>),
             write_iter: Some(write::<T>),
             splice_read: Some(bindings::copy_splice_read),
-            splice_write: Some(bindings::iter_file_splice_write),
+            splice_write: Some(splice_write),
             mmap_prepare: Some(fault::prepare::<T>),
             #[cfg(CONFIG_TRANSPARENT_HUGEPAGE)]
             get_unmapped_area: Some(bindings::thp_get_unmapped_area),
@@ -247,6 +247,38 @@ unsafe fn write_as<T: FileOps, const IS_ATOMIC: bool>(
         match written {
             ..=0 => written,
             _ => bindings::kext_generic_write_sync(request, written),
+        }
+    }
+}
+
+/// The VFS counts a splice as a write while it waits for data, which would hold up a freeze or a snapshot, and with
+/// that every other writer, for as long as the pipe stays empty.
+///
+/// # Safety
+///
+/// Called as `splice_write`, and so within `file_start_write`.
+unsafe extern "C" fn splice_write(
+    pipe: *mut bindings::pipe_inode_info,
+    file: *mut bindings::file,
+    position: *mut i64,
+    len: usize,
+    flags: c_uint,
+) -> isize {
+    const NONBLOCK: c_uint = bindings::KEXT_SPLICE_F_NONBLOCK;
+    // SAFETY: By the contract. The write is begun again each time that it has been ended.
+    unsafe {
+        loop {
+            let done =
+                bindings::iter_file_splice_write(pipe, file, position, len, flags | NONBLOCK);
+            if done != EAGAIN.to_errno() as isize || flags & NONBLOCK != 0 {
+                return done;
+            }
+            bindings::kext_file_end_write(file);
+            let interruption = bindings::kext_pipe_wait_readable(pipe);
+            bindings::kext_file_start_write(file);
+            if interruption != 0 {
+                return interruption as isize;
+            }
         }
     }
 }

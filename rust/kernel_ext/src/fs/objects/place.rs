@@ -163,6 +163,21 @@ impl<T: FileSystem> Place<T> {
         }
     }
 
+    /// The same, but it fails with `EAGAIN` where that would wait for a thaw.
+    pub fn writing_at_once<R>(&self, work: impl FnOnce() -> Result<R>) -> Result<R> {
+        let (sb, mount) = (self.inode().sb().raw(), self.0.mnt);
+        // SAFETY: By the invariants, and each guard undoes the call before it.
+        unsafe {
+            if !bindings::kext_sb_start_write_trylock(sb) {
+                return Err(EAGAIN);
+            }
+            let _ended = ScopeGuard::new(|| bindings::kext_sb_end_write(sb));
+            to_result(bindings::mnt_get_write_access(mount))?;
+            let _put = ScopeGuard::new(|| bindings::mnt_put_write_access(mount));
+            work()
+        }
+    }
+
     /// Runs `work` while no remount is under way, or fails with `EAGAIN`.
     pub fn between_remounts<R>(&self, work: impl FnOnce() -> Result<R>) -> Result<R> {
         // SAFETY: By the invariants the superblock outlives `self`, and the two calls match.
