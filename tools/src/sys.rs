@@ -15,6 +15,7 @@ use pmfs_core::coffer::loan::{Description, DESCRIBE, DISCARD, MAKE};
 use pmfs_core::scrub::{Listing, Request, LIST, SCRUB};
 use pmfs_core::{GROW, SNAPSHOT};
 use rustix::ioctl::{ioctl, opcode, Getter, NoArg, Opcode, Setter, Updater};
+use rustix::thread::{capabilities, set_capabilities, CapabilitySet};
 
 /// `struct fsxattr`.
 #[derive(Clone, Copy)]
@@ -263,4 +264,11 @@ pub fn xattr<'a>(
         })?,
     };
     Ok(&buffer[..len])
+}
+
+/// Has this thread keep to the quotas, which root otherwise passes.
+pub fn heed_quotas() -> io::Result<()> {
+    let mut sets = capabilities(None)?;
+    sets.effective.remove(CapabilitySet::SYS_RESOURCE);
+    Ok(set_capabilities(None, sets)?)
 }

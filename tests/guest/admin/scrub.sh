@@ -205,6 +205,35 @@ test_a_frozen_file_system_is_checked() {
 	assert_contains "$report" 'no damage'
 }
 
+test_damage_in_a_frozen_file_system_is_reported_without_a_thaw() {
+	enter_blank_fs
+	dd if=/dev/zero of=filler bs=1M status=none 2>/dev/null || :
+	fsfreeze -f "$MNT"
+	zero $((PAGE + 4 * 512)) 512
+	(cd / && sleep 30 && fsfreeze -u "$MNT") &
+	scrub 4 --json "$MNT"
+	kill $!
+	fsfreeze -u "$MNT"
+	assert_eq "$(json 'it["recorded"]')" False
+}
+
+test_of_several_mounts_a_writable_directory_is_taken() {
+	enter_blank_fs
+	dd if=/dev/zero of=filler bs=1M count=20 status=none
+	mkfifo pipe
+	mkdir "$TMP/writable"
+	touch "$TMP/pipe"
+	mount --bind pipe "$TMP/pipe"
+	mount --bind "$MNT" "$TMP/writable"
+	sync
+	mount -o remount,bind,ro "$MNT"
+	zero $((PAGE + 4 * 512)) 512
+	scrub 4 --json --all
+	assert_eq "$(json 'it["recorded"]')" True
+	scrub 4 --json "$DEV"
+	assert_eq "$(json 'it["recorded"]')" True
+}
+
 test_each_refusal_says_why() {
 	mkfs.pmfs_rs -fq "$DEV"
 	scrub 8 "$DEV"

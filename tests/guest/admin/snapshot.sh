@@ -125,6 +125,42 @@ test_a_page_that_stays_held_ends_it_and_harms_nothing() {
 	leave_sound_fs
 }
 
+test_a_splice_that_waits_for_data_holds_nobody_up() {
+	local splicer
+	enter_new_fs 32M
+	mkdir tree
+	mkfifo "$TMP/pipe"
+	exec 5<>"$TMP/pipe"
+	python3 -c 'import os; os.splice(0, os.open("log", os.O_WRONLY | os.O_CREAT), 4096)' <"$TMP/pipe" &
+	splicer=$!
+	until grep -q splice "/proc/$splicer/wchan" || grep -q pipe_wait "/proc/$splicer/wchan"; do sleep 0.1; done
+	(sleep 20 && echo late >&5) &
+	pmfs snapshot tree copy
+	fsfreeze -f "$MNT"
+	echo early >&5
+	sleep 0.5
+	assert_eq "$(cat log)" '' 'what was spliced during the freeze'
+	fsfreeze -u "$MNT"
+	wait "$splicer"
+	assert_eq "$(cat log)" early
+	kill $!
+	exec 5>&-
+}
+
+test_it_takes_no_owner_past_a_limit_unless_forced() {
+	enter_new_fs -O quota 64M
+	mkdir db
+	head -c 6M /dev/urandom >db/file
+	chown -R 1000 db
+	setquota -u 1000 0 10240 0 0 "$MNT"
+	assert_fails 'past a limit' pmfs snapshot db copy
+	assert_eq "$(ls -A)" db
+	echo new | dd of=db/file conv=notrunc status=none
+	pmfs snapshot --force db copy
+	cmp {db,copy}/file
+	leave_sound_fs
+}
+
 test_a_refusal_leaves_nothing() {
 	FS_OPTIONS=coffers enter_new_fs 32M
 	chmod 777 .
@@ -137,6 +173,13 @@ test_a_refusal_leaves_nothing() {
 	assert_fails CAP_SYS_ADMIN as_user 1000 pmfs snapshot tree copy
 	pmfs coffer new tree/coffer
 	assert_fails coffer pmfs snapshot tree copy
+	mkdir tree/logs
+	touch tree/log
+	chattr +a tree/log tree/logs
+	mv tree/coffer tree/logs
+	assert_fails coffer pmfs snapshot tree copy
+	assert_fails append-only pmfs snapshot tree/plain tree/logs/copy
+	assert_eq "$(ls -A tree/logs)" coffer
 	touch tree/plain/{1..500}
 	fallocate -l $((($(free_pages) - 30) * 4096)) filler
 	assert_fails 'No space' pmfs snapshot tree/plain copy

@@ -155,6 +155,8 @@ fn defragment(path: &Path) -> Result<[usize; 2]> {
 
 impl Defrag {
     pub fn run(self) -> Result<ExitCode> {
+        // The room that it takes must not put a project past its limit.
+        sys::heed_quotas()?;
         let mut status = ExitCode::SUCCESS;
         for path in &self.files {
             match defragment(path).with_context(|| shown(path)) {

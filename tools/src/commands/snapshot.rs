@@ -2,6 +2,7 @@
 
 //! `pmfs snapshot`
 
+use std::ffi::OsStr;
 use std::fs::{File, Permissions};
 use std::os::unix::fs::{MetadataExt as _, PermissionsExt as _};
 use std::path::{Path, PathBuf};
@@ -9,8 +10,9 @@ use std::time::Duration;
 
 use anyhow::{anyhow, ensure, Context as _, Result};
 use pmfs_core::SNAPSHOT_NAME;
-use rustix::fs::{self, Mode, OFlags, RenameFlags, CWD};
+use rustix::fs::{self, IFlags, Mode, OFlags, RenameFlags, CWD};
 use rustix::io::Errno;
+use walkdir::WalkDir;
 
 use crate::output::{self, shown};
 use crate::sys;
@@ -30,11 +32,15 @@ pub struct Snapshot {
     dir: PathBuf,
     /// The name of the copy, which must not exist
     copy: PathBuf,
+    /// Pass the owners' hard limits. They cannot overwrite their files until they are within them again
+    #[arg(long)]
+    force: bool,
     /// Describe the result in JSON
     #[arg(long)]
     json: bool,
 }
 
+const PROTECTED: IFlags = IFlags::IMMUTABLE.union(IFlags::APPEND);
 const ELSEWHERE: &str = "the copy must lie on the same mount as the tree";
 
 /// Why the kernel has refused.
@@ -44,6 +50,7 @@ fn explain(error: Errno) -> anyhow::Error {
         Errno::XDEV => "the copy must lie on the same mount as the tree, and neither can be in a coffer or hold one",
         Errno::NOTTY | Errno::NOSYS => "it is not on a kernel mount of pmfs_rs, or the loaded module is too old",
         Errno::BUSY => "I/O holds pages of a mapped file in the tree; try again",
+        Errno::DQUOT => "the copy counts in full for its owners' quotas, and would take one past a limit; raise that, or see --force",
         Errno::OPNOTSUPP => "the upgrade of the file system is still under way; 'pmfs info' shows when it has ended",
         error => return std::io::Error::from(error).into(),
     })
@@ -55,6 +62,29 @@ fn open_dir(path: &Path) -> Result<File> {
         .map_err(std::io::Error::from)
         .with_context(|| shown(path))?
         .into())
+}
+
+/// Lets each file below `dir` be removed.
+fn unprotect(dir: &Path) -> std::io::Result<()> {
+    for entry in WalkDir::new(dir) {
+        let entry = entry?;
+        if entry.file_type().is_dir() || entry.file_type().is_file() {
+            let file = File::open(entry.path())?;
+            let flags = fs::ioctl_getflags(&file)?;
+            if flags.intersects(PROTECTED) {
+                fs::ioctl_setflags(&file, flags - PROTECTED)?;
+            }
+        }
+    }
+    Ok(())
+}
+
+/// Removes the directory in which a copy has been made, with all that a failure has left there.
+fn discard(home: &Path) {
+    let remove = || std::fs::remove_dir_all(home);
+    if let Err(error) = remove().or_else(|_| unprotect(home).and_then(|()| remove())) {
+        output::warn(format_args!("{}: it is left behind: {error}", shown(home)));
+    }
 }
 
 impl Snapshot {
@@ -86,23 +116,42 @@ impl Snapshot {
             "{}: {ELSEWHERE}",
             about()
         );
+        ensure!(
+            !fs::ioctl_getflags(&parent).is_ok_and(|flags| flags.contains(IFlags::APPEND)),
+            "{}: its directory is append-only, so the one in which it is made could not be removed from there",
+            about()
+        );
+        if !self.force {
+            sys::heed_quotas()?;
+        }
         let mut builder = tempfile::Builder::new();
         builder
             .prefix(".pmfs-snapshot-")
             .permissions(Permissions::from_mode(0o700));
-        let home = builder.tempdir_in(&beside).with_context(about)?;
-        let made = sys::snapshot(&tree, &open_dir(home.path())?).map_err(explain);
+        let home = builder.tempdir_in(&beside).with_context(about)?.keep();
+        let made = self.make_in(&home, &tree, (&parent, name));
+        discard(&home);
+        made.and_then(|made| parent.sync_all().with_context(about).map(|()| made))
+    }
+
+    /// Has the kernel copy `tree` into `home`, and gives the copy its `name` in `parent`.
+    fn make_in(
+        &self,
+        home: &Path,
+        tree: &File,
+        (parent, name): (&File, &OsStr),
+    ) -> Result<(u64, Duration)> {
+        let made = sys::snapshot(tree, &open_dir(home)?).map_err(explain);
         let made = made.with_context(|| shown(&self.dir))?;
-        let moved = fs::renameat_with(
+        fs::renameat_with(
             CWD,
-            home.path().join(SNAPSHOT_NAME),
-            &parent,
+            home.join(SNAPSHOT_NAME),
+            parent,
             name,
             RenameFlags::NOREPLACE,
-        );
-        moved.map_err(std::io::Error::from).with_context(about)?;
-        home.close().with_context(about)?;
-        parent.sync_all().with_context(about)?;
+        )
+        .map_err(std::io::Error::from)
+        .with_context(|| shown(&self.copy))?;
         Ok(made)
     }
 }

@@ -46,6 +46,8 @@ pub struct Mount {
     is_served: bool,
     /// The file system is, and so every mount of it in every namespace.
     is_read_only: bool,
+    /// This mount of it is.
+    forbids_writing: bool,
 }
 
 /// The kernel writes white space and backslashes as three octal digits.
@@ -85,39 +87,47 @@ impl Mount {
 
     fn parse(line: &[u8]) -> Option<Self> {
         let fields: Vec<_> = line.split(|&byte| byte == b' ').collect();
-        let [_, _, device, _, point, .., kind, source, options] = fields[..] else {
+        let [_, _, device, _, point, own_options, .., kind, source, options] = fields[..] else {
             return None;
         };
         let (major, minor) = std::str::from_utf8(device).ok()?.split_once(':')?;
+        let starts_with_ro = |list: &[u8]| list.split(|&byte| byte == b',').next() == Some(b"ro");
         Some(Self {
             point: unescape(point),
             device: makedev(major.parse().ok()?, minor.parse().ok()?),
             source: unescape(source),
             is_ours: kind == b"pmfs_rs",
             is_served: kind.strip_prefix(b"fuse.") == Some(FUSE_SUBTYPE.as_bytes()),
-            is_read_only: options.split(|&byte| byte == b',').next() == Some(b"ro"),
+            is_read_only: starts_with_ro(options),
+            forbids_writing: starts_with_ro(own_options),
         })
     }
 
-    /// A mount of the device or the image `path`, if it has any.
+    /// The less, the better it serves a command: a directory that no other mount covers, and writable.
+    fn drawbacks(&self) -> [bool; 2] {
+        [self.open().is_err(), self.forbids_writing]
+    }
+
+    /// The best mount of the device or the image `path`, if it has any.
     pub fn of(path: &Path) -> Option<Self> {
         let (block, character, source) = (
             number(path),
             character_number(path),
             source_name(path).ok()?,
         );
-        all().into_iter().find(|mount| {
+        let mounts = all().into_iter().filter(|mount| {
             Some(mount.device) == block
                 || character.is_some() && mount.character() == character
                 || mount.is_served && mount.source == Path::new(&source)
-        })
+        });
+        mounts.min_by_key(Self::drawbacks)
     }
 
-    /// One mount of each pmfs_rs that the kernel has, and if possible one that no other covers.
+    /// The best mount of each pmfs_rs that the kernel has.
     pub fn each_file_system() -> Vec<Self> {
         let mut mounts = all();
         mounts.retain(|mount| mount.is_ours);
-        mounts.sort_by_cached_key(|mount| (mount.device, mount.open().is_err()));
+        mounts.sort_by_cached_key(|mount| (mount.device, mount.drawbacks()));
         mounts.dedup_by_key(|mount| mount.device);
         mounts
     }
@@ -139,7 +149,8 @@ impl Mount {
             "it is mounted on {name} through FUSE; unmount it first"
         );
         ensure!(self.is_ours, "{name} is not a pmfs_rs");
-        let dir = File::open(&self.point).context(name.clone())?;
+        // Any kind of file can be bound somewhere, and to open a pipe or a device is not harmless.
+        let dir = File::open(self.point.join(".")).context(name.clone())?;
         let is_visible = dir.metadata()?.dev() == self.device;
         ensure!(is_visible, "{name} is hidden by another mount");
         Ok(dir)
