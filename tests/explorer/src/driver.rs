@@ -192,7 +192,9 @@ impl Driver {
                     len: *len,
                 };
                 let now = (*how != Cloning::Equal).then_some(now);
-                with_batches_elsewhere(|| core.clone_range(&range, *how, now))?
+                if with_batches_elsewhere(|| core.clone_range(&range, *how, now))? < *len {
+                    return Err(Error::NoSpace.into());
+                }
             }
             Action::Snapshot(dir, copy) => {
                 let (dir, home) = (self.resolve(dir)?, self.resolve(STAGING)?);

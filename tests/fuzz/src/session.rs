@@ -326,7 +326,7 @@ impl<'a, M: Media> Session<'a, M> {
         let outcome = self
             .fs
             .clone_range(&CloneRange { from, to, len }, how, Some(NOW));
-        self.note(outcome)
+        self.note(outcome).map(drop)
     }
 
     /// Makes a few changes of every kind to what `names` name.

@@ -120,10 +120,27 @@ test_a_project_is_inherited_limited_and_kept_apart() {
 	leave_sound_fs
 }
 
+test_a_file_with_a_name_outside_the_extracted_tree_keeps_its_project_and_flags() {
+	enter_fs_with_quotas
+	mkdir work
+	chattr +P -p 7 work
+	echo kept >work/file
+	ln work/file outside
+	chattr +di work/file
+	mkfs.pmfs_rs -q --like "$MNT" -d "$MNT" "$TMP/copy"
+	pmfs extract "$TMP/copy" again /work
+	assert_matches "$(lsattr -p again/file)" '^ *7 -*i-*d-* '
+	assert_eq "$(ls -A again) $(stat -c %h again/file)" 'file 1'
+	leave_sound_fs
+}
+
 test_a_coffer_counts_for_its_owner() {
 	FS_OPTIONS=coffers enter_fs_with_quotas
 	setquota -u 1000 0 9000 0 0 "$MNT"
 	as_user 1000 pmfs coffer new --limit 32M coffer
+	assert_fails "$OVER" as_user 1000 fallocate -l 20M coffer/file
+	assert_fails "$OVER" as_user 1000 env -C coffer pmfs run --eager fallocate -l 20M served
+	assert_eq "$(stat -c '%s %b' coffer/{file,served} | xargs)" '0 0 0 0'
 	assert_fails "$OVER" fill 1000 coffer/file 16384
 	assert_fails "$OVER" as_user 1000 env -C coffer pmfs run --eager dd if=/dev/zero of=more bs=1M count=9
 	chown 1001 coffer
@@ -159,6 +176,10 @@ test_quotas_are_turned_on_and_off_and_hold_through_fuse() {
 	leave_fs
 	IMAGE=$DEV serve
 	assert_fails "$OVER" fill 1000 new 200
+	rm new
+	sync .
+	as_user 1000 truncate -s 200K new
+	assert_contains "$(as_user 1000 xfs_io -c 'mmap -w 0 200k' -c 'mwrite 0 200k' -c fsync new 2>&1 || :)" "$OVER"
 	IMAGE=$DEV end_sound
 	enter_fs
 	assert_eq "$(reported -u 1000)" '100 0 100 2 0'
@@ -181,4 +202,37 @@ test_a_clone_counts_in_full_for_its_owner() {
 	rm small
 	lose_unsynced_work
 	leave_sound_fs
+}
+
+# copy UID SOURCE TARGET BYTES: prints what one copy_file_range counts.
+copy() {
+	as_user "$1" python3 -c 'import os, sys
+print(os.copy_file_range(os.open(sys.argv[1], os.O_RDONLY), os.open(sys.argv[2], os.O_RDWR | os.O_CREAT), int(sys.argv[3])))' "${@:2}"
+}
+
+test_a_copy_that_meets_a_limit_counts_all_that_it_has_changed() {
+	enter_fs_with_quotas
+	xfs_io -f -c 'pwrite -q 10m 1m' sparse
+	xfs_io -f -c 'pwrite -q -S 0x6e 0 4k' -c 'pwrite -q 8k 4k' new
+	xfs_io -f -c 'pwrite -q -S 0x6f 0 4k' -c 'pwrite -q 12k 4k' old
+	chmod 644 sparse new
+	chown 1001 old
+	setquota -u 1000 0 100 0 0 "$MNT"
+	setquota -u 1001 0 4 0 0 "$MNT"
+	assert_eq "$(copy 1000 sparse short $((11 << 20)))" "$(stat -c %s short)"
+	assert_eq "$(copy 1001 new old 12288) $(head -c 4 old)" '8192 nnnn'
+	leave_sound_fs
+}
+
+test_through_fuse_df_in_a_coffer_shows_its_project() {
+	FS_OPTIONS=coffers enter_fs_with_quotas
+	mkdir work
+	chattr +P -p 7 work
+	xfs_quota -f -x -c 'limit -p bhard=20m 7' "$MNT"
+	pmfs coffer new work/coffer
+	mkdir work/coffer/below
+	leave_fs
+	IMAGE=$DEV serve
+	assert_eq "$(df --output=size work/coffer{,/below} | tail -n 2 | xargs)" '20480 20480'
+	IMAGE=$DEV end_sound
 }

@@ -451,10 +451,15 @@ impl Filesystem for Requests {
         let who = Who {
             is_root: request.uid() == 0 && !is_write_back,
         };
-        let written = self
-            .0
-            .call(who, node, |file| file.write(pos, bytes.len(), &mut source));
-        // The kernel does not look at the count when it writes back a mapping.
+        // The kernel does not look at the count when it writes back a mapping, so that goes on to its error.
+        let written = self.0.call(who, node, |file| {
+            let mut count = file.write(pos, bytes.len(), &mut source)?;
+            if is_write_back && count < bytes.len() && !source.has_failed {
+                source = Incoming::new(&bytes[count..]);
+                count += file.write(pos + count as u64, bytes.len() - count, &mut source)?;
+            }
+            Ok(count)
+        });
         let is_enough = |count| count == bytes.len() || count > 0 && !is_write_back;
         let written = written.and_then(|count| match is_enough(count) {
             true => Ok(count),
@@ -611,9 +616,7 @@ impl Filesystem for Requests {
     }
 
     fn statfs(&self, request: &Request, node: INodeNo, reply: ReplyStatfs) {
-        let project = self.0.call(request, node, |file| {
-            Ok(file.stat().attrs.inherited_project())
-        });
+        let project = self.0.call(request, node, |file| Ok(file.shown_project()));
         let (usage, free_inodes) = self.0.volume().usage_within(project.ok().flatten());
         let page = PAGE as u32;
         reply.statfs(

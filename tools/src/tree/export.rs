@@ -13,7 +13,7 @@ use std::path::Path;
 
 use anyhow::{ensure, Context as _, Result};
 use indicatif::ProgressBar;
-use pmfs_core::{Ino, Kind};
+use pmfs_core::{Attrs, Ino, Kind, Stat};
 use rustc_hash::FxHashMap;
 use rustix::fs::{self, AtFlags, FileType, Mode, OFlags};
 
@@ -57,6 +57,8 @@ struct Links {
     name: String,
     dir: File,
     to_come: FxHashMap<Ino, u32>,
+    /// Those of them that have flags or a project, with their first names.
+    flagged: FxHashMap<Ino, (Attrs, Vec<u8>)>,
 }
 
 impl Links {
@@ -69,12 +71,17 @@ impl Links {
             dir: make_directory(target, name.as_bytes())?,
             name,
             to_come: FxHashMap::default(),
+            flagged: FxHashMap::default(),
         })
     }
 
-    fn keep(&mut self, ino: Ino, names: u32, dir: &File, name: &[u8]) -> Result<()> {
+    fn keep(&mut self, stat: &Stat, dir: &File, name: &[u8]) -> Result<()> {
+        let ino = stat.ino;
         fs::linkat(dir, name, &self.dir, ino.0.to_string(), AtFlags::empty())?;
-        self.to_come.insert(ino, names - 1);
+        self.to_come.insert(ino, stat.nlink - 1);
+        if restore::has_flags(stat) {
+            self.flagged.insert(ino, (stat.attrs, name.into()));
+        }
         Ok(())
     }
 
@@ -88,12 +95,24 @@ impl Links {
         }
         fs::linkat(&self.dir, &kept, dir, name, AtFlags::empty())?;
         fs::unlinkat(&self.dir, kept, AtFlags::empty())?;
+        self.flagged.remove(&ino);
         Ok(self.to_come.remove(&ino).is_some())
     }
 
-    fn remove(self, target: &File) -> Result<()> {
+    /// Also finishes the files that have a name outside the tree.
+    fn remove(self, target: &File, failures: &mut Failures) -> Result<()> {
         for ino in self.to_come.keys() {
-            fs::unlinkat(&self.dir, ino.0.to_string(), AtFlags::empty())?;
+            let kept = ino.0.to_string();
+            let open = |flagged| (open_at(&self.dir, kept.as_bytes(), OFlags::RDONLY), flagged);
+            let flagged = self.flagged.get(ino).map(open);
+            // First, since an immutable file loses no name.
+            fs::unlinkat(&self.dir, &kept, AtFlags::empty())?;
+            if let Some((file, (attrs, name))) = flagged {
+                let set = file
+                    .map_err(Into::into)
+                    .and_then(|file| restore::set_flags(&file, attrs, name));
+                failures.note(name, set);
+            }
         }
         Ok(fs::unlinkat(target, self.name, AtFlags::REMOVEDIR)?)
     }
@@ -135,7 +154,7 @@ fn copy_or_link(
     let is_complete = if links.to_come.contains_key(&ino) {
         links.link(ino, dir, name)?
     } else if names > 1 {
-        copy(inode, dir, name, progress).and(links.keep(ino, names, dir, name))?;
+        copy(inode, dir, name, progress).and(links.keep(&inode.stat(), dir, name))?;
         false
     } else {
         copy(inode, dir, name, progress)?;
@@ -185,7 +204,8 @@ pub fn export(top: Found, name: &[u8], target: &Path, progress: &ProgressBar) ->
                 failures.note(path, finish(&inode, below.last().unwrap_or(&target), name));
             }
             Step::Leave(top) => {
-                failures.note(path, links.remove(&target));
+                let removed = links.remove(&target, &mut failures);
+                failures.note(path, removed);
                 failures.note(path, finish(&top, &target, HERE.to_bytes()));
                 break;
             }

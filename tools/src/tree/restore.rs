@@ -9,7 +9,7 @@ use anyhow::{ensure, Context as _, Result};
 use indicatif::ProgressBar;
 use pmfs_core::format::layout::PAGE;
 use pmfs_core::format::slot::FANOUT;
-use pmfs_core::{Attrs, Damage, Error, ExtentKind, Kind, PageIndex, Time};
+use pmfs_core::{Attrs, Damage, Error, ExtentKind, Kind, PageIndex, Stat, Time};
 use rustix::fs::{self, AtFlags, Gid, IFlags, Mode, OFlags, Timespec, Timestamps, Uid, XattrFlags};
 use rustix::io::Errno;
 
@@ -137,17 +137,31 @@ pub(super) fn attributes(inode: &Found, dir: &File, name: &[u8]) -> Result<()> {
 
 /// Sets the project and the flags of chattr(1). It comes last, since some flags forbid all the rest.
 pub(super) fn flags(inode: &Found, dir: &File, name: &[u8]) -> Result<()> {
-    let Attrs { flags, project, .. } = inode.stat().attrs;
-    if flags == 0 && project == 0 || !matches!(inode.kind(), Kind::File | Kind::Directory) {
-        return Ok(());
+    let stat = inode.stat();
+    match has_flags(&stat) {
+        true => set_flags(&open_at(dir, name, OFlags::RDONLY)?, &stat.attrs, name),
+        false => Ok(()),
     }
-    let file = open_at(dir, name, OFlags::RDONLY)?;
-    let assigned = (project != 0).then(|| sys::set_project(&file, project));
+}
+
+/// Whether [`flags`] has anything to do.
+pub(super) fn has_flags(stat: &Stat) -> bool {
+    (stat.attrs.flags != 0 || stat.attrs.project != 0)
+        && matches!(stat.kind, Kind::File | Kind::Directory)
+}
+
+/// [`flags`], for a `file` that is open.
+pub(super) fn set_flags(
+    file: &File,
+    &Attrs { flags, project, .. }: &Attrs,
+    name: &[u8],
+) -> Result<()> {
+    let assigned = (project != 0).then(|| sys::set_project(file, project));
     let wanted = FLAGS.into_iter().filter(|(_, bit)| flags & bit != 0);
     let wanted: IFlags = wanted.map(|(flag, _)| flag).collect();
     if !wanted.is_empty() {
         let add =
-            |more| fs::ioctl_getflags(&file).and_then(|had| fs::ioctl_setflags(&file, had | more));
+            |more| fs::ioctl_getflags(file).and_then(|had| fs::ioctl_setflags(file, had | more));
         let set = match add(wanted) {
             // Where there are no projects, there is none to hand down.
             Err(Errno::NOTSUP | Errno::NOTTY) if wanted == IFlags::PROJECT_INHERIT => Ok(()),

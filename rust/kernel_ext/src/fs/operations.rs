@@ -260,14 +260,14 @@ pub trait ShareOps: FileSystem {
 
     /// Makes `len` bytes at a position of `to` share the pages at one of `from`, under the `i_rwsem` of both, and sets
     /// the times of `to` to `now` if that is given. The VFS has checked the ranges. They have been unmapped, and
-    /// for a whole clone all of `to` has. Neither is lendable.
+    /// for a whole clone all of `to` has. Neither is lendable. It counts the bytes, which only one in order may leave short.
     fn clone_range(
         from: (&Inode<Self>, u64),
         to: (&Inode<Self>, u64),
         len: u64,
         how: Cloning,
         now: Option<Timestamp>,
-    ) -> Result;
+    ) -> Result<u64>;
 }
 
 /// The contents of regular files.

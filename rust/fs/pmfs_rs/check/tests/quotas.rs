@@ -547,3 +547,61 @@ fn a_table_with_a_node_outside_the_pool_is_repaired() {
     assert!(!repair(&media).unwrap().is_clean());
     assert!(check(&media, Mode::Recovered).is_clean());
 }
+
+#[test]
+fn a_limit_holds_a_file_of_its_size_however_that_is_made() {
+    for size in [2 * MIB, 4 * MIB, 10 * MIB] {
+        let fs = Fs::new(64 * MIB);
+        let [source, written, allocated, cloned] = [0, 5, 6, 7].map(|id| {
+            let file = fs.make(&format!("of{id}"), Kind::File, id).unwrap();
+            fs.limit(User, id, [if id == 0 { 0 } else { size / PAGE }, 0]);
+            file
+        });
+        for file in [&source, &written] {
+            for pos in (0..size).step_by(16 * PAGE as usize) {
+                assert_eq!(fs.put(file, pos, 16 * PAGE), Ok(16 * PAGE));
+            }
+        }
+        assert_eq!(
+            fs.allocate(&allocated, 0, size + 1, false, NOW),
+            Err(Error::OverQuota)
+        );
+        assert_eq!(fs.allocate(&allocated, 0, size, false, NOW), Ok(()));
+        let range = pmfs_core::CloneRange {
+            from: (&source, 0),
+            to: (&cloned, 0),
+            len: size,
+        };
+        assert_eq!(
+            fs.clone_range(&range, pmfs_core::Cloning::Whole, None),
+            Ok(size)
+        );
+        for (file, id) in [(&written, 5), (&allocated, 6), (&cloned, 7)] {
+            assert_eq!(fs.put(file, size, 1), Err(Error::OverQuota));
+            assert_eq!(fs.used(User, id)[0], size / 512);
+        }
+        fs.finish();
+    }
+}
+
+#[test]
+fn a_long_symlink_counts_as_space() {
+    let fs = Fs::new(16 * MIB);
+    let link = |name: &str, len| {
+        let mut attrs = Attrs::new(0o777, NOW);
+        attrs.uid = 5;
+        let new = NewInode {
+            kind: Kind::Symlink,
+            attrs,
+            target: &vec![b'x'; len],
+            ..NewInode::default()
+        };
+        fs.create(&fs.root, name.as_bytes(), &new).map(drop)
+    };
+    fs.limit(User, 5, [1, 0]);
+    assert_eq!(link("long", 4095), Ok(()));
+    assert_eq!(link("longer than free", 60), Err(Error::OverQuota));
+    assert_eq!(link("short", 59), Ok(()));
+    assert_eq!(fs.used(User, 5), [8, 2]);
+    fs.finish();
+}

@@ -57,7 +57,7 @@ impl ShareOps for Pmfs {
         len: u64,
         how: Cloning,
         now: Option<Timestamp>,
-    ) -> Result {
+    ) -> Result<u64> {
         let range = CloneRange {
             from: (handle(from)?, start),
             to: (handle(to)?, position),

@@ -189,12 +189,12 @@ pub(super) unsafe extern "C" fn remap<T: Operations>(
             to.grow_to(status.size);
         }
         drop(locked);
-        outcome?;
+        let cloned = outcome?.min(len);
         // SAFETY: By the contract.
         if unsafe { (*target).f_flags } & bindings::O_DSYNC != 0 || to.is_sync() {
             T::commit(to, false)?;
         }
-        Ok(len as usize)
+        Ok(cloned as usize)
     }) as i64
 }
 

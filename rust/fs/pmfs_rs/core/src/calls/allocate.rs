@@ -13,7 +13,9 @@ use crate::base::{Error, Media, Offset, PageIndex, Platform, Result, Source, Tim
 use crate::base::{CHUNK_PAGES, PAGE};
 use crate::format::inode::{Root, MAX_HEIGHT};
 use crate::format::slot::Form;
-use crate::latest::{fill, move_to_page, unwrite_some, Handle, Hole, InodeRef, Latest, Locked};
+use crate::latest::{
+    fill, move_to_page, unmap_some, unwrite_some, Handle, Hole, InodeRef, Latest, Locked,
+};
 use crate::space::Need;
 use crate::structures::file_map::{self, node_number};
 
@@ -135,7 +137,7 @@ fn check_quotas<M: Media, P: Platform>(
     file: &InodeRef<P>,
     pages: Range<PageIndex>,
 ) -> Result {
-    match latest.pages_allowed(|| file.read().inode.attrs) {
+    match latest.pages_allowed(|| file.read().inode) {
         Some(allowed) if !fits_in(latest, file, pages, allowed)? => Err(Error::OverQuota),
         _ => Ok(()),
     }
@@ -161,10 +163,38 @@ fn check_room<M: Media, P: Platform>(
 fn fill_holes<M: Media, P: Platform>(
     calls: &Calls<M, P>,
     file: &InodeRef<P>,
+    bytes: Range<u64>,
+) -> Result {
+    check_room(calls, file, &bytes)?;
+    let mut added = PageIndex(0)..PageIndex(0);
+    let outcome = fill_in_order(calls, file, bytes, &mut added);
+    // A coffer learns only as it goes how much it can have. Within the size, a mapping may have used the pages.
+    if let Err(Error::NoSpace | Error::OverQuota) = outcome {
+        added.start = added
+            .start
+            .max(PageIndex::not_before(file.read().inode.size));
+        while added.start < added.end {
+            allocating(calls, || {
+                unmap_some(
+                    &calls.latest,
+                    &mut Locked::new(file),
+                    &mut added,
+                    &|_, _| (),
+                )
+            })?;
+        }
+    }
+    outcome
+}
+
+/// Keeps in `added` the last stretch of holes that it has filled.
+fn fill_in_order<M: Media, P: Platform>(
+    calls: &Calls<M, P>,
+    file: &InodeRef<P>,
     mut bytes: Range<u64>,
+    added: &mut Range<PageIndex>,
 ) -> Result {
     let latest = &calls.latest;
-    check_room(calls, file, &bytes)?;
     while !bytes.is_empty() {
         let index = PageIndex::holding(bytes.start);
         let most = PageIndex::not_before(bytes.end).since(index);
@@ -180,7 +210,13 @@ fn fill_holes<M: Media, P: Platform>(
             let within = PageIndex::not_before(locked.inode.size).since(index);
             let place = file.placement(index, within <= 1);
             let take = || latest.allocator(Need::Growth).file_pages(place, hole.count);
-            Ok(fill(latest, &mut locked, hole, take, |run, _| Ok(run.count))?.count)
+            let count = fill(latest, &mut locked, hole, take, |run, _| Ok(run.count))?.count;
+            *added = if added.end == index {
+                added.start
+            } else {
+                index
+            }..index + count;
+            Ok(count)
         })?;
         bytes.start = (index + count).position();
         if !bytes.is_empty() {

@@ -2,7 +2,7 @@
 
 //! Makes a range of one file name the pages of another's.
 
-use core::ops::Range;
+use core::{cell::Cell, ops::Range};
 
 use super::context::Calls;
 use super::ration::allocating;
@@ -63,6 +63,14 @@ pub(super) struct Transfer<'a, P: Platform> {
     pub(super) was_alone: bool,
 }
 
+/// Whether a call that meets `error` half way is to count what it has done instead.
+fn ends_short(error: Error) -> bool {
+    matches!(
+        error,
+        Error::NoSpace | Error::OverQuota | Error::NoMemory | Error::Interrupted
+    )
+}
+
 impl<P: Platform> Transfer<'_, P> {
     pub(super) fn left(&self) -> u64 {
         self.pages.end.since(self.pages.start)
@@ -90,14 +98,15 @@ impl<P: Platform> Transfer<'_, P> {
 
 impl<M: Media, P: Platform> Calls<M, P> {
     /// Makes the clone, and sets the times of the file that gains it to `now` if that is given. No page of either range
-    /// may be mapped, nor for a [whole](Cloning::Whole) one any page of that file.
+    /// may be mapped, nor for a [whole](Cloning::Whole) one any page of that file. It counts the bytes, since one
+    /// [in order](Cloning::InOrder) ends short where a write would.
     #[inline(never)]
     pub fn clone_range(
         &self,
         range: &CloneRange<'_, P>,
         how: Cloning,
         now: Option<Time>,
-    ) -> Result {
+    ) -> Result<u64> {
         let (
             &CloneRange {
                 from: (from, start),
@@ -124,7 +133,7 @@ impl<M: Media, P: Platform> Calls<M, P> {
         } else if pos > self.stat(to).size {
             prepare_growth(self, &to.inode, pos)?;
         } else if self.copy_small(&transfer)? {
-            return Ok(());
+            return Ok(len);
         }
         finish_trim(self, &to.inode)?;
         if how != Cloning::Equal {
@@ -134,11 +143,17 @@ impl<M: Media, P: Platform> Calls<M, P> {
         }
         transfer.was_alone = self.prepare_to_lend(from)?;
         match how {
-            Cloning::Equal => self.share_equal(&mut transfer),
-            Cloning::InOrder => self.transfer(&mut transfer, false),
-            Cloning::Whole if self.transfer_at_once(&transfer)? => Ok(()),
-            Cloning::Whole => self.transfer_whole(transfer),
+            Cloning::Equal => self.share_equal(&mut transfer)?,
+            Cloning::InOrder => match self.transfer(&mut transfer, false) {
+                Err(error) if ends_short(error) && transfer.index != index => {
+                    return Ok(bytes_in(transfer.index.since(index)).min(len))
+                }
+                outcome => outcome?,
+            },
+            Cloning::Whole if self.transfer_at_once(&transfer)? => {}
+            Cloning::Whole => self.transfer_whole(transfer)?,
         }
+        Ok(len)
     }
 
     fn check_clone(&self, range: &CloneRange<'_, P>, how: Cloning) -> Result {
@@ -318,26 +333,31 @@ impl<M: Media, P: Platform> Calls<M, P> {
         }
     }
 
+    /// Makes a hole of `count` pages, and counts them. If it runs out of room on the way, the next step says so.
     fn give_hole(&self, transfer: &Transfer<'_, P>, count: u64) -> Result<u64> {
-        let mut pages = transfer.index..transfer.index + count;
+        let (mut pages, arrived) = (transfer.index..transfer.index + count, Cell::new(0));
+        let arrive = |edit: &mut Edit<'_, P>, end: PageIndex| {
+            arrived.set(end.since(transfer.index));
+            transfer.arrive(edit, arrived.get())
+        };
         loop {
-            allocating(self, || {
+            let step = allocating(self, || {
                 let mut locked = Locked::new(&transfer.to.inode);
-                let arrive = |edit: &mut Edit<'_, P>, end: PageIndex| {
-                    transfer.arrive(edit, end.since(transfer.index))
-                };
                 unmap_some(&self.latest, &mut locked, &mut pages, &arrive)?;
                 match pages.is_empty() {
                     true => self
                         .latest
-                        .edit(&mut locked, |edit| transfer.arrive(edit, count)),
+                        .edit(&mut locked, |edit| arrive(edit, pages.end)),
                     false => Ok(()),
                 }
-            })?;
-            if pages.is_empty() {
+            });
+            if step.is_ok() && pages.is_empty() {
                 return Ok(count);
             }
-            pause::<P>()?;
+            match step.and_then(|()| pause::<P>()) {
+                Err(error) if ends_short(error) && arrived.get() != 0 => return Ok(arrived.get()),
+                outcome => outcome?,
+            }
         }
     }
 

@@ -10,7 +10,8 @@ use super::slot::FANOUT;
 use super::superblock::Superblock;
 use super::word::{Salt, VALUE_MASK};
 use crate::base::types::sectors;
-use crate::base::{Allowance, Attrs, Kind, Offset, PageIndex, Platform, Quota, QuotaKind, PAGE};
+use crate::base::{Allowance, Attrs, Kind, Offset, PageIndex, Platform, Quota, QuotaKind};
+use crate::base::{PAGE, QUOTA_UNIT};
 
 /// The words of a record: the key, and an [`Allowance`] for space and for inodes.
 pub const WORDS: usize = 9;
@@ -178,11 +179,36 @@ impl Charge {
             .wrapping_sub((pages > 2 * WITH_NODE) as u64)
     }
 
+    /// How many of `more` pages count, for a map that has `pages`.
+    #[inline]
+    pub const fn for_more_pages(pages: u64, more: u64) -> u64 {
+        Self::for_pages(pages.saturating_add(more)).wrapping_sub(Self::for_pages(pages))
+    }
+
+    /// The most pages that a map of `pages` can gain, of which only so many are `counted`.
+    pub const fn pages_for(pages: u64, counted: u64) -> u64 {
+        let mut more = counted.saturating_add(counted / FANOUT).saturating_add(2);
+        while Self::for_more_pages(pages, more) > counted {
+            more = more.wrapping_sub(1);
+        }
+        more
+    }
+
+    /// The units that a symlink's target of `len` bytes counts for. As on ext4, a short one comes with the inode.
+    #[inline]
+    const fn for_target(len: u64) -> u64 {
+        match len {
+            ..60 => 0,
+            _ => len.div_ceil(QUOTA_UNIT),
+        }
+    }
+
     /// That of `inode`, whose extended attributes take `xattr_bytes`, unless it is the file system's own.
     #[inline]
     pub fn of(inode: &Inode, xattr_bytes: u32) -> Option<Self> {
-        let names = match inode.kind {
-            Kind::Directory => inode.size,
+        let text = match inode.kind {
+            Kind::Directory => Self::for_names(inode.size),
+            Kind::Symlink => Self::for_target(inode.size),
             _ => 0,
         };
         (!inode.features.is_uncharged()).then(|| Self {
@@ -194,7 +220,7 @@ impl Charge {
                     xattr_bytes,
                     inode.cell_bytes(),
                 )
-                .saturating_add(Self::for_names(names)),
+                .saturating_add(text),
                 1,
             ],
         })
@@ -216,6 +242,11 @@ mod tests {
         for pages in 0..5000 {
             assert!(Charge::for_pages(pages + 1) - Charge::for_pages(pages) <= 1);
             assert!(Charge::for_pages(pages) >= pages - pages / 300);
+            for counted in [0, 1, 511, 512, 1024, 100_000] {
+                let more = Charge::pages_for(pages, counted);
+                assert_eq!(Charge::for_more_pages(pages, more), counted);
+                assert_eq!(Charge::for_more_pages(pages, more + 1), counted + 1);
+            }
         }
     }
 }

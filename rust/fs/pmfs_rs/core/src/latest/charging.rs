@@ -14,6 +14,7 @@ use super::inode::{CachedInode, InodeState};
 use super::locked::Locked;
 use super::view::Latest;
 use crate::base::{Attrs, Drain, Error, Media, Platform, QuotaKind, Result, PAGE, QUOTA_UNIT};
+use crate::format::inode::Inode;
 use crate::format::quota::{self, Charge, Key, USED};
 use crate::format::word::Salt;
 
@@ -206,7 +207,7 @@ impl<M: Media, P: Platform> Latest<M, P> {
             let cell = u64::from(inode.inode.cell_bytes());
             let [old, new] = [xattrs.saturating_add(cell), bytes(xattrs, cell)]
                 .map(|it| it.div_ceil(QUOTA_UNIT));
-            [pages
+            [Charge::for_more_pages(inode.inode.pages, pages)
                 .saturating_mul(PAGE_UNITS)
                 .saturating_add(new)
                 .saturating_sub(old); 2]
@@ -280,11 +281,13 @@ impl<M: Media, P: Platform> Latest<M, P> {
         }
     }
 
-    /// The pages that the caller may add to an inode with `attrs`, if a quota limits that.
-    pub(crate) fn pages_allowed(&self, attrs: impl FnOnce() -> Attrs) -> Option<u64> {
-        let (accounts, keys) = (self.accounts.as_ref()?, Key::all_of(&attrs()));
+    /// The pages that the caller may add to an `inode`, if a quota limits that.
+    pub(crate) fn pages_allowed(&self, inode: impl FnOnce() -> Inode) -> Option<u64> {
+        let (accounts, inode) = (self.accounts.as_ref()?, inode());
+        let keys = Key::all_of(&inode.attrs);
         let [[room, _], _] = self.room(accounts, &accounts.book(), keys, None);
-        (room != u64::MAX && !self.platform.may_pass_quotas()).then_some(room / PAGE_UNITS)
+        (room != u64::MAX && !self.platform.may_pass_quotas())
+            .then(|| Charge::pages_for(inode.pages, room / PAGE_UNITS))
     }
 
     /// Moves the use, after a transaction has taken an inode from one charge to another.

@@ -14,6 +14,7 @@ use super::transaction::Transaction;
 use super::view::Latest;
 use crate::base::{Error, Kind, Media, Offset, PageIndex, Platform, Result, Run};
 use crate::format::inode::Inode;
+use crate::format::quota::Charge;
 use crate::format::slot::{Form, Turn, FANOUT};
 use crate::space::Need;
 use crate::structures::file_map::{left_in_node, SlotRun, Spot};
@@ -96,13 +97,17 @@ impl<'a, M: Media, P: Platform> Taken<'a, M, P> {
         (file, hole): (&Locked<'_, P>, &Hole),
         nodes: impl Fn() -> u64,
     ) -> Granted<'a, P> {
-        let all = self.run.count;
+        let (all, had) = (self.run.count, file.inode.pages);
         let grant = latest.grant_space(file, || {
             let least = if hole.is_whole { all } else { 1 };
-            [least, all].map(|pages| pages.saturating_add(nodes()).saturating_mul(PAGE_UNITS))
+            [least, all].map(|pages| {
+                Charge::for_more_pages(had, pages.saturating_add(nodes()))
+                    .saturating_mul(PAGE_UNITS)
+            })
         })?;
         if let Some(grant) = &grant {
-            self.run = self.run.split_at(grant.pages().saturating_sub(nodes())).0;
+            let allowed = Charge::pages_for(had, grant.pages()).saturating_sub(nodes());
+            self.run = self.run.split_at(allowed.min(all)).0;
         }
         Ok(grant)
     }

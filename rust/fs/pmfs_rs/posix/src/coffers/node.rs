@@ -162,6 +162,15 @@ impl<'a, M: Media, P: Platform> Node<'a, M, P> {
         }
     }
 
+    /// The project whose limits `df` shows here. Within a coffer it is that of its directory.
+    pub fn shown_project(&self) -> Option<u32> {
+        let stat = match &self.place {
+            Place::Outer(file) => file.stat(),
+            Place::Inner(file) => self.tree.outer.volume.stat(&file.coffer.dir),
+        };
+        stat.attrs.inherited_project()
+    }
+
     /// See [`Open::child`].
     pub fn child(&self, name: &[u8]) -> Result<Self> {
         Ok(match self.contents()? {
