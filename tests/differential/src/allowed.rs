@@ -223,7 +223,9 @@ pub const ALLOWED: &[Allowance] = &[
                 && match d.call {
                     Call::Write(_) | Call::Fallocate { .. } => matches!(d.fact, "mode" | "ctime"),
                     Call::Copy { .. } => matches!(d.fact, "mode" | "ctime" | "atime"),
-                    Call::Store { .. } => matches!(d.fact, "mtime" | "ctime"),
+                    Call::Store { .. } | Call::Overwrite { .. } => {
+                        matches!(d.fact, "mtime" | "ctime")
+                    }
                     _ => false,
                 }
         },

@@ -40,6 +40,7 @@ pub fn demand(call: &Call) -> Option<u64> {
         Call::Copy { len, .. } | Call::Store { len, .. } => len as u64,
         Call::Fallocate { mode, len, .. } if !mode.contains(FallocateFlags::PUNCH_HOLE) => len,
         Call::SetXattr(_, _, Xattr::Bytes(len), _) => len as u64,
+        Call::Overwrite { .. } => PAGE,
         Call::Open { flags, .. }
             if flags.contains(OFlags::CREATE) || flags.contains(OFlags::TMPFILE) =>
         {

@@ -2,6 +2,7 @@
 
 //! Calls on the contents of files.
 
+use std::io::IoSlice;
 use std::os::fd::BorrowedFd;
 
 use rustix::fs::{
@@ -15,9 +16,11 @@ use super::memory::Mapping;
 use super::{describe, pattern, sys, Worker};
 use crate::call::{Buffer, Copier, Flush, Shape, Slot, Transfer, Whence};
 use crate::clock::TOUCH;
-use crate::report::{Value, View};
+use crate::report::{Topic, Value, View};
 
 const WORD: i64 = 8;
+const FIEMAP_EXTENT_DATA_INLINE: u64 = 0x200;
+const FIEMAP_EXTENT_SHARED: u64 = 0x2000;
 
 /// A regular file's size. It does not ask for the times, which would make the next ones fine.
 pub fn size(fd: BorrowedFd<'_>) -> Result<i64> {
@@ -86,6 +89,9 @@ impl Worker {
             if self.feeds_back(call, slot, position)? {
                 return Err(Errno::DEADLK);
             }
+            if !write && is_immutable(self.fd(slot)?)? {
+                return Err(Errno::PERM);
+            }
             view.add("same file", self.same_file(call.fd, slot)?);
             // Whether a page is writable already decides whether its file's times move.
             self.mapping(slot)?.drop_pages()?;
@@ -139,6 +145,10 @@ impl Worker {
                 }
             }
         }
+        if let (true, Buffer::Mapping(slot), Ok(done)) = (write, call.buffer, result) {
+            // An append-only file refuses this.
+            _ = self.erase_tail((fd, position), (slot, start), done);
+        }
         if !write {
             view.add("bytes", Value::digest(&memory.load(start, result?)));
         }
@@ -175,15 +185,48 @@ impl Worker {
             .ok_or(Errno::NODATA)?;
         let len = old[start..].iter().take_while(|&&byte| byte != 0).count();
         let new = pattern(self.salt, len);
-        if mapped {
+        let written = match mapped {
             // `Call::Store` covers that, where ext4 has to be spared it.
-            if is_immutable(fd)? {
-                return Err(Errno::PERM);
+            true if is_immutable(fd)? => return Err(Errno::PERM),
+            true => Ok(
+                Mapping::of_file(fd, (0, old.len()), true, MapFlags::SHARED)?.store(start, &new),
+            ),
+            false => io::pwrite(fd, &new, start as u64),
+        };
+        // Only a shared page needs space for this, and a cell that is to be mapped.
+        let needy = FIEMAP_EXTENT_SHARED | if mapped { FIEMAP_EXTENT_DATA_INLINE } else { 0 };
+        match written {
+            Ok(0) | Err(Errno::NOSPC) => {
+                let mut view = View::new(Topic::Call);
+                describe::layout(fd, &mut view);
+                match *view.get("extent flags") {
+                    Value::Bits(flags) if flags & needy != 0 => Err(Errno::NOSPC),
+                    _ => Ok(0),
+                }
             }
-            let mapping = Mapping::of_file(fd, (0, old.len()), true, MapFlags::SHARED)?;
-            return Ok(mapping.store(start, &new));
+            written => written,
         }
-        io::pwrite(fd, &new, start as u64)
+    }
+
+    /// Follows a write to `position` whose `done` bytes came from `start` in the mapping of `slot`. What lay past the end of
+    /// that file may differ, as [`load`](Self::load) allows.
+    fn erase_tail(
+        &self,
+        (fd, position): (BorrowedFd<'_>, i64),
+        (slot, start): (Slot, usize),
+        done: usize,
+    ) -> Result<()> {
+        let first = self.mapping(slot)?.at + start as u64;
+        let within = (size(self.fd(slot)?)? as u64).saturating_sub(first);
+        let zeros = vec![0; done.saturating_sub(within as usize)];
+        let anywhere = ReadWriteFlags::from_bits_retain(libc::RWF_NOAPPEND as u32);
+        io::pwritev2(
+            fd,
+            &[IoSlice::new(&zeros)],
+            position as u64 + within,
+            anywhere,
+        )
+        .map(drop)
     }
 }
 
