@@ -8,9 +8,10 @@ use std::os::fd::BorrowedFd;
 use std::slice::{from_raw_parts, from_raw_parts_mut};
 
 use libc::{iovec, off_t, ssize_t};
-use pmfs_borrower::{Answer, Whence};
+use pmfs_borrower::{Answer, System as _, Whence};
 
 use crate::arena::{enter, is_outside, tell, Library};
+use crate::mapping::Linux;
 use crate::names::forget;
 use crate::wrap::{cancellation_point, open_file, reply, status};
 
@@ -180,9 +181,13 @@ unsafe fn is_relative_lock(command: c_int, argument: usize) -> bool {
     LOCKS.contains(&command) && argument >= 4096 && c_int::from(whence()) != libc::SEEK_SET
 }
 
-fn after_fcntl(command: c_int, result: c_int) {
-    if matches!(command, libc::F_DUPFD | libc::F_DUPFD_CLOEXEC) {
-        forget(result);
+fn after_fcntl(descriptor: c_int, command: c_int, result: c_int) {
+    match (command, open_file(descriptor)) {
+        (libc::F_DUPFD | libc::F_DUPFD_CLOEXEC, _) => forget(result),
+        (libc::F_SETFL, Some(file)) if Linux::has_threads() => tell(|library| library.renew(file)),
+        // These must see each call, and the kernel recalls nothing for them.
+        (libc::F_NOTIFY | libc::F_SETLEASE, _) if result == 0 => tell(Library::give_all_back),
+        _ => {}
     }
 }
 
@@ -221,7 +226,7 @@ export! {
 
     fn fcntl | fcntl64(descriptor: c_int, command: c_int, argument: usize) -> c_int {
         settle(descriptor, is_relative_lock(command, argument))
-    } then |result| after_fcntl(command, result);
+    } then |result| after_fcntl(descriptor, command, result);
     fn lockf | lockf64(descriptor: c_int, command: c_int, len: off_t) -> c_int { settle(descriptor, true) }
     fn ioctl(descriptor: c_int, command: c_ulong, argument: usize) -> c_int { settle(descriptor, command == libc::FIONREAD) }
     fn copy_file_range(from: c_int, start: *mut off_t, to: c_int, at: *mut off_t, len: usize, flags: c_uint) -> ssize_t {

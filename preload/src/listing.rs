@@ -12,7 +12,7 @@ use std::ptr::null_mut;
 use libc::dirent64;
 
 use crate::arena::enter;
-use crate::names::{forget, serve_open};
+use crate::names::{forget, open_uncancelled};
 use crate::wrap::open_file;
 
 const MAGIC: u64 = 0x706d_6673_ffff_d1d1;
@@ -134,7 +134,7 @@ unsafe fn move_to(stream: *mut Stream, position: c_long) {
 export! {
     fn opendir(path: *const c_char) -> *mut c_void {
         const FLAGS: c_int = libc::O_RDONLY | libc::O_NONBLOCK | libc::O_DIRECTORY | libc::O_CLOEXEC;
-        Some(match serve_open(libc::AT_FDCWD, path, FLAGS, 0)? {
+        Some(match open_uncancelled(libc::AT_FDCWD, path, FLAGS, 0)? {
             -1 => null_mut(),
             descriptor => {
                 let stream = new_stream(descriptor, 0);

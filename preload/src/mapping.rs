@@ -415,4 +415,9 @@ impl System for Linux {
         // SAFETY: Nothing else has it.
         unsafe { rustix::io::close(descriptor) };
     }
+
+    fn truncate(descriptor: i32) -> Result<()> {
+        // SAFETY: Nothing else has it, so it stays open.
+        rustix::fs::ftruncate(unsafe { BorrowedFd::borrow_raw(descriptor) }, 0)
+    }
 }

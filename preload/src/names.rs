@@ -5,29 +5,53 @@
 use std::ffi::{c_char, c_int, c_uint};
 
 use libc::{mode_t, AT_FDCWD};
+use pmfs_borrower::System as _;
 
 use crate::arena::{enter, tell};
+use crate::mapping::Linux;
 use crate::wrap::{at, bytes, cancellation_point, reply, status};
 
 type Text = *const c_char;
+
+extern "C" {
+    fn fileno_unlocked(stream: *mut libc::FILE) -> c_int;
+}
+
+/// # Safety
+///
+/// That of `openat`.
+#[inline(always)]
+unsafe fn serve_open(from: c_int, path: Text, flags: c_int, mode: mode_t) -> Option<c_int> {
+    cancellation_point();
+    // SAFETY: By the contract.
+    unsafe { open_uncancelled(from, path, flags, mode) }
+}
 
 /// # Safety
 ///
 /// That of `openat`.
 #[inline(never)]
-pub(crate) unsafe fn serve_open(
+pub(crate) unsafe fn open_uncancelled(
     from: c_int,
     path: Text,
     flags: c_int,
     mode: mode_t,
 ) -> Option<c_int> {
-    cancellation_point();
     // SAFETY: By the contract.
     let path = unsafe { at(from, path) }?;
     reply(
         enter(|library| library.open(path, flags as u32, mode)),
         |descriptor| descriptor,
     )
+}
+
+/// Leaves the closing of a `descriptor` to the C library.
+#[inline(always)]
+fn before_close(descriptor: impl FnOnce() -> c_int) -> Option<c_int> {
+    if Linux::has_threads() {
+        tell(|library| _ = library.distrust(descriptor()));
+    }
+    None
 }
 
 /// Comes after a call that may have given a number to another file, or to none.
@@ -100,7 +124,8 @@ export! {
         serve_open(AT_FDCWD, path, libc::O_CREAT | libc::O_WRONLY | libc::O_TRUNC, mode)
     } then forget;
 
-    fn close(descriptor: c_int) -> c_int { None } then |_| forget(descriptor);
+    fn close(descriptor: c_int) -> c_int { before_close(|| descriptor) } then |_| forget(descriptor);
+    fn fclose(stream: *mut libc::FILE) -> c_int { before_close(|| fileno_unlocked(stream)) }
     fn dup(descriptor: c_int) -> c_int { None } then forget;
     fn dup2(old: c_int, new: c_int) -> c_int { None } then forget;
     fn dup3(old: c_int, new: c_int, flags: c_int) -> c_int { None } then forget;

@@ -10,23 +10,51 @@ use pmfs_borrower::{Answer, Path, System as _};
 
 use crate::mapping::Linux;
 
-/// The C library's function `name`, which `cache` keeps.
-#[inline(always)]
-pub(crate) fn next(cache: &AtomicPtr<c_void>, name: &str) -> *mut c_void {
-    if cache.load(Relaxed).is_null() {
-        // SAFETY: The macro ends the name with a NUL.
-        let found = unsafe { libc::dlsym(libc::RTLD_NEXT, name.as_ptr().cast()) };
-        cache.store(found, Relaxed);
+/// One of the C library's functions.
+pub(crate) struct Next {
+    /// It ends in a NUL.
+    pub(crate) name: &'static str,
+    pub(crate) address: AtomicPtr<c_void>,
+}
+
+impl Next {
+    /// Each is looked for as the library starts. Later that would wait for any `dlopen`, and clear `dlerror`.
+    #[cold]
+    fn find(&self) -> *mut c_void {
+        // SAFETY: The name is a string. An error is ours, and not the program's.
+        let found = unsafe {
+            let found = libc::dlsym(libc::RTLD_NEXT, self.name.as_ptr().cast());
+            libc::dlerror();
+            found
+        };
+        self.address.store(found, Relaxed);
+        found
     }
-    cache.load(Relaxed)
+
+    /// Another library may start before this one, and call it.
+    #[inline(always)]
+    pub(crate) fn get(&self) -> *mut c_void {
+        match self.address.load(Relaxed) {
+            unknown if unknown.is_null() => self.find(),
+            known => known,
+        }
+    }
 }
 
 /// Calls the C library's function of this name. A thread that is cancelled unwinds from there.
 macro_rules! real {
     ($name:ident($($argument:ident: $type:ty),*) -> $result:ty) => {{
-        static NEXT: std::sync::atomic::AtomicPtr<std::ffi::c_void> = std::sync::atomic::AtomicPtr::new(std::ptr::null_mut());
-        let next = $crate::wrap::next(&NEXT, concat!(stringify!($name), "\0"));
-        std::mem::transmute::<*mut std::ffi::c_void, unsafe extern "C-unwind" fn($($type),*) -> $result>(next)($($argument),*)
+        static NEXT: $crate::wrap::Next = $crate::wrap::Next {
+            name: concat!(stringify!($name), "\0"),
+            address: std::sync::atomic::AtomicPtr::new(std::ptr::null_mut()),
+        };
+        extern "C" fn find() {
+            NEXT.get();
+        }
+        #[used]
+        #[link_section = ".init_array"]
+        static AT_START: extern "C" fn() = find;
+        std::mem::transmute::<*mut std::ffi::c_void, unsafe extern "C-unwind" fn($($type),*) -> $result>(NEXT.get())($($argument),*)
     }};
 }
 

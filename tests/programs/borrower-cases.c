@@ -364,6 +364,8 @@ static void *stat_with_a_cancel_pending(void *)
 	pthread_cancel(pthread_self());
 	for (int round = 0; round < 300; round++)
 		status_of("/");
+	closedir(opendir("/"));
+	closedir(opendir("."));
 	return NULL;
 }
 

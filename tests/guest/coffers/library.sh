@@ -67,6 +67,34 @@ test_threads() {
 	borrower_cases threads_work_through_recalls threads_are_cancelled_where_they_should_be
 }
 
+test_signals_other_threads_credentials_and_the_loader() {
+	local name
+	for name in an_open_that_is_cut_short_keeps_the_locks a_number_that_is_being_closed_reaches_its_new_file \
+		writes_stay_whole_under_new_credentials file_calls_leave_the_loader_alone \
+		a_directory_that_is_watched_from_now_on_gives_its_signal; do
+		enter_new_coffer
+		served company-cases "$name"
+		leave_sound_fs
+	done
+}
+
+test_a_slow_file_system_holds_no_other_thread_up() {
+	local server
+	enter_new_coffer
+	mkdir "$TMP/slow"
+	mkfs.pmfs_rs -q "$TMP/image" 16M
+	pmfs mount "$TMP/image" "$TMP/slow"
+	server=$(pgrep -nf "^[^ ]*pmfs .*$TMP/image")
+	kill -STOP "$server"
+	SLOW=$TMP/slow/a/b start_until_ready pmfs run --eager company-cases a_slow_file_system_holds_no_other_thread_up ||
+		{ kill -CONT "$server" && fail 'the other thread waited'; }
+	kill -CONT "$server"
+	kill -KILL "$borrower"
+	wait "$borrower" || :
+	umount "$TMP/slow"
+	leave_sound_fs
+}
+
 test_processes() {
 	borrower_cases two_processes_take_turns the_child_of_a_vfork_leaves_no_trace
 }

@@ -195,6 +195,11 @@ impl<S: System> File<S> {
         let done = loan
             .volume
             .write(&self.handle, start, len, &mut source, now);
+        // The kernel does the rest, if that has room. No other write may come before the recall.
+        if done.is_ok_and(|done| done < len) {
+            loan.volume.shut_down();
+            return Err(Stop::Damage);
+        }
         move_to(done.map_or(old, |done| start + done as u64));
         drop(alone);
         let done = done?;

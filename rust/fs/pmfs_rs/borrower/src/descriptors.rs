@@ -255,6 +255,8 @@ pub(crate) enum Entry<S: System> {
     Directory,
     /// With the closes that it had by then.
     File(Weak<File<S>>, u64),
+    /// It has stood for this file.
+    Closing(Weak<File<S>>),
 }
 
 pub(crate) struct Table<S: System>(RwLock<Vec<Entry<S>>>);
@@ -294,7 +296,7 @@ impl<S: System> Library<S> {
             Some(Entry::Directory) => return Ok(Some(Target::Directory)),
             Some(Entry::Foreign) => return Ok(None),
             Some(Entry::Unlent(serial)) => return Err(*serial != self.serial.load(Relaxed)),
-            Some(Entry::Unknown) | None => None,
+            Some(Entry::Unknown | Entry::Closing(_)) | None => None,
         };
         let file = file.filter(|(file, closes)| file.closes() == *closes && file.loan.is_live());
         file.map(|(file, _)| Some(Target::File(file))).ok_or(true)
@@ -312,13 +314,14 @@ impl<S: System> Library<S> {
         if number as usize >= MOST_DESCRIPTORS {
             return None;
         }
-        let attempt = |stray: &[u8]| match self.borrow(descriptor, stray) {
-            Err(Errno::NOTDIR | Errno::NOTTY) => {
-                self.table.set(number, Entry::Foreign);
-                false
-            }
-            outcome => outcome.is_ok(),
-        };
+        let attempt =
+            || match self.in_turn(descriptor, |stray| self.borrow(descriptor, stray).map(drop)) {
+                Err(Errno::NOTDIR | Errno::NOTTY) => {
+                    self.table.set(number, Entry::Foreign);
+                    false
+                }
+                outcome => outcome.is_ok(),
+            };
         match may_be_lent.then(|| self.adopt(number)).flatten() {
             Some(target) => target,
             None => self.try_for_loan(attempt).then(|| self.adopt(number))??,
@@ -380,10 +383,35 @@ impl<S: System> Library<S> {
         Some(result)
     }
 
+    /// Comes before `descriptor` is closed. The kernel may give its number to another thread before it counts the close.
+    /// Tells whether it was served.
+    #[inline]
+    pub fn distrust(&self, descriptor: i32) -> bool {
+        let mut entries = self.table.0.write();
+        let Some(entry) = entries.get_mut(descriptor as usize) else {
+            return false;
+        };
+        let Entry::File(file, _) = entry else {
+            return false;
+        };
+        *entry = Entry::Closing(std::mem::take(file));
+        true
+    }
+
+    /// Comes after the flags of `descriptor` have changed. The kernel counts that before it does it, so another thread
+    /// may just have learnt the old ones.
+    pub fn renew(&self, descriptor: BorrowedFd<'_>) {
+        if self.distrust(descriptor.as_raw_fd()) {
+            self.target(descriptor);
+        }
+    }
+
     /// Comes after `descriptor` has been closed, or has been given to another file.
     #[inline]
     pub fn forget(&self, descriptor: i32) {
-        if let Entry::File(file, _) = self.table.set(descriptor, Entry::Unknown) {
+        if let Entry::File(file, _) | Entry::Closing(file) =
+            self.table.set(descriptor, Entry::Unknown)
+        {
             if let Some(file) = file.upgrade() {
                 file.loan.sweep(Some(file.slot));
             }

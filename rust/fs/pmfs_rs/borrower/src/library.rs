@@ -169,14 +169,37 @@ impl<S: System> Library<S> {
     /// Counts a call that no loan can serve, and makes an `attempt` at one if it is time. Tells whether there may
     /// be a new one.
     #[inline]
-    pub(crate) fn try_for_loan(&self, attempt: impl FnOnce(&[u8]) -> bool) -> bool {
+    pub(crate) fn try_for_loan(&self, attempt: impl FnOnce() -> bool) -> bool {
         let is_due = self.pace == Pace::Eager || self.countdown.fetch_sub(1, Relaxed) <= 0;
-        (is_due || self.trying.load(Relaxed) != 0) && self.try_now(attempt)
+        if self.trying.load(Relaxed) != 0 {
+            self.wait_for_try();
+            return true;
+        }
+        is_due && {
+            self.countdown.store(AFTER_A_MISS, Relaxed);
+            attempt()
+        }
     }
 
-    /// Other threads wait here meanwhile, since a call that they made in the kernel would end the loan.
     #[cold]
-    fn try_now(&self, attempt: impl FnOnce(&[u8]) -> bool) -> bool {
+    fn wait_for_try(&self) {
+        self.trying.fetch_add(1, Relaxed);
+        drop(self.stray.lock());
+        self.trying.fetch_sub(1, Relaxed);
+    }
+
+    /// Makes an `attempt` at a loan, unless another thread is at one. Other threads wait meanwhile, since a call that
+    /// they made in the kernel would end it. So it first fails with `ENOTDIR` if `file` lies on another file system,
+    /// which may take for ever to say so.
+    #[cold]
+    pub(crate) fn in_turn(
+        &self,
+        file: BorrowedFd<'_>,
+        attempt: impl FnOnce(&[u8]) -> Result<(), Errno>,
+    ) -> Result<(), Errno> {
+        if fstatfs(file)?.f_type != pmfs_core::F_TYPE.into() {
+            return Err(Errno::NOTDIR);
+        }
         let is_first = self.trying.fetch_add(1, Relaxed) == 0;
         let stray = self.stray.lock();
         if is_first && self.needs_calm.swap(false, Relaxed) && S::has_threads() {
@@ -188,9 +211,9 @@ impl<S: System> Library<S> {
                 _ = nanosleep(&NAP);
             }
         }
-        let may_be_new = !is_first || attempt(&stray);
+        let outcome = if is_first { attempt(&stray) } else { Ok(()) };
         self.trying.fetch_sub(1, Relaxed);
-        may_be_new
+        outcome
     }
 
     pub(crate) fn note_stray(&self, path: &[u8]) {
@@ -200,19 +223,17 @@ impl<S: System> Library<S> {
         }
     }
 
-    /// Borrows the coffer that `file` lies in. Fails with `ENOTDIR` if there is none.
+    /// Borrows the coffer that `file` lies in, [in its turn](Self::in_turn). Fails with `ENOTDIR` if there is none.
     #[cold]
     pub(crate) fn borrow(&self, file: BorrowedFd<'_>, stray: &[u8]) -> Result<Arc<Loan<S>>, Errno> {
-        self.countdown.store(AFTER_A_MISS, Relaxed);
         self.known()
             .loans
             .iter()
             .filter(|loan| !loan.is_live())
             .for_each(|loan| self.retire(loan));
-        let loan = match fstatfs(file)?.f_type == pmfs_core::F_TYPE.into() {
-            true if self.known().loans.len() < MOST_LOANS => Loan::begin(file),
-            true => Err(Errno::MFILE),
-            false => Err(Errno::NOTDIR),
+        let loan = match self.known().loans.len() < MOST_LOANS {
+            true => Loan::begin(file),
+            false => Err(Errno::MFILE),
         };
         let loan = Arc::new(loan.inspect_err(|&error| {
             self.needs_calm.store(error == Errno::AGAIN, Relaxed);
@@ -234,8 +255,7 @@ impl<S: System> Library<S> {
 
     /// Tries for the coffer that the directory of `path` lies in, and tells whether it has got it.
     #[cold]
-    pub(crate) fn borrow_for(&self, path: Path<'_>, stray: &[u8]) -> bool {
-        self.countdown.store(AFTER_A_MISS, Relaxed);
+    pub(crate) fn borrow_for(&self, path: Path<'_>) -> bool {
         // A look into a coffer would recall it.
         if self
             .known()
@@ -255,13 +275,12 @@ impl<S: System> Library<S> {
         let Ok(dir) = open(path.from, dir, OFlags::PATH) else {
             return false;
         };
-        if !fstatfs(dir.as_fd()).is_ok_and(|found| found.f_type == pmfs_core::F_TYPE.into()) {
-            return false;
-        }
-        let loan =
-            open(dir.as_fd(), b".", OFlags::RDONLY).and_then(|dir| self.borrow(dir.as_fd(), stray));
-        loan.inspect(|loan| _ = self.learn_anchor(loan, path))
-            .is_ok()
+        let attempt = |stray: &[u8]| {
+            let loan = self.borrow(open(dir.as_fd(), b".", OFlags::RDONLY)?.as_fd(), stray)?;
+            self.learn_anchor(&loan, path);
+            Ok(())
+        };
+        self.in_turn(dir.as_fd(), attempt).is_ok()
     }
 
     /// Looks for the shortest start of `path` that leads into the coffer, and tells whether that is news.

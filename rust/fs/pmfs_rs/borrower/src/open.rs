@@ -219,12 +219,17 @@ impl<S: System> Library<S> {
                 .filter(|&(_, is_new)| is_new && has_named)
                 .map(|(made, _)| (made, Entry::Unknown))
         };
-        let answer = self.with_route(path, serve, named);
+        let answer = self.with_route(path, serve, named).or_else(|| {
+            // So is that of a file which existed. To close it would release the process's locks on that.
+            let (made, _) = made.get().filter(|&(_, is_new)| !is_new)?;
+            (!flags.contains(OFlags::TRUNC) || S::truncate(made).is_ok())
+                .then_some(Ok((made, Entry::Unknown)))
+        });
         if let (None | Some(Err(_)), Some((unused, _))) = (&answer, made.get()) {
             S::discard(unused);
         }
         Some(answer?.map(|(descriptor, entry)| {
-            if let Entry::File(file, _) = self.table.set(descriptor, entry) {
+            if let Entry::File(file, _) | Entry::Closing(file) = self.table.set(descriptor, entry) {
                 // It was closed unseen.
                 file.upgrade().inspect(|file| file.loan.sweep(None));
             }

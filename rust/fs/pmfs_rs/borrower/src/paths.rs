@@ -236,7 +236,7 @@ impl<S: System> Library<S> {
                     return Some(result);
                 }
             }
-            if may_borrow && self.try_for_loan(|stray| self.borrow_for(path, stray)) {
+            if may_borrow && self.try_for_loan(|| self.borrow_for(path)) {
                 continue;
             }
             if let Some(loan) = known.loans.first() {

@@ -42,6 +42,9 @@ pub trait System: 'static {
 
     /// Closes a descriptor of the library's own. Unlike the C library's `close`, this cannot cancel the thread.
     fn discard(descriptor: i32);
+
+    /// Has the kernel empty the file of such a descriptor.
+    fn truncate(descriptor: i32) -> Result<()>;
 }
 
 /// A descriptor of the library's own.
