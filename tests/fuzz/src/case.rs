@@ -107,7 +107,7 @@ impl Case {
         // fsck does not read the data of files.
         let complaint = use_it(&used, rng)
             .err()
-            .filter(|error| !matches!(error, Error::Io { .. }));
+            .filter(|error| !matches!(error, Error::Io { .. } | Error::BadData { .. }));
 
         // Half the time fsck comes only after the damage has been written on.
         let is_used = rng.bool();

@@ -122,7 +122,12 @@ impl<'a, M: Media> Session<'a, M> {
     fn note<T>(&mut self, result: Result<T>) -> Option<T> {
         match result {
             Err(Error::NoMemory) => panic!("an allocation is out of all proportion"),
-            Err(error @ (Error::Corrupt { .. } | Error::Io { .. } | Error::ShutDown)) => {
+            Err(
+                error @ (Error::Corrupt { .. }
+                | Error::Io { .. }
+                | Error::BadData { .. }
+                | Error::ShutDown),
+            ) => {
                 self.damage.get_or_insert(error);
                 None
             }

@@ -3,6 +3,8 @@
 # Memory that the driver knows to be bad. The emulator cannot raise a real machine check.
 # shellcheck source=../posix/lib.sh
 . "${BASH_SOURCE[0]%/*}/../posix/lib.sh"
+# shellcheck source=../mount/lib.sh
+. "${BASH_SOURCE[0]%/*}/../mount/lib.sh"
 
 readonly PAGE=4096 SECTOR=512 INODE_SIZE=256
 
@@ -38,6 +40,22 @@ test_bad_data_gives_errors_until_it_is_punched_out() {
 	xfs_io -c 'pwrite -q -S 0x61 4k 4k' file
 	assert_all_space_is_usable
 	assert_eq "$(tr -d a <file | wc -c)" 0 "the bytes that are not as written"
+}
+
+test_bad_data_that_is_shared_harms_nothing_else() {
+	local change
+	poison_a_file
+	cp --reflink=always file copy
+	xfs_io -f -c 'pwrite -q -S 0x61 0 12k' equal
+	for change in 'pwrite 4k 4k' 'pwrite 5k 1' 'fzero 0 12k' 'fpunch 5k 1' 'funshare 0 12k' 'dedupe equal 0 0 12k'; do
+		assert_contains "$(xfs_io -c "$change" copy 2>&1 || :)" 'Input/output error'
+		assert_eq "$(health state)" ok "the state after $change"
+	done
+	xfs_io -c 'truncate 5k' -c 'mmap -r 0 8k' -c 'mread 4k 1' copy 2>/dev/null && fail 'the bad page was mapped'
+	assert_fails 'Input/output error' truncate -s 12k copy
+	xfs_io -c 'mmap -w 0 4k' -c 'mwrite -S 0x62 0 1' copy
+	fallocate -p -o "$PAGE" -l "$PAGE" copy
+	assert_eq "$(health state) $(tr -d '\0a' <copy)" 'ok b'
 }
 
 test_deleting_bad_data_heals_the_file_system() {

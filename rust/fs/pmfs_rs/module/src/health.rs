@@ -70,6 +70,9 @@ impl Mount {
         if self.volume.check_readable().is_err() || self.dax().is_gone() {
             return EIO;
         }
+        if let CoreError::BadData { at } = error {
+            return self.fail_poison(None, at.0);
+        }
         let now = Time {
             secs: task::wall_clock(),
             nanos: 0,
@@ -104,15 +107,24 @@ impl Mount {
         let Fault::Poison(at) = fault else {
             return fail(inode, device::to_error(fault));
         };
-        // Within a coffer the offset may be that in its vault.
+        self.fail_poison(Some((inode.ino(), position)), at)
+    }
+
+    /// Counts and logs poisoned data, with its inode and position if those are known. Within a coffer `at` may be the offset in its vault.
+    #[cold]
+    fn fail_poison(&self, place: Option<(u64, u64)>, at: u64) -> Error {
         self.data_errors.fetch_add(1, Ordering::Relaxed);
-        if self.may_log() {
-            pr_err!(
-                "{}: inode {}: poisoned data at byte {position} (device offset {at:#x}); \
-                 punch it out or delete the file\n",
-                &*self.name,
-                inode.ino()
-            );
+        let name = &*self.name;
+        match place {
+            _ if !self.may_log() => {}
+            Some((ino, position)) => pr_err!(
+                "{name}: inode {ino}: poisoned data at byte {position} (device offset {at:#x}); \
+                 punch it out or delete the file\n"
+            ),
+            None => pr_err!(
+                "{name}: poisoned data (device offset {at:#x}) cannot be copied; \
+                 pmfs scrub names its files\n"
+            ),
         }
         EIO
     }

@@ -75,6 +75,11 @@ pub enum Error {
         /// Where.
         at: Offset,
     },
+    /// `EIO`: a file's data could not be read at this offset, in order to copy or to compare it. That harms nothing else.
+    BadData {
+        /// Where.
+        at: Offset,
+    },
     /// `EUCLEAN`
     Corrupt {
         /// What is damaged.
@@ -248,6 +253,7 @@ impl fmt::Display for Error {
             Self::Overrun => "a call outran its room in the queue; please report this",
             Self::NotDurable => "the device failed to flush, so nothing later is durable",
             Self::Io { at } => return write!(f, "device error at offset {at:#x}"),
+            Self::BadData { at } => return write!(f, "poisoned data at device offset {at:#x}"),
             Self::Corrupt { what, at } => {
                 return write!(
                     f,
@@ -261,6 +267,15 @@ impl fmt::Display for Error {
 }
 
 impl Error {
+    /// What it means if it has come from reading a file's data.
+    #[cold]
+    pub(crate) const fn in_data(self) -> Self {
+        match self {
+            Self::Io { at } => Self::BadData { at },
+            other => other,
+        }
+    }
+
     /// The code and the offset that a record of errors has for it, unless it is the caller's own affair.
     pub const fn as_recorded(self) -> Option<(u64, Offset)> {
         match self {
@@ -277,7 +292,11 @@ impl Error {
             Self::Forbidden => 1,
             Self::NotFound => 2,
             Self::Interrupted => 4,
-            Self::ShutDown | Self::Overrun | Self::NotDurable | Self::Io { .. } => 5,
+            Self::ShutDown
+            | Self::Overrun
+            | Self::NotDurable
+            | Self::Io { .. }
+            | Self::BadData { .. } => 5,
             Self::WouldBlock => 11,
             Self::NoMemory => 12,
             Self::Exists => 17,

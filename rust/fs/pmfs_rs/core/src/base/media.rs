@@ -290,7 +290,7 @@ impl<M: Media> Sink<M> for &mut [u8] {
         let len = len.min(self.len());
         let (now, later) = core::mem::take(self).split_at_mut(len);
         *self = later;
-        media.read(at, now).map(|()| len)
+        media.read(at, now).map(|()| len).map_err(Error::in_data)
     }
 
     fn zeros(&mut self, len: usize) -> Result<usize> {

@@ -306,9 +306,10 @@ fn hide_tail<M: Media, P: Platform>(
 
 /// Whether there are only zeros from `at` to the end of its page.
 fn is_clear_from<M: Media, P: Platform>(device: &Reader<M, P>, at: Offset) -> Result<bool> {
-    let mut seen = device.load(at.word())? >> (at.in_word() << 3);
+    let load = |word| device.load(word).map_err(Error::in_data);
+    let mut seen = load(at.word())? >> (at.in_word() << 3);
     for word in at.word().words(at.word().left_in_page() / 8).skip(1) {
-        seen |= device.load(word)?;
+        seen |= load(word)?;
     }
     Ok(seen == 0)
 }

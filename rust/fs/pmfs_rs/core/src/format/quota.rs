@@ -187,7 +187,7 @@ impl Charge {
 
     /// The most pages that a map of `pages` can gain, of which only so many are `counted`.
     pub const fn pages_for(pages: u64, counted: u64) -> u64 {
-        let mut more = counted.saturating_add(counted / FANOUT).saturating_add(2);
+        let mut more = counted.saturating_add(counted / FANOUT).saturating_add(3);
         while Self::for_more_pages(pages, more) > counted {
             more = more.wrapping_sub(1);
         }

@@ -7,7 +7,7 @@ use core::sync::atomic::{AtomicBool, Ordering};
 use super::edit::Edit;
 use super::inode::Appended;
 use super::view::Latest;
-use crate::base::{bytes_in, Drain, Media, Offset, Platform, Result, Run, Source};
+use crate::base::{bytes_in, Drain, Error, Media, Offset, Platform, Result, Run, Source};
 
 /// Stores past the cache. The writer drains them before a batch can link their pages.
 ///
@@ -42,7 +42,7 @@ impl<'a, M: Media> FileData<'a, M> {
             let words = buffer
                 .get_mut(..part.next_multiple_of(8))
                 .unwrap_or_default();
-            self.0.read(from + done, words)?;
+            self.0.read(from + done, words).map_err(Error::in_data)?;
             self.0
                 .stream(to + done, words.get(..part).unwrap_or_default())?;
         }
