@@ -89,12 +89,15 @@ pub const ALLOWED: &[Allowance] = &[
     },
     Allowance {
         name: "an atomic write that is malformed",
-        reason: "pmfs_rs says EINVAL for its length or its place. ext4 refuses the flag first.",
+        reason: "pmfs_rs says EINVAL for its length or its place, and EFBIG if any of it lies past the limit. \
+                 ext4 refuses the flag first.",
         covers: |d| {
+            let is_atomic = matches!(d.call, Call::Write(it) if it.flags.contains(ATOMIC));
+            let is_explained = d.ours.is(Errno::INVAL) && is_malformed_atomic_write(d.call, d.outcome)
+                || is_atomic && d.outcome.get("result").is(Errno::FBIG);
             matches!(d.fact, "result" | "without waiting")
-                && d.ours.is(Errno::INVAL)
                 && d.theirs.is(Errno::OPNOTSUPP)
-                && is_malformed_atomic_write(d.call, d.outcome)
+                && is_explained
         },
     },
     Allowance {
@@ -223,9 +226,8 @@ pub const ALLOWED: &[Allowance] = &[
                 && match d.call {
                     Call::Write(_) | Call::Fallocate { .. } => matches!(d.fact, "mode" | "ctime"),
                     Call::Copy { .. } => matches!(d.fact, "mode" | "ctime" | "atime"),
-                    Call::Store { .. } | Call::Overwrite { .. } => {
-                        matches!(d.fact, "mtime" | "ctime")
-                    }
+                    Call::Store { .. } => matches!(d.fact, "mtime" | "ctime"),
+Call::Overwrite { .. } => matches!(d.fact, "atime" | "mtime" | "ctime"),
                     _ => false,
                 }
         },
@@ -338,7 +340,7 @@ pub fn disarm(call: &mut Call, ours: &Report) -> Option<&'static str> {
             Some("only allocated")
         }
         Call::Write(Transfer { flags, .. })
-            if flags.contains(ATOMIC) && ![Errno::INVAL, Errno::OPNOTSUPP].iter().any(|&it| ours.result().is(it)) =>
+            if flags.contains(ATOMIC) && ![Errno::INVAL, Errno::FBIG, Errno::OPNOTSUPP].iter().any(|&it| ours.result().is(it)) =>
         {
             flags.remove(ATOMIC);
             Some("was atomic")

@@ -26,7 +26,8 @@ test_with_other_mount_options() {
 }
 
 test_on_a_nearly_full_device() {
-	mount_both 48
+	# ext4 must not run out first, although its copies share nothing.
+	mount_both 48 defaults 96
 	differ --kind full --seed 3000 --scripts 12 --steps 1600 --remount "$REMOUNT"
 	unmount_both
 }
