@@ -298,3 +298,37 @@ fn a_page_must_have_room_for_a_copy_of_the_node_that_two_files_share() {
         assert_eq!(problems(&image.check(Mode::Recovered)), [].into());
     }
 }
+
+#[test]
+fn each_owner_of_a_node_loses_only_the_page_that_is_disputed() {
+    let image = sample::unmounted(sample::LARGE_POOL_PAGES, |fs| {
+        sample::common_node(fs);
+        let taker = sample::make(fs, "/taker", Kind::File);
+        fs.write(taker, 2 * PAGE, &[7; 3 * PAGE as usize]).unwrap();
+    });
+    let sample = Sample::new("", &image);
+    let pages_of = |census: &Census, path| census.files[&ino_of(&sample.image, path)].pages.clone();
+    let image = with_first_page(
+        &sample,
+        "/taker",
+        pages_of(&sample.census, "/source")[&700].page(),
+    );
+    for image in at_every_cut(&sample, &image) {
+        assert!(pages_of(&Census::of(&image), "/third").len() >= 512);
+    }
+    assert_eq!(
+        listed(&judged(&sample, &image).0),
+        ["/source", "/taker", "/third", "/twin"]
+    );
+    for path in ["/source", "/twin"] {
+        let mut kept = pages_of(&sample.census, path);
+        kept.remove(&700);
+        let left = pages_of(&Census::of(&image), path);
+        assert!(
+            left == kept,
+            "{path} has {} pages of {}",
+            left.len(),
+            kept.len()
+        );
+    }
+}

@@ -605,3 +605,25 @@ fn a_long_symlink_counts_as_space() {
     assert_eq!(fs.used(User, 5), [8, 2]);
     fs.finish();
 }
+
+#[test]
+fn a_damaged_table_is_repaired_on_a_full_device() {
+    let fs = Fs::new(16 * MIB);
+    (100..6000).for_each(|id| fs.limit(User, id, [10, 0]));
+    fs.platform().is_root.store(true, Relaxed);
+    let filler = fs.make("filler", Kind::File, 0).unwrap();
+    let mut size = 0;
+    while let Ok(written) = fs.put(&filler, size, 16 * PAGE) {
+        size += written;
+    }
+    let superblock = fs.superblock();
+    let media = fs.finish();
+    let device = Device::<_, Host>::as_is(media.clone(), superblock);
+    let table = device.inode(superblock.quota_table().unwrap()).unwrap();
+    let at = table.unwrap().inode.root.page.start() + 8;
+    media.store(at, media.load(at).unwrap() ^ 1 << 56).unwrap();
+    assert!(!repair(&media).unwrap().is_clean());
+    let fs = Fs::mount(media);
+    assert!(fs.listing().len() > 5000, "the limits are lost");
+    fs.finish();
+}

@@ -39,6 +39,31 @@ impl<M: Media> Repair<'_, M> {
         ))
     }
 
+    /// Makes the nodes that files lack. With no room for one, its slot stays a hole.
+    pub(super) fn copy_nodes(&mut self) -> Result {
+        for (id, at, mut pages) in std::mem::take(&mut self.survey.lacking_nodes) {
+            let built = self.build_map(pages.clone());
+            pages.retain(|page| !page.is_none());
+            match built {
+                Ok(node) => {
+                    let pointer = self
+                        .survey
+                        .reader
+                        .encode(Pointer::Final(node.page, Form::PLAIN), at);
+                    self.survey.last_words.push((at, pointer));
+                    self.contents_mut(id).pages += pages.len() as u64 + 1;
+                }
+                Err(Error::NoSpace) => {
+                    pages
+                        .into_iter()
+                        .for_each(|page| self.survey.space.release_page(page));
+                }
+                Err(error) => return Err(error),
+            }
+        }
+        Ok(())
+    }
+
     /// Gives a node to each run that has lost a page. With no room for one, it ends at that page.
     pub(super) fn mend_runs(&mut self) -> Result {
         for (id, pages) in std::mem::take(&mut self.survey.broken_runs) {

@@ -136,6 +136,7 @@ impl<M: Media> Repair<'_, M> {
         self.release_tables(|listing| listing.relink);
         let all_named = self.name_vaults()? & self.name_the_lost()?;
         self.mend_runs()?;
+        self.copy_nodes()?;
         self.prepare_lists()?;
         spent
             .into_iter()

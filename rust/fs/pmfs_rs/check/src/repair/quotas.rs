@@ -4,15 +4,22 @@
 
 use pmfs_core::format::quota::{self, Place};
 use pmfs_core::host::Host;
-use pmfs_core::{replace_quotas, Media, Result};
+use pmfs_core::{replace_quotas, Config, Error, Media, Result, Volume};
 
 use super::writer::Writer;
 use crate::Survey;
 
+/// Turns quotas off, and frees their table at once.
+fn free_table<M: Media>(media: &M) -> Result {
+    replace_quotas(media, Host::default(), &[])?;
+    let volume = Volume::mount(media, Host::default(), Config::default())?;
+    volume.reap().and(volume.set_read_only(true))
+}
+
 impl<M: Media> Survey<'_, M> {
     /// Gives the file system quotas, or corrects those that it has. Nothing else may be wrong with it.
     ///
-    /// This takes space only if the table lacks a page.
+    /// This takes space only if the table lacks a page. With no room for a new one beside the old, that goes first.
     pub fn write_quotas(self) -> Result {
         let (table, media, salt) = (self.right_quotas(), self.reader.media, self.reader.salt);
         if !table.fits_in_place() {
@@ -22,7 +29,15 @@ impl<M: Media> Survey<'_, M> {
                     .iter()
                     .map(|(&index, records)| (index, &records[..])),
             );
-            return replace_quotas(media, Host::default(), &pages);
+            return match replace_quotas(media, Host::default(), &pages) {
+                Err(Error::NoSpace) if self.reader.superblock.quota_table().is_some() => {
+                    free_table(media)?;
+                    replace_quotas(media, Host::default(), &pages)?;
+                    // Other orphans may have gone with it.
+                    Survey::thorough(media, None, &mut |_, _| {})?.write_quotas()
+                }
+                outcome => outcome,
+            };
         }
         let out = Writer::new(media, salt);
         for (&index, records) in &table.pages {

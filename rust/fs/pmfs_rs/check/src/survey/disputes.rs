@@ -71,7 +71,9 @@ pub(super) struct Holders {
     older_twins: FxHashSet<Page>,
     /// The folded nodes of files that share, and whether each has kept all its pages.
     pub(super) folded: FxHashMap<Page, bool>,
-    /// The pages of such a node, once for each of its owners but the first.
+    /// The pages that each other has kept, if they are written.
+    pub(super) remains: FxHashMap<Page, Vec<Page>>,
+    /// The pages of a whole one, once for each of its owners but the first.
     pub(super) further_owners: Vec<Run>,
     /// The folded nodes of any file.
     pub(super) all_folded: FxHashSet<Page>,

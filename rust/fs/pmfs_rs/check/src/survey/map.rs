@@ -161,7 +161,7 @@ impl<M: Media> Survey<'_, M> {
     }
 
     /// Claims the folded node `top`, which the slot at `at` points to, and its pages. It is unfolded
-    /// if it cannot keep them all, and only its first owner keeps it then.
+    /// if it cannot keep them all, and then only its first owner keeps it. The others get copies.
     fn claim_folded(
         &mut self,
         id: NodeId,
@@ -187,10 +187,17 @@ impl<M: Media> Survey<'_, M> {
             .filter(|&run| run_in_pool(run, self.reader.pages))
             .ok_or(Problem::FileMap)?;
         let is_whole = self.holders.folded.get(&top.page).copied();
+        let form = top.form.without(Form::FOLDED);
         if is_whole == Some(false) {
+            let remains = self
+                .holders
+                .remains
+                .get(&top.page)
+                .filter(|_| map.shares && form == Form::PLAIN);
+            self.lacking_nodes
+                .extend(remains.map(|pages| (id, at, pages.clone())));
             return Err(Problem::FileMap);
         }
-        let form = top.form.without(Form::FOLDED);
         if let Err(problem) = self.descend(id, top, PageIndex(0), map) {
             // A mount has shown the file those pages, so it may have written to them. These claims only raise
             // disputes, since the walk will start again.
@@ -211,6 +218,9 @@ impl<M: Media> Survey<'_, M> {
         }
         self.check_pending(id, start, first);
         if let Some(kept) = self.claim_run(id, (run, form), index, at, map) {
+            if form == Form::PLAIN {
+                self.holders.remains.insert(top.page, kept.clone());
+            }
             for (slot, page) in start.words(FANOUT).zip(kept) {
                 let pointer = if page.is_none() {
                     Pointer::Hole
@@ -227,6 +237,19 @@ impl<M: Media> Survey<'_, M> {
             self.last_words.push((at, self.reader.encode(unfolded, at)));
         }
         Ok(())
+    }
+
+    /// Claims the pages for the nodes that are lacking. This comes last, since no mark counts these owners yet.
+    pub(super) fn share_remains(&mut self) {
+        let pages = self
+            .lacking_nodes
+            .iter_mut()
+            .flat_map(|(_, _, pages)| pages);
+        for page in pages.filter(|page| !page.is_none()) {
+            if !self.space.share_page(*page, |_| true) {
+                *page = Page::NONE;
+            }
+        }
     }
 
     fn check_pending(&mut self, id: NodeId, at: Offset, pointer: Pointer) {

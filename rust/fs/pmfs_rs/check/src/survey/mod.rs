@@ -113,6 +113,8 @@ pub struct Survey<'a, M> {
     pub(crate) listings: BTreeMap<NodeId, Listing>,
     /// The files whose root names pages that they cannot all keep, with none in the place of those.
     pub(crate) broken_runs: Vec<(NodeId, Vec<Page>)>,
+    /// The slots of files that are to get a node for these pages, since the one that they shared is unfolded.
+    pub(crate) lacking_nodes: Vec<(NodeId, Offset, Vec<Page>)>,
     pub(crate) home: Home,
     pub(crate) coffers: Coffers,
     /// If the directory that is being read is a coffer, its entry for the vault.
@@ -226,6 +228,7 @@ impl<'a, M: Media> Survey<'a, M> {
             latest_epoch_seen: 0,
             by_ino: HashTable::new(),
             broken_runs: Vec::new(),
+            lacking_nodes: Vec::new(),
             listed: ROOT,
             marked_entries: None,
             salvaged: Vec::new(),
@@ -243,6 +246,7 @@ impl<'a, M: Media> Survey<'a, M> {
         survey.find_lost();
         survey.drop_surplus_names();
         survey.check_contents(Trust::Doubted, &mut |_| {});
+        survey.share_remains();
         survey.check_coffers();
         survey.check_headers();
         survey.check_accounts();
