@@ -190,6 +190,26 @@ test_no_recipe_erases_the_device_without_a_whole_backup() {
 	diff before <(describe_mount)
 }
 
+test_clones_are_extracted_whole_and_never_restored_to_a_device_that_they_outgrow() {
+	local part
+	make_backup_space 64M
+	mkfs.pmfs_rs -fq "$DEV" 16M
+	mount -t pmfs_rs "$DEV" "$MNT"
+	head -c 1M /dev/urandom >"$MNT/file"
+	for part in {1..19}; do
+		xfs_io -c "reflink $MNT/file 0 ${part}m 1m" "$MNT/file" >/dev/null
+	done
+	sha256sum <"$MNT/file" >before
+	pmfs mkfs -q -d "$MNT" /backup/pmem0.img
+	umount "$MNT"
+	pmfs extract "$DEV" /backup/out
+	diff before <(sha256sum </backup/out/file)
+	rm -r /backup/out
+	truncate -s "$(($(blockdev --getsize64 "$DEV") + 4096))" /backup/pmem0.img
+	assert_fails 'larger than the device' recipe 'Restore'
+	diff before <(pmfs cat "$DEV" /file | sha256sum)
+}
+
 test_the_manual_builds_an_image() {
 	mkdir root
 	(cd root && make_tree)

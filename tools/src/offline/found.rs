@@ -39,7 +39,7 @@ impl<'a> Found<'a> {
         self.0.stat()
     }
 
-    /// The size of the file system, which no file's pages can exceed.
+    /// The size of the file system, which only a file that shares can exceed.
     pub fn device_pages(&self) -> u64 {
         self.0.tree().outer().volume.superblock().pages.get()
     }

@@ -28,7 +28,7 @@ pub(super) fn data(inode: &Found, file: &File, progress: &ProgressBar) -> Result
     let (end, mut page, mut damage) = (size.div_ceil(PAGE), 0, Ok(()));
     let mut buffer = vec![0; BUFFER.min(size.next_multiple_of(PAGE) as usize)];
     // A damaged map can show the same pages over and over, or fail for each of 2⁵¹.
-    let mut allowance = inode.device_pages();
+    let mut allowance = inode.device_pages().max(inode.stat().pages);
     // The same goes for holes, of which each node can have 512.
     let mut holes = allowance.saturating_mul(FANOUT);
     let mut careful_until = 0;
