@@ -494,21 +494,6 @@ CASE(handles_outlive_loans_and_mounts)
 	}
 }
 
-/* Makes the kernel's allocation number `nth` fail, or none. Tells whether the last such has failed. */
-static bool fail_allocation(int nth)
-{
-	static int knob;
-	char text[16] = "";
-	bool has_fired;
-
-	knob = knob ?: ok(open("/proc/self/fail-nth", O_RDWR));
-	has_fired = syscall(SYS_pread64, knob, text, sizeof(text) - 1, 0) > 0 && !atoi(text);
-	sprintf(text, "%d", nth);
-	while (syscall(SYS_write, knob, text, strlen(text)) < 0)
-		;
-	return has_fired;
-}
-
 /* The same knob fails copies from and to user space. */
 static void check_starved(long result)
 {

@@ -50,6 +50,21 @@ static inline void recall(void)
 	ok(syscall(SYS_faccessat, AT_FDCWD, ".", F_OK));
 }
 
+/* Makes the kernel's allocation number `nth` fail, or none. Tells whether the last such has failed. */
+static inline bool fail_allocation(int nth)
+{
+	static int knob;
+	char text[16] = "";
+	bool has_fired;
+
+	knob = knob ?: ok(open("/proc/self/fail-nth", O_RDWR));
+	has_fired = syscall(SYS_pread64, knob, text, sizeof(text) - 1, 0) > 0 && !atoi(text);
+	sprintf(text, "%d", nth);
+	while (syscall(SYS_write, knob, text, strlen(text)) < 0)
+		;
+	return has_fired;
+}
+
 /* Tells the script, which waits for a line. */
 static inline void stop(void)
 {

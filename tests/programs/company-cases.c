@@ -91,6 +91,27 @@ CASE(writes_stay_whole_under_new_credentials)
 	}
 }
 
+/* For a coffer of 4 MiB, so that each append ends short and is taken back. */
+CASE(a_short_append_finds_no_memory)
+{
+	static char bytes[8 << 20];
+	int nth = 0, fd = ok(open("log", O_WRONLY | O_CREAT | O_APPEND, 0600));
+	bool has_fired;
+
+	do {
+		long written;
+
+		nth += 1 + nth / 12;
+		ok(ftruncate(fd, 0));
+		served(fd);
+		fail_allocation(nth);
+		written = write(fd, bytes, sizeof(bytes));
+		has_fired = fail_allocation(0);
+		check_eq(status(fd).st_size, written < 0 ? 0 : written);
+	} while (has_fired);
+	check(nth > 10);
+}
+
 CASE(file_calls_leave_the_loader_alone)
 {
 	check(!dlopen("/no/such.so", RTLD_NOW));

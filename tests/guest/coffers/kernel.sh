@@ -67,8 +67,25 @@ test_the_command_makes_lists_and_removes() {
 	exec 3<&-
 	rmdir "$name"
 	assert_eq "$(find . -mindepth 1)" ./plain
+	await_free_pages $((before - 4))
 	reenter_sound_fs
 	assert_that "$(free_pages) >= $before - 4" "the free pages"
+}
+
+test_what_was_open_with_no_name_at_a_power_cut_is_freed() {
+	local before
+	enter_new_coffer
+	before=$(free_pages)
+	exec 3>coffer/file
+	head -c 20M /dev/zero >&3
+	rm coffer/file
+	sync -f .
+	xfs_io -x -c shutdown "$MNT"
+	exec 3>&-
+	reenter_fs
+	ls coffer
+	await_free_pages $((before - 1100))
+	leave_sound_fs
 }
 
 test_nothing_in_it_grants_a_privilege() {

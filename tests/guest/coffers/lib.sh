@@ -42,6 +42,15 @@ assert_served() {
 	assert_that "$(counter coffer_served_calls) >= $1" "the calls that were served"
 }
 
+# await_free_pages LEAST
+await_free_pages() {
+	local tries=0
+	while sync -f "$MNT" && (($(free_pages) < $1)); do
+		((++tries < 40)) || fail "$(free_pages) pages are free, and not $1"
+		sleep 0.5
+	done
+}
+
 # start_until_ready COMMAND...: runs it in the coffer until it prints a line, and sets `borrower`.
 start_until_ready() {
 	rm -f "$TMP/ready"

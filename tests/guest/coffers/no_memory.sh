@@ -15,3 +15,10 @@ test_a_loan_leaves_the_call_to_the_kernel() {
 	allow_failures
 	borrower_cases a_loan_finds_no_memory
 }
+
+test_an_append_is_never_made_twice() {
+	allow_failures
+	enter_new_coffer --limit 4M
+	served company-cases a_short_append_finds_no_memory
+	leave_sound_fs
+}

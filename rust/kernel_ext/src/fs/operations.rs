@@ -361,6 +361,9 @@ pub trait LendOps: FileSystem {
     /// A number that changes with the start and the end of each loan. As above.
     fn term(inode: &Inode<Self>) -> usize;
 
+    /// Whether its part has lost its own name, so that no path leads there again. As above.
+    fn is_cut_off(inode: &Inode<Self>) -> bool;
+
     /// Whether `name` in `dir` still names `inode`, or still nothing.
     fn still_names(dir: &Inode<Self>, name: &[u8], inode: Option<&Inode<Self>>) -> Result<bool>;
 }

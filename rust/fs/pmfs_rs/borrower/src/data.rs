@@ -10,7 +10,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use pmfs_core::coffer::loan::{self as abi, Reason};
 use pmfs_core::{Attrs, Handle, Media as _, Offset, Sink, Source};
-use rustix::fs::{seek, OFlags, SeekFrom};
+use rustix::fs::{seek, tell, OFlags, SeekFrom};
 use rustix::io::Errno;
 
 use crate::descriptors::{File, Target};
@@ -297,7 +297,14 @@ impl<S: System> Library<S> {
                 None => {
                     let written = finish_write(to, buffers, old, kept);
                     let end = old + written.unwrap_or(0) as u64;
-                    Some(seek(to, SeekFrom::Current(end.wrapping_sub(last) as i64)).and(written))
+                    // Another thread may have written on from there.
+                    let is_overtaken = end < last && tell(to) != Ok(last);
+                    let back = if is_overtaken {
+                        0
+                    } else {
+                        end.wrapping_sub(last) as i64
+                    };
+                    Some(seek(to, SeekFrom::Current(back)).and(written))
                 }
             }
         };

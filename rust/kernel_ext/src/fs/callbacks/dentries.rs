@@ -84,14 +84,17 @@ unsafe extern "C" fn revalidate<T: LendOps>(
     check().map_or_else(Error::to_errno, c_int::from)
 }
 
-/// A file that a borrower has removed must not stay in the cache once it is closed.
+/// A file that a borrower has removed must not stay in the cache once it is closed, nor any name in a part that has gone.
 ///
 /// # Safety
 ///
 /// Called as `d_delete`.
 unsafe extern "C" fn is_unwanted<T: LendOps>(dentry: *const bindings::dentry) -> c_int {
-    // SAFETY: The dentry is locked, so it keeps its inode.
+    // SAFETY: The dentry is locked, so it keeps its inode and its parent, which is positive.
     unsafe {
+        if T::is_cut_off(Inode::of_dentry((*dentry).d_parent)) {
+            return 1;
+        }
         let (inode, sb) = ((*dentry).d_inode, SuperBlock::<T>::from_raw((*dentry).d_sb));
         let is_stale = !inode.is_null() && {
             let inode = Inode::<T>::from_raw(inode);

@@ -115,22 +115,28 @@ impl Coffer {
                 .as_ref()
                 .map_or(&[][..], |remains| &remains.open);
             let mounted = self.mount_nested(&vault, custody.is_level, held);
-            let remains = custody
-                .remains
-                .take_if(|_| mounted.as_ref().err() != Some(&ENOMEM));
-            let (was_lent, volume) = (remains.is_some(), mounted?);
+            let volume =
+                mounted.inspect_err(|&error| drop(custody.remains.take_if(|_| error != ENOMEM)))?;
+            let was_lent = custody.remains.is_some();
             let may_write = was_lent && mount.volume.check_changeable().is_ok();
             let damage = damage.and_then(|()| {
-                let mut appends = remains
+                let mut appends = custody
+                    .remains
                     .iter()
                     .flat_map(|remains| &remains.appends)
                     .filter(|_| may_write);
                 appends.try_for_each(|append| append.take_back(&volume))
             });
+            if damage == Err(CoreError::NoMemory) {
+                // The borrower counts on them being gone. This volume is dropped as by a power cut.
+                self.unbind_all(&mut self.gate.lock(), |_| ());
+                custody.is_level = false;
+                return Err(ENOMEM);
+            }
+            custody.remains = None;
             self.gate.lock().volume = Some(volume.clone());
             self.has_changed.fetch_or(was_lent, Ordering::Relaxed);
             // The files that a borrower had open when it died are for the reaper.
-
             let started = damage.and_then(|()| match may_write && volume.has_orphans()? {
                 true => volume.set_read_only(false),
                 false => Ok(()),
@@ -287,10 +293,17 @@ impl Coffer {
                 volume.condition(),
                 Condition::Writable | Condition::ReadOnly
             );
+        if may_write && volume.condition() == Condition::ReadOnly && volume.has_orphans()? {
+            // A power cut has left them.
+            volume.set_read_only(false)?;
+            volume.reap()?;
+            self.has_changed.store(true, Ordering::Relaxed);
+        }
         if !may_write || !self.has_changed.load(Ordering::Relaxed) {
             return Ok(());
         }
-        self.has_changed.store(false, Ordering::Relaxed);
+        // A change that is under way has set it already.
+        self.has_changed.store(self.is_visited(), Ordering::Relaxed);
         custody.last_shed = Some(Instant::now());
         if !vault.has_room_to_spare(volume) {
             return Ok(());

@@ -145,6 +145,10 @@ impl Coffer {
         Pass(self.clone())
     }
 
+    pub(super) fn is_visited(&self) -> bool {
+        self.passes.load(Ordering::Acquire) != 0
+    }
+
     /// Its volume, if it is here.
     pub(super) fn if_here(self: &Arc<Self>) -> Option<(Arc<Volume>, Pass)> {
         let gate = self.gate.lock();

@@ -2,6 +2,8 @@
 
 //! The VFS's inodes for coffers and for what is in them.
 
+use core::sync::atomic::Ordering;
+
 use kernel::sync::Arc;
 use kernel_ext::fs::{InodeRef, LendOps, Status, SuperBlock, Timestamp};
 use kernel_ext::prelude::*;
@@ -156,6 +158,11 @@ impl LendOps for Pmfs {
     #[inline]
     fn term(inode: &Inode) -> usize {
         member(inode).map_or(0, |member| member.coffer.term())
+    }
+
+    #[inline]
+    fn is_cut_off(inode: &Inode) -> bool {
+        member(inode).is_some_and(|member| member.coffer.is_removed.load(Ordering::Relaxed))
     }
 
     fn still_names(dir: &Inode, name: &[u8], inode: Option<&Inode>) -> Result<bool> {
