@@ -58,7 +58,9 @@ CASE(limits)
 	check_errno(pwritev2(fd, two, 2, 0, RWF_ATOMIC), EINVAL);
 	check_errno(put(plain, 'a', 0, PAGE), EOPNOTSUPP);
 	ok(setrlimit(RLIMIT_FSIZE, &(struct rlimit){ PAGE, PAGE }));
-	check_errno(put(fd, 'a', 0, 2 * PAGE), EFBIG);
+	check_errno(put(fd, 'a', 0, 2 * PAGE), EINVAL);
+	signal(SIGXFSZ, SIG_IGN);
+	check_errno(put(fd, 'a', PAGE, PAGE), EFBIG);
 	check_eq(status(fd).st_size, 0);
 }
 

@@ -71,6 +71,38 @@ CASE(a_number_that_is_being_closed_reaches_its_new_file)
 	check_eq(status(fd).st_size, 0);
 }
 
+static void *move_about(void *)
+{
+	for (int turn = 0; !is_over; turn++)
+		ok(syscall(SYS_chdir, turn % 2 ? "/" : "/usr"));
+	return NULL;
+}
+
+/* The name exists only in the coffer, which another thread leaves for good. */
+CASE(the_working_directory_changes_under_a_call)
+{
+	int home = ok(open(".", O_RDONLY)), fd = begin_file("only here", "abc");
+	pthread_t thread;
+	struct stat found;
+
+	for (int round = 0; round < 20; round++) {
+		is_over = false;
+		served(fd);
+		check_eq(pthread_create(&thread, NULL, move_about, NULL), 0);
+		for (int call = 0, has_left = 0; call < 300 || !has_left; call++) {
+			if (stat("only here", &found)) {
+				check_eq(errno, ENOENT);
+				has_left = 1;
+			} else {
+				check(!has_left && found.st_size == 3);
+			}
+		}
+		is_over = true;
+		pthread_join(thread, NULL);
+		ok(fchdir(home));
+	}
+}
+
 CASE(writes_stay_whole_under_new_credentials)
 {
 	static char bytes[1000001];

@@ -42,7 +42,7 @@ static void make_change(enum change change, int round)
 		ok(fchmod(fd, 0600));
 		break;
 	case XATTR:
-		ok(fsetxattr(fd, "user.a", "a", 1, 0));
+		ok(fsetxattr(fd, "user.a", &round, sizeof(round), 0));
 		break;
 	case FLAGS:
 		ok(ioctl(fd, FS_IOC_SETFLAGS, &flags));

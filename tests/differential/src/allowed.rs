@@ -89,15 +89,12 @@ pub const ALLOWED: &[Allowance] = &[
     },
     Allowance {
         name: "an atomic write that is malformed",
-        reason: "pmfs_rs says EINVAL for its length or its place, and EFBIG if any of it lies past the limit. \
-                 ext4 refuses the flag first.",
+        reason: "pmfs_rs says EINVAL for its length or its place. ext4 refuses the flag first.",
         covers: |d| {
-            let is_atomic = matches!(d.call, Call::Write(it) if it.flags.contains(ATOMIC));
-            let is_explained = d.ours.is(Errno::INVAL) && is_malformed_atomic_write(d.call, d.outcome)
-                || is_atomic && d.outcome.get("result").is(Errno::FBIG);
             matches!(d.fact, "result" | "without waiting")
+                && d.ours.is(Errno::INVAL)
                 && d.theirs.is(Errno::OPNOTSUPP)
-                && is_explained
+                && is_malformed_atomic_write(d.call, d.outcome)
         },
     },
     Allowance {
@@ -227,7 +224,7 @@ pub const ALLOWED: &[Allowance] = &[
                     Call::Write(_) | Call::Fallocate { .. } => matches!(d.fact, "mode" | "ctime"),
                     Call::Copy { .. } => matches!(d.fact, "mode" | "ctime" | "atime"),
                     Call::Store { .. } => matches!(d.fact, "mtime" | "ctime"),
-Call::Overwrite { .. } => matches!(d.fact, "atime" | "mtime" | "ctime"),
+                    Call::Overwrite { .. } => matches!(d.fact, "atime" | "mtime" | "ctime"),
                     _ => false,
                 }
         },
@@ -340,7 +337,7 @@ pub fn disarm(call: &mut Call, ours: &Report) -> Option<&'static str> {
             Some("only allocated")
         }
         Call::Write(Transfer { flags, .. })
-            if flags.contains(ATOMIC) && ![Errno::INVAL, Errno::FBIG, Errno::OPNOTSUPP].iter().any(|&it| ours.result().is(it)) =>
+            if flags.contains(ATOMIC) && ![Errno::INVAL, Errno::OPNOTSUPP].iter().any(|&it| ours.result().is(it)) =>
         {
             flags.remove(ATOMIC);
             Some("was atomic")
@@ -358,6 +355,7 @@ fn is_malformed_atomic_write(call: &Call, outcome: &View) -> bool {
     };
     let (len, start) = (len as u64, outcome.get("start").number());
     let is_shaped = len.is_power_of_two()
+        && *outcome.get("passes the limit") == false.into()
         && (PAGE..=LARGEST_ATOMIC_WRITE).contains(&len)
         && start.is_some_and(|start| start as u64 % len == 0);
     flags.contains(ATOMIC) && (!is_shaped || matches!(buffer, Buffer::Scattered))

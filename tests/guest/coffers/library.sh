@@ -70,8 +70,8 @@ test_threads() {
 test_signals_other_threads_credentials_and_the_loader() {
 	local name
 	for name in an_open_that_is_cut_short_keeps_the_locks a_number_that_is_being_closed_reaches_its_new_file \
-		writes_stay_whole_under_new_credentials file_calls_leave_the_loader_alone \
-		a_directory_that_is_watched_from_now_on_gives_its_signal; do
+		the_working_directory_changes_under_a_call writes_stay_whole_under_new_credentials \
+		file_calls_leave_the_loader_alone a_directory_that_is_watched_from_now_on_gives_its_signal; do
 		enter_new_coffer
 		served company-cases "$name"
 		leave_sound_fs

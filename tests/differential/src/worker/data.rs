@@ -11,6 +11,7 @@ use rustix::fs::{
 };
 use rustix::io::{self, Errno, ReadWriteFlags, Result};
 use rustix::mm::MapFlags;
+use rustix::process::{getrlimit, Resource};
 
 use super::memory::Mapping;
 use super::{describe, pattern, sys, Worker};
@@ -76,6 +77,11 @@ impl Worker {
         };
         view.add("start", position);
         view.add("old size", size(fd));
+        let limit = getrlimit(Resource::Fsize).current;
+        view.add(
+            "passes the limit",
+            limit.is_some_and(|it| (position as u64).saturating_add(len as u64) > it),
+        );
         // A copy may give up at the word that faults, so a buffer goes bad where a word begins.
         let skew = position.rem_euclid(WORD) as usize;
         let good = match call.buffer {

@@ -126,10 +126,8 @@ unsafe fn check_atomic(
 ) -> Result {
     // SAFETY: By the contract.
     unsafe {
-        if IovIterSource::from_raw(buffers).len() != whole {
-            return Err(EFBIG);
-        }
-        if !ATOMIC_LENGTHS.contains(&whole) {
+        // From Linux 7.3.11 on, the VFS has refused one that a limit would shorten in the same way.
+        if IovIterSource::from_raw(buffers).len() != whole || !ATOMIC_LENGTHS.contains(&whole) {
             return Err(EINVAL);
         }
         to_result(bindings::generic_atomic_write_valid(request, buffers))?;
