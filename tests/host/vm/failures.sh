@@ -72,3 +72,21 @@ test_an_ordinary_user_is_told_what_to_run() {
 	cp -r "$CHECKOUT"/{Makefile,vm} .
 	assert_fails 'sudo make run' setpriv --reuid nobody --regid nogroup --clear-groups make run CMD=true
 }
+
+# oops_after FILE
+oops_after() {
+	until [[ -s pid && -s $1 ]]; do sleep 0.05; done
+	printf '\nOops: int3: 0000 [#1] SMP\n' | dd of=console bs=1M seek=1 conv=notrunc status=none
+	kill "$(<pid)"
+}
+
+test_a_stale_breakpoint_is_forgiven_only_before_the_guest_is_up() {
+	export QEMU_ARGS="-pidfile '$TMP/pid'" SHARE=. CONSOLE=console
+	oops_after pid &
+	assert_eq "$(guest 'echo ran')" ran
+	wait $!
+	rm -f pid
+	oops_after runs &
+	assert_fails 'oopsed or warned' guest 'echo ran >>/share/runs; sleep 1000'
+	assert_eq "$(wc -l <runs)" 1 "runs of the command"
+}
