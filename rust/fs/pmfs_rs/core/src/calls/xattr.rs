@@ -133,7 +133,7 @@ impl<M: Media, P: Platform> Calls<M, P> {
             let part = Part::read(latest.reader(), locked.inode.xattrs, name)?;
             let old = part.xattrs().value_of(name);
             let exists = old.is_some();
-            let _grant = latest.grant_transfer(&locked, None, &change)?;
+            let _grant = latest.grant_transfer(&locked, None, change)?;
             let finish = |edit: &mut Edit<'_, P>| change(edit.attrs());
             match mode {
                 XattrMode::Create if exists => return Err(Error::Exists.into()),
