@@ -193,7 +193,7 @@ impl Driver {
                 };
                 let now = (*how != Cloning::Equal).then_some(now);
                 if with_batches_elsewhere(|| core.clone_range(&range, *how, now))? < *len {
-                    return Err(Error::NoSpace.into());
+                    return Err(Error::NoSpace);
                 }
             }
             Action::Snapshot(dir, copy) => {
