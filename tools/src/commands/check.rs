@@ -168,9 +168,8 @@ fn repair(disk: &Disk, checkup: Checkup<'_, Disk>, scope: Scope) -> Result<Statu
     let is_needed = checkup.within(scope).next().is_some();
     match checkup.repair(scope) {
         Err(Error::NoSpace) => output::warn(
-            "there is no room for names in lost+found, for a coffer's chunks, or for the table of quotas, which \
-             is then dropped; \
-             delete something, then check again",
+            "there is no room for names in lost+found, for a coffer's chunks, or for the table of quotas; \
+             delete something, or turn quotas off with 'pmfs tune -O ^quota', then check again",
         ),
         result => result?,
     }

@@ -9,7 +9,7 @@ use pmfs_core::format::marks::Mark;
 use pmfs_core::format::slot::{Form, Pointer};
 use pmfs_core::format::sums::MarkSum;
 use pmfs_core::host::Host;
-use pmfs_core::{device, Kind, Media as _, Page, Run};
+use pmfs_core::{device, Cloning, Kind, Media as _, Offset, Page, Run};
 use pmfs_fuzz::census::Census;
 use pmfs_fuzz::image::Image;
 use pmfs_fuzz::sample::{self, Sample};
@@ -299,36 +299,71 @@ fn a_page_must_have_room_for_a_copy_of_the_node_that_two_files_share() {
     }
 }
 
-#[test]
-fn each_owner_of_a_node_loses_only_the_page_that_is_disputed() {
+/// Files with a node in common, and `/taker`, which has nothing of theirs.
+fn beside_a_common_node() -> Sample {
     let image = sample::unmounted(sample::LARGE_POOL_PAGES, |fs| {
         sample::common_node(fs);
         let taker = sample::make(fs, "/taker", Kind::File);
         fs.write(taker, 2 * PAGE, &[7; 3 * PAGE as usize]).unwrap();
+        let stranger = sample::make(fs, "/stranger", Kind::File);
+        fs.clone_range(
+            (taker, 2 * PAGE),
+            (stranger, 4 << 20),
+            PAGE,
+            Cloning::InOrder,
+        )
+        .unwrap();
     });
-    let sample = Sample::new("", &image);
+    Sample::new("", &image)
+}
+
+#[test]
+fn each_owner_of_a_node_loses_only_the_page_that_is_disputed() {
+    let sample = beside_a_common_node();
     let pages_of = |census: &Census, path| census.files[&ino_of(&sample.image, path)].pages.clone();
-    let image = with_first_page(
-        &sample,
-        "/taker",
-        pages_of(&sample.census, "/source")[&700].page(),
-    );
-    for image in at_every_cut(&sample, &image) {
-        assert!(pages_of(&Census::of(&image), "/third").len() >= 512);
-    }
-    assert_eq!(
-        listed(&judged(&sample, &image).0),
-        ["/source", "/taker", "/third", "/twin"]
-    );
-    for path in ["/source", "/twin"] {
-        let mut kept = pages_of(&sample.census, path);
-        kept.remove(&700);
-        let left = pages_of(&Census::of(&image), path);
-        assert!(
-            left == kept,
-            "{path} has {} pages of {}",
-            left.len(),
-            kept.len()
+    for index in [700, 512] {
+        let page = pages_of(&sample.census, "/source")[&index].page();
+        let image = with_first_page(&sample, "/taker", page);
+        let check = |image: &Image| {
+            let census = Census::of(image);
+            for path in ["/source", "/twin", "/third"] {
+                let [mut kept, mut left] = [&sample.census, &census].map(|it| pages_of(it, path));
+                // After a cut the page may stay, erased.
+                let is_lost = |at: &mut Offset| at.page() == page;
+                kept.retain(|_, at| !is_lost(at));
+                left.retain(|_, at| !is_lost(at) || image.load(*at) != Ok(0));
+                let differ = |at: &&u64| left.get(at) != kept.get(at);
+                let wrong = Vec::from_iter(left.keys().chain(kept.keys()).filter(differ));
+                assert!(wrong.is_empty(), "{index}: {path} differs at {wrong:?}");
+            }
+        };
+        at_every_cut(&sample, &image).iter().for_each(check);
+        assert_eq!(
+            listed(&judged(&sample, &image).0),
+            ["/source", "/taker", "/third", "/twin"]
         );
+        check(&image);
+        assert!(!pages_of(&Census::of(&image), "/twin").contains_key(&index));
     }
+}
+
+#[test]
+fn a_broken_node_gives_no_pages_to_an_owner_that_its_mark_does_not_count() {
+    let sample = beside_a_common_node();
+    let (salt, ino) = (
+        sample.parts.superblock.salt(),
+        ino_of(&sample.image, "/source"),
+    );
+    let page = sample.census.files[&ino].pages[&700].page();
+    let image = with_first_page(&sample, "/taker", page);
+    let [from, to] =
+        ["/source", "/stranger"].map(|it| live_inode(&sample, it).root.page.start() + 8);
+    let pointer = Pointer::decode(salt, from, image.load(from).unwrap()).unwrap();
+    image.store(to, pointer.encode(salt, to)).unwrap();
+    judged(&sample, &image);
+    let stranger = ino_of(&sample.image, "/stranger");
+    assert_eq!(
+        Census::of(&image).files[&stranger].pages.len(),
+        sample.census.files[&stranger].pages.len()
+    );
 }

@@ -621,9 +621,13 @@ fn a_damaged_table_is_repaired_on_a_full_device() {
     let device = Device::<_, Host>::as_is(media.clone(), superblock);
     let table = device.inode(superblock.quota_table().unwrap()).unwrap();
     let at = table.unwrap().inode.root.page.start() + 8;
-    media.store(at, media.load(at).unwrap() ^ 1 << 56).unwrap();
+    media
+        .store(at, media.load(at).unwrap() ^ (1 << 56))
+        .unwrap();
     assert!(!repair(&media).unwrap().is_clean());
     let fs = Fs::mount(media);
     assert!(fs.listing().len() > 5000, "the limits are lost");
+    // It has been mended in place, so no cut could have left the device without it.
+    assert_eq!(fs.superblock().quota_table(), superblock.quota_table());
     fs.finish();
 }

@@ -61,5 +61,5 @@ pub use calls::{CloneRange, Cloning, SNAPSHOT, SNAPSHOT_NAME};
 pub use commit::recovery;
 pub use latest::{sentinels_for, Condition, Handle, Number};
 pub use structures::quota::QuotaTable;
-pub use volume::{mkfs, replace_quotas, MkfsOptions, QuotaPage, GROW};
+pub use volume::{add_quota_pages, mkfs, replace_quotas, MkfsOptions, QuotaPage, GROW};
 pub use volume::{Config, Counters, OnError, Options, Response, Volume};

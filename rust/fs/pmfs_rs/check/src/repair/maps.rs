@@ -39,29 +39,40 @@ impl<M: Media> Repair<'_, M> {
         ))
     }
 
-    /// Makes the nodes that files lack. With no room for one, its slot stays a hole.
+    /// Makes the copies of broken nodes. An owner with no room for one gets a hole.
     pub(super) fn copy_nodes(&mut self) -> Result {
-        for (id, at, mut pages) in std::mem::take(&mut self.survey.lacking_nodes) {
-            let built = self.build_map(pages.clone());
-            pages.retain(|page| !page.is_none());
-            match built {
-                Ok(node) => {
-                    let pointer = self
-                        .survey
-                        .reader
-                        .encode(Pointer::Final(node.page, Form::PLAIN), at);
-                    self.survey.last_words.push((at, pointer));
-                    self.contents_mut(id).pages += pages.len() as u64 + 1;
+        let nodes = self.survey.broken_nodes.values_mut();
+        for other in Vec::from_iter(nodes.flat_map(|node| std::mem::take(&mut node.others))) {
+            let pages = other.pages.iter().filter(|page| !page.is_none());
+            let pointer = match self.build_map(other.pages.clone()) {
+                Ok(copy) if !copy.page.is_none() => {
+                    self.contents_mut(other.id).pages += pages.count() as u64 + 1;
+                    Pointer::Final(copy.page, Form::PLAIN)
                 }
-                Err(Error::NoSpace) => {
-                    pages
-                        .into_iter()
-                        .for_each(|page| self.survey.space.release_page(page));
+                Ok(_) | Err(Error::NoSpace) => {
+                    pages.for_each(|&page| self.survey.space.release_page(page));
+                    Pointer::Hole
                 }
                 Err(error) => return Err(error),
-            }
+            };
+            let word = self.survey.reader.encode(pointer, other.at);
+            self.survey.last_words.push((other.at, word));
         }
         Ok(())
+    }
+
+    /// Unfolds the broken nodes, once each has one owner. Only then can a node lose its first page.
+    pub(super) fn unfold_nodes(&self) -> Result {
+        let nodes = &self.survey.broken_nodes;
+        let point = |at, pointer| self.out.word(at, self.survey.reader.encode(pointer, at));
+        for (&page, node) in nodes {
+            point(node.at, Pointer::Final(page, Form::PLAIN))?;
+        }
+        self.out.fence()?;
+        for (page, _) in nodes.iter().filter(|(_, node)| node.kept[0].is_none()) {
+            point(page.start(), Pointer::Hole)?;
+        }
+        self.out.fence()
     }
 
     /// Gives a node to each run that has lost a page. With no room for one, it ends at that page.

@@ -6,11 +6,12 @@
 //! is cut the next survey finds all that this one found:
 //!
 //! 1. record an error, so that fsck at boot does not pass over a half-repaired device;
-//! 2. mark all that is kept, erase what was in dispute, and replace single words;
+//! 2. erase what was in dispute, and then mark all that is kept and replace single words;
 //! 3. write new entries, tables, nodes, chunks of vaults and lost+found, which nothing reaches yet;
 //! 4. write the idle twins, then make them live: from here a list that is short of its
 //!    directory's count is searched for its names;
-//! 5. link the lists, and raise the link counts of the inodes that have been closed;
+//! 5. link the lists and the copies of nodes, raise the link counts of the inodes that have been closed, and
+//!    then unfold nodes;
 //! 6. free what is not kept, count the use of quotas again, and clear the record of errors.
 
 mod lost;
@@ -124,8 +125,8 @@ impl<M: Media> Repair<'_, M> {
     fn run(mut self) -> Result {
         self.begin()?;
 
-        self.write_marks(Marks::Add)?;
         self.erase_disputed()?;
+        self.write_marks(Marks::Add)?;
         for &(at, word) in &self.survey.words {
             self.out.word(at, word)?;
         }
@@ -151,6 +152,7 @@ impl<M: Media> Repair<'_, M> {
             self.out.word(at, word)?;
         }
         self.out.fence()?;
+        self.unfold_nodes()?;
 
         self.write_marks(Marks::Exact)?;
         let (survey, out) = (&self.survey, self.out);
@@ -192,7 +194,8 @@ impl<M: Media> Repair<'_, M> {
         out.fence()
     }
 
-    /// Otherwise a cut after one claim has been withdrawn would leave the bytes to the other.
+    /// Otherwise a cut after one claim has been withdrawn would leave the bytes to the other. So would one
+    /// after a mark has changed, since files that share are believed where the marks' sum is wrong.
     fn erase_disputed(&self) -> Result {
         let (disputes, space) = (&self.survey.disputes, &self.survey.space);
         for page in disputes.pages() {

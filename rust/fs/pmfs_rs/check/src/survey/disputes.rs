@@ -69,10 +69,8 @@ impl Disputes {
 pub(super) struct Holders {
     of_disputed: FxHashMap<Page, NodeId>,
     older_twins: FxHashSet<Page>,
-    /// The folded nodes of files that share, and whether each has kept all its pages.
-    pub(super) folded: FxHashMap<Page, bool>,
-    /// The pages that each other has kept, if they are written.
-    pub(super) remains: FxHashMap<Page, Vec<Page>>,
+    /// The folded nodes of files that share.
+    pub(super) folded: FxHashSet<Page>,
     /// The pages of a whole one, once for each of its owners but the first.
     pub(super) further_owners: Vec<Run>,
     /// The folded nodes of any file.
@@ -102,7 +100,7 @@ impl<M: Media> Survey<'_, M> {
                 || is_believed && !reader.vouches_for(page)
         };
         // Data is shared only with data, and a folded node only with its like.
-        let is_a_node = || self.holders.folded.contains_key(&page);
+        let is_a_node = || self.holders.folded.contains(&page);
         let is_claimed = if shares && top.height == 0 && !is_a_node() {
             self.space.share_page(page, has_room)
         } else if shares && top.form.is(Form::FOLDED) && (is_a_node() || self.space.is_free(page)) {

@@ -3,7 +3,6 @@
 //! File maps, which hold both the data of files and the tables of directories.
 
 use pmfs_core::format::inode::{Inode, Root};
-use pmfs_core::format::layout::run_in_pool;
 use pmfs_core::format::marks::Mark;
 use pmfs_core::format::slot::{Form, Pointer, Turn, FANOUT};
 use pmfs_core::format::word::MAX_EPOCH;
@@ -15,7 +14,7 @@ use super::{NodeId, Subject, Survey, Trust, VaultMap};
 use crate::Problem;
 
 /// An epoch that no word has.
-const CONSISTENT: u64 = u64::MAX;
+pub(super) const CONSISTENT: u64 = u64::MAX;
 
 /// What is left of a map once its damaged parts are cut off.
 #[derive(Default)]
@@ -25,7 +24,7 @@ pub(super) struct Map {
     pub(super) pages: u64,
     pub(super) damaged: bool,
     /// It owns only its nodes.
-    borrows: bool,
+    pub(super) borrows: bool,
     /// Other places may name its data too, by its flag or by the mark of any page.
     pub(super) shares: bool,
     may_share: bool,
@@ -78,7 +77,7 @@ impl<M: Media> Survey<'_, M> {
 
     /// Claims pages of data that the one word at `at` names. If any cannot be had, it returns them all,
     /// with none in the place of those.
-    fn claim_run(
+    pub(super) fn claim_run(
         &mut self,
         id: NodeId,
         (run, form): (Run, Form),
@@ -103,7 +102,7 @@ impl<M: Media> Survey<'_, M> {
         kept
     }
 
-    fn map_damage(&mut self, id: NodeId, problem: Problem, at: Offset, map: &mut Map) {
+    pub(super) fn map_damage(&mut self, id: NodeId, problem: Problem, at: Offset, map: &mut Map) {
         let problem = match self.nodes[id].kind {
             Kind::Directory => Problem::Index,
             _ => problem,
@@ -114,7 +113,7 @@ impl<M: Media> Survey<'_, M> {
 
     /// Claims the subtree under `top`, whose first page has the index `first`. Fails if `top`
     /// itself cannot be had. The recursion ends at the format's greatest height.
-    fn descend(
+    pub(super) fn descend(
         &mut self,
         id: NodeId,
         top: Root,
@@ -160,99 +159,7 @@ impl<M: Media> Survey<'_, M> {
         Ok(())
     }
 
-    /// Claims the folded node `top`, which the slot at `at` points to, and its pages. It is unfolded
-    /// if it cannot keep them all, and then only its first owner keeps it. The others get copies.
-    fn claim_folded(
-        &mut self,
-        id: NodeId,
-        top: Root,
-        index: PageIndex,
-        at: Offset,
-        map: &mut Map,
-    ) -> Result<(), Problem> {
-        let (start, before) = (top.page.start(), map.pages);
-        if map.borrows {
-            return self.descend(id, top, PageIndex(0), map);
-        }
-        let first = self
-            .reader
-            .in_pool(start)
-            .then(|| self.reader.decode(start, self.reader.word(start)));
-        let first = first.flatten().ok_or(Problem::FileMap)?;
-        let run = first.target(CONSISTENT).map(|(page, _)| Run {
-            page,
-            count: FANOUT,
-        });
-        let run = run
-            .filter(|&run| run_in_pool(run, self.reader.pages))
-            .ok_or(Problem::FileMap)?;
-        let is_whole = self.holders.folded.get(&top.page).copied();
-        let form = top.form.without(Form::FOLDED);
-        if is_whole == Some(false) {
-            let remains = self
-                .holders
-                .remains
-                .get(&top.page)
-                .filter(|_| map.shares && form == Form::PLAIN);
-            self.lacking_nodes
-                .extend(remains.map(|pages| (id, at, pages.clone())));
-            return Err(Problem::FileMap);
-        }
-        if let Err(problem) = self.descend(id, top, PageIndex(0), map) {
-            // A mount has shown the file those pages, so it may have written to them. These claims only raise
-            // disputes, since the walk will start again.
-            if self.disputes.grown && !self.holders.all_folded.contains(&top.page) {
-                self.claim_run(id, (run, form), index, at, map);
-            }
-            return Err(problem);
-        }
-        self.holders.all_folded.insert(top.page);
-        if map.pages == before {
-            return Ok(());
-        } else if is_whole.is_some() {
-            map.pages += FANOUT;
-            self.holders.further_owners.push(run);
-            return Ok(());
-        } else if map.shares {
-            self.holders.folded.insert(top.page, true);
-        }
-        self.check_pending(id, start, first);
-        if let Some(kept) = self.claim_run(id, (run, form), index, at, map) {
-            if form == Form::PLAIN {
-                self.holders.remains.insert(top.page, kept.clone());
-            }
-            for (slot, page) in start.words(FANOUT).zip(kept) {
-                let pointer = if page.is_none() {
-                    Pointer::Hole
-                } else {
-                    Pointer::Final(page, form)
-                };
-                self.words.push((slot, self.reader.encode(pointer, slot)));
-            }
-            self.holders
-                .folded
-                .entry(top.page)
-                .and_modify(|is_whole| *is_whole = false);
-            let unfolded = Pointer::Final(top.page, Form::PLAIN);
-            self.last_words.push((at, self.reader.encode(unfolded, at)));
-        }
-        Ok(())
-    }
-
-    /// Claims the pages for the nodes that are lacking. This comes last, since no mark counts these owners yet.
-    pub(super) fn share_remains(&mut self) {
-        let pages = self
-            .lacking_nodes
-            .iter_mut()
-            .flat_map(|(_, _, pages)| pages);
-        for page in pages.filter(|page| !page.is_none()) {
-            if !self.space.share_page(*page, |_| true) {
-                *page = Page::NONE;
-            }
-        }
-    }
-
-    fn check_pending(&mut self, id: NodeId, at: Offset, pointer: Pointer) {
+    pub(super) fn check_pending(&mut self, id: NodeId, at: Offset, pointer: Pointer) {
         if let Pointer::Pending { epoch, .. } = pointer {
             // No mount has the epoch 0, so it is none that has ended.
             let epoch = if epoch == 0 { MAX_EPOCH } else { epoch };

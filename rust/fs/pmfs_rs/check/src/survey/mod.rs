@@ -12,6 +12,7 @@ mod bad_pages;
 mod coffers;
 mod directory;
 mod disputes;
+mod folded;
 mod home;
 mod inode;
 mod list;
@@ -104,7 +105,7 @@ pub struct Survey<'a, M> {
     pub(crate) nodes: Vec<Node>,
     /// Words to be replaced, which is safe in any order.
     pub(crate) words: Vec<(Offset, u64)>,
-    /// Words that must follow those: the slots of unfolded nodes, and what is the only sign that an
+    /// Words that must follow those: the slots for copies of nodes, and what is the only sign that an
     /// inode must be closed, and so must outlast its twin.
     pub(crate) last_words: Vec<(Offset, u64)>,
     /// The inodes that need a new twin.
@@ -113,8 +114,7 @@ pub struct Survey<'a, M> {
     pub(crate) listings: BTreeMap<NodeId, Listing>,
     /// The files whose root names pages that they cannot all keep, with none in the place of those.
     pub(crate) broken_runs: Vec<(NodeId, Vec<Page>)>,
-    /// The slots of files that are to get a node for these pages, since the one that they shared is unfolded.
-    pub(crate) lacking_nodes: Vec<(NodeId, Offset, Vec<Page>)>,
+    pub(crate) broken_nodes: BTreeMap<Page, folded::BrokenNode>,
     pub(crate) home: Home,
     pub(crate) coffers: Coffers,
     /// If the directory that is being read is a coffer, its entry for the vault.
@@ -228,7 +228,7 @@ impl<'a, M: Media> Survey<'a, M> {
             latest_epoch_seen: 0,
             by_ino: HashTable::new(),
             broken_runs: Vec::new(),
-            lacking_nodes: Vec::new(),
+            broken_nodes: BTreeMap::new(),
             listed: ROOT,
             marked_entries: None,
             salvaged: Vec::new(),

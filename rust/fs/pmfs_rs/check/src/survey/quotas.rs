@@ -23,8 +23,8 @@ pub(crate) struct Table {
     pub(crate) pages: Pages,
     /// Where each page that the device has starts.
     pub(crate) starts: BTreeMap<PageIndex, Offset>,
-    /// What it has cannot be mended in place.
-    is_broken: bool,
+    /// The device has a file for it, whose pages can be written in place.
+    pub(crate) can_be_kept: bool,
     /// The page and the number of each key's record.
     places: BTreeMap<Key, (PageIndex, usize)>,
     faults: Vec<(Problem, Offset, Option<Mismatch>)>,
@@ -39,7 +39,7 @@ const USE_NAMES: [[&str; 2]; 3] = [
 impl Table {
     /// Whether it has all the pages that it needs.
     pub(crate) fn fits_in_place(&self) -> bool {
-        !self.is_broken && self.pages.keys().eq(self.starts.keys())
+        self.can_be_kept && self.pages.keys().eq(self.starts.keys())
     }
 
     fn page(&mut self, index: PageIndex) -> &mut Vec<(Key, Quota)> {
@@ -146,21 +146,23 @@ impl<M: Media> Survey<'_, M> {
         let is_attached = |&index: &PageIndex| {
             quota::parent(index).is_none_or(|it| table.starts.contains_key(&it))
         };
+        table.can_be_kept = walked.is_some();
         if walked.is_none() || table.starts.is_empty() || !table.starts.keys().all(is_attached) {
-            table.is_broken = true;
             table
                 .faults
                 .push((Problem::QuotaLimits, ino.offset(), None));
         }
         for (index, start) in table.starts.clone() {
-            if !table.is_broken {
-                table.page(index);
+            if table.can_be_kept {
+                for index in std::iter::successors(Some(index), |&it| quota::parent(it)) {
+                    table.page(index);
+                }
             }
             for (number, place) in Place::of_records(index, start).enumerate() {
                 let (key, quota) = self.read_record(table, (index, place));
                 if key == Key::FREE {
                     continue;
-                } else if !table.is_broken {
+                } else if table.can_be_kept {
                     table.places.insert(key, (index, number));
                 }
                 table

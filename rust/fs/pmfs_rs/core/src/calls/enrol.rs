@@ -125,7 +125,7 @@ impl<M: Media, P: Platform> Calls<M, P> {
     }
 
     /// Adds a page of free records, durably.
-    fn add_quota_page(&self, index: PageIndex) -> Result {
+    pub(crate) fn add_quota_page(&self, index: PageIndex) -> Result {
         let (latest, device) = (&self.latest, self.latest.reader());
         let ino = device.superblock().quota_table().ok_or(Error::Invalid)?;
         let file = latest

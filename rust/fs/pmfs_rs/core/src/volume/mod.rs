@@ -18,4 +18,4 @@ pub(crate) use mkfs::format;
 pub use mkfs::{mkfs, MkfsOptions};
 pub use mount::{Config, Counters, Volume};
 pub use options::{OnError, Options};
-pub use quota::{replace_quotas, QuotaPage};
+pub use quota::{add_quota_pages, replace_quotas, QuotaPage};

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Quotas and the volume as a whole: replacing their table, and a project's view of the space.
+//! Quotas and the volume as a whole: replacing or mending their table, and a project's view of the space.
 
 use super::mount::{Config, Volume};
 use crate::base::{Media, PageIndex, Platform, Quota, QuotaKind, Result, Usage};
@@ -29,6 +29,18 @@ pub fn replace_quotas<M: Media, P: Platform>(
         })
     });
     replaced.and(volume.set_read_only(true))
+}
+
+/// Gives the table of quotas these pages of free records, each durably. Nothing of the table is read.
+pub fn add_quota_pages<M: Media, P: Platform>(
+    media: M,
+    platform: P,
+    mut pages: impl Iterator<Item = PageIndex>,
+) -> Result {
+    let volume = Volume::mount_if(media, platform, Config::default(), false)?;
+    volume.keep_orphans();
+    let added = pages.try_for_each(|index| volume.add_quota_page(index));
+    added.and(volume.set_read_only(true))
 }
 
 /// Returns the number of the new file, or 0.
