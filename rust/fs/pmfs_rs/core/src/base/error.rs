@@ -267,7 +267,7 @@ impl fmt::Display for Error {
 }
 
 impl Error {
-    /// What it means if it has come from reading a file's data.
+    /// What it means if it has come from an access to a file's data.
     #[cold]
     pub(crate) const fn in_data(self) -> Self {
         match self {

@@ -4,15 +4,16 @@
 
 use core::sync::atomic::{AtomicU64, Ordering};
 use std::boxed::Box;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
-use crate::base::{Damage, Drain, Fence, Flush, Media, Offset, Result};
+use crate::base::{Damage, Drain, Error, Fence, Flush, Media, Offset, Page, Result};
 
 /// A device in memory, where every store is durable at once. Clones share it.
 #[derive(Clone)]
 pub struct Memory {
     words: Arc<Box<[AtomicU64]>>,
     barriers: Arc<AtomicU64>,
+    lost: Arc<OnceLock<Page>>,
 }
 
 impl Memory {
@@ -22,6 +23,7 @@ impl Memory {
         Self {
             words: Arc::new(words.collect()),
             barriers: Arc::default(),
+            lost: Arc::default(),
         }
     }
 
@@ -34,12 +36,18 @@ impl Memory {
         Self {
             words: Arc::new(words.collect()),
             barriers: Arc::default(),
+            lost: Arc::default(),
         }
     }
 
     /// How many flushes, drains and fences it has been asked for.
     pub fn barriers(&self) -> u64 {
         self.barriers.load(Ordering::Relaxed)
+    }
+
+    /// Makes each copy to or from one `page` fail, as it does after a machine check.
+    pub fn lose(&self, page: Page) {
+        _ = self.lost.set(page);
     }
 
     fn word(&self, at: Offset) -> Result<&AtomicU64> {
@@ -61,6 +69,9 @@ impl Memory {
         let mut done = 0;
         while done < len {
             let here = at + done as u64;
+            if self.lost.get() == Some(&here.page()) {
+                return Err(Error::Io { at: here });
+            }
             let skip = here.in_word() as usize;
             let count = (8 - skip).min(len - done);
             visit(self.word(here.word())?, skip..skip + count, done);

@@ -43,19 +43,21 @@ impl<'a, M: Media> FileData<'a, M> {
                 .get_mut(..part.next_multiple_of(8))
                 .unwrap_or_default();
             self.0.read(from + done, words).map_err(Error::in_data)?;
-            self.0
-                .stream(to + done, words.get(..part).unwrap_or_default())?;
+            let bytes = words.get(..part).unwrap_or_default();
+            self.0.stream(to + done, bytes).map_err(Error::in_data)?;
         }
         Ok(())
     }
 
     pub(super) fn put_word(&self, at: Offset, word: u64) -> Result {
-        self.0.stream(at, &word.to_le_bytes())
+        self.0
+            .stream(at, &word.to_le_bytes())
+            .map_err(Error::in_data)
     }
 
     #[inline(always)]
     pub(crate) fn zero(&self, at: Offset, len: u64) -> Result {
-        self.0.stream_zeros(at, len)
+        self.0.stream_zeros(at, len).map_err(Error::in_data)
     }
 
     #[inline(always)]
