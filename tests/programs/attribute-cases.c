@@ -63,6 +63,7 @@ CASE(same_xattr)
 	before = change_time();
 	ok(set_filled("user.a", 'x', 7, 0));
 	check_errno(set_filled("user.a", 'x', 7, XATTR_CREATE), EEXIST);
+	ok(removexattr("file", "system.posix_acl_access"));
 	check_eq(change_time(), before);
 	cycle_mount();
 	check_eq(change_time(), before);

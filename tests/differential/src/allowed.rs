@@ -5,7 +5,7 @@
 use rustix::fs::{FallocateFlags, FileType, RenameFlags, StatxAttributes, StatxFlags};
 use rustix::io::{Errno, ReadWriteFlags};
 
-use crate::call::{Buffer, Call, Query, Shape, Target, Transfer, Whence, Xattr, PAGE};
+use crate::call::{Buffer, Call, Query, Shape, Transfer, Whence, PAGE};
 use crate::compare::Difference;
 use crate::report::{Ranges, Report, Value, View};
 
@@ -142,14 +142,6 @@ pub const ALLOWED: &[Allowance] = &[
                     }
                     _ => false,
                 }
-        },
-    },
-    Allowance {
-        name: "an ACL that changes nothing",
-        reason: "pmfs_rs moves the ctime, as for a chmod to the same mode. ext4 does not.",
-        covers: |d| {
-            let later = matches!((d.ours, d.theirs), (Value::Step(ours), Value::Step(theirs)) if ours > theirs);
-            d.fact == "ctime" && later && left_without_acl(d.call, d.outcome).is_some()
         },
     },
     Allowance {
@@ -319,6 +311,7 @@ pub fn is_unsupported(call: &Call, result: &Value) -> bool {
 pub fn disarm(call: &mut Call, ours: &Report) -> Option<&'static str> {
     let met_immutable =
         ours.result().number() == Some(0) && *ours.call().get("immutable") == true.into();
+    let was_atomic = is_sound_atomic_write(call, ours);
     match call {
         Call::Store { len, .. } if met_immutable => {
             *len = 0;
@@ -336,14 +329,24 @@ pub fn disarm(call: &mut Call, ours: &Report) -> Option<&'static str> {
             mode.remove(FallocateFlags::UNSHARE_RANGE);
             Some("only allocated")
         }
-        Call::Write(Transfer { flags, .. })
-            if flags.contains(ATOMIC) && ![Errno::INVAL, Errno::OPNOTSUPP].iter().any(|&it| ours.result().is(it)) =>
-        {
+        Call::Write(Transfer { flags, .. }) if was_atomic => {
             flags.remove(ATOMIC);
             Some("was atomic")
         }
         _ => None,
     }
+}
+
+/// Whether `call` has the flag, and our side has written all of it by the rules or has failed for another reason.
+fn is_sound_atomic_write(call: &Call, ours: &Report) -> bool {
+    let Call::Write(Transfer { len, flags, .. }) = *call else {
+        return false;
+    };
+    flags.contains(ATOMIC)
+        && match ours.result().number() {
+            Some(done) => done as usize == len && !is_malformed_atomic_write(call, ours.call()),
+            None => !ours.result().is(Errno::INVAL) && !ours.result().is(Errno::OPNOTSUPP),
+        }
 }
 
 fn is_malformed_atomic_write(call: &Call, outcome: &View) -> bool {
@@ -367,9 +370,6 @@ fn asks_for_real_time(call: &Call) -> bool {
 
 /// The steps that bring both sides back to one state, after a call that may have parted them.
 pub fn aftermath(call: &Call, outcome: &View) -> Vec<Call> {
-    if let Some(target) = left_without_acl(call, outcome) {
-        return vec![Call::Chown(target.clone(), None, None)];
-    }
     // Whether its atime is now after its mtime, as `relatime` will ask, was left to chance.
     let read_and_written = *outcome.get("same file") == true.into();
     let stamped = read_and_written || lacked_space(outcome) || fails_late_on_ext4(call, outcome);
@@ -387,16 +387,6 @@ pub fn aftermath(call: &Call, outcome: &View) -> Vec<Call> {
         }
         _ => Vec::new(),
     }
-}
-
-/// The file of a call that has removed an ACL, or set one that needs no attribute.
-fn left_without_acl<'a>(call: &'a Call, outcome: &View) -> Option<&'a Target> {
-    let (target, name) = match call {
-        Call::SetXattr(_, _, Xattr::Acl(entries), _) if entries.len() > 3 => return None,
-        Call::SetXattr(target, name, ..) | Call::RemoveXattr(target, name) => (target, name),
-        _ => return None,
-    };
-    (name.starts_with("system.posix_acl_") && !outcome.get("result").failed()).then_some(target)
 }
 
 fn fails_late_on_ext4(call: &Call, outcome: &View) -> bool {

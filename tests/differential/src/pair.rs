@@ -110,6 +110,9 @@ impl<'a> Pair<'a> {
         let mut ours = self.ask(0, user, &request)?;
         let demand = space::demand(&call).filter(|_| self.tight);
         let refused = demand.is_some() && ours.result().is(Errno::NOSPC);
+        if let Some(fact) = disarm(&mut request.call, &ours) {
+            ours.0[0].add(fact, true);
+        }
         let mut short = false;
         if let (Some(len), Some(done), true) = (
             request.call.length_mut(),
@@ -120,9 +123,6 @@ impl<'a> Pair<'a> {
             if short {
                 *len = done as usize;
             }
-        }
-        if let Some(fact) = disarm(&mut request.call, &ours) {
-            ours.0[0].add(fact, true);
         }
         let unsupported = is_unsupported(&call, ours.result());
         if refused || unsupported {

@@ -143,7 +143,7 @@ impl Worker {
                     memory.vector(start + done, len - done),
                     call.flags - ReadWriteFlags::NOWAIT,
                 );
-                if write && done < len {
+                if write && done < len && has_extent(fd, FIEMAP_EXTENT_SHARED) {
                     // SAFETY: The vector lies in a `Mapping`.
                     result =
                         Ok(done
@@ -202,14 +202,8 @@ impl Worker {
         // Only a shared page needs space for this, and a cell that is to be mapped.
         let needy = FIEMAP_EXTENT_SHARED | if mapped { FIEMAP_EXTENT_DATA_INLINE } else { 0 };
         match written {
-            Ok(0) | Err(Errno::NOSPC) => {
-                let mut view = View::new(Topic::Call);
-                describe::layout(fd, &mut view);
-                match *view.get("extent flags") {
-                    Value::Bits(flags) if flags & needy != 0 => Err(Errno::NOSPC),
-                    _ => Ok(0),
-                }
-            }
+            Ok(0) | Err(Errno::NOSPC) if has_extent(fd, needy) => Err(Errno::NOSPC),
+            Err(Errno::NOSPC) => Ok(0),
             written => written,
         }
     }
@@ -311,4 +305,11 @@ pub fn level(fd: BorrowedFd<'_>, shape: Option<Shape>) -> Result<()> {
         Ok(())
     })();
     fs::ioctl_setflags(fd, flags).and(result)
+}
+
+/// Whether any extent of the file has one of these `flags`.
+fn has_extent(fd: BorrowedFd<'_>, flags: u64) -> bool {
+    let mut view = View::new(Topic::Call);
+    describe::layout(fd, &mut view);
+    matches!(*view.get("extent flags"), Value::Bits(found) if found & flags != 0)
 }

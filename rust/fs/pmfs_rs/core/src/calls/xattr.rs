@@ -103,7 +103,7 @@ impl<M: Media, P: Platform> Calls<M, P> {
             .map(drop)
     }
 
-    /// The same, but as on ext4 it does nothing if the attribute has that value and `change` moves only the
+    /// The same, but as on ext4 it does nothing if the attribute is like that already and `change` moves only the
     /// ctime. Tells whether it has done anything.
     pub fn update_xattr(
         &self,
@@ -138,11 +138,7 @@ impl<M: Media, P: Platform> Calls<M, P> {
             match mode {
                 XattrMode::Create if exists => return Err(Error::Exists.into()),
                 XattrMode::Replace if !exists => return Err(Error::NoAttribute.into()),
-                _ if may_skip
-                    && exists
-                    && old == value
-                    && only_stamps(change, locked.inode.attrs) =>
-                {
+                _ if may_skip && old == value && only_stamps(change, locked.inode.attrs) => {
                     return Ok(Ok(false))
                 }
                 _ if !exists && value.is_none() => latest.edit(&mut locked, finish)?,
