@@ -161,6 +161,27 @@ test_it_takes_no_owner_past_a_limit_unless_forced() {
 	leave_sound_fs
 }
 
+# Whoever may write to the copy's directory can replace the one in which it is made.
+test_a_replaced_work_directory_leads_nowhere() {
+	local pause home
+	enter_new_fs 32M
+	mkdir -p tree place
+	mkdir -m 700 victim victim/copy
+	touch tree/file victim/copy/kept
+	chattr +i victim/copy/kept
+	for pause in mkdirat:delay_exit renameat2:delay_enter; do
+		strace -qo "$TMP/trace" -e "inject=$pause=4s" pmfs snapshot tree place/copy &
+		until home=$(compgen -G 'place/.pmfs-snapshot-*') && [[ $pause == mkdirat* || -d $home/copy ]]; do sleep 0.1; done
+		mv "$home" "moved-${pause%:*}"
+		ln -s ../victim "$home"
+		wait $! || [[ $pause == mkdirat* ]]
+		assert_contains "$(lsattr victim/copy/kept)" '-i-'
+		rm "$home"
+	done
+	assert_eq "$(ls -A place) $(ls place/copy)" 'copy file'
+	leave_sound_fs
+}
+
 test_a_refusal_leaves_nothing() {
 	FS_OPTIONS=coffers enter_new_fs 32M
 	chmod 777 .

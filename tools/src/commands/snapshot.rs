@@ -2,16 +2,17 @@
 
 //! `pmfs snapshot`
 
-use std::ffi::OsStr;
-use std::fs::{File, Permissions};
-use std::os::unix::fs::{MetadataExt as _, PermissionsExt as _};
+use std::ffi::{OsStr, OsString};
+use std::fs::{File, Metadata};
+use std::os::unix::fs::MetadataExt as _;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{anyhow, ensure, Context as _, Result};
 use pmfs_core::SNAPSHOT_NAME;
-use rustix::fs::{self, IFlags, Mode, OFlags, RenameFlags, CWD};
+use rustix::fs::{self, AtFlags, Dir, IFlags, Mode, OFlags, RenameFlags};
 use rustix::io::Errno;
+use rustix::process::{fchdir, geteuid};
 use walkdir::WalkDir;
 
 use crate::output::{self, shown};
@@ -79,11 +80,49 @@ fn unprotect(dir: &Path) -> std::io::Result<()> {
     Ok(())
 }
 
-/// Removes the directory in which a copy has been made, with all that a failure has left there.
-fn discard(home: &Path) {
-    let remove = || std::fs::remove_dir_all(home);
-    if let Err(error) = remove().or_else(|_| unprotect(home).and_then(|()| remove())) {
-        output::warn(format_args!("{}: it is left behind: {error}", shown(home)));
+/// The private directory in which a copy is made. Others may rename things in its parent, so no path leads through that.
+struct Home {
+    dir: File,
+    name: OsString,
+}
+
+impl Home {
+    fn new(parent: &File) -> Result<Self> {
+        let make = |path: &Path| {
+            let name = path.file_name().unwrap_or_default();
+            fs::mkdirat(parent, name, Mode::RWXU)?;
+            Ok(name.to_owned())
+        };
+        let mut builder = tempfile::Builder::new();
+        let (name, _) = builder
+            .prefix(".pmfs-snapshot-")
+            .make_in("/", make)?
+            .keep()?;
+        let flags = OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC;
+        let dir = fs::openat(parent, &name, flags, Mode::empty()).map(File::from);
+        let is_as_made = |dir: &File| {
+            let is_private =
+                |it: Metadata| it.uid() == geteuid().as_raw() && it.mode() & 0o077 == 0;
+            // It has `.` and `..`.
+            dir.metadata().is_ok_and(is_private)
+                && Dir::read_from(dir).is_ok_and(|names| names.count() == 2)
+        };
+        let dir = dir.ok().filter(is_as_made).with_context(|| {
+            _ = fs::unlinkat(parent, &name, AtFlags::REMOVEDIR);
+            "no private directory can be had beside it: that lies in a coffer, or somebody has replaced it"
+        })?;
+        Ok(Self { dir, name })
+    }
+
+    /// Removes it, with all that a failure has left there. This changes the working directory.
+    fn discard(&self, parent: &File) -> std::io::Result<()> {
+        fchdir(&self.dir)?;
+        let copy = Path::new(SNAPSHOT_NAME);
+        if copy.try_exists()? {
+            let remove = || std::fs::remove_dir_all(copy);
+            remove().or_else(|_| unprotect(copy).and_then(|()| remove()))?;
+        }
+        Ok(fs::unlinkat(parent, &self.name, AtFlags::REMOVEDIR)?)
     }
 }
 
@@ -124,34 +163,27 @@ impl Snapshot {
         if !self.force {
             sys::heed_quotas()?;
         }
-        let mut builder = tempfile::Builder::new();
-        builder
-            .prefix(".pmfs-snapshot-")
-            .permissions(Permissions::from_mode(0o700));
-        let home = builder.tempdir_in(&beside).with_context(about)?.keep();
-        let made = self.make_in(&home, &tree, (&parent, name));
-        discard(&home);
+        let home = Home::new(&parent).with_context(about)?;
+        let made = self.make_in(&home.dir, &tree, (&parent, name));
+        if let Err(error) = home.discard(&parent) {
+            let path = beside.join(home.name);
+            output::warn(format_args!("{}: it is left behind: {error}", shown(&path)));
+        }
         made.and_then(|made| parent.sync_all().with_context(about).map(|()| made))
     }
 
     /// Has the kernel copy `tree` into `home`, and gives the copy its `name` in `parent`.
     fn make_in(
         &self,
-        home: &Path,
+        home: &File,
         tree: &File,
         (parent, name): (&File, &OsStr),
     ) -> Result<(u64, Duration)> {
-        let made = sys::snapshot(tree, &open_dir(home)?).map_err(explain);
+        let made = sys::snapshot(tree, home).map_err(explain);
         let made = made.with_context(|| shown(&self.dir))?;
-        fs::renameat_with(
-            CWD,
-            home.join(SNAPSHOT_NAME),
-            parent,
-            name,
-            RenameFlags::NOREPLACE,
-        )
-        .map_err(std::io::Error::from)
-        .with_context(|| shown(&self.copy))?;
+        fs::renameat_with(home, SNAPSHOT_NAME, parent, name, RenameFlags::NOREPLACE)
+            .map_err(std::io::Error::from)
+            .with_context(|| shown(&self.copy))?;
         Ok(made)
     }
 }
