@@ -176,14 +176,58 @@ static void *look_at(void *path)
 	return NULL;
 }
 
+static void *ask_status(void *fd)
+{
+	while (!is_over)
+		status(*(int *)fd);
+	return NULL;
+}
+
+CASE(flags_that_a_duplicate_gets_hold_for_the_original)
+{
+	int fd = begin_file("file", "a");
+	pthread_t thread;
+	long size = 1;
+
+	check_eq(pthread_create(&thread, NULL, ask_status, &fd), 0);
+	for (time_t end = time(NULL) + 8; time(NULL) < end;) {
+		int twin = ok(dup(fd));
+
+		ok(fcntl(twin, F_SETFL, O_APPEND));
+		ok(lseek(fd, 0, SEEK_SET));
+		check_eq(write(fd, "b", 1), 1);
+		check_eq(status(fd).st_size, ++size);
+		ok(fcntl(twin, F_SETFL, 0));
+		close(twin);
+	}
+	is_over = true;
+	pthread_join(thread, NULL);
+}
+
+CASE(a_path_that_has_ended_a_loan_is_served_in_the_next)
+{
+	int fd = served(create("file"));
+	char path[4096];
+
+	check(getcwd(path, sizeof(path) - 8));
+	strcat(path, "/file");
+	status_of(path);
+	served(fd);
+	status_of(path);
+	check(is_served(fd));
+}
+
 /* SLOW names a path whose file system does not answer. */
 CASE(a_slow_file_system_holds_no_other_thread_up)
 {
 	pthread_t thread;
 
+	if (getenv("LENT"))
+		served(create("first"));
 	check_eq(pthread_create(&thread, NULL, look_at, getenv("SLOW")), 0);
 	sleep(1);
 	alarm(20);
+	recall();
 	status_of("/etc");
 	check_text(begin_file("file", "a"), "a");
 	check_eq(pthread_tryjoin_np(thread, NULL), EBUSY);

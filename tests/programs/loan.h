@@ -20,7 +20,7 @@ struct loan_entrance {
 	struct loan_bearings bearings;
 	uint64_t prefix;
 	int32_t from;
-	uint32_t is_whole;
+	uint16_t is_whole, is_cached;
 };
 
 struct loan_step {

@@ -73,7 +73,7 @@ test_the_command_makes_lists_and_removes() {
 }
 
 test_what_was_open_with_no_name_at_a_power_cut_is_freed() {
-	local before
+	local before tries=0
 	enter_new_coffer
 	before=$(free_pages)
 	exec 3>coffer/file
@@ -84,7 +84,11 @@ test_what_was_open_with_no_name_at_a_power_cut_is_freed() {
 	exec 3>&-
 	reenter_fs
 	ls coffer
-	await_free_pages $((before - 1100))
+	# With no sync.
+	until (($(stat -f -c %f .) >= before - 1100)); do
+		((++tries < 40)) || fail 'the space has not come back'
+		sleep 0.5
+	done
 	leave_sound_fs
 }
 

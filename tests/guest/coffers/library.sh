@@ -71,7 +71,8 @@ test_signals_other_threads_credentials_and_the_loader() {
 	local name
 	for name in an_open_that_is_cut_short_keeps_the_locks a_number_that_is_being_closed_reaches_its_new_file \
 		the_working_directory_changes_under_a_call writes_stay_whole_under_new_credentials \
-		file_calls_leave_the_loader_alone a_directory_that_is_watched_from_now_on_gives_its_signal; do
+		file_calls_leave_the_loader_alone a_directory_that_is_watched_from_now_on_gives_its_signal \
+		flags_that_a_duplicate_gets_hold_for_the_original a_path_that_has_ended_a_loan_is_served_in_the_next; do
 		enter_new_coffer
 		served company-cases "$name"
 		leave_sound_fs
@@ -79,18 +80,21 @@ test_signals_other_threads_credentials_and_the_loader() {
 }
 
 test_a_slow_file_system_holds_no_other_thread_up() {
-	local server
+	local server setting
 	enter_new_coffer
 	mkdir "$TMP/slow"
 	mkfs.pmfs_rs -q "$TMP/image" 16M
 	pmfs mount "$TMP/image" "$TMP/slow"
 	server=$(pgrep -nf "^[^ ]*pmfs .*$TMP/image")
-	kill -STOP "$server"
-	SLOW=$TMP/slow/a/b start_until_ready pmfs run --eager company-cases a_slow_file_system_holds_no_other_thread_up ||
-		{ kill -CONT "$server" && fail 'the other thread waited'; }
-	kill -CONT "$server"
-	kill -KILL "$borrower"
-	wait "$borrower" || :
+	for setting in UNLENT=1 LENT=1; do
+		kill -STOP "$server"
+		SLOW=$TMP/slow/$setting/b start_until_ready env "$setting" pmfs run --eager company-cases \
+			a_slow_file_system_holds_no_other_thread_up || { kill -CONT "$server" && fail "the other thread waited, with $setting"; }
+		kill -CONT "$server"
+		kill -KILL "$borrower"
+		wait "$borrower" || :
+		rm "$COFFER"/*
+	done
 	umount "$TMP/slow"
 	leave_sound_fs
 }

@@ -401,9 +401,9 @@ impl<S: System> Library<S> {
     /// Comes after the flags of `descriptor` have changed. The kernel counts that before it does it, so another thread
     /// may just have learnt the old ones.
     pub fn renew(&self, descriptor: BorrowedFd<'_>) {
-        if self.distrust(descriptor.as_raw_fd()) {
-            self.target(descriptor);
-        }
+        // It may be a duplicate of a served one, and not yet known itself.
+        self.distrust(descriptor.as_raw_fd());
+        self.target(descriptor);
     }
 
     /// Comes after `descriptor` has been closed, or has been given to another file.

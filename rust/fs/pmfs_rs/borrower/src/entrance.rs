@@ -23,6 +23,8 @@ pub(crate) const ROOT: Start = (0, 0);
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Aim {
     Look,
+    /// The same, along a path that no call has just asked for. It waits for no file system.
+    Glance,
     Change,
 }
 
@@ -63,7 +65,7 @@ impl<S: System> Loan<S> {
             generation,
             context: zerocopy::transmute!(self.guesses.context.load(Relaxed)),
             floor: match aim {
-                Aim::Look => Bearings::NO_TIME,
+                Aim::Look | Aim::Glance => Bearings::NO_TIME,
                 Aim::Change => self.floor(),
             },
         };
@@ -72,6 +74,7 @@ impl<S: System> Loan<S> {
             prefix: 0,
             from: route.from.as_raw_fd(),
             is_whole: route.is_whole.into(),
+            is_cached: (aim == Aim::Glance).into(),
         }
     }
 
@@ -140,8 +143,9 @@ impl<S: System> Loan<S> {
         from: BorrowedFd<'_>,
         prefix: Option<&CStr>,
         rest: &[u8],
+        aim: Aim,
     ) -> Option<Start> {
-        let found = self.enter(&Route::new::<S>(from, prefix, rest), Aim::Look);
+        let found = self.enter(&Route::new::<S>(from, prefix, rest), aim);
         found.ok().as_ref().map(Bearings::start)
     }
 }

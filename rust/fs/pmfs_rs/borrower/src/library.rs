@@ -18,7 +18,7 @@ use rustix::thread::{nanosleep, Timespec};
 use rustix_futex_sync::{Mutex, RwLock};
 
 use crate::descriptors::Table;
-use crate::entrance::ROOT;
+use crate::entrance::{Aim, ROOT};
 use crate::loan::{Ending, Loan};
 use crate::paths::Path;
 use crate::system::{Lent as _, Own, System};
@@ -249,6 +249,7 @@ impl<S: System> Library<S> {
                 from: rustix::fs::CWD,
                 bytes: stray,
             },
+            Aim::Glance,
         );
         Ok(loan)
     }
@@ -261,7 +262,7 @@ impl<S: System> Library<S> {
             .known()
             .loans
             .iter()
-            .any(|loan| loan.is_live() && self.learn_anchor(loan, path))
+            .any(|loan| loan.is_live() && self.learn_anchor(loan, path, Aim::Look))
         {
             return true;
         }
@@ -277,16 +278,18 @@ impl<S: System> Library<S> {
         };
         let attempt = |stray: &[u8]| {
             let loan = self.borrow(open(dir.as_fd(), b".", OFlags::RDONLY)?.as_fd(), stray)?;
-            self.learn_anchor(&loan, path);
+            self.learn_anchor(&loan, path, Aim::Look);
             Ok(())
         };
         self.in_turn(dir.as_fd(), attempt).is_ok()
     }
 
     /// Looks for the shortest start of `path` that leads into the coffer, and tells whether that is news.
-    fn learn_anchor(&self, loan: &Loan<S>, path: Path<'_>) -> bool {
+    fn learn_anchor(&self, loan: &Loan<S>, path: Path<'_>, aim: Aim) -> bool {
         let is_relative = !path.bytes.starts_with(b"/");
-        if path.bytes.is_empty() || is_relative && loan.enters_at(path.from, None, b"").is_some() {
+        if path.bytes.is_empty()
+            || is_relative && loan.enters_at(path.from, None, b"", aim).is_some()
+        {
             return false;
         }
         let is_end = |&end: &usize| {
@@ -295,7 +298,7 @@ impl<S: System> Library<S> {
         let found = (1..=path.bytes.len()).filter(is_end).find_map(|end| {
             let prefix = CString::new(&path.bytes[..end]).ok()?;
             Some((
-                loan.enters_at(path.from, Some(&prefix), &path.bytes[end..])?,
+                loan.enters_at(path.from, Some(&prefix), &path.bytes[end..], aim)?,
                 prefix,
             ))
         });

@@ -131,14 +131,19 @@ impl<T: FileSystem> Borrower<T> {
 
     /// The directory that `prefix` leads to from the descriptor `from`, as for `openat`, or with no prefix
     /// what that descriptor stands for. Fails with `EXDEV` unless that is on the mount of the loan.
+    /// If it `is_cached`, that is as with `RESOLVE_CACHED`.
     #[inline]
-    pub fn find(&self, from: i32, prefix: Option<UserPtr>, follows: bool) -> Result<Place<T>> {
+    pub fn find(
+        &self,
+        from: i32,
+        prefix: Option<UserPtr>,
+        follows: bool,
+        is_cached: bool,
+    ) -> Result<Place<T>> {
+        let flag = |is_set, flag| if is_set { flag } else { 0 };
         let flags = bindings::KEXT_LOOKUP_DIRECTORY
-            | if follows {
-                bindings::KEXT_LOOKUP_FOLLOW
-            } else {
-                0
-            };
+            | flag(follows, bindings::KEXT_LOOKUP_FOLLOW)
+            | flag(is_cached, bindings::KEXT_LOOKUP_CACHED);
         let mut path = bindings::path::default();
         // SAFETY: Each call that succeeds gives us a count on a positive path. The kernel checks the address.
         unsafe {

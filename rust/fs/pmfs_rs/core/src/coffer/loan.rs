@@ -210,7 +210,9 @@ pub struct Entrance {
     /// The directory that `prefix` starts from, as for `openat`.
     pub from: i32,
     /// Not 0 if `prefix` is the whole path, so that a symlink at its end is not followed.
-    pub is_whole: u32,
+    pub is_whole: u16,
+    /// Not 0 if it must not wait for any file system, and so goes only by names that are cached.
+    pub is_cached: u16,
 }
 
 /// Goes on from an entrance and opens a file, without reading the coffer. It returns the descriptor, or gives

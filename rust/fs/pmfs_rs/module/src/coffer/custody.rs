@@ -137,9 +137,14 @@ impl Coffer {
             self.gate.lock().volume = Some(volume.clone());
             self.has_changed.fetch_or(was_lent, Ordering::Relaxed);
             // The files that a borrower had open when it died are for the reaper.
-            let started = damage.and_then(|()| match may_write && volume.has_orphans()? {
-                true => volume.set_read_only(false),
-                false => Ok(()),
+            let started = damage.and_then(|()| {
+                let has_orphans = volume.has_orphans()?;
+                // Those of a power cut wait for `shed`.
+                self.has_changed.fetch_or(has_orphans, Ordering::Relaxed);
+                match may_write && has_orphans {
+                    true => volume.set_read_only(false),
+                    false => Ok(()),
+                }
             });
             started.unwrap_or_else(|error| _ = self.fail(mount, error));
             Ok(())
@@ -299,11 +304,12 @@ impl Coffer {
             volume.reap()?;
             self.has_changed.store(true, Ordering::Relaxed);
         }
-        if !may_write || !self.has_changed.load(Ordering::Relaxed) {
+        if !may_write || !self.has_changed.swap(false, Ordering::Acquire) {
             return Ok(());
         }
         // A change that is under way has set it already.
-        self.has_changed.store(self.is_visited(), Ordering::Relaxed);
+        self.has_changed
+            .fetch_or(self.is_visited(), Ordering::Relaxed);
         custody.last_shed = Some(Instant::now());
         if !vault.has_room_to_spare(volume) {
             return Ok(());

@@ -185,7 +185,7 @@ impl Coffer {
     /// has no other consequence.
     #[cold]
     pub(crate) fn fail(self: &Arc<Self>, mount: &Mount, error: CoreError) -> Error {
-        if error == CoreError::NotDurable
+        if matches!(error, CoreError::NotDurable | CoreError::BadData { .. })
             || mount.volume.check_readable().is_err()
             || mount.dax().is_gone()
         {

@@ -223,7 +223,7 @@ impl Member {
         drop(gate);
         if let Some((bound, _pass)) = bound {
             bound.volume.release(&bound.handle);
-            coffer.has_changed.store(true, Ordering::Relaxed);
+            coffer.has_changed.store(true, Ordering::Release);
         }
         if coffer.members.fetch_sub(1, Ordering::AcqRel) == 1 {
             coffer.lending.bells.reaper.ring();
@@ -341,7 +341,7 @@ impl Visit {
             if volume.condition() == Condition::ReadOnly {
                 volume.set_read_only(false).checked(inode)?;
             }
-            coffer.has_changed.store(true, Ordering::Relaxed);
+            coffer.has_changed.store(true, Ordering::Release);
         }
         Ok((volume, handle))
     }

@@ -102,9 +102,10 @@ impl Loan {
     #[inline(always)]
     fn enter(&self, entrance: &Entrance, argument: usize) -> Result<(Place<Pmfs>, bool)> {
         let prefix = (entrance.prefix != 0).then(|| UserPtr::from_addr(entrance.prefix as usize));
+        let (follows, is_cached) = (entrance.is_whole == 0, entrance.is_cached != 0);
         let place = self
             .borrower
-            .find(entrance.from, prefix, entrance.is_whole == 0);
+            .find(entrance.from, prefix, follows, is_cached);
         let place = place.map_err(|_| EXDEV)?;
         let found = self.describe(&place, &entrance.bearings)?;
         self.correct(&entrance.bearings, &found, argument)?;
