@@ -2,12 +2,14 @@
 
 //! The crash explorer's command line. docs/promises.md describes its use.
 
+use std::io::Write as _;
 use std::num::NonZero;
 use std::path::PathBuf;
 use std::time::Instant;
 
 use anyhow::{ensure, Context as _, Result};
 use clap::Parser;
+use pmfs_core::format::layout::PAGE;
 use pmfs_explorer::campaign::{self, Depth};
 use pmfs_explorer::explore::{Effort, Explorer};
 use pmfs_explorer::workload::Workload;
@@ -42,6 +44,14 @@ enum Command {
         /// Only compare the core with the model
         #[arg(long)]
         no_cuts: bool,
+    },
+    /// Write to the standard output the device that one power cut leaves of a workload
+    Cut {
+        /// The barrier whose first use the cut comes before, such as Fence::Link
+        #[arg(long)]
+        before: String,
+        #[command(flatten)]
+        workload: Workload,
     },
     /// In the guest: overwrite DEVICE, make system calls on it, and save the module's traces
     Record {
@@ -119,6 +129,11 @@ fn main() -> Result<()> {
             workload.check((!no_cuts).then_some(effort))?;
             println!("every promise is kept");
             Ok(())
+        }
+        Command::Cut { before, workload } => {
+            let (image, mut out) = (workload.cut_at(&before)?, std::io::stdout().lock());
+            (0..image.size() / PAGE).try_for_each(|page| out.write_all(image.page(page)))?;
+            Ok(out.flush()?)
         }
         Command::Record {
             traces,

@@ -13,7 +13,7 @@ use crate::model::Model;
 use crate::script::Script;
 use crate::session::Session;
 use crate::sim::cache::Digested;
-use crate::sim::Device;
+use crate::sim::{Access, Device, Image};
 use crate::survey::survey;
 use crate::tag::Tag;
 use crate::{coffer, released, threads};
@@ -147,6 +147,21 @@ impl Workload {
             trace: session.device.take_trace(),
             histories: session.history.into_iter().collect(),
         })
+    }
+
+    /// The device with every store that comes before the first `barrier`, such as `Fence::Link`.
+    pub fn cut_at(&self, barrier: &str) -> Result<Image> {
+        let Recording { start, trace, .. } = self.record(&self.start()?)?;
+        let mut image = start.image;
+        for event in trace {
+            if event.name.is_some_and(|name| name.to_string() == barrier) {
+                return Ok(image);
+            }
+            if let Access::Store(at, bytes) | Access::Stream(at, bytes) = event.access {
+                image.write(at, &bytes);
+            }
+        }
+        Err(anyhow!("it reaches no {barrier}"))
     }
 
     /// Cuts the power all along it.
