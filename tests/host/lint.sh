@@ -74,7 +74,7 @@ test_linux_has_not_taken_the_bits_of_the_hook() {
 test_every_source_file_names_its_licence() {
 	local unmarked
 	unmarked=$({
-		files_named '(\.(rs|c|h|mk|toml|awk|py|allow|rules)|Makefile|Kbuild)$'
+		files_named '(\.(rs|c|h|mk|toml|awk|allow|rules)|Makefile|Kbuild)$'
 		shell_scripts
 	} | env -C "$CHECKOUT" xargs -d '\n' grep -L 'SPDX-License-Identifier: GPL-2.0' || true)
 	assert_eq "$unmarked" "" "files with no SPDX line"

@@ -5,6 +5,9 @@
  *   starve prepare DIR        makes a copy of a small tree for each attempt
  *   starve calls DIR          after a remount, so that each attempt must read its inodes too
  *   starve mounts DIR DEVICE  mounts and unmounts
+ *   starve ioctls DIR COMMAND NUMBER STRIDE
+ *                             the argument starts with NUMBER, which rises by STRIDE each time;
+ *                             prints how many calls met a failure
  *
  * A call that fails must say ENOMEM, change nothing, and work when it is repeated. The same knob
  * also fails copies from and to user space, which give EFAULT.
@@ -16,6 +19,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/ioctl.h>
 #include <sys/mount.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
@@ -188,10 +192,34 @@ static void starve_mounts(void)
 	printf("umount: %d faults\n", nth - 1);
 }
 
+static int target;
+static unsigned int request;
+static unsigned long argument[1024];
+
+static long call_ioctl(void)
+{
+	return ioctl(target, request, argument);
+}
+
+/* Most calls get over their failure, since kvmalloc has a second way. */
+static void starve_ioctls(char **words)
+{
+	unsigned long number = strtoul(words[1], NULL, 0), stride = strtoul(words[2], NULL, 0);
+	int nth = 0, error;
+
+	request = strtoul(words[0], NULL, 0);
+	target = MUST(open(top, O_RDONLY));
+	do {
+		memset(argument, 0, sizeof(argument));
+		argument[0] = number + ++nth * stride;
+	} while (starved(call_ioctl, nth, &error));
+	printf("%d\n", nth - 1);
+}
+
 int main(int argc, char **argv)
 {
 	if (argc < 3)
-		errx(2, "usage: starve prepare|calls DIR, or starve mounts DIR DEVICE");
+		errx(2, "usage: starve prepare|calls|mounts|ioctls DIR [ARGUMENT...]");
 	top = argv[2];
 	device = argv[3];
 	knob = MUST(open("/proc/self/fail-nth", O_RDWR));
@@ -201,6 +229,8 @@ int main(int argc, char **argv)
 		starve_calls();
 	else if (!strcmp(argv[1], "mounts") && device)
 		starve_mounts();
+	else if (!strcmp(argv[1], "ioctls") && argc == 6)
+		starve_ioctls(argv + 3);
 	else
 		errx(2, "no such command");
 	return 0;

@@ -205,3 +205,27 @@ CASE(write_more_than_memory)
 
 	check_eq(write(create("file"), buffer, len), len);
 }
+
+static void *announce_fault(void *faults)
+{
+	next_fault(*(int *)faults);
+	puts("stuck");
+	return NULL;
+}
+
+/* Appends from a buffer whose second half never arrives, says so, and stays until it is killed. */
+CASE(stuck_append)
+{
+	const long half = 16 * PAGE;
+	int fd = ok(open("stuck", O_WRONLY | O_CREAT | O_APPEND, 0644));
+	int faults;
+	char *buffer = watched_memory(2 * half, &faults);
+	pthread_t thread;
+
+	for (long pos = 0; pos < half; pos += PAGE)
+		supply(faults, buffer + pos, 'w');
+	check(!pthread_create(&thread, NULL, announce_fault, &faults));
+	/* This leaves the file with a change that the next batch must take. */
+	ok(write(fd, "w", 1));
+	fail("the write returned %zd", write(fd, buffer, 2 * half));
+}

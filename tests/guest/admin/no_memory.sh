@@ -7,7 +7,7 @@
 
 # starved COMMAND NUMBER STRIDE: repeats the ioctl, and prints how many calls met a failure.
 starved() {
-	python3 "${BASH_SOURCE[0]%/*}/starve_ioctl.py" "$MNT" "$@"
+	starve ioctls "$MNT" "$@"
 }
 
 test_a_growth_that_finds_no_memory_can_be_repeated() {

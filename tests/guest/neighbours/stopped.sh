@@ -7,7 +7,7 @@
 # shellcheck source=../../lib/fs.sh
 . "${BASH_SOURCE[0]%/*}/../../lib/fs.sh"
 
-readonly CGROUPS=/sys/fs/cgroup STUCK_WRITER=${BASH_SOURCE[0]%/*}/stuck_writer.py
+readonly CGROUPS=/sys/fs/cgroup
 # A frozen or faulting neighbour never goes on, so any limit shows a sync that waits for it.
 readonly SYNC_SECONDS=20
 
@@ -57,7 +57,7 @@ is_throttled() {
 }
 
 write_and_stick() {
-	exec python3 -S "$STUCK_WRITER" stuck >"$TMP/$way"
+	exec transfer-cases stuck_append >"$TMP/$way"
 }
 
 stop_faulting() {
