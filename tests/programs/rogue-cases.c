@@ -89,7 +89,8 @@ CASE(lie)
 			    below(2) ? DT_REG : below(16), below(4) }, "a/b" };
 		struct loan_entrance entrance = { { any_word(0), below(3), mrand48(), any_word(0) },
 						  below(2) ? any_word(0) : (uintptr_t)"/",
-						  below(2) ? AT_FDCWD : (int)below(20), below(2) };
+						  below(2) ? AT_FDCWD : (int)below(20), below(2),
+						  below(2) };
 		struct loan_walk walk = { .entrance.from = AT_FDCWD, .steps = (uintptr_t)&way,
 					  .name = below(9) ? (uintptr_t)way.name : any_word(0),
 					  .flags = below(9) ? below(3) : mrand48(),
