@@ -3,7 +3,8 @@
 # Devices written in format version 1 open, whole. Neither the images nor their listings may change.
 # boot: PMEM_SIZE=1088M MEM=1G
 
-readonly FORMAT=/src/tests/format
+# shellcheck source=lib.sh
+. "${BASH_SOURCE[0]%/*}/lib.sh"
 
 # assert_listed NAME DIRECTORY [LINES TO LEAVE OUT]
 assert_listed() {
@@ -23,17 +24,6 @@ expected() {
 		$1 != "identity" && NF > 4 && $(NF - 3) ~ /^4[0-9a-f]{3}$/ { directory[$1] }
 		$1 == "identity" && (extra = ($2 in directory) + int((bytes[$2] + 511) / 512)) { $(NF - 2) += extra }
 		{ print }' <(cd "$2" && getfattr -RPhdm - -e hex . && echo) "$FORMAT/v1/$1.listing"
-}
-
-# Copying the holes of `image` would be slow. Only those near the start of a GiB were ever written.
-copy_to_device() {
-	local start end
-	xfs_io -d -c 'pwrite -q -S 0 -b 1m 0 16m' -c 'pwrite -q -S 0 -b 1m 1g 16m' "$DEV"
-	xfs_io -r -c 'seek -a -r 0' image | awk '$1 == "DATA" { start = $2 } $1 == "HOLE" && start != "" { print start, $2 }' |
-		while read -r start end; do
-			dd if=image of="$DEV" bs=64K iflag=skip_bytes,count_bytes oflag=seek_bytes,direct \
-				skip="$start" seek="$start" count=$((end - start)) status=none
-		done
 }
 
 opens() {
