@@ -2,6 +2,7 @@
 # shellcheck shell=bash
 # Devices written in format version 2 open, whole.
 # boot: PMEM_SIZE=1088M MEM=1G
+# timeout: 600
 
 # shellcheck source=lib.sh
 . "${BASH_SOURCE[0]%/*}/lib.sh"
