@@ -31,6 +31,8 @@ use crate::untouched::named_inodes;
 
 /// How many recovered trees are remembered, so that an image that comes again is not mounted again.
 const TREES_KEPT: usize = 4096;
+/// And how many pages of data they may have in all: 256 MiB for each thread.
+const PAGES_KEPT: usize = 1 << 16;
 /// One image in this many is also mounted read-only.
 const READ_ONLY_EVERY: u64 = 4;
 /// One image in this many is scrubbed, on each mount that it gets.
@@ -126,6 +128,8 @@ pub struct Explorer {
     in_coffer: bool,
     /// Nothing for an image that has no coffer.
     trees: HashMap<u64, Option<Arc<Found>>>,
+    /// The pages of data in those.
+    pages_kept: usize,
 }
 
 /// What an image holds.
@@ -291,9 +295,12 @@ impl Explorer {
     fn remember(&mut self, digest: u64, life: u32, found: Option<Found>) -> Option<Arc<Found>> {
         self.tally.images.insert(digest);
         self.tally.recut.extend((life > 1).then_some(digest));
-        if self.trees.len() >= TREES_KEPT {
+        if self.trees.len() >= TREES_KEPT || self.pages_kept >= PAGES_KEPT {
             self.trees.clear();
+            self.pages_kept = 0;
         }
+        let nodes = found.iter().flat_map(|found| found.tree.nodes.values());
+        self.pages_kept += nodes.map(|node| node.data.pages.len()).sum::<usize>();
         let found = found.map(Arc::new);
         self.trees.insert(digest, found.clone());
         found
