@@ -158,7 +158,7 @@ impl History {
     /// Adds one step.
     pub fn push_step(&mut self, step: &Call) -> Result<(), Refusal> {
         let mut model = self.last().clone();
-        let promise = model.apply(&step.action, step.tag)?;
+        let promise = model.apply_step(&step.action, step.tag)?;
         self.states.push(State {
             model,
             span: step.span.clone(),

@@ -38,6 +38,7 @@ const CLONE_CALLS: &[&str] = &[
     "create q/n; clone p/a 0 q/n 0 5000; remove q/n",
     "create q/n; copy p/b 0 q/n 0 12298",
     "copy p/b 0 q/u 0 12k",
+    "copy p/b 8k p/b 20k 4106",
     "write q/z 0 1; clone q/z 0 q/u 0 4k; store q/z 1 1; dedupe q/u 0 q/z 0 4k",
     "fault q/z 0 1; dedupe p/a 0 q/z 0 5000",
 ];

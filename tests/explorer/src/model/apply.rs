@@ -46,7 +46,10 @@ impl Model {
             Action::Xattr(path, name, len) => self.set_xattr(path, name, *len, tag)?,
             Action::Edit(edit, path, pos, len) => return self.edit(*edit, path, *pos, *len, tag),
             Action::Shift(how, path, pos, len) => return self.shift(*how, path, *pos, *len, tag),
-            Action::Clone(how, from, to, len) => self.clone_range(*how, from, to, *len, tag)?,
+            Action::Clone(how, from, to, len) => {
+                self.require_whole_tail(from, *len)?;
+                self.clone_range(*how, from, to, *len, tag)?;
+            }
             Action::Snapshot(dir, copy) => self.snapshot(dir, copy, tag)?,
             Action::Truncate(path, size) => return self.truncate(path, *size, tag),
             Action::Fsync(path, data_only) => {
@@ -57,6 +60,16 @@ impl Model {
             }
             Action::Control(control) => return Ok(self.control(*control, tag)),
         }
+        Ok(Promise::default())
+    }
+
+    /// Makes one step of a call. The earlier steps of a copy within a file may have moved the end of its source.
+    pub fn apply_step(&mut self, action: &Action, tag: Tag) -> Result<Promise> {
+        let Action::Clone(Cloning::InOrder, from, to, len) = action else {
+            return self.apply(action, tag);
+        };
+        self.now += 1;
+        self.clone_range(Cloning::InOrder, from, to, *len, tag)?;
         Ok(Promise::default())
     }
 
@@ -262,6 +275,13 @@ impl Model {
         Ok(self.fsync(id, true))
     }
 
+    /// A clone takes a part of a page only at the end of its source.
+    fn require_whole_tail(&self, (from, start): &(String, u64), len: u64) -> Result {
+        let end = start.saturating_add(len);
+        let size = self.node(self.file(from, end)?).data.size;
+        require(len % PAGE == 0 || end == size, Refusal::ByVfs)
+    }
+
     fn clone_range(
         &mut self,
         how: Cloning,
@@ -280,7 +300,7 @@ impl Model {
             && start % PAGE == 0
             && pos % PAGE == 0
             && start + len <= source.data.size
-            && (len % PAGE == 0 || start + len == source.data.size && range.end >= size)
+            && (len % PAGE == 0 || range.end >= size)
             && (how != Cloning::Equal || range.end <= size)
             && (from != to || start.abs_diff(*pos) >= len);
         require(is_sound, Refusal::ByVfs)?;
