@@ -357,8 +357,9 @@ fn is_malformed_atomic_write(call: &Call, outcome: &View) -> bool {
         return false;
     };
     let (len, start) = (len as u64, outcome.get("start").number());
+    let end = start.map(|start| start.saturating_add(len as i64));
     let is_shaped = len.is_power_of_two()
-        && *outcome.get("passes the limit") == false.into()
+        && end <= outcome.get("size limit").number()
         && (PAGE..=LARGEST_ATOMIC_WRITE).contains(&len)
         && start.is_some_and(|start| start as u64 % len == 0);
     flags.contains(ATOMIC) && (!is_shaped || matches!(buffer, Buffer::Scattered))

@@ -33,6 +33,13 @@ pub fn free_pages(directory: &Path) -> Result<u64> {
     Ok(stat.f_bavail * stat.f_frsize / PAGE)
 }
 
+/// Whether the last name of `new` needs an entry of at least three lines more than that of `old`.
+fn is_much_longer(new: &str, old: &str) -> bool {
+    let [new, old] =
+        [new, old].map(|path| Path::new(path).file_name().map_or(0, |name| name.len()));
+    new >= old + 3 * 64
+}
+
 /// The pages of data that a call may need, or `None` if it must work on a full device.
 pub fn demand(call: &Call) -> Option<u64> {
     let bytes = match *call {
@@ -47,6 +54,7 @@ pub fn demand(call: &Call) -> Option<u64> {
             0
         }
         Call::Rename(_, _, flags) if flags.contains(RenameFlags::WHITEOUT) => 0,
+        Call::Rename(ref from, ref to, _) if is_much_longer(to, from) => 0,
         Call::Mkdir(..)
         | Call::Mknod(..)
         | Call::Symlink { .. }

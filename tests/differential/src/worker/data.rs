@@ -78,10 +78,7 @@ impl Worker {
         view.add("start", position);
         view.add("old size", size(fd));
         let limit = getrlimit(Resource::Fsize).current;
-        view.add(
-            "passes the limit",
-            limit.is_some_and(|it| (position as u64).saturating_add(len as u64) > it),
-        );
+        view.add("size limit", limit.map_or(i64::MAX, |it| it as i64));
         // A copy may give up at the word that faults, so a buffer goes bad where a word begins.
         let skew = position.rem_euclid(WORD) as usize;
         let good = match call.buffer {
@@ -134,7 +131,7 @@ impl Worker {
             } else if let (Ok(done @ 1..), Buffer::Whole | Buffer::Scattered) =
                 (result, call.buffer)
             {
-                // A write stops short at a page that it would have to unshare.
+                // A write stops short at a page that it would have to unshare, or that was just allocated.
                 let at = call
                     .at
                     .filter(|&at| at >= 0)
@@ -143,7 +140,8 @@ impl Worker {
                     memory.vector(start + done, len - done),
                     call.flags - ReadWriteFlags::NOWAIT,
                 );
-                if write && done < len && has_extent(fd, FIEMAP_EXTENT_SHARED) {
+                let may_wait = || has_extent(fd, FIEMAP_EXTENT_SHARED) || has_unwritten(fd);
+                if write && done < len && may_wait() {
                     // SAFETY: The vector lies in a `Mapping`.
                     result =
                         Ok(done
@@ -305,6 +303,12 @@ pub fn level(fd: BorrowedFd<'_>, shape: Option<Shape>) -> Result<()> {
         Ok(())
     })();
     fs::ioctl_setflags(fd, flags).and(result)
+}
+
+fn has_unwritten(fd: BorrowedFd<'_>) -> bool {
+    let mut view = View::new(Topic::Call);
+    describe::layout(fd, &mut view);
+    matches!(view.get("unwritten"), Value::Ranges(ranges) if !ranges.is_empty())
 }
 
 /// Whether any extent of the file has one of these `flags`.
