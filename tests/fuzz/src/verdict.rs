@@ -118,7 +118,7 @@ impl Verdict<'_> {
             let kept = self.repaired.files[&ino].pages.get(&index);
             assert!(
                 self.is_listed(self.damaged, ino) && kept.is_none_or(|&page| is_zeros(page)),
-                "page {index} was shared, and is kept by or not listed for {}",
+                "page {index} was shared, and is kept by or not listed for {}\nusers: {users:?}",
                 self.describe(self.damaged, ino)
             );
         }
