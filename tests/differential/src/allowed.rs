@@ -383,6 +383,7 @@ pub fn aftermath(call: &Call, outcome: &View) -> Vec<Call> {
         Call::Read(Transfer { fd, .. })
         | Call::Write(Transfer { fd, .. })
         | Call::Fallocate { fd, .. }
+        | Call::Overwrite { fd, .. }
         | Call::Store { fd, .. } => {
             vec![Call::Level(fd, shape)]
         }
