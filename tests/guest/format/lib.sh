@@ -14,3 +14,21 @@ copy_to_device() {
 				skip="$start" seek="$start" count=$((end - start)) status=none
 		done
 }
+
+# opens_in_the_tools VERSION NAME LINES TO LEAVE OUT: leaves `image`. The caller defines assert_listed.
+opens_in_the_tools() {
+	zstd -qd --sparse -o image "$FORMAT/$1/$2.img.zst"
+	pmfs check -f -n image
+	pmfs extract image out
+	assert_listed "$2" out "$3"
+	chattr -Rf -i out || true
+}
+
+# Writes to MNT, removes everything, and unmounts it. fsck must then find nothing.
+use_and_empty() {
+	chattr -Rf -i "$MNT" || true
+	cp /src/LICENSE "$MNT"
+	find "$MNT" -mindepth 1 -delete
+	umount "$MNT"
+	pmfs check -f -n "$DEV"
+}

@@ -27,12 +27,7 @@ expected() {
 }
 
 opens() {
-	zstd -qd --sparse -o image "$FORMAT/v1/$1.img.zst"
-	pmfs check -f -n image
-	pmfs extract image out
-	assert_listed "$1" out '^identity'
-	chattr -Rf -i out || true
-
+	opens_in_the_tools v1 "$1" '^identity'
 	copy_to_device
 	assert_fails 'no quotas' mount -t pmfs_rs -o usrquota "$DEV" "$MNT"
 	mount -t pmfs_rs -o ro "$DEV" "$MNT"
@@ -46,11 +41,7 @@ opens() {
 	pmfs check -f -n "$DEV"
 	mount -o noatime "$DEV" "$MNT"
 	assert_listed "$1" "$MNT"
-	chattr -Rf -i "$MNT" || true
-	cp /src/LICENSE "$MNT"
-	find "$MNT" -mindepth 1 -delete
-	umount "$MNT"
-	pmfs check -f -n "$DEV"
+	use_and_empty
 }
 
 test_an_image_with_every_structure_opens() {

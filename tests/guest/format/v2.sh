@@ -15,23 +15,14 @@ assert_listed() {
 
 # opens NAME [LINES THAT A WRITABLE MOUNT CHANGES]
 opens() {
-	zstd -qd --sparse -o image "$FORMAT/v2/$1.img.zst"
-	pmfs check -f -n image
-	pmfs extract image out
-	assert_listed "$1" out '^identity\|^project'
-	chattr -Rf -i out || true
-
+	opens_in_the_tools v2 "$1" '^identity\|^project'
 	copy_to_device
 	mount -t pmfs_rs -o ro "$DEV" "$MNT"
 	assert_listed "$1" "$MNT"
 	cycle_mount noatime
 	assert_listed "$1" "$MNT" "${2:-}"
 	pmfs scrub "$MNT"
-	chattr -Rf -i "$MNT" || true
-	cp /src/LICENSE "$MNT"
-	find "$MNT" -mindepth 1 -delete
-	umount "$MNT"
-	pmfs check -f -n "$DEV"
+	use_and_empty
 }
 
 test_an_image_with_every_structure_opens() {
