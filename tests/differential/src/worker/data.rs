@@ -305,15 +305,17 @@ pub fn level(fd: BorrowedFd<'_>, shape: Option<Shape>) -> Result<()> {
     fs::ioctl_setflags(fd, flags).and(result)
 }
 
-fn has_unwritten(fd: BorrowedFd<'_>) -> bool {
+fn layout_of(fd: BorrowedFd<'_>) -> View {
     let mut view = View::new(Topic::Call);
     describe::layout(fd, &mut view);
-    matches!(view.get("unwritten"), Value::Ranges(ranges) if !ranges.is_empty())
+    view
+}
+
+fn has_unwritten(fd: BorrowedFd<'_>) -> bool {
+    matches!(layout_of(fd).get("unwritten"), Value::Ranges(ranges) if !ranges.is_empty())
 }
 
 /// Whether any extent of the file has one of these `flags`.
 fn has_extent(fd: BorrowedFd<'_>, flags: u64) -> bool {
-    let mut view = View::new(Topic::Call);
-    describe::layout(fd, &mut view);
-    matches!(*view.get("extent flags"), Value::Bits(found) if found & flags != 0)
+    matches!(*layout_of(fd).get("extent flags"), Value::Bits(found) if found & flags != 0)
 }
