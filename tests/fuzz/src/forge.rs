@@ -333,7 +333,9 @@ impl Forger<'_> {
 
     fn log(&mut self) -> Option<Offset> {
         let count = self.rng.u32(1..4);
-        self.changes = count;
+        // The loss of a log that a power cut left is damage of its own.
+        let replaced: LogHeader = read(self.image, intent::HEADER).ok()?;
+        self.changes = count + u32::from(replaced.count.get() != 0);
         let intents =
             (0..count).map(|_| Some(RawIntent::new(self.rng.choice(Step::ALL)?, self.change()?)));
         let intents: Vec<RawIntent> = intents.collect::<Option<_>>()?;

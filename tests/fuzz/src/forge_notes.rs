@@ -31,13 +31,16 @@ impl Forger<'_> {
         let device = Device::<_, Host>::as_is(self.image, self.parts.superblock);
         let mut stored = device.inode(ino).ok()??;
         let mut number = ino;
-        match self.rng.u8(..6) {
+        let edit = self.rng.u8(..6);
+        match edit {
             0 => number = Ino(self.ino()),
             1 => stored.links = self.number(1) as u32,
             2 => stored.inode.size = self.number(stored.inode.size),
             _ => {}
         }
         let head = self.head(kind::INODE, owner);
+        // False flags are a change of their own, which can hide the other from a mount.
+        self.changes += u32::from(edit <= 2 && head.flags != 0);
         Some(InodeNote::new(
             head,
             number,

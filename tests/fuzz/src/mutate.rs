@@ -58,7 +58,7 @@ pub struct Mutation {
     pub what: String,
     /// It passes the checksums.
     pub is_forged: bool,
-    /// The places that it changes: one, but for a log.
+    /// The places that it changes: one, but for a log and for notes.
     pub changes: u32,
 }
 

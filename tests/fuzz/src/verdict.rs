@@ -33,7 +33,12 @@ impl Verdict<'_> {
 
     fn is_listed(&self, census: &Census, ino: Ino) -> bool {
         let mut listed = self.reports.iter().flat_map(Report::touched);
-        let is_its = |path: &Vec<u8>| census.paths[&ino].contains(path);
+        // A directory that has lost its name is listed by its new one.
+        let moved = census.files[&ino].names.iter().filter_map(|(dir, name)| {
+            Some([self.repaired.paths.get(dir)?.first()?, &b"/"[..], name].concat())
+        });
+        let paths = Vec::from_iter(moved.chain(census.paths[&ino].iter().cloned()));
+        let is_its = |path: &Vec<u8>| paths.contains(path);
         listed.any(|it| it.ino == Some(ino) || it.path.as_ref().is_some_and(is_its))
     }
 
@@ -61,9 +66,16 @@ impl Verdict<'_> {
     pub fn assert_every_change_is_listed(&self, sound: &Census) {
         for (&ino, file) in &sound.files {
             // A repair may make lost+found in the cell of an inode that is gone.
-            let is_lost_found = |census: &Census| census.paths[&ino] == [b"/lost+found"];
-            let now = self.repaired.files.get(&ino);
-            let now = now.filter(|_| !is_lost_found(self.repaired) || is_lost_found(sound));
+            let is_lost_found = |census: &Census| {
+                census
+                    .paths
+                    .get(&ino)
+                    .is_some_and(|it| it == &[b"/lost+found"])
+            };
+            let is_new = is_lost_found(self.repaired)
+                && !is_lost_found(sound)
+                && !is_lost_found(self.damaged);
+            let now = self.repaired.files.get(&ino).filter(|_| !is_new);
             let is_untouched =
                 now == Some(file) || now.is_some() && now == self.damaged.files.get(&ino);
             // If neither a name nor the inode is left, or a name was forged into another, only a
