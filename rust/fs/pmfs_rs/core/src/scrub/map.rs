@@ -140,7 +140,9 @@ impl<M: Media, P: Platform> Step<'_, M, P> {
                 self.read_page(page)?;
             } else if self.device.superblock().quota_table() == Some(ino) {
                 self.read_page(page)?;
-                QuotaTable::of(self.device, ino, inode).check_page(index, page.start())?;
+                let table = QuotaTable::of(self.device, ino, inode);
+                require(!form.is(Form::UNWRITTEN), table.damaged())?;
+                table.check_page(index, page.start())?;
             } else if is_read && index.position() < inode.size {
                 count(&mut self.cursor.progress.data_pages);
                 self.read_page(page).map_err(|error| match error {

@@ -83,9 +83,13 @@ impl<'a, M: Media, P: Platform> QuotaTable<'a, M, P> {
         Ok(quota::decode(values))
     }
 
-    /// Checks each word of page `index`, which starts at `start`. Calls may store to them meanwhile.
+    /// Checks that page `index`, which starts at `start`, has its parent, and each of its words. Calls may store to
+    /// them meanwhile.
     #[inline(never)]
     pub(crate) fn check_page(&self, index: PageIndex, start: Offset) -> Result {
+        if let Some(parent) = quota::parent(index) {
+            self.page(parent)?.ok_or(self.damaged())?;
+        }
         Place::of_records(index, start).try_for_each(|place| {
             match self.record(place)?.0.is_possible() {
                 true => Ok(()),
