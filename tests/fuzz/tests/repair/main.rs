@@ -512,7 +512,12 @@ fn fuzzed_images_break_no_promise() {
         let outcome = std::panic::catch_unwind(|| Case::new(seed).run());
         outcome.unwrap_or_else(|_| panic!("replay: make fuzz FUZZ_SEED={seed} FUZZ_CASES=1"))
     };
+    // These reach what the first seeds do not.
+    let rare = [
+        11_841, 23_151, 48_544, 82_611, 90_369, 125_673, 142_590, 193_807, 229_665,
+    ];
     let repaired = (0..10_000)
+        .chain(rare)
         .map(run)
         .filter(|&it| it == Outcome::Repaired)
         .count();

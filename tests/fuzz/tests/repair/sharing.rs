@@ -253,6 +253,25 @@ fn a_folded_node_that_is_refused_still_takes_its_pages_from_others() {
 }
 
 #[test]
+fn a_map_that_holds_itself_takes_the_pages_that_it_shows_from_others() {
+    let image = sample::unmounted(32, |fs| {
+        let [taker, owner] = ["/taker", "/owner"].map(|path| sample::make(fs, path, Kind::File));
+        fs.write(taker, 4 << 20, b"far").unwrap();
+        fs.write(owner, 0, &[8; PAGE as usize]).unwrap();
+    });
+    let sample = Sample::new("", &image);
+    let (image, root) = (sample.image.clone(), live_inode(&sample, "/taker").root);
+    let page = live_inode(&sample, "/owner").root.page;
+    // The second slot makes sense only in a lowest node, which the first makes of the root.
+    let forged = [(root.page, Form::PLAIN), (page, Form::UNWRITTEN)];
+    for (slot, (page, form)) in root.page.start().words(2).zip(forged) {
+        let word = Pointer::Final(page, form).encode(sample.parts.superblock.salt(), slot);
+        image.store(slot, word).unwrap();
+    }
+    assert_eq!(listed(&judged(&sample, &image).0), ["/owner", "/taker"]);
+}
+
+#[test]
 fn no_page_is_shared_under_the_superblock_of_a_vault() {
     let image = sample::unmounted(sample::LARGE_POOL_PAGES, sample::common_node);
     let mut superblock = Sample::new("", &image).parts.superblock;

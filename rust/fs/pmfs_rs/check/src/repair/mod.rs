@@ -6,7 +6,7 @@
 //! is cut the next survey finds all that this one found:
 //!
 //! 1. record an error, so that fsck at boot does not pass over a half-repaired device;
-//! 2. erase what was in dispute, and then mark all that is kept and replace single words;
+//! 2. erase what was in dispute, close the doubtful inodes, and then mark all that is kept and replace single words;
 //! 3. write new entries, tables, nodes, chunks of vaults and lost+found, which nothing reaches yet;
 //! 4. write the idle twins, then make them live: from here a list that is short of its
 //!    directory's count is searched for its names;
@@ -21,7 +21,7 @@ mod relink;
 mod vaults;
 mod writer;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 
 use pmfs_core::device::{Age, Device};
@@ -82,7 +82,12 @@ impl<M: Media> Survey<'_, M> {
             Writer::new(media, self.reader.salt),
             self.reader.nest.clone(),
         );
-        if !self.is_clean() {
+        if self.is_clean() {
+            // An upgrade starts again even so, since the walk cannot see all damage where that has been.
+            for &(at, word) in &self.words {
+                out.word(at, word)?;
+            }
+        } else {
             let unreadable = self.reader.unreadable.borrow().clone();
             let bad_pages = unreadable.into_iter().map(|at| at.page());
             let mut shunned = BTreeSet::from_iter(bad_pages.chain(self.disputes.pages()));
@@ -126,6 +131,7 @@ impl<M: Media> Repair<'_, M> {
         self.begin()?;
 
         self.erase_disputed()?;
+        self.close_inodes()?;
         self.write_marks(Marks::Add)?;
         for &(at, word) in &self.survey.words {
             self.out.word(at, word)?;
@@ -144,7 +150,7 @@ impl<M: Media> Repair<'_, M> {
             .for_each(|page| self.survey.space.release_page(page));
         self.out.fence()?;
 
-        self.replace_twins()?;
+        self.replace_twins(&self.survey.twins)?;
         for &(member, next) in &self.links {
             self.out.link(member, next)?;
         }
@@ -211,23 +217,50 @@ impl<M: Media> Repair<'_, M> {
         self.out.fence()
     }
 
+    /// The later steps remove the reasons to doubt them, such as a mark that says one is free.
+    fn close_inodes(&mut self) -> Result {
+        let survey = &self.survey;
+        let closed = BTreeMap::from_iter(survey.closed.iter().filter_map(|&id| {
+            let Inode { attrs, xattrs, .. } = *survey.twins.get(&id)?;
+            let stored = survey
+                .reader
+                .twin(&survey.raw_inode(id), survey.nodes[id].twin.into())?;
+            Some((
+                id,
+                Inode {
+                    attrs,
+                    xattrs,
+                    ..stored
+                },
+            ))
+        }));
+        self.replace_twins(&closed)?;
+        let mut settled = BTreeSet::new();
+        for id in closed.into_keys() {
+            self.survey.nodes[id].twin ^= 1;
+            settled.insert(self.survey.nodes[id].ino.offset() + header::LIVE);
+        }
+        self.survey.words.retain(|(at, _)| !settled.contains(at));
+        Ok(())
+    }
+
     /// The contents that `id` will be given.
     fn contents_mut(&mut self, id: NodeId) -> &mut Inode {
         let contents = self.survey.contents(id, &self.survey.raw_inode(id));
         self.survey.twins.entry(id).or_insert(contents)
     }
 
-    fn replace_twins(&self) -> Result {
+    fn replace_twins(&self, twins: &BTreeMap<NodeId, Inode>) -> Result {
         let survey = &self.survey;
         let idle = |id: NodeId| (survey.nodes[id].ino, 1 - u64::from(survey.nodes[id].twin));
-        for (&id, inode) in &survey.twins {
+        for (&id, inode) in twins {
             let ((ino, twin), identity) = (idle(id), survey.raw_inode(id).identity());
             let contents = Twin::new::<Host>(survey.reader.salt, ino, &identity, inode);
             self.out
                 .bytes(twin_offset(ino, twin), contents.as_bytes())?;
         }
         self.out.fence()?;
-        for (ino, twin) in survey.twins.keys().map(|&id| idle(id)) {
+        for (ino, twin) in twins.keys().map(|&id| idle(id)) {
             self.out.seal(ino.offset() + header::LIVE, twin)?;
         }
         self.out.fence()

@@ -29,8 +29,10 @@ impl<M: Media> Survey<'_, M> {
             match self.is_in_a_coffer() {
                 true if id != ROOT => self.close_in_a_coffer(id),
                 false if !self.coffers.vaults.contains_key(&id) => self.close(id),
-                _ => {}
+                _ => continue,
             }
+            self.closed
+                .extend((node.health == Health::Sound).then_some(id));
         }
     }
 

@@ -247,6 +247,7 @@ impl<M: Media> Survey<'_, M> {
         let problem = match self.nodes[id].kind {
             kind if kind != name.kind => Some(Problem::Entry),
             _ if self.coffers.vaults.contains_key(&id) => Some(Problem::StrayVault),
+            _ if self.is_recovered() && self.must_stay_an_orphan(id) => Some(Problem::Entry),
             // Recovered, the name goes whichever it is, so the climb is saved.
             Kind::Directory if !self.is_recovered() && self.contains(id, dir) => {
                 Some(Problem::Cycle)

@@ -75,6 +75,8 @@ pub(super) struct Holders {
     pub(super) further_owners: Vec<Run>,
     /// The folded nodes of any file.
     pub(super) all_folded: FxHashSet<Page>,
+    /// What is named by slots that are whole, but have a form that does not suit their node.
+    pub(super) misfits: Vec<(Page, Form)>,
 }
 
 impl<M: Media> Survey<'_, M> {
@@ -144,6 +146,28 @@ impl<M: Media> Survey<'_, M> {
                 let crowd = crowds.entry(page).or_insert(owners.into());
                 *crowd += 1;
                 if *crowd > Mark::MOST_OWNERS.into() && self.is_recovered() {
+                    self.disputes.ban(page, Ban::Data);
+                }
+            }
+        }
+    }
+
+    /// Once a page is disputed, a mount may have reached a node at another height or from another kind of inode,
+    /// and followed the slots that make no sense where the walk met them.
+    pub(super) fn dispute_misfits(&mut self) {
+        if self.disputes.pages.is_empty() {
+            return;
+        }
+        for (page, form) in std::mem::take(&mut self.holders.misfits) {
+            let run = match form.is(Form::FOLDED) {
+                true => self.read_folded(page).map(|(_, run)| run),
+                false => Some(Run { page, count: 1 }),
+            };
+            for page in run
+                .iter()
+                .flat_map(|run| run.page.up_to(run.page + run.count))
+            {
+                if self.reader.in_pool(page.start()) {
                     self.disputes.ban(page, Ban::Data);
                 }
             }

@@ -29,7 +29,7 @@ pub(crate) struct OtherOwner {
 
 impl<M: Media> Survey<'_, M> {
     /// The first slot of the folded `node`, and the pages that it stands for.
-    fn read_folded(&self, node: Page) -> Option<(Pointer, Run)> {
+    pub(super) fn read_folded(&self, node: Page) -> Option<(Pointer, Run)> {
         let start = Some(node.start()).filter(|&at| self.reader.in_pool(at))?;
         let first = self.reader.decode(start, self.reader.word(start))?;
         let run = Run {
@@ -64,7 +64,9 @@ impl<M: Media> Survey<'_, M> {
         self.holders.all_folded.insert(top.page);
         if map.pages == before {
             return Ok(());
-        } else if let Some(node) = self.broken_nodes.get_mut(&top.page) {
+        }
+        self.check_pending(id, top.page.start(), first);
+        if let Some(node) = self.broken_nodes.get_mut(&top.page) {
             let pages = Some(&node.kept).filter(|_| form == Form::PLAIN);
             let pages = pages.cloned().unwrap_or_default();
             node.others.push(OtherOwner { id, at, pages });
@@ -76,7 +78,6 @@ impl<M: Media> Survey<'_, M> {
             self.holders.further_owners.push(run);
             return Ok(());
         }
-        self.check_pending(id, top.page.start(), first);
         if let Some(kept) = self.claim_run(id, (run, form), index, at, map) {
             // The first slot must name the run for as long as the node is folded.
             let pages = std::iter::once(run.page).chain(kept.iter().copied().skip(1));

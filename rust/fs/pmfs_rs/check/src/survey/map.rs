@@ -191,7 +191,10 @@ impl<M: Media> Survey<'_, M> {
             let (at, first) = (node + slot * 8, first + slot * Root::span(height));
             let pointer = self.reader.decode(at, word.get()).ok_or(Problem::FileMap);
             let claimed = pointer.and_then(|pointer| match (pointer.target(CONSISTENT), pointer) {
-                (Some((_, form)), _) if !form.suits(height) || form != Form::PLAIN && !is_file => {
+                (Some((page, form)), _)
+                    if !form.suits(height) || form != Form::PLAIN && !is_file =>
+                {
+                    self.holders.misfits.push((page, form));
                     Err(Problem::FileMap)
                 }
                 (Some((page, form)), _) => {

@@ -110,6 +110,8 @@ pub struct Survey<'a, M> {
     pub(crate) last_words: Vec<(Offset, u64)>,
     /// The inodes that need a new twin.
     pub(crate) twins: BTreeMap<NodeId, Inode>,
+    /// Those of them that are closed for a reason which their own twins do not show.
+    pub(crate) closed: Vec<NodeId>,
     /// The directories to be linked again, and those that a repair may add names to.
     pub(crate) listings: BTreeMap<NodeId, Listing>,
     /// The files whose root names pages that they cannot all keep, with none in the place of those.
@@ -186,6 +188,7 @@ impl<'a, M: Media> Survey<'a, M> {
         loop {
             let mut survey = Self::walk(media, mode, nest.clone(), disputes, progress)?;
             survey.dispute_crowded_pages();
+            survey.dispute_misfits();
             if !std::mem::take(&mut survey.disputes.grown) {
                 return Ok(survey);
             }
@@ -211,6 +214,7 @@ impl<'a, M: Media> Survey<'a, M> {
             words: Vec::new(),
             last_words: Vec::new(),
             twins: BTreeMap::new(),
+            closed: Vec::new(),
             listings: BTreeMap::new(),
             home: Home::default(),
             coffers: Coffers::default(),

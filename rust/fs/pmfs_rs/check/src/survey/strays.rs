@@ -75,6 +75,14 @@ impl<M: Media> Survey<'_, M> {
         id.is_some()
     }
 
+    /// Whether `id` was taken in as an orphan, with what no file that has a name may have.
+    pub(super) fn must_stay_an_orphan(&self, id: NodeId) -> bool {
+        self.nodes[id].place == Place::Orphan && {
+            let inode = self.contents(id, &self.raw_inode(id));
+            inode.borrows || inode.features.is_uncharged()
+        }
+    }
+
     /// The inode `ino`, if it is whole, has not been reached, and believes that it has a name.
     fn unreached(&self, ino: Ino) -> Option<Chosen> {
         if self.node_of(ino).is_some() {
