@@ -135,7 +135,10 @@ impl Case {
             panic!("fsck finds nothing where a mount finds: {error}");
         }
         let second = image.check(Mode::Recovered);
-        assert!(second.is_clean(), "a second run of fsck finds:\n{second}");
+        assert!(
+            second.is_clean(),
+            "a second run of fsck finds:\n{second}\nthe first found:\n{report}"
+        );
 
         let image = image.clone();
         _ = image.heal(Offset(0), image.size());

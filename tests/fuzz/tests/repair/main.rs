@@ -514,7 +514,7 @@ fn fuzzed_images_break_no_promise() {
     };
     // These reach what the first seeds do not.
     let rare = [
-        11_841, 23_151, 48_544, 82_611, 90_369, 125_673, 142_590, 193_807, 229_665,
+        11_841, 23_151, 48_544, 82_611, 90_369, 125_673, 142_590, 193_807, 229_665, 963_181,
     ];
     let repaired = (0..10_000)
         .chain(rare)

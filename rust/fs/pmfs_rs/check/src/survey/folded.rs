@@ -65,7 +65,12 @@ impl<M: Media> Survey<'_, M> {
         if map.pages == before {
             return Ok(());
         }
+        // Each owner is told of a bad first slot. In a broken node, what that is to hold is settled already.
+        let settled = self.words.len();
         self.check_pending(id, top.page.start(), first);
+        if self.broken_nodes.contains_key(&top.page) {
+            self.words.truncate(settled);
+        }
         if let Some(node) = self.broken_nodes.get_mut(&top.page) {
             let pages = Some(&node.kept).filter(|_| form == Form::PLAIN);
             let pages = pages.cloned().unwrap_or_default();
