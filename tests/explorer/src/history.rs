@@ -6,15 +6,14 @@
 //! by then, and nothing that had not begun. A call is one step, but an edit has one for each page.
 //! A byte may be ahead of that prefix only where a later step changed it in place.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
-use std::sync::Arc;
 
 use anyhow::{bail, Result};
 use pmfs_core::format::layout::PAGE;
 use pmfs_core::{Cloning, Time};
 
-use crate::model::{touched, Detail, Id, Model, Promise, Refusal};
+use crate::model::{touched, Detail, Id, Model, Promise, Refusal, Versions};
 use crate::script::STAGING;
 use crate::script::{Action, Control, Edit};
 use crate::tag::Tag;
@@ -250,9 +249,13 @@ impl History {
         let (first, in_place) = (last_of(true), last_of(false));
         let begun = self.states.iter().rposition(|state| state.span.start < cut);
         let last = begun.unwrap_or(0).max(first);
-        let mut reasons = Vec::new();
+        let fsyncs = self
+            .promises(cut)
+            .filter_map(|(index, promise)| Some((promise.bytes_of?, index)));
+        let (synced, mut reasons) = (BTreeMap::from_iter(fsyncs), Vec::new());
         for index in first..=last {
-            let sources = |id, page| self.sources(cut, index..last + 1, id, page);
+            let sources =
+                |id, page| self.sources(index..last + 1, synced.get(&id).copied(), id, page);
             match self.states[index]
                 .model
                 .compare(found, self.detail, &sources)
@@ -274,24 +277,26 @@ impl History {
         )
     }
 
-    /// What a page may hold if the tree is the first of `window`, and the last has begun.
-    fn sources(&self, cut: usize, window: Range<usize>, id: Id, page: u64) -> Vec<Arc<[u8]>> {
-        let file = |index: usize| self.states[index].model.node(id);
-        let since = |index| file(index).data.pages.get(&page).map(|page| page.since);
-        let start = window.start;
-        let in_place = |&index: &usize| since(index) == since(start) || file(start).vague;
-        let mut versions: Vec<_> = window.take_while(in_place).collect();
-        let synced = self
-            .promises(cut)
-            .filter(|(_, promise)| promise.bytes_of == Some(id));
-        if let Some((index, _)) = synced.last().filter(|(index, _)| versions.contains(index)) {
-            versions.retain(|&version| version >= index);
-        }
-        let mut sources: Vec<_> = versions
-            .into_iter()
-            .map(|index| file(index).data.page(page))
-            .collect();
-        sources.dedup_by(|one, other| Arc::ptr_eq(one, other));
-        sources
+    /// What a page may hold if the tree is the first of `window`, the last has begun, and the file was last `synced`
+    /// at that step.
+    fn sources(
+        &self,
+        window: Range<usize>,
+        synced: Option<usize>,
+        id: Id,
+        page: u64,
+    ) -> Versions<'_> {
+        let file = move |index: usize| self.states[index].model.node(id);
+        let since = move |index| file(index).data.pages.get(&page).map(|page| page.since);
+        let (start, origin) = (file(window.start), since(window.start));
+        let versions = window.take_while(move |&index| since(index) == origin || start.vague);
+        let oldest = synced.filter(|&synced| {
+            versions
+                .clone()
+                .take_while(|&it| it <= synced)
+                .any(|it| it == synced)
+        });
+        let kept = versions.filter(move |&index| Some(index) >= oldest);
+        Box::new(kept.map(move |index| file(index).data.page(page)))
     }
 }

@@ -22,8 +22,11 @@ pub enum Detail {
     SystemCalls,
 }
 
-/// Given a file and the index of a page, lists the contents that each byte may be taken from.
-pub type Sources<'a> = &'a dyn Fn(Id, u64) -> Vec<Arc<[u8]>>;
+/// The contents that each byte of a page may be taken from. They can be many, and the first mostly fits.
+pub type Versions<'a> = Box<dyn Iterator<Item = Arc<[u8]>> + 'a>;
+
+/// Gives those for a file and the index of a page.
+pub type Sources<'a> = &'a dyn Fn(Id, u64) -> Versions<'a>;
 
 struct Comparison<'a> {
     expected: &'a Model,
@@ -41,7 +44,12 @@ fn same<T: PartialEq + Debug>(what: &str, expected: T, found: T) -> Result<()> {
 
 impl Model {
     /// Checks that `found` is this tree.
-    pub fn compare(&self, found: &Self, detail: Detail, sources: Sources) -> Result<()> {
+    pub fn compare<'a>(
+        &'a self,
+        found: &'a Self,
+        detail: Detail,
+        sources: Sources<'a>,
+    ) -> Result<()> {
         same("label", &self.label, &found.label)?;
         same("size in pages", self.pages.or(found.pages), found.pages)?;
         same("limit", self.limit, found.limit)?;
@@ -64,7 +72,7 @@ impl Model {
     /// Checks that `found` is this tree, to the last byte.
     pub fn equals(&self, found: &Self) -> Result<()> {
         self.compare(found, Detail::Full, &|id, index| {
-            vec![self.node(id).data.page(index)]
+            Box::new(std::iter::once(self.node(id).data.page(index)))
         })
     }
 }
@@ -121,10 +129,12 @@ impl Comparison<'_> {
                 let allowed = ours.contains_key(&index) || index * PAGE >= expected.data.size;
                 ensure!(allowed, "page {index} is allocated, not a hole");
             }
-            let (sources, found) = ((self.sources)(id, index), found.data.page(index));
-            if sources.contains(&found) {
+            let found = found.data.page(index);
+            if (self.sources)(id, index).any(|source| source == found) {
                 continue;
             }
+            let mut sources = Vec::from_iter((self.sources)(id, index));
+            sources.dedup_by(|one, other| Arc::ptr_eq(one, other));
             let within = expected.data.size.saturating_sub(index * PAGE).min(PAGE) as usize;
             let explained = |at: usize| sources.iter().any(|source| source[at] == found[at]);
             if let Some(at) = (0..within).find(|&at| !explained(at)) {

@@ -12,7 +12,9 @@ use std::sync::Arc;
 
 use pmfs_core::{Attrs, Error, Kind, Time, MAX_NAME};
 
-pub use compare::{Detail, Sources};
+pub use compare::{
+    Sources, {Detail, Versions},
+};
 pub use data::{touched, Data, Page, ZEROS};
 
 use crate::script::is_descriptor;
