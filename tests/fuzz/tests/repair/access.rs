@@ -5,14 +5,16 @@
 use pmfs_check::Problem;
 use pmfs_core::device::read;
 use pmfs_core::format::entry::{Entry, BODY};
-use pmfs_core::format::inode::{header, twin_offset};
+use pmfs_core::format::inode::{header, twin_offset, Twin};
 use pmfs_core::format::layout::INODE_SIZE;
 use pmfs_core::host::Host;
 use pmfs_core::{Attrs, Kind, Media as _};
+use pmfs_fuzz::census::Census;
 use pmfs_fuzz::sample::{self, Sample};
-use pmfs_fuzz::session::ROOT;
+use pmfs_fuzz::session::{Session, ROOT};
+use zerocopy::IntoBytes as _;
 
-use crate::{at_every_cut, entry_of, ino_of, judged, listed, live_inode, problems, repaired};
+use crate::{at_every_cut, entry_of, ino_of, judged, listed, live_inode, problems, repaired, seal};
 
 fn guarded() -> &'static Sample {
     sample::named("guarded")
@@ -162,4 +164,46 @@ fn a_file_that_loses_one_of_its_names_is_listed() {
     let image = sample.image.clone();
     image.clear(entry_of(sample, "hard") + BODY, 8).unwrap();
     assert_eq!(listed(&judged(sample, &image).0), ["/", "/a/b/deep"]);
+}
+
+#[test]
+fn a_deleted_file_that_a_list_leads_to_is_closed_wherever_the_repair_is_cut() {
+    let image = sample::unmounted(32, |fs| _ = sample::make(fs, "/gone", Kind::File));
+    let before = Sample::new("", &image);
+    let (entry, ino) = (entry_of(&before, "gone"), ino_of(&image, "/gone"));
+    let mut fs = Session::mount(&image, false).unwrap();
+    let file = fs.open("/gone").unwrap();
+    fs.unlink(ROOT, b"gone", file).unwrap();
+    fs.unmount().unwrap();
+    Session::mount(&image, false).unwrap().unmount().unwrap();
+    let sample = Sample::new("", &image);
+    let mut whole = [0; INODE_SIZE as usize];
+    before.image.read(ino.offset(), &mut whole).unwrap();
+    for knows_its_twin in [true, false] {
+        let image = sample.image.clone();
+        image.write(ino.offset(), &whole).unwrap();
+        seal(
+            &sample,
+            &image,
+            sample.parts.superblock.root().offset(),
+            entry.line(),
+        );
+        if !knows_its_twin {
+            let live = image.load(ino.offset() + header::LIVE).unwrap();
+            let identity = read(&image, ino.offset() + header::IDENTITY).unwrap();
+            let twin = Twin::new::<Host>(
+                sample.parts.superblock.salt(),
+                ino,
+                &identity,
+                &live_inode(&before, "/gone"),
+            );
+            image
+                .write(twin_offset(ino, 1 - (live & 1)), twin.as_bytes())
+                .unwrap();
+            image.store(ino.offset() + header::LIVE, !live).unwrap();
+        }
+        for image in at_every_cut(&sample, &image) {
+            assert_eq!(Census::of(&image).files[&ino].contents.attrs.permissions, 0);
+        }
+    }
 }

@@ -272,6 +272,22 @@ fn a_map_that_holds_itself_takes_the_pages_that_it_shows_from_others() {
 }
 
 #[test]
+fn a_node_that_is_taken_for_a_lower_one_costs_no_clone_its_pages() {
+    let image = sample::unmounted(sample::LARGE_POOL_PAGES, |fs| {
+        let taker = sample::make(fs, "/taker", Kind::File);
+        fs.write(taker, 2 * PAGE, b"it has a node").unwrap();
+        sample::common_node(fs);
+    });
+    let sample = Sample::new("", &image);
+    let image = with_inode(&sample, "/taker", |it| {
+        it.root.page = live_inode(&sample, "/source").root.page
+    });
+    let (report, after) = judged(&sample, &image);
+    let twin = ino_of(&sample.image, "/twin");
+    assert_eq!(after.files[&twin], sample.census.files[&twin], "{report}");
+}
+
+#[test]
 fn no_page_is_shared_under_the_superblock_of_a_vault() {
     let image = sample::unmounted(sample::LARGE_POOL_PAGES, sample::common_node);
     let mut superblock = Sample::new("", &image).parts.superblock;

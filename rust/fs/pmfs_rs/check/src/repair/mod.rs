@@ -3,7 +3,7 @@
 //! Carries out what a [`Survey`] worked out.
 //!
 //! A repair keeps the rules of soft updates, with a fence between its steps, so that wherever it
-//! is cut the next survey finds all that this one found:
+//! is cut the next survey finds all that is still wrong:
 //!
 //! 1. record an error, so that fsck at boot does not pass over a half-repaired device;
 //! 2. erase what was in dispute, close the doubtful inodes, and then mark all that is kept and replace single words;
@@ -31,11 +31,11 @@ use pmfs_core::format::marks::{cells_check, cells_word, Mark};
 use pmfs_core::format::superblock::ErrorLog;
 use pmfs_core::host::Host;
 use pmfs_core::recovery::{self, Notes};
-use pmfs_core::{Error, Media, Offset, Result, Run};
+use pmfs_core::{Error, Ino, Media, Offset, Result, Run};
 use zerocopy::IntoBytes as _;
 
 use crate::space::Allocator;
-use crate::survey::{Nest, NodeId};
+use crate::survey::{Health, Nest, NodeId};
 use crate::{find_superblock, Report, Survey, SECTOR};
 pub(crate) use vaults::unmark;
 use writer::Writer;
@@ -87,6 +87,7 @@ impl<M: Media> Survey<'_, M> {
             for &(at, word) in &self.words {
                 out.word(at, word)?;
             }
+            out.fence()?;
         } else {
             let unreadable = self.reader.unreadable.borrow().clone();
             let bad_pages = unreadable.into_iter().map(|at| at.page());
@@ -150,7 +151,8 @@ impl<M: Media> Repair<'_, M> {
             .for_each(|page| self.survey.space.release_page(page));
         self.out.fence()?;
 
-        self.replace_twins(&self.survey.twins)?;
+        self.write_idle_twins(&self.survey.twins)?;
+        self.make_live(&self.survey.twins)?;
         for &(member, next) in &self.links {
             self.out.link(member, next)?;
         }
@@ -217,11 +219,17 @@ impl<M: Media> Repair<'_, M> {
         self.out.fence()
     }
 
-    /// The later steps remove the reasons to doubt them, such as a mark that says one is free.
+    /// The later steps remove the reasons to doubt them, such as a mark that says one is free. If it is not known
+    /// which twin is live, that must stay so: there the twins only cease to agree, which is a reason too.
     fn close_inodes(&mut self) -> Result {
         let survey = &self.survey;
-        let closed = BTreeMap::from_iter(survey.closed.iter().filter_map(|&id| {
-            let Inode { attrs, xattrs, .. } = *survey.twins.get(&id)?;
+        let mut closed = BTreeMap::from_iter(survey.closed.iter().filter_map(|&id| {
+            let Inode {
+                attrs,
+                xattrs,
+                features,
+                ..
+            } = *survey.twins.get(&id)?;
             let stored = survey
                 .reader
                 .twin(&survey.raw_inode(id), survey.nodes[id].twin.into())?;
@@ -230,11 +238,14 @@ impl<M: Media> Repair<'_, M> {
                 Inode {
                     attrs,
                     xattrs,
+                    features,
                     ..stored
                 },
             ))
         }));
-        self.replace_twins(&closed)?;
+        self.write_idle_twins(&closed)?;
+        closed.retain(|&id, _| survey.nodes[id].health == Health::Sound);
+        self.make_live(&closed)?;
         let mut settled = BTreeSet::new();
         for id in closed.into_keys() {
             self.survey.nodes[id].twin ^= 1;
@@ -250,17 +261,24 @@ impl<M: Media> Repair<'_, M> {
         self.survey.twins.entry(id).or_insert(contents)
     }
 
-    fn replace_twins(&self, twins: &BTreeMap<NodeId, Inode>) -> Result {
-        let survey = &self.survey;
-        let idle = |id: NodeId| (survey.nodes[id].ino, 1 - u64::from(survey.nodes[id].twin));
+    fn idle_twin(&self, id: NodeId) -> (Ino, u64) {
+        let node = self.survey.nodes[id];
+        (node.ino, 1 - u64::from(node.twin))
+    }
+
+    fn write_idle_twins(&self, twins: &BTreeMap<NodeId, Inode>) -> Result {
         for (&id, inode) in twins {
-            let ((ino, twin), identity) = (idle(id), survey.raw_inode(id).identity());
-            let contents = Twin::new::<Host>(survey.reader.salt, ino, &identity, inode);
+            let ((ino, twin), identity) =
+                (self.idle_twin(id), self.survey.raw_inode(id).identity());
+            let contents = Twin::new::<Host>(self.survey.reader.salt, ino, &identity, inode);
             self.out
                 .bytes(twin_offset(ino, twin), contents.as_bytes())?;
         }
-        self.out.fence()?;
-        for (ino, twin) in twins.keys().map(|&id| idle(id)) {
+        self.out.fence()
+    }
+
+    fn make_live(&self, twins: &BTreeMap<NodeId, Inode>) -> Result {
+        for (ino, twin) in twins.keys().map(|&id| self.idle_twin(id)) {
             self.out.seal(ino.offset() + header::LIVE, twin)?;
         }
         self.out.fence()

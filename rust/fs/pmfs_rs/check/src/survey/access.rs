@@ -31,8 +31,9 @@ impl<M: Media> Survey<'_, M> {
                 false if !self.coffers.vaults.contains_key(&id) => self.close(id),
                 _ => continue,
             }
-            self.closed
-                .extend((node.health == Health::Sound).then_some(id));
+            let shows_no_doubt =
+                node.health == Health::Sound || self.reader.twins_agree(&self.raw_inode(id));
+            self.closed.extend(shows_no_doubt.then_some(id));
         }
     }
 

@@ -247,7 +247,11 @@ impl<M: Media> Survey<'_, M> {
         let problem = match self.nodes[id].kind {
             kind if kind != name.kind => Some(Problem::Entry),
             _ if self.coffers.vaults.contains_key(&id) => Some(Problem::StrayVault),
-            _ if self.is_recovered() && self.must_stay_an_orphan(id) => Some(Problem::Entry),
+            _ if self.nodes[id].place == Place::Orphan
+                && self.must_stay_nameless(name.ino, &self.contents(id, &self.raw_inode(id))) =>
+            {
+                Some(Problem::Entry)
+            }
             // Recovered, the name goes whichever it is, so the climb is saved.
             Kind::Directory if !self.is_recovered() && self.contains(id, dir) => {
                 Some(Problem::Cycle)
@@ -281,6 +285,9 @@ impl<M: Media> Survey<'_, M> {
         };
         let (id, otherwise) = match chosen {
             Some(chosen) if chosen.inode.kind != name.kind => (None, Problem::Entry),
+            Some(chosen) if self.must_stay_nameless(name.ino, &chosen.inode) => {
+                (None, Problem::Entry)
+            }
             Some(_) if self.is_refused(name.ino, name.kind) => (None, Problem::DeviceNode),
             Some(chosen) if self.is_stray_vault(&chosen.inode, name) => (None, Problem::StrayVault),
             None if name.kind != Kind::Directory => (None, Problem::Inode),

@@ -75,8 +75,8 @@ pub(super) struct Holders {
     pub(super) further_owners: Vec<Run>,
     /// The folded nodes of any file.
     pub(super) all_folded: FxHashSet<Page>,
-    /// What is named by slots that are whole, but have a form that does not suit their node.
-    pub(super) misfits: Vec<(Page, Form)>,
+    /// The slots whose form does not suit their node: that node, and the page and the form that they name.
+    pub(super) misfits: Vec<(Page, Page, Form)>,
 }
 
 impl<M: Media> Survey<'_, M> {
@@ -152,25 +152,29 @@ impl<M: Media> Survey<'_, M> {
         }
     }
 
-    /// Once a page is disputed, a mount may have reached a node at another height or from another kind of inode,
-    /// and followed the slots that make no sense where the walk met them.
+    /// A mount may have reached a disputed node at another height, and followed the slots that make no sense where the
+    /// walk met them. What is marked shared may be named by right there.
     pub(super) fn dispute_misfits(&mut self) {
-        if self.disputes.pages.is_empty() {
-            return;
-        }
-        for (page, form) in std::mem::take(&mut self.holders.misfits) {
-            let run = match form.is(Form::FOLDED) {
-                true => self.read_folded(page).map(|(_, run)| run),
-                false => Some(Run { page, count: 1 }),
-            };
-            for page in run
-                .iter()
-                .flat_map(|run| run.page.up_to(run.page + run.count))
-            {
-                if self.reader.in_pool(page.start()) {
-                    self.disputes.ban(page, Ban::Data);
+        let is_unshared = |page: Page| {
+            self.reader.in_pool(page.start())
+                && !matches!(self.reader.mark(page), Some(Mark::Shared(_)))
+        };
+        let runs = self
+            .holders
+            .misfits
+            .iter()
+            .filter_map(|&(node, page, form)| {
+                if !self.disputes.pages.contains_key(&node) || !is_unshared(page) {
+                    return None;
                 }
-            }
+                match form.is(Form::FOLDED) {
+                    true => self.read_folded(page).map(|(_, run)| run),
+                    false => Some(Run { page, count: 1 }),
+                }
+            });
+        let pages = runs.flat_map(|run| run.page.up_to(run.page + run.count));
+        for page in BTreeSet::from_iter(pages.filter(|&page| is_unshared(page))) {
+            self.disputes.ban(page, Ban::Data);
         }
     }
 

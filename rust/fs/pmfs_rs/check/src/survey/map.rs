@@ -194,7 +194,7 @@ impl<M: Media> Survey<'_, M> {
                 (Some((page, form)), _)
                     if !form.suits(height) || form != Form::PLAIN && !is_file =>
                 {
-                    self.holders.misfits.push((page, form));
+                    self.holders.misfits.push((node.page(), page, form));
                     Err(Problem::FileMap)
                 }
                 (Some((page, form)), _) => {

@@ -2,7 +2,7 @@
 
 //! Inodes that the tree does not reach: orphans, and those that have lost their names.
 
-use pmfs_core::format::inode::header;
+use pmfs_core::format::inode::{header, Inode};
 use pmfs_core::format::layout::state;
 use pmfs_core::format::marks::Class;
 use pmfs_core::{Ino, Kind, Media};
@@ -75,12 +75,12 @@ impl<M: Media> Survey<'_, M> {
         id.is_some()
     }
 
-    /// Whether `id` was taken in as an orphan, with what no file that has a name may have.
-    pub(super) fn must_stay_an_orphan(&self, id: NodeId) -> bool {
-        self.nodes[id].place == Place::Orphan && {
-            let inode = self.contents(id, &self.raw_inode(id));
-            inode.borrows || inode.features.is_uncharged()
-        }
+    /// Whether `inode` knows of no name, and has what no file with one may have.
+    pub(super) fn must_stay_nameless(&self, ino: Ino, inode: &Inode) -> bool {
+        let links = || self.reader.header(&self.reader.inode(ino)?, header::LINKS);
+        (inode.borrows || inode.features.is_uncharged())
+            && self.is_recovered()
+            && links().is_none_or(|it| it == 0)
     }
 
     /// The inode `ino`, if it is whole, has not been reached, and believes that it has a name.
