@@ -12,9 +12,7 @@ use std::sync::Arc;
 
 use pmfs_core::{Attrs, Error, Kind, Time, MAX_NAME};
 
-pub use compare::{
-    Sources, {Detail, Versions},
-};
+pub use compare::{Detail, Sources, Versions};
 pub use data::{touched, Data, Page, ZEROS};
 
 use crate::script::is_descriptor;

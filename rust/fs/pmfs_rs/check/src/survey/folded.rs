@@ -68,10 +68,8 @@ impl<M: Media> Survey<'_, M> {
         // Each owner is told of a bad first slot. In a broken node, what that is to hold is settled already.
         let settled = self.words.len();
         self.check_pending(id, top.page.start(), first);
-        if self.broken_nodes.contains_key(&top.page) {
-            self.words.truncate(settled);
-        }
         if let Some(node) = self.broken_nodes.get_mut(&top.page) {
+            self.words.truncate(settled);
             let pages = Some(&node.kept).filter(|_| form == Form::PLAIN);
             let pages = pages.cloned().unwrap_or_default();
             node.others.push(OtherOwner { id, at, pages });
