@@ -77,6 +77,12 @@ pub fn plan(depth: Depth, seed: u64) -> Vec<Family> {
             [500, 100],
         ),
         family(
+            "hints",
+            families::hints(seeds([20, 400])),
+            [3, 12],
+            [500, 100],
+        ),
+        family(
             "clones",
             families::clones(seeds([40, 1500])),
             [3, 12],

@@ -16,7 +16,9 @@ use pmfs_core::{CloneRange, Cloning, Rename, RenameMode, Volume, XattrMode};
 use pmfs_core::{NewLimits, Quota, QuotaKind};
 
 use crate::model::touched;
-use crate::script::{bytes_of, is_descriptor, split, Action, Control, Edit, Move, STAGING};
+use crate::script::{
+    bytes_of, hint_flags, is_descriptor, split, Action, Control, Edit, Move, STAGING,
+};
 use crate::sim::cpu::elsewhere;
 use crate::sim::platform::{with_batches_elsewhere, Machine};
 use crate::sim::Device;
@@ -212,6 +214,11 @@ impl Driver {
             }
             Action::Chmod(path) => {
                 core.set_attrs(&*self.resolve(path)?, |attrs| *attrs = tag.attrs())?;
+            }
+            Action::Hint(path, bytes) => {
+                let (file, flags) = (self.resolve(path)?, hint_flags(*bytes));
+                core.admit_hint(&file, flags)?;
+                core.set_attrs(&file, |attrs| (attrs.flags, attrs.ctime) = (flags, now))?;
             }
             Action::Xattr(path, name, len) => {
                 let (inode, value) = (self.resolve(path)?, len.map(|len| tag.bytes(0, len)));

@@ -93,9 +93,11 @@ impl Driver {
                 *how == Move::Plain && !is_dir
             }
             Action::Edit(edit, ..) => matches!(edit, Edit::Write | Edit::Allocate { .. }),
-            Action::Shift(..) | Action::Clone(..) | Action::Snapshot(..) | Action::Xattr(..) => {
-                false
-            }
+            Action::Shift(..)
+            | Action::Clone(..)
+            | Action::Snapshot(..)
+            | Action::Xattr(..)
+            | Action::Hint(..) => false,
             Action::Control(control) => {
                 matches!(control, Control::Sync | Control::Seal | Control::Persist)
             }

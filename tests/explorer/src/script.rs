@@ -11,10 +11,15 @@ use std::str::{self, FromStr};
 
 use anyhow::{bail, Context as _, Error, Result};
 use pmfs_core::format::layout::PAGE;
-use pmfs_core::{Cloning, Kind, Shift};
+use pmfs_core::{Attrs, Cloning, Kind, Shift};
 
 /// The directory in which a snapshot is built. A power cut may leave any part of that there.
 pub const STAGING: &str = "staging";
+
+/// The flags of an inode that has no other, and an extent hint of `bytes`.
+pub fn hint_flags(bytes: u64) -> u16 {
+    (bytes.ilog2() as u16) << Attrs::EXTENT_HINT.trailing_zeros()
+}
 
 /// What a rename does beside moving a name.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -127,6 +132,8 @@ pub enum Action {
     Truncate(String, u64),
     /// Changes every attribute that callers may set.
     Chmod(String),
+    /// Gives a file an extent hint of this many bytes.
+    Hint(String, u64),
     /// Gives an extended attribute a value of this length, or removes it.
     Xattr(String, String, Option<usize>),
     /// `fsync`, or `fdatasync` if the flag is set.
@@ -259,6 +266,7 @@ fn action(words: &[&str]) -> Result<Action> {
         "upgrade" => Action::Control(Control::Upgrade),
         "truncate" => Action::Truncate(first()?, number(word(2)?)?),
         "chmod" => Action::Chmod(first()?),
+        "hint" => Action::Hint(first()?, number(word(2)?)?),
         "setxattr" => Action::Xattr(first()?, second()?, Some(length(word(3)?)?)),
         "rmxattr" => Action::Xattr(first()?, second()?, None),
         "fsync" => Action::Fsync(first()?, false),

@@ -103,7 +103,8 @@ impl Survey<'_> {
         }
         // Pages past the end may be those of a shrink that has yet to finish.
         let end = node.data.size.div_ceil(PAGE);
-        node.vague = node.data.pages.range(end..).next().is_some();
+        node.vague =
+            node.data.pages.range(end..).next().is_some() || node.attrs.extent_hint().is_some();
         self.model.nodes.insert(id, Arc::new(node));
         Ok(id)
     }

@@ -345,6 +345,10 @@ impl<'a, M: Media> Session<'a, M> {
             let (inode, handle) = (name.inode, &self.handles[name.inode]);
             let bits = *rng.choice(&[13, 15, 23, 42]).unwrap_or(&0);
             let (pos, len) = (rng.u64(..1 << bits), rng.u64(1..3 * PAGE));
+            if len % 4 == 0 && !self.fs.superblock().is_nested() {
+                let hint = (len as u16 / 4 % 32) << Attrs::EXTENT_HINT.trailing_zeros();
+                _ = self.fs.set_attrs(handle, |attrs| attrs.flags |= hint);
+            }
             match (handle.kind(), rng.u8(..15)) {
                 (_, 0) => _ = self.set_xattr(inode, b"user.a", rng.bool().then_some(&fresh)),
                 (_, 1) => {

@@ -11,7 +11,7 @@ use pmfs_core::device::{self, Age, Decode as _, Device};
 use pmfs_core::format::layout::{self, state, PAGE, SUPERBLOCK};
 use pmfs_core::format::superblock::{ErrorEvent, ErrorLog, Superblock};
 use pmfs_core::host::Host;
-use pmfs_core::{recovery, Damage, Media as _};
+use pmfs_core::{recovery, Damage, Features, Media as _};
 use serde_json::{json, Value};
 use uuid::Uuid;
 
@@ -234,11 +234,15 @@ impl Description {
             let percent = 100.0 * bytes as f64 / pool as f64;
             format!("{} ({percent:.1}%)", output::size(bytes))
         };
-        let features = self.features().into_iter().filter(|&(_, bits)| bits != 0);
+        let mut unknown = self.features();
+        unknown[0].1 &= !Features::EXTENT_HINTS;
+        let features = unknown.into_iter().filter(|&(_, bits)| bits != 0);
         let features = features.map(|(kind, bits)| format!("unknown {kind} {bits:#x}"));
         let quota = superblock.quota_table().map(|_| "quota".to_owned());
+        let has_hints = superblock.compatible.bits() & Features::EXTENT_HINTS != 0;
         let features = quota
             .into_iter()
+            .chain(has_hints.then(|| "extent_hints".to_owned()))
             .chain(features)
             .reduce(|all, one| format!("{all}, {one}"));
         let size = superblock.pages.get() * PAGE;

@@ -146,7 +146,7 @@ pub(super) fn flags(inode: &Found, dir: &File, name: &[u8]) -> Result<()> {
 
 /// Whether [`flags`] has anything to do.
 pub(super) fn has_flags(stat: &Stat) -> bool {
-    (stat.attrs.flags != 0 || stat.attrs.project != 0)
+    (stat.attrs.flags & !Attrs::EXTENT_HINT != 0 || stat.attrs.project != 0)
         && matches!(stat.kind, Kind::File | Kind::Directory)
 }
 

@@ -4,11 +4,13 @@
 
 mod coffers;
 mod concurrent;
+mod hints;
 mod sharing;
 mod upkeep;
 
 pub use self::coffers::{coffers, loans, long_loans, seeded_loans};
 pub use self::concurrent::{threads, threads_in_loans};
+pub use self::hints::hints;
 use self::sharing::fold_and_clone;
 pub use self::sharing::{clones, common_nodes, snapshots};
 pub use self::upkeep::{growth, large_upgrades, quotas, scrubs, upgrades};

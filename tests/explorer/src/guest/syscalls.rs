@@ -47,7 +47,7 @@ impl Process {
         match action {
             Action::Make { kind, len, .. } => *kind == Kind::Symlink || *len == 0,
             Action::Edit(edit, ..) => !matches!(edit, Edit::Store | Edit::Fault),
-            Action::Snapshot(..) => false,
+            Action::Snapshot(..) | Action::Hint(..) => false,
             Action::Control(control) => *control == Control::Sync,
             Action::Open(path, _)
             | Action::Chmod(path)
@@ -173,6 +173,7 @@ impl Process {
             Action::Fsync(path, true) => File::open(self.path(path))?.sync_data()?,
             Action::Control(Control::Sync) => sys::syncfs(File::open(&self.root)?)?,
             Action::Snapshot(..) => bail!("a snapshot is no system call"),
+            Action::Hint(..) => bail!("a hint is not recorded"),
             Action::Control(control) => bail!("{control:?} is no system call"),
         }
         Ok(())

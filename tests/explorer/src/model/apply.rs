@@ -7,7 +7,7 @@ use pmfs_core::{Attrs, Cloning, Error, Kind, Shift};
 use pmfs_core::{MAX_FILE_SIZE, MAX_NAME, MAX_TARGET, MAX_XATTR_TOTAL, MAX_XATTR_VALUE};
 
 use super::{touched, Id, Model, Page, Promise, Refusal, ZEROS};
-use crate::script::{is_descriptor, split, Action, Control, Edit, Move, STAGING};
+use crate::script::{hint_flags, is_descriptor, split, Action, Control, Edit, Move, STAGING};
 use crate::tag::Tag;
 
 type Result<T = ()> = std::result::Result<T, Refusal>;
@@ -43,6 +43,7 @@ impl Model {
             }
             Action::Close(name) => drop(self.open.remove(name).ok_or(Refusal::ByVfs)?),
             Action::Chmod(path) => self.change(self.resolve(path)?, tag).attrs = tag.attrs(),
+            Action::Hint(path, bytes) => self.hint(path, *bytes, tag)?,
             Action::Xattr(path, name, len) => self.set_xattr(path, name, *len, tag)?,
             Action::Edit(edit, path, pos, len) => return self.edit(*edit, path, *pos, *len, tag),
             Action::Shift(how, path, pos, len) => return self.shift(*how, path, *pos, *len, tag),
@@ -209,6 +210,18 @@ impl Model {
         let possible = self.node(id).kind == Kind::File && end <= MAX_FILE_SIZE;
         require(possible, Refusal::ByVfs)?;
         Ok(id)
+    }
+
+    /// Which of the file's holes have space is then left open, since that depends on the room.
+    fn hint(&mut self, path: &str, bytes: u64, tag: Tag) -> Result {
+        let id = self.file(path, 0)?;
+        let node = self.node(id);
+        let is_bare = node.data.pages.is_empty() && !node.vague;
+        let is_unit = bytes.is_power_of_two() && (PAGE..1 << 32).contains(&bytes);
+        require(is_bare && is_unit, Refusal::ByVfs)?;
+        let node = self.change(id, tag);
+        (node.attrs.flags, node.vague) = (hint_flags(bytes), true);
+        Ok(())
     }
 
     fn edit(&mut self, edit: Edit, path: &str, pos: u64, len: u64, tag: Tag) -> Result<Promise> {

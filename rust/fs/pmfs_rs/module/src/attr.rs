@@ -21,8 +21,9 @@ fn timestamp(Time { secs, nanos }: Time) -> Timestamp {
     Timestamp { secs, nanos }
 }
 
-/// The flags that have the same bit on the device as for `chattr`.
-const PLAIN_FLAGS: u32 = flags::ALL & !flags::OF_DIRECTORIES;
+/// The flags that have the same bits on the device as in the VFS's inode.
+const PLAIN_FLAGS: u32 = flags::ALL & !flags::OF_DIRECTORIES | flags::EXTENT_HINT;
+const _: () = assert!(flags::EXTENT_HINT == Attrs::EXTENT_HINT as u32);
 
 #[inline]
 pub(crate) fn pack_flags(flags: u32) -> u16 {
@@ -204,6 +205,15 @@ impl AttrOps for Pmfs {
         let update = |attrs: &mut Attrs| {
             (attrs.flags, attrs.project, attrs.ctime) = (pack_flags(flags), project, time(now));
         };
+        if (flags ^ inode.flags()) & flags::EXTENT_HINT != 0 {
+            let Node::Outer(handle) = inode.node() else {
+                return Err(EOPNOTSUPP);
+            };
+            let volume = &inode.fs().volume;
+            volume
+                .admit_hint(handle, pack_flags(flags))
+                .checked(inode)?;
+        }
         changing(inode, || {
             if vet(inode, update)? {
                 return change_coffer(inode, |volume, dir| volume.set_attrs(dir, update));

@@ -64,13 +64,11 @@ mod suite {
 
     #[test]
     fn each_flag_survives_packing_and_no_other_does() {
+        const KEPT: u32 = flags::ALL | flags::EXTENT_HINT;
         for flag in (0..u32::BITS).map(|bit| 1 << bit) {
-            assert_eq!(
-                attr::unpack_flags(attr::pack_flags(flag)),
-                flag & flags::ALL
-            );
+            assert_eq!(attr::unpack_flags(attr::pack_flags(flag)), flag & KEPT);
         }
-        assert_eq!(attr::unpack_flags(u16::MAX), flags::ALL);
+        assert_eq!(attr::unpack_flags(u16::MAX), KEPT);
     }
 
     #[test]

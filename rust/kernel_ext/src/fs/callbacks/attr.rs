@@ -197,6 +197,14 @@ unsafe extern "C" fn update_time<T: AttrOps>(
     })
 }
 
+/// The bit of `fsx_xflags` which says that `inode` has an extent size hint.
+fn hint_xflag<T: AttrOps>(inode: &Inode<T>) -> u32 {
+    match inode.is_directory() {
+        true => bindings::KEXT_FS_XFLAG_EXTSZINHERIT,
+        false => bindings::KEXT_FS_XFLAG_EXTSIZE,
+    }
+}
+
 /// # Safety
 ///
 /// Called as `fileattr_get`.
@@ -208,7 +216,11 @@ pub(super) unsafe extern "C" fn get_flags<T: AttrOps>(
     // SAFETY: By the contract.
     unsafe {
         let inode = Inode::<T>::of_dentry(dentry);
-        bindings::fileattr_fill_flags(answer, inode.flags());
+        bindings::fileattr_fill_flags(answer, inode.flags() & flags::ALL);
+        if let Some(bytes) = flags::extent_hint(inode.flags()) {
+            (*answer).fsx_xflags |= hint_xflag(inode);
+            (*answer).fsx_extsize = bytes;
+        }
         (*answer).fsx_projid = T::project(inode);
     }
     0
@@ -232,13 +244,17 @@ pub(super) unsafe extern "C" fn set_flags<T: AttrOps>(
             true => flags::ALL,
             false => flags::ALL & !flags::OF_DIRECTORIES,
         };
-        if request.flags & !known != 0 || request.fsx_xflags & !bindings::KEXT_FS_XFLAG_COMMON != 0
-        {
+        let other_xflags = request.fsx_xflags & !bindings::KEXT_FS_XFLAG_COMMON;
+        if request.flags & !known != 0 || other_xflags & !hint_xflag(inode) != 0 {
             return Err(EOPNOTSUPP);
         }
+        let wanted = match other_xflags {
+            0 => request.flags,
+            _ => request.flags | flags::for_extent_hint(request.fsx_extsize).ok_or(EINVAL)?,
+        };
         let stays_immutable = inode.is_immutable() && request.flags & flags::IMMUTABLE != 0;
         let old = (inode.flags(), T::project(inode));
-        if stays_immutable && old != (request.flags, request.fsx_projid) {
+        if stays_immutable && old != (wanted, request.fsx_projid) {
             return Err(EPERM);
         }
         // Stores through a mapping must fault again, and then find the flag.
@@ -247,9 +263,9 @@ pub(super) unsafe extern "C" fn set_flags<T: AttrOps>(
             _ => Some(inode.unmap(0..u64::MAX)?),
         };
         let now = inode.stamp();
-        T::set_flags(inode, request.flags, request.fsx_projid, now)?;
+        T::set_flags(inode, wanted, request.fsx_projid, now)?;
         inode.set_ctime(now);
-        inode.set_flags(request.flags);
+        inode.set_flags(wanted);
         Ok(())
     })
 }

@@ -86,6 +86,20 @@ pub mod flags {
     pub const OF_DIRECTORIES: u32 = DIRSYNC | PROJINHERIT;
     /// All of them.
     pub const ALL: u32 = SYNC | IMMUTABLE | APPEND | NODUMP | NOATIME | OF_DIRECTORIES;
+    /// These bits are not `chattr`'s. They hold the binary logarithm of the extent size hint of `FS_IOC_FSSETXATTR`, or 0.
+    pub const EXTENT_HINT: u32 = 0x1f << 10;
+
+    /// The bytes of the hint in `flags`, if there is one.
+    pub(crate) fn extent_hint(flags: u32) -> Option<u32> {
+        let bytes = 1 << ((flags & EXTENT_HINT) >> EXTENT_HINT.trailing_zeros());
+        for_extent_hint(bytes).map(|_| bytes)
+    }
+
+    /// The flags for a hint of `bytes`, which must be a power of two and whole pages.
+    pub(crate) fn for_extent_hint(bytes: u32) -> Option<u32> {
+        (bytes.is_power_of_two() && bytes as usize >= kernel::page::PAGE_SIZE)
+            .then(|| bytes.trailing_zeros() << EXTENT_HINT.trailing_zeros())
+    }
 
     /// The matching bits of `i_flags`.
     pub(crate) fn for_vfs(flags: u32) -> u32 {

@@ -295,8 +295,8 @@ impl Run {
 pub struct Features(U64);
 
 impl Features {
-    /// Those that this code knows.
-    const KNOWN: u64 = 0;
+    /// A compatible feature: inodes may have [extent hints](crate::Attrs::extent_hint).
+    pub const EXTENT_HINTS: u64 = 1;
 
     /// The set that has these bits.
     pub const fn from_bits(bits: u64) -> Self {
@@ -308,8 +308,8 @@ impl Features {
         self.0.get()
     }
 
-    /// Those of it that this code does not know, if there are any.
+    /// Those of a read-only or an incompatible set that this code does not know, which is all, if there are any.
     pub fn unknown(self) -> Option<Self> {
-        Some(Self::from_bits(self.bits() & !Self::KNOWN)).filter(|it| it.bits() != 0)
+        Some(self).filter(|it| it.bits() != 0)
     }
 }

@@ -113,7 +113,7 @@ impl Kind {
 pub struct Attrs {
     /// The low twelve bits of the mode.
     pub permissions: u16,
-    /// The flags of `chattr`, from [`Attrs::SYNC`] to [`Attrs::PROJINHERIT`].
+    /// The flags of `chattr`, from [`Attrs::SYNC`] to [`Attrs::PROJINHERIT`], and the [`Attrs::EXTENT_HINT`].
     pub flags: u16,
     /// The owner.
     pub uid: u32,
@@ -144,6 +144,14 @@ impl Attrs {
     pub const DIRSYNC: u16 = 1 << 8;
     /// What is made in this directory gets its project, and nothing of another can get a name here.
     pub const PROJINHERIT: u16 = 1 << 9;
+    /// The bits that hold the binary logarithm of the [`extent_hint`](Self::extent_hint).
+    pub const EXTENT_HINT: u16 = 0x1f << 10;
+
+    /// The bytes in which a file gets its space, if that is to be more than it writes. A directory hands it down.
+    pub fn extent_hint(&self) -> Option<u64> {
+        let order = (self.flags & Self::EXTENT_HINT) >> Self::EXTENT_HINT.trailing_zeros();
+        Some(1 << order).filter(|&bytes| bytes >= PAGE)
+    }
 
     /// The project that this directory hands down, if it does.
     #[inline]
@@ -155,10 +163,11 @@ impl Attrs {
     #[inline]
     pub const fn inherited_flags(flags: u16, kind: Kind) -> u16 {
         const ALWAYS: u16 = Attrs::NODUMP | Attrs::NOATIME;
+        const OF_FILES: u16 = ALWAYS | Attrs::SYNC | Attrs::EXTENT_HINT;
         flags
             & match kind {
-                Kind::Directory => ALWAYS | Self::SYNC | Self::DIRSYNC | Self::PROJINHERIT,
-                Kind::File => ALWAYS | Self::SYNC,
+                Kind::Directory => OF_FILES | Self::DIRSYNC | Self::PROJINHERIT,
+                Kind::File => OF_FILES,
                 _ => ALWAYS,
             }
     }

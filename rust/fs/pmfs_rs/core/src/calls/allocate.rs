@@ -151,13 +151,20 @@ fn check_room<M: Media, P: Platform>(
     finish_trim(calls, file)?;
     let pages = PageIndex::holding(bytes.start)..PageIndex::not_before(bytes.end);
     allocating(calls, || {
-        let latest = &calls.latest;
-        check_quotas(latest, file, pages.clone())?;
-        match has_room_for(latest, file, pages.clone())? {
-            true => Ok(()),
-            false => Err(Error::NoSpace.into()),
-        }
+        Ok(check_room_now(&calls.latest, file, pages.clone())?)
     })
+}
+
+/// Fails unless the device and the quotas, as they are, have room for the holes among `pages`.
+pub(super) fn check_room_now<M: Media, P: Platform>(
+    latest: &Latest<M, P>,
+    file: &InodeRef<P>,
+    pages: Range<PageIndex>,
+) -> Result {
+    check_quotas(latest, file, pages.clone())?;
+    has_room_for(latest, file, pages)?
+        .then_some(())
+        .ok_or(Error::NoSpace)
 }
 
 fn fill_holes<M: Media, P: Platform>(
@@ -188,7 +195,7 @@ fn fill_holes<M: Media, P: Platform>(
 }
 
 /// Keeps in `added` the last stretch of holes that it has filled.
-fn fill_in_order<M: Media, P: Platform>(
+pub(super) fn fill_in_order<M: Media, P: Platform>(
     calls: &Calls<M, P>,
     file: &InodeRef<P>,
     mut bytes: Range<u64>,

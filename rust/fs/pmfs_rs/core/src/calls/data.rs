@@ -10,7 +10,7 @@ use super::context::Calls;
 use super::ration::allocating_if;
 use super::trim::prepare_growth;
 use crate::base::{
-    Drain, Error, Media, Offset, PageIndex, Platform, Result, Run, Sink, Source, Time,
+    Attrs, Drain, Error, Media, Offset, PageIndex, Platform, Result, Run, Sink, Source, Time,
 };
 use crate::base::{CHUNK_PAGES, MAX_FILE_SIZE, PAGE};
 use crate::device::Reader;
@@ -49,6 +49,8 @@ enum Wrote {
     Short(usize),
     /// What lies between the end of the file and the write must first be made zeros.
     NotYet,
+    /// It needs new space, and the file has an extent hint.
+    Hinted,
 }
 
 /// How many of `len` bytes from `pos` lie in the `pages` that start with its page.
@@ -95,7 +97,7 @@ impl<M: Media, P: Platform> Calls<M, P> {
     ) -> Result<usize> {
         let file = file.file()?;
         let _one_writer = self.begin_writing(file, source.may_wait())?;
-        self.write_alone(file, (pos, len), source, now)
+        self.write_from(file, (pos, len), 0, source, now)
     }
 
     /// Writes all of `bytes`, which fit a cell, to a file that is empty. The caller keeps other writers off.
@@ -110,12 +112,25 @@ impl<M: Media, P: Platform> Calls<M, P> {
             .map(drop)
     }
 
-    /// [`write`](Self::write), for a caller that keeps other writers off.
+    /// [`write`](Self::write), for a caller that keeps other writers off. It ignores any extent hint.
     #[inline(always)]
     pub(super) fn write_alone(
         &self,
         file: &InodeRef<P>,
+        bytes: (u64, usize),
+        source: &mut impl Source<M>,
+        now: Option<Time>,
+    ) -> Result<usize> {
+        self.write_from(file, bytes, u64::MAX, source, now)
+    }
+
+    /// The same, but it follows the hint from the position `hinted_to` on.
+    #[inline(always)]
+    fn write_from(
+        &self,
+        file: &InodeRef<P>,
         (pos, len): (u64, usize),
+        mut hinted_to: u64,
         source: &mut impl Source<M>,
         now: Option<Time>,
     ) -> Result<usize> {
@@ -147,12 +162,21 @@ impl<M: Media, P: Platform> Calls<M, P> {
                 if locked.inode.trimming || (at > locked.inode.size && !gap_is_clear) {
                     return Ok(Wrote::NotYet);
                 }
-                write_some(&self.latest, &mut locked, at, left as u64, source, now)
+                let bytes = (at, left as u64);
+                write_some(&self.latest, &mut locked, bytes, hinted_to, source, now)
             });
             match step {
                 Ok(Wrote::NotYet) => {
                     prepare_growth(self, file, at)?;
                     gap_is_clear = true;
+                }
+                Ok(Wrote::Hinted) if !may_wait => return partly(done, Error::WouldBlock),
+                Ok(Wrote::Hinted) => {
+                    match self.hint_write(file, at..pos.wrapping_add(len as u64)) {
+                        // A cell may have moved to a page, which has more of the gap.
+                        Ok(end) => (hinted_to, gap_is_clear) = (end, false),
+                        Err(error) => return partly(done, error),
+                    }
                 }
                 Ok(Wrote::All(count)) if count == left || P::may_continue() => {
                     done = done.wrapping_add(count)
@@ -305,12 +329,13 @@ impl<M: Media> Step<'_, M> {
     }
 }
 
+/// Any extent hint has been followed up to the position `hinted_to`.
 #[inline]
 fn write_some<M: Media, P: Platform>(
     latest: &Latest<M, P>,
     file: &mut Locked<'_, P>,
-    pos: u64,
-    len: u64,
+    (pos, len): (u64, u64),
+    hinted_to: u64,
     source: &mut impl Source<M>,
     now: Option<Time>,
 ) -> Attempt<Wrote> {
@@ -323,6 +348,7 @@ fn write_some<M: Media, P: Platform>(
         want: 0,
         count: 0,
     };
+    let is_hinted = |flags: u16| flags & Attrs::EXTENT_HINT != 0 && pos >= hinted_to;
     match place_for(latest, file, pos, len)? {
         Place::Old(at, room) => {
             let (grows, drain) = (pos.wrapping_add(room as u64) > size, Drain::Overwrite);
@@ -338,6 +364,7 @@ fn write_some<M: Media, P: Platform>(
                 }
             }
         }
+        Place::NewCell(_) if is_hinted(file.inode.attrs.flags) => return Ok(Wrote::Hinted),
         Place::NewCell(class) => move_to_cell(latest, file, (class, pos), |at, edit| {
             let copied = step.copy(at + pos, len as usize, source);
             step.conclude(Drain::NewCell, (pos == 0).then_some(at), edit);
@@ -347,6 +374,8 @@ fn write_some<M: Media, P: Platform>(
             let write = |run, edit: &mut Edit<'_, P>| step.fill(run, edit, source);
             if spot.holds.page().is_some() {
                 ripen(latest, file, (index, spot), write)?;
+            } else if is_hinted(file.inode.attrs.flags) {
+                return Ok(Wrote::Hinted);
             } else {
                 let hole = Hole::new(index, spot, Form::PLAIN)?;
                 let place = file.cached().placement(index, pos == size);

@@ -214,6 +214,7 @@ fn fill_to_map<M: Media, P: Platform>(
     most: u64,
 ) -> Result<Mapping> {
     let latest = &calls.latest;
+    calls.hint_fault(file, index, most)?;
     allocating(calls, || {
         let mut locked = Locked::new(file);
         let is_within = index < PageIndex::not_before(locked.inode.size);

@@ -13,6 +13,7 @@ mod data;
 mod enrol;
 mod extents;
 mod handles;
+mod hints;
 mod link;
 mod listing;
 mod lookup;

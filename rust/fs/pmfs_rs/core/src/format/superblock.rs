@@ -34,7 +34,7 @@ pub struct Superblock {
     pub version: U32,
     /// The CRC32C, from all ones, of everything after this field.
     pub checksum: U32,
-    /// Features that older code may ignore. None is defined.
+    /// Features that older code may ignore: [`Features::EXTENT_HINTS`].
     pub compatible: Features,
     /// Features that older code may only read. None is defined.
     pub read_only: Features,

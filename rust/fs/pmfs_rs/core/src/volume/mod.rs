@@ -5,6 +5,7 @@
 mod background;
 mod errors;
 mod growth;
+mod hints;
 mod mkfs;
 mod mount;
 mod options;
