@@ -7,11 +7,15 @@
 # shellcheck source=lib.sh
 . "${BASH_SOURCE[0]%/*}/lib.sh"
 
+# The one allowed difference that needs a full device.
+readonly WHEN_FULL='times: what a lack of space leaves'
+
 test_with_room_and_each_allowed_difference_is_still_needed() {
 	local tally
 	mount_both 240
 	tally=$(differ --seed 1000 --scripts 40 --steps 2500 --remount "$REMOUNT")
 	echo "$tally"
+	tally=$(grep -vF "$WHEN_FULL" <<<"$tally")
 	assert_eq "$(grep -E '^allowed 0 times|: 0 succeeded' <<<"$tally" || true)" "" "what never happened"
 	unmount_both
 }
@@ -26,9 +30,12 @@ test_with_other_mount_options() {
 }
 
 test_on_a_nearly_full_device() {
+	local tally
 	# ext4 must not run out first, although its copies share nothing.
 	mount_both 48 defaults 96
-	differ --kind full --seed 3000 --scripts 12 --steps 1600 --remount "$REMOUNT"
+	tally=$(differ --kind full --seed 3000 --scripts 12 --steps 1600 --remount "$REMOUNT")
+	echo "$tally"
+	assert_matches "$tally" "allowed [1-9][0-9]* $WHEN_FULL"
 	unmount_both
 }
 
