@@ -21,6 +21,15 @@ test_a_timeout_ends_the_run() {
 	TIMEOUT=1 assert_fails 'timed out (TIMEOUT=1)' guest 'sleep 1000'
 }
 
+test_a_stalled_boot_is_tried_once_more() {
+	local status=0
+	# With -S, QEMU never starts the CPU.
+	QEMU_ARGS=-S BOOT_TIMEOUT=1 guest true 2>errors || status=$?
+	assert_eq "$status" 124
+	assert_eq "$(grep -c 'starting it once more' errors)" 1 "second boots"
+	grep -F 'did not boot (BOOT_TIMEOUT=1)' errors
+}
+
 # abort_qemu_after FILE
 abort_qemu_after() {
 	until [[ -s pid && -s $1 ]]; do sleep 0.05; done
@@ -52,7 +61,7 @@ test_the_kernels_reports_are_told_from_ordinary_lines() {
 test_bad_settings_are_refused_by_name() {
 	local setting
 	for setting in KERNEL=slow CPUS=0 CPUS=two MEM=lots PMEM_SIZE=4X PMEM_SIZE=1M PMEM_SIZE=999T \
-		TIMEOUT=soon ICOUNT=2 ACCEL=xen SHARE=absent; do
+		TIMEOUT=soon BOOT_TIMEOUT=5m ICOUNT=2 ACCEL=xen SHARE=absent; do
 		assert_fails "$setting" make -s -C "$CHECKOUT" run CMD=true "$setting"
 	done
 	assert_fails 'name a command' guest ''
