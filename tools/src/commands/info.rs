@@ -169,12 +169,13 @@ impl Description {
             .map(|pages| (pages * PAGE).min(self.pool_bytes()))
     }
 
-    fn features(&self) -> [(&'static str, u64); 3] {
+    /// Each set's name, its features, and the bits that this code knows.
+    fn features(&self) -> [(&'static str, Features, u64); 3] {
         let superblock = &self.superblock;
         [
-            ("compatible", superblock.compatible.bits()),
-            ("read_only", superblock.read_only.bits()),
-            ("incompatible", superblock.incompatible.bits()),
+            ("compatible", superblock.compatible, Features::EXTENT_HINTS),
+            ("read_only", superblock.read_only, 0),
+            ("incompatible", superblock.incompatible, 0),
         ]
     }
 
@@ -205,7 +206,7 @@ impl Description {
             "uuid": Uuid::from_bytes(superblock.uuid).to_string(),
             "version": superblock.version.get(),
             "upgrading": self.is_upgrading,
-            "features": Value::from_iter(self.features()),
+            "features": Value::from_iter(self.features().map(|(kind, set, _)| (kind, set.bits()))),
             "quotas": superblock.quota_table().is_some(),
             "created": output::seconds(superblock.created.get()),
             "state": self.state(),
@@ -234,10 +235,12 @@ impl Description {
             let percent = 100.0 * bytes as f64 / pool as f64;
             format!("{} ({percent:.1}%)", output::size(bytes))
         };
-        let mut unknown = self.features();
-        unknown[0].1 &= !Features::EXTENT_HINTS;
-        let features = unknown.into_iter().filter(|&(_, bits)| bits != 0);
-        let features = features.map(|(kind, bits)| format!("unknown {kind} {bits:#x}"));
+        let features = self
+            .features()
+            .into_iter()
+            .filter_map(|(kind, set, known)| {
+                Some(format!("unknown {kind} {:#x}", set.beyond(known)?.bits()))
+            });
         let quota = superblock.quota_table().map(|_| "quota".to_owned());
         let has_hints = superblock.compatible.bits() & Features::EXTENT_HINTS != 0;
         let features = quota

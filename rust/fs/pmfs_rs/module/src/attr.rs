@@ -8,7 +8,7 @@ use pmfs_core::{Attrs, Stat, Time, XattrMode};
 
 use crate::health::Checked;
 use crate::mount::Pmfs;
-use crate::node::{member, reach, Access, Node};
+use crate::node::{member, no_coffer, reach, Access, Node};
 use crate::{coffer, Handle, Inode, Volume};
 
 #[inline]
@@ -206,12 +206,9 @@ impl AttrOps for Pmfs {
             (attrs.flags, attrs.project, attrs.ctime) = (pack_flags(flags), project, time(now));
         };
         if (flags ^ inode.flags()) & flags::EXTENT_HINT != 0 {
-            let Node::Outer(handle) = inode.node() else {
-                return Err(EOPNOTSUPP);
-            };
             let volume = &inode.fs().volume;
             volume
-                .admit_hint(handle, pack_flags(flags))
+                .admit_hint(no_coffer(inode)?, pack_flags(flags))
                 .checked(inode)?;
         }
         changing(inode, || {

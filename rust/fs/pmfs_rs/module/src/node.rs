@@ -39,6 +39,15 @@ pub(crate) fn outer(inode: &Inode) -> Option<&Handle> {
     }
 }
 
+/// The handle of an inode that is neither a coffer nor in one, for what coffers lack: clones and extent hints.
+#[inline(always)]
+pub(crate) fn no_coffer(inode: &Inode) -> Result<&Handle> {
+    match inode.node() {
+        Node::Outer(handle) => Ok(handle),
+        Node::Inner(_) => Err(EOPNOTSUPP),
+    }
+}
+
 /// The volume that has the inode's contents, and its handle there. For a coffer that takes a `visit`.
 #[inline(always)]
 pub(crate) fn reach<'a>(

@@ -14,32 +14,23 @@ use pmfs_core::{CloneRange, Error as CoreError};
 use crate::attr::time;
 use crate::health::Checked;
 use crate::mount::Pmfs;
-use crate::node::Node;
+use crate::node::no_coffer;
 use crate::{dir, Handle, Inode};
 
 /// How long a snapshot waits for I/O that holds a mapped page. That may itself be waiting for the snapshot.
 const PATIENCE_MILLIS: u32 = 1000;
 
-/// Nothing in a coffer is shared.
-#[inline(always)]
-fn handle(inode: &Inode) -> Result<&Handle> {
-    match inode.node() {
-        Node::Outer(handle) => Ok(handle),
-        Node::Inner(_) => Err(EOPNOTSUPP),
-    }
-}
-
 impl ShareOps for Pmfs {
     #[inline(always)]
     fn shares(inode: &Inode) -> bool {
-        handle(inode).is_ok_and(|file| inode.fs().volume.shares(file))
+        no_coffer(inode).is_ok_and(|file| inode.fs().volume.shares(file))
     }
 
     fn next_shared(inode: &Inode, bytes: Range<u64>, may_wait: bool) -> Result<Option<Range<u64>>> {
         inode
             .fs()
             .volume
-            .next_shared(handle(inode)?, bytes, may_wait)
+            .next_shared(no_coffer(inode)?, bytes, may_wait)
             .checked(inode)
     }
 
@@ -47,7 +38,7 @@ impl ShareOps for Pmfs {
         inode
             .fs()
             .volume
-            .unshare(handle(inode)?, bytes)
+            .unshare(no_coffer(inode)?, bytes)
             .checked(inode)
     }
 
@@ -59,8 +50,8 @@ impl ShareOps for Pmfs {
         now: Option<Timestamp>,
     ) -> Result<u64> {
         let range = CloneRange {
-            from: (handle(from)?, start),
-            to: (handle(to)?, position),
+            from: (no_coffer(from)?, start),
+            to: (no_coffer(to)?, position),
             len,
         };
         let how = match how {
@@ -91,7 +82,7 @@ pub(crate) fn snapshot(place: &Place<Pmfs>, argument: UserPtr) -> Result {
     let descriptor = from.read::<u64>()?;
     let tree = place.beside(descriptor.try_into().map_err(|_| EBADF)?)?;
     let (home, volume) = (place.inode(), &place.inode().fs().volume);
-    let [dir, into] = [tree.inode(), home].map(|inode| handle(inode).map_err(|_| EXDEV));
+    let [dir, into] = [tree.inode(), home].map(|inode| no_coffer(inode).map_err(|_| EXDEV));
     let (dir, into) = (dir?, into?);
     // So that the writers need not wait for the backlog.
     volume.sync().checked(home)?;

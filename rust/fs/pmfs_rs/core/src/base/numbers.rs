@@ -5,7 +5,7 @@
 //! Their arithmetic saturates, so a number that damage has made huge stays out of range.
 
 use core::fmt;
-use core::ops::{Add, AddAssign};
+use core::ops::{Add, AddAssign, Range};
 
 use zerocopy::byteorder::little_endian::U64;
 use zerocopy_derive::{FromBytes, Immutable, IntoBytes};
@@ -215,6 +215,12 @@ impl PageIndex {
         Self(position.div_ceil(PAGE))
     }
 
+    /// The pages that `bytes` touch.
+    #[inline(always)]
+    pub const fn touched_by(bytes: &Range<u64>) -> Range<Self> {
+        Self::holding(bytes.start)..Self::not_before(bytes.end)
+    }
+
     /// The position of its first byte.
     #[inline(always)]
     pub const fn position(self) -> u64 {
@@ -308,8 +314,8 @@ impl Features {
         self.0.get()
     }
 
-    /// Those of a read-only or an incompatible set that this code does not know, which is all, if there are any.
-    pub fn unknown(self) -> Option<Self> {
-        Some(self).filter(|it| it.bits() != 0)
+    /// Those of it that are not among the `known` bits, if there are any.
+    pub fn beyond(self, known: u64) -> Option<Self> {
+        Some(Self::from_bits(self.bits() & !known)).filter(|it| it.bits() != 0)
     }
 }

@@ -149,7 +149,7 @@ fn check_room<M: Media, P: Platform>(
     bytes: &Range<u64>,
 ) -> Result {
     finish_trim(calls, file)?;
-    let pages = PageIndex::holding(bytes.start)..PageIndex::not_before(bytes.end);
+    let pages = PageIndex::touched_by(bytes);
     allocating(calls, || {
         Ok(check_room_now(&calls.latest, file, pages.clone())?)
     })

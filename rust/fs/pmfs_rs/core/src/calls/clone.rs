@@ -117,7 +117,7 @@ impl<M: Media, P: Platform> Calls<M, P> {
         ) = (range, &self.latest);
         let _two_writers = self.begin_writing_both(from.file()?, to.file()?)?;
         self.check_clone(range, how)?;
-        let pages = PageIndex::holding(start)..PageIndex::not_before(start.saturating_add(len));
+        let pages = PageIndex::touched_by(&(start..start.saturating_add(len)));
         let (index, end) = (PageIndex::holding(pos), pos.saturating_add(len));
         let mut transfer = Transfer {
             from,

@@ -9,7 +9,7 @@ use crate::base::{
     bytes_in, Damage, Drain, Error, Extent, ExtentKind, Media, Offset, PageIndex, Platform, Result,
     Run,
 };
-use crate::base::{CHUNK_PAGES, PAGE};
+use crate::base::{Attrs, CHUNK_PAGES, PAGE};
 use crate::device::Reader;
 use crate::format::slot::Form;
 use crate::latest::{fill, move_to_page, ripen};
@@ -104,10 +104,11 @@ impl<M: Media, P: Platform> Calls<M, P> {
             return self.map_shared(file, index, most, write);
         }
         let mapping = mappable(&self.latest, &state, index, most, write)?;
+        let flags = state.inode.attrs.flags;
         drop(state);
         match mapping {
             Mapping::Existing(Extent { at: None, .. }) | Mapping::Copy if write => {
-                fill_to_map(self, file, index, most)
+                fill_to_map(self, file, flags, index, most)
             }
             mapping => Ok(mapping),
         }
@@ -155,10 +156,11 @@ impl<M: Media, P: Platform> Calls<M, P> {
             }
         }
         let mapping = mappable(latest, &state, index, pages, write)?;
+        let flags = state.inode.attrs.flags;
         drop(state);
         match mapping {
             Mapping::Existing(Extent { at: None, .. }) | Mapping::Copy if write => {
-                fill_to_map(self, file, index, pages)
+                fill_to_map(self, file, flags, index, pages)
             }
             mapping => Ok(mapping),
         }
@@ -210,11 +212,14 @@ fn extent_at<M: Media, P: Platform>(
 fn fill_to_map<M: Media, P: Platform>(
     calls: &Calls<M, P>,
     file: &InodeRef<P>,
+    flags: u16,
     index: PageIndex,
     most: u64,
 ) -> Result<Mapping> {
     let latest = &calls.latest;
-    calls.hint_fault(file, index, most)?;
+    if flags & Attrs::EXTENT_HINT != 0 {
+        calls.hint_fault(file, index, most)?;
+    }
     allocating(calls, || {
         let mut locked = Locked::new(file);
         let is_within = index < PageIndex::not_before(locked.inode.size);

@@ -32,7 +32,7 @@ impl<M: Media, P: Platform> Calls<M, P> {
 
     /// Comes before a write fault on `count` pages. No writer is kept off, so it stays within the size. It leaves a
     /// cell alone, since the fault must know if that moves.
-    #[inline]
+    #[cold]
     pub(super) fn hint_fault(&self, file: &InodeRef<P>, index: PageIndex, count: u64) -> Result {
         let state = file.read();
         let (inode, bytes) = (&state.inode, index.position()..(index + count).position());
@@ -60,15 +60,18 @@ impl<M: Media, P: Platform> Calls<M, P> {
         goal: u64,
     ) -> Result<u64> {
         let units = bytes.start & unit.wrapping_neg()..round_up(bytes.end, unit, limit);
-        let pages = |it: &Range<u64>| PageIndex::holding(it.start)..PageIndex::not_before(it.end);
-        if pages(&units) == pages(&bytes) {
+        let (own, all) = (PageIndex::touched_by(&bytes), PageIndex::touched_by(&units));
+        if own == all {
             return Ok(units.end);
         }
-        let room_from =
-            |start| check_room_now(&self.latest, file, pages(&(start..goal.max(units.end))));
+        let end = PageIndex::not_before(goal).max(all.end);
+        let room_from = |start| check_room_now(&self.latest, file, start..end);
         // What lies ahead of an append is one hole, so a unit that does not fit is refused in a step.
-        let outcome = room_from(bytes.start)
-            .and_then(|()| room_from(units.start))
+        let outcome = room_from(own.start)
+            .and_then(|()| match all.start < own.start {
+                true => room_from(all.start),
+                false => Ok(()),
+            })
             .and_then(|()| fill_in_order(self, file, units.clone(), &mut Range::default()));
         match outcome {
             Ok(()) | Err(Error::NoSpace | Error::OverQuota) => Ok(units.end),

@@ -80,7 +80,7 @@ impl Superblock {
             Refusal::Version(self.version.get())
         } else if self.checksum.get() != self.sum::<P>() {
             return Err(Damage::Superblock.at(at));
-        } else if let Some(features) = self.incompatible.unknown() {
+        } else if let Some(features) = self.incompatible.beyond(0) {
             Refusal::Incompatible(features)
         } else if !(MIN_PAGES..=MAX_PAGES).contains(&pages)
             || self.reserved_pages.get() > layout::pool_pages(pages)
@@ -132,7 +132,7 @@ impl Superblock {
 
     /// Refuses a file system that has features which this code may only read.
     pub fn check_writable(&self) -> Result {
-        let unknown = self.read_only.unknown().map(Refusal::ReadOnlyFeatures);
+        let unknown = self.read_only.beyond(0).map(Refusal::ReadOnlyFeatures);
         unknown.map_or(Ok(()), |why| Err(Error::Refused(why)))
     }
 
