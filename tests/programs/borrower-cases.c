@@ -127,7 +127,7 @@ CASE(raw_calls_are_noticed)
 	      errno != EOVERFLOW);
 
 	ok(pipe(ends));
-	ok(syscall(SYS_dup2, ends[1], served(fd)));
+	ok(syscall(SYS_dup3, ends[1], served(fd), 0));
 	check_eq(write(fd, "pipe", 4), 4);
 	check_eq(read(ends[0], bytes, sizeof(bytes)), 4);
 	ok(syscall(SYS_close, served(other)));

@@ -274,7 +274,7 @@ static void call_unseen(int slot, int fd, long at, long len)
 		fds[slot] = -1;
 		break;
 	case 4:
-		if (fds[other] >= 0 && show(syscall(SYS_dup2, fd, fds[other])) >= 0)
+		if (fds[other] >= 0 && show(syscall(SYS_dup3, fd, fds[other], 0)) >= 0)
 			last_seen[other] = (struct stat){ 0 };
 		break;
 	case 5:
