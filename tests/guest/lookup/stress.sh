@@ -3,7 +3,8 @@
 # Longer races and more seeds, meant for KERNEL=debug.
 # kernels: fast debug
 # boot: PMEM_SIZE=256M MEM=1G
-# slow: takes minutes
+# slow: takes minutes, and up to an hour and a half with KERNEL=debug on a busy host
+# timeout: 900
 
 # shellcheck source=lib.sh
 . "${BASH_SOURCE[0]%/*}/lib.sh"
